@@ -1,0 +1,74 @@
+import { createRequire } from 'node:module'
+import { Command, CommanderError } from 'commander'
+import { type Answer, messageOf, PulseError } from '../protocols/errors.ts'
+import { Output } from './output.ts'
+
+export const EXIT: Record<Answer | 'yes', number> = { yes: 0, no: 1, usage: 2, unknown: 3 }
+
+/** What a command does. Returning nothing means yes. */
+export type Action<Options, Args extends unknown[] = []> = (
+  output: Output,
+  options: Options,
+  ...args: Args
+) => Promise<Answer | undefined>
+
+export function createProgram(name: string, description: string, example: string): Command {
+  const { version } = createRequire(import.meta.url)('../../package.json') as { version: string }
+  return withExample(new Command(name), example)
+    .description(description)
+    .version(version)
+    .exitOverride()
+    .addHelpText('after', '\nExit codes: 0 yes, 1 no, 2 wrong usage, 3 could not find out.')
+}
+
+function withExample(command: Command, example: string): Command {
+  return command.addHelpText('after', `\nExample:\n${example.replace(/^/gm, '  ')}`)
+}
+
+export function addGroup(parent: Command, name: string, description: string, example: string): Command {
+  return withExample(parent.command(name).description(description), example)
+}
+
+interface CommandSpec {
+  usage: string
+  description: string
+  example: string
+  /** Imports the action only when it runs, so that `--help` never waits for libp2p or a database. */
+  load(): Promise<Action<never, never>>
+}
+
+export function addCommand(parent: Command, { usage, description, example, load }: CommandSpec): Command {
+  const command = addGroup(parent, usage, description, example)
+  return command.option('--json', 'print each result as one line of JSON').action(async () => {
+    const options = command.opts()
+    const output = new Output(options.json === true)
+    try {
+      const action = (await load()) as Action<unknown, unknown[]>
+      process.exitCode = EXIT[(await action(output, options, ...command.processedArgs)) ?? 'yes']
+    } catch (error) {
+      process.exitCode = EXIT[report(output, error)]
+    }
+  })
+}
+
+function report(output: Output, error: unknown): Answer {
+  const isSystemError = error instanceof Error && 'syscall' in error
+  const isExpected = error instanceof PulseError || isSystemError
+  output.note(`error: ${!isExpected && error instanceof Error ? error.stack : messageOf(error)}`)
+  if (error instanceof PulseError) return error.answer
+  return isSystemError && 'path' in error ? 'usage' : 'unknown'
+}
+
+export async function runProgram(program: Command): Promise<void> {
+  // A reader such as `head` may leave early.
+  process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+    if (error.code !== 'EPIPE') throw error
+    process.exit()
+  })
+  try {
+    await program.parseAsync()
+  } catch (error) {
+    if (!(error instanceof CommanderError)) throw error
+    process.exitCode = error.exitCode === 0 ? EXIT.yes : EXIT.usage
+  }
+}

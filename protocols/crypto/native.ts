@@ -1,0 +1,35 @@
+import { createPrivateKey, createPublicKey, sign, verify } from 'node:crypto'
+import { createBLAKE3 } from 'hash-wasm'
+import * as portable from './portable.ts'
+
+// `#primitives` on Node: the same answers as `portable.ts`, several times faster.
+
+export { isSoundKey, publicKeyOf } from './portable.ts'
+
+const hasher = await createBLAKE3()
+
+export function blake3(...parts: Uint8Array[]): Uint8Array {
+  hasher.init()
+  for (const part of parts) hasher.update(part)
+  return hasher.digest('binary')
+}
+
+const base64url = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64url')
+const jwk = (publicKey: Uint8Array) => ({ kty: 'OKP', crv: 'Ed25519', x: base64url(publicKey) })
+
+export function signerFor(seed: Uint8Array): (message: Uint8Array) => Uint8Array {
+  const key = createPrivateKey({
+    format: 'jwk',
+    key: { ...jwk(portable.publicKeyOf(seed)), d: base64url(seed) },
+  })
+  return (message) => sign(null, message, key)
+}
+
+export function verifierFor(publicKey: Uint8Array): (message: Uint8Array, signature: Uint8Array) => boolean {
+  if (!portable.isSoundKey(publicKey)) return () => false
+  const key = createPublicKey({ format: 'jwk', key: jwk(publicKey) })
+  const reference = portable.verifierFor(publicKey)
+  // OpenSSL's cofactorless equation refuses a few signatures that the cofactored one accepts. A signer
+  // could use that to split nodes from browsers, so the reference has the last word on every refusal.
+  return (message, signature) => verify(null, message, key, signature) || reference(message, signature)
+}

@@ -1,0 +1,35 @@
+import * as ed25519 from '@noble/ed25519'
+import { blake3 as nobleBlake3 } from '@noble/hashes/blake3.js'
+import { sha512 } from '@noble/hashes/sha2.js'
+
+// The reference for `#primitives`: browsers run it, and `native.ts` must agree with it on every input.
+
+ed25519.hashes.sha512 = sha512
+
+export function blake3(...parts: Uint8Array[]): Uint8Array {
+  const hasher = nobleBlake3.create()
+  for (const part of parts) hasher.update(part)
+  return hasher.digest()
+}
+
+export function publicKeyOf(seed: Uint8Array): Uint8Array {
+  return ed25519.getPublicKey(seed)
+}
+
+export function signerFor(seed: Uint8Array): (message: Uint8Array) => Uint8Array {
+  return (message) => ed25519.sign(message, seed)
+}
+
+/** Whether the bytes are a canonical point of large order. Anyone can sign for a small-order key. */
+export function isSoundKey(publicKey: Uint8Array): boolean {
+  try {
+    return !ed25519.Point.fromBytes(publicKey, false).isSmallOrder()
+  } catch {
+    return false
+  }
+}
+
+/** RFC 8032 section 5.1.7 with the cofactored equation, for a 32-byte key and 64-byte signatures. */
+export function verifierFor(publicKey: Uint8Array): (message: Uint8Array, signature: Uint8Array) => boolean {
+  return (message, signature) => ed25519.verify(signature, message, publicKey, { zip215: false })
+}

@@ -1,0 +1,27 @@
+import * as z from 'zod'
+import { Id } from './canonical.ts'
+import { formatVersion } from './parse.ts'
+
+/** The most that a bundle's artifacts may weigh together, its manifest included. */
+export const MAX_BUNDLE_BYTES = 2 * 1024 * 1024
+export const MAX_BUNDLE_ARTIFACTS = 2048
+
+/** What a pointer names: the ids of a bundle's documents. Its own id is the bundle's. */
+export const Manifest = z.strictObject({
+  type: z.literal('bundle'),
+  version: formatVersion(1),
+  telemetry: Id,
+  action: Id,
+  semantic: Id,
+  purposes: Id,
+  /** Sorted, so that the names and order of files do not change the bundle's id. */
+  rules: z.array(Id).max(MAX_BUNDLE_ARTIFACTS - 5),
+})
+export type Manifest = z.infer<typeof Manifest>
+
+/** Canonical JSON documents by their id. */
+export type Artifacts = ReadonlyMap<Id, Uint8Array>
+
+export function partsOf(manifest: Manifest): Id[] {
+  return [manifest.telemetry, manifest.action, manifest.semantic, manifest.purposes, ...manifest.rules]
+}

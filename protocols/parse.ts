@@ -1,0 +1,37 @@
+import * as z from 'zod'
+import { fromUtf8 } from './bytes.ts'
+import { messageOf, PulseError } from './errors.ts'
+
+/** The version of a format. A newer one is refused by name, so that nobody mistakes it for damage. */
+export function formatVersion<const V extends number>(version: V): z.ZodLiteral<V> {
+  return z.literal(version, {
+    error: ({ input }) =>
+      typeof input === 'number' && input > version
+        ? `format version ${input} is newer than this release reads; upgrade Pulse`
+        : `expected format version ${version}`,
+  })
+}
+
+/** The first thing wrong, with the path to it. */
+export function describeIssue(error: z.ZodError): string {
+  const issue = error.issues[0] as z.core.$ZodIssue
+  const message = issue.code === 'invalid_key' ? (issue.issues[0]?.message ?? issue.message) : issue.message
+  return issue.path.length > 0 ? `${z.core.toDotPath(issue.path)}: ${message}` : message
+}
+
+/** Checks a value at the border. `what` names it in the error. */
+export function parse<S extends z.ZodType>(schema: S, value: unknown, what: string): z.output<S> {
+  const result = schema.safeParse(value)
+  if (!result.success) throw new PulseError('malformed', `${what}: ${describeIssue(result.error)}`)
+  return result.data
+}
+
+export function parseJson<S extends z.ZodType>(schema: S, bytes: Uint8Array, what: string): z.output<S> {
+  let value: unknown
+  try {
+    value = JSON.parse(fromUtf8(bytes))
+  } catch (error) {
+    throw new PulseError('malformed', `${what} is not JSON in UTF-8: ${messageOf(error)}`)
+  }
+  return parse(schema, value, what)
+}

@@ -1,0 +1,4 @@
+import '../../cli/runtime.ts'
+import fc from 'fast-check'
+
+fc.configureGlobal({ seed: 20260101 })
