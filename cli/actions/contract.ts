@@ -1,0 +1,58 @@
+import { stat } from 'node:fs/promises'
+import { ContractError } from '../../contracts/diagnostics.ts'
+import { readDocument } from '../../contracts/document.ts'
+import { fromUtf8 } from '../../protocols/bytes.ts'
+import { canonicalText, type Id } from '../../protocols/canonical.ts'
+import { type Answer, messageOf } from '../../protocols/errors.ts'
+import { readBundleFolder, readText } from '../bundle-folder.ts'
+import type { Output } from '../output.ts'
+import type { Action } from '../program.ts'
+
+async function identify(path: string): Promise<{ id: Id; canonical: string }> {
+  if ((await stat(path)).isDirectory()) {
+    const { id, manifest } = await readBundleFolder(path)
+    return { id, canonical: canonicalText(manifest) }
+  }
+  const { id, canonical } = readDocument(path, await readText(path))
+  return { id, canonical: fromUtf8(canonical) }
+}
+
+function refuse(output: Output, path: string, error: unknown): Answer {
+  const diagnostics = error instanceof ContractError ? error.diagnostics : undefined
+  if (output.json) output.result({ path, error: messageOf(error), diagnostics })
+  output.note(diagnostics ? messageOf(error) : `${path}: ${messageOf(error)}`)
+  return 'no'
+}
+
+export const hash: Action<{ canonical?: boolean }, [string[]]> = async (output, options, paths) => {
+  let answer: Answer | undefined
+  for (const path of paths) {
+    try {
+      const { id, canonical } = await identify(path)
+      if (options.canonical) output.result({ path, id, canonical }, `${id}  ${path}\n${canonical}`)
+      else output.result({ path, id }, `${id}  ${path}`)
+    } catch (error) {
+      answer = refuse(output, path, error)
+    }
+  }
+  return answer
+}
+
+export const check: Action<object, [string]> = async (output, _options, path) => {
+  try {
+    const { id, purposes, events, metrics, actions, rules } = await readBundleFolder(path)
+    output.result({
+      path,
+      id,
+      purposes: purposes.size,
+      events: events.size,
+      metrics: metrics.size,
+      actions: actions.size,
+      rules: rules.all.length,
+    })
+    return undefined
+  } catch (error) {
+    if (!(error instanceof ContractError)) throw error
+    return refuse(output, path, error)
+  }
+}

@@ -1,0 +1,29 @@
+import type { Command } from 'commander'
+import { addCommand, addGroup } from '../program.ts'
+
+const actions = () => import('../actions/contract.ts')
+
+export function addContractCommands(program: Command): Command {
+  const contract = addGroup(
+    program,
+    'contract',
+    'check, hash and fetch bundles of contracts and rules',
+    'pulse contract check configs/bundle',
+  )
+
+  addCommand(contract, {
+    usage: 'hash <path...>',
+    description: 'print the id of each YAML or JSON document, or bundle folder',
+    example: 'pulse contract hash configs/bundle configs/bundle/telemetry.yaml',
+    load: async () => (await actions()).hash,
+  }).option('--canonical', 'also print the text that was hashed')
+
+  addCommand(contract, {
+    usage: 'check <dir>',
+    description: 'compile a bundle and report every mistake in it',
+    example: 'pulse contract check configs/bundle',
+    load: async () => (await actions()).check,
+  })
+
+  return contract
+}

@@ -1,0 +1,126 @@
+import * as z from 'zod'
+import { Catalog } from '../policy/catalog.ts'
+import { type Field, readFields } from './fields.ts'
+import { compileKey, type KeyInput } from './idempotency.ts'
+import type { Place } from './place.ts'
+import type { Purpose } from './purposes.ts'
+import type { FieldType } from './scalar-types.ts'
+import { DottedName, Duration, HEADER, Mapping, Name, Prose } from './vocabulary.ts'
+
+const Target = z.enum(['app', 'billing', 'node', 'external_provider'])
+const SideEffect = z.enum([
+  'none',
+  'ui_state',
+  'outbound_message',
+  'billing_state_change',
+  'external_provider_call',
+])
+
+/** At most `count` decisions for one subject within the window, for each value of `param` if there is one. */
+export interface RateLimit {
+  count: number
+  windowMs: number
+  param: string | undefined
+}
+
+export interface ActionType {
+  name: string
+  target: z.infer<typeof Target>
+  sideEffect: z.infer<typeof SideEffect>
+  movesMoney: boolean
+  auditClass: string
+  parameters: Catalog<Field>
+  requiresConsent: string | undefined
+  requiresHumanApproval: boolean
+  rateLimits: readonly RateLimit[]
+  /** Equal for two decisions of which only the first may be issued. */
+  idempotencyKey(input: KeyInput): string | undefined
+}
+
+const ACTION = {
+  target: Target,
+  description: Prose,
+  parameters: Mapping.optional(),
+  side_effect: SideEffect,
+  idempotency_key: z.string().optional(),
+  requires_consent: z.string().optional(),
+  requires_human_approval: z.boolean().default(false),
+  rate_limit: Mapping.optional(),
+  audit_class: DottedName,
+  notes: Prose,
+}
+
+const RATE_LIMITS = { per_subject: Mapping.optional(), per_template: Mapping.optional() }
+const RATE_LIMIT = { count: z.int().positive(), window: Duration, per: z.literal('subject_id').optional() }
+
+export function readActions(document: Place, purposes: Catalog<Purpose>): Catalog<ActionType> {
+  const actions = new Catalog<ActionType>('action')
+  if (!document.read({ ...HEADER, actions: Mapping }).actions) actions.markIncomplete()
+  for (const [name, place] of document.at('actions').entries(Name)) {
+    place.at('requires_consent').resolve(purposes)
+    actions.define(name, readAction(name, place))
+  }
+  return actions
+}
+
+function readAction(name: string, place: Place): ActionType | undefined {
+  const action = place.read(ACTION, ['requires_role', 'deprecated'])
+  const { target, side_effect: sideEffect, idempotency_key: template } = action
+  const parameters = readFields(place.at('parameters'), 'parameter')
+  if (!('parameters' in action)) parameters.markIncomplete()
+  const rateLimits = readRateLimits(place.at('rate_limit'), parameters, action.rate_limit !== undefined)
+  const idempotencyKey =
+    template === undefined
+      ? () => undefined
+      : compileKey(template, parameters, place.at('idempotency_key').report)
+
+  const movesMoney = sideEffect === 'billing_state_change'
+  if (movesMoney) {
+    if ('idempotency_key' in action && place.at('idempotency_key').value === undefined) {
+      place.report('money_without_key', `${name} moves money, so it needs an idempotency_key`)
+    }
+    for (const parameter of parameters.values())
+      checkCapped(parameter, place.at('parameters').at(parameter.name))
+  }
+  if (!target || !sideEffect) return undefined
+  return {
+    name,
+    target,
+    sideEffect,
+    movesMoney,
+    auditClass: action.audit_class ?? '',
+    parameters,
+    requiresConsent: action.requires_consent,
+    requiresHumanApproval: action.requires_human_approval === true,
+    rateLimits,
+    idempotencyKey,
+  }
+}
+
+const holdsNumbers = ({ number, element }: FieldType): boolean =>
+  Boolean(element ? holdsNumbers(element) : number)
+
+/** Nothing says which of a money action's numbers is the amount, so each of them must be capped. */
+function checkCapped({ name, type, limits }: Field, place: Place): void {
+  const refuse = (remedy: string): void =>
+    place.report(
+      'uncapped_amount',
+      `"${name}" is an uncapped amount in an action that moves money; ${remedy}`,
+    )
+  if (type.element && holdsNumbers(type)) refuse('use a single number with a max')
+  else if (type.number && limits.max === undefined) refuse('give it a max')
+  else if (type.number && type.number.min < 0 && limits.min === undefined) refuse('give it a min too')
+}
+
+function readRateLimits(place: Place, parameters: Catalog<Field>, isGiven: boolean): RateLimit[] {
+  const given = isGiven ? place.read(RATE_LIMITS) : {}
+  return (['per_subject', 'per_template'] as const).flatMap((kind) => {
+    if (!given[kind]) return []
+    const limit = place.at(kind)
+    const param = kind === 'per_template' ? 'template_id' : undefined
+    if (param)
+      parameters.find(param, (code) => limit.report(code, `${kind} needs a parameter named ${param}`))
+    const { count, window: windowMs } = limit.read(RATE_LIMIT)
+    return count && windowMs ? [{ count, windowMs, param }] : []
+  })
+}

@@ -1,0 +1,100 @@
+import { compileRules } from '../policy/rule-set.ts'
+import { fromUtf8 } from '../protocols/bytes.ts'
+import { canonicalBytes, type Id, idOfBytes } from '../protocols/canonical.ts'
+import { messageOf } from '../protocols/errors.ts'
+import {
+  type Artifacts,
+  MAX_BUNDLE_ARTIFACTS,
+  MAX_BUNDLE_BYTES,
+  Manifest,
+  partsOf,
+} from '../protocols/manifest.ts'
+import { parseJson } from '../protocols/parse.ts'
+import { readActions } from './actions.ts'
+import type { Bundle } from './bundle.ts'
+import { type Contents, type ContractKind, type Entry, readContents, WHOLE_BUNDLE } from './contents.ts'
+import { aboutFile, ContractError, type Diagnostic } from './diagnostics.ts'
+import { Place } from './place.ts'
+import { readPurposes } from './purposes.ts'
+import { readRules } from './rules.ts'
+import { readMetrics } from './semantic.ts'
+import { readTelemetry } from './telemetry.ts'
+
+/** Compiles a map of path to text, or throws a `ContractError` with all of its mistakes. */
+export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
+  if (files.size >= MAX_BUNDLE_ARTIFACTS) {
+    throw refusal(WHOLE_BUNDLE, 'limit', `a bundle has at most ${MAX_BUNDLE_ARTIFACTS - 1} files`)
+  }
+  const diagnostics: Diagnostic[] = []
+  const contents = readContents(files, diagnostics)
+  const contract = (kind: ContractKind): Place => contents.contracts.get(kind)?.place ?? Place.NOWHERE
+
+  const purposes = readPurposes(contract('purposes'))
+  const { events, derivedFeatures } = readTelemetry(contract('telemetry'), purposes)
+  const features = readMetrics(contract('semantic'), { purposes, events })
+  for (const feature of derivedFeatures) feature.resolve(features)
+  const actions = readActions(contract('action'), purposes)
+  const rules = readRules(contents.rules, { purposes, events, features, actions }, contents.isComplete)
+  if (diagnostics.length > 0) throw new ContractError(diagnostics)
+
+  return {
+    ...pack(contents),
+    purposes: byName(purposes.values()),
+    events: byName(events.values()),
+    metrics: new Map(features.values().map((metric) => [metric.key, metric])),
+    actions: byName(actions.values()),
+    rules: compileRules(rules),
+  }
+}
+
+/** Compiles a published bundle. Canonical JSON is YAML, so it passes the very same checks as its source. */
+export function loadBundle(id: Id, artifacts: Artifacts): Bundle {
+  const read = <T>(part: Id, decode: (bytes: Uint8Array) => T): T => {
+    const bytes = artifacts.get(part)
+    if (!bytes) throw refusal(part, 'missing_artifact', 'this part of the bundle is missing')
+    if (idOfBytes(bytes) !== part) throw refusal(part, 'wrong_id', 'these bytes do not have this id')
+    try {
+      return decode(bytes)
+    } catch (error) {
+      throw refusal(part, 'malformed', messageOf(error))
+    }
+  }
+  const manifest = read(id, (bytes) => parseJson(Manifest, bytes, 'the manifest'))
+  const bundle = compileBundle(new Map(partsOf(manifest).map((part) => [part, read(part, fromUtf8)])))
+  if (bundle.id !== id)
+    throw refusal(id, 'wrong_id', `not in canonical form, in which it would be ${bundle.id}`)
+  return bundle
+}
+
+function pack({ contracts, rules }: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
+  const idOfContract = (kind: ContractKind): Id => (contracts.get(kind) as Entry).id
+  const manifest: Manifest = {
+    type: 'bundle',
+    version: 1,
+    telemetry: idOfContract('telemetry'),
+    action: idOfContract('action'),
+    semantic: idOfContract('semantic'),
+    purposes: idOfContract('purposes'),
+    rules: rules.map((rule) => rule.id).sort(),
+  }
+  const canonical = canonicalBytes(manifest)
+  const id = idOfBytes(canonical)
+  const parts = [{ id, canonical }, ...contracts.values(), ...rules]
+  const size = parts.reduce((sum, part) => sum + part.canonical.length, 0)
+  if (size > MAX_BUNDLE_BYTES) {
+    throw refusal(
+      WHOLE_BUNDLE,
+      'limit',
+      `the bundle weighs ${size} bytes, and the most is ${MAX_BUNDLE_BYTES}`,
+    )
+  }
+  return { id, manifest, artifacts: new Map(parts.map((part) => [part.id, part.canonical])) }
+}
+
+function byName<T extends { name: string }>(definitions: readonly T[]): Map<string, T> {
+  return new Map(definitions.map((definition) => [definition.name, definition]))
+}
+
+function refusal(file: string, code: string, message: string): ContractError {
+  return new ContractError([aboutFile(file, code, message)])
+}

@@ -1,0 +1,72 @@
+import { suggestion } from '../policy/catalog.ts'
+import { aboutFile, ContractError, type Diagnostic } from './diagnostics.ts'
+import { type Document, readDocument } from './document.ts'
+import { Place } from './place.ts'
+
+const KINDS = ['purposes', 'telemetry', 'semantic', 'action'] as const
+
+export type ContractKind = (typeof KINDS)[number]
+
+/** Stands for the file in a mistake of the bundle as a whole. */
+export const WHOLE_BUNDLE = '.'
+
+export interface Entry extends Document {
+  file: string
+  place: Place
+}
+
+export interface Contents {
+  contracts: Map<ContractKind, Entry>
+  rules: Entry[]
+  /** False if some file could not be told apart, and so may be anything that seems to be missing. */
+  isComplete: boolean
+}
+
+/** Reads a bundle's files and tells them apart by what they say, never by their names. */
+export function readContents(files: ReadonlyMap<string, string>, diagnostics: Diagnostic[]): Contents {
+  const contents: Contents = { contracts: new Map(), rules: [], isComplete: true }
+  for (const [file, text] of [...files].sort(([a], [b]) => (a < b ? -1 : 1))) {
+    const entry = readEntry(file, text, diagnostics)
+    const kind = entry && kindOf(entry.place)
+    if (!entry || !kind) contents.isComplete = false
+    else if (kind === 'rule') contents.rules.push(entry)
+    else if (!contents.contracts.has(kind)) contents.contracts.set(kind, entry)
+    else {
+      const message = `a bundle has one ${kind} contract, and ${contents.contracts.get(kind)?.file} is one too`
+      entry.place.at('contract').report('duplicate', message)
+    }
+  }
+  for (const kind of contents.isComplete ? KINDS : []) {
+    if (contents.contracts.has(kind)) continue
+    diagnostics.push(
+      aboutFile(WHOLE_BUNDLE, 'missing_contract', `no file of the bundle says "contract: ${kind}"`),
+    )
+  }
+  return contents
+}
+
+function readEntry(file: string, text: string, diagnostics: Diagnostic[]): Entry | undefined {
+  try {
+    const document = readDocument(file, text)
+    return { ...document, file, place: new Place(document.source, diagnostics, document.source.value) }
+  } catch (error) {
+    if (!(error instanceof ContractError)) throw error
+    for (const diagnostic of error.diagnostics) diagnostics.push(diagnostic)
+    return undefined
+  }
+}
+
+function kindOf(document: Place): ContractKind | 'rule' | undefined {
+  if (document.at('rule').value !== undefined) return 'rule'
+  const { value, report } = document.at('contract')
+  const kind = KINDS.find((known) => known === value)
+  if (kind) return kind
+  const unsupported = ['template', 'pattern', 'experiment', 'migration'].find((name) =>
+    [name, `${name}s`].some((word) => value === word || document.at(word).value !== undefined),
+  )
+  if (unsupported) report('unsupported', `${unsupported}s are not supported`)
+  else if (typeof value === 'string')
+    report('unknown_document', `unknown contract "${value}"${suggestion(value, KINDS)}`)
+  else report('unknown_document', 'a file of a bundle has either a "contract" or a "rule" key at its top')
+  return undefined
+}

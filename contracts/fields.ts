@@ -1,0 +1,72 @@
+import * as z from 'zod'
+import { Catalog } from '../policy/catalog.ts'
+import { type Exact, integerFromJson } from '../policy/numbers.ts'
+import { parseFieldType } from './field-types.ts'
+import { isMapping, type Place, type Reading } from './place.ts'
+import type { FieldType, Limits } from './scalar-types.ts'
+import { Name, Prose } from './vocabulary.ts'
+
+/** An event's field or an action's parameter. */
+export interface Field {
+  name: string
+  type: FieldType
+  required: boolean
+  pii: boolean
+  limits: Limits
+}
+
+const Bound = z
+  .unknown()
+  .transform((value) =>
+    typeof value === 'number' && !Number.isInteger(value) ? value : integerFromJson(value),
+  )
+  .pipe(z.custom<Exact>((value) => value !== undefined, 'expected a number, in quotes only from 2^53 up'))
+
+const PARAMETER = {
+  type: z.string(),
+  required: z.boolean().default(false),
+  min: Bound.optional(),
+  max: Bound.optional(),
+  max_length: z.int().positive().optional(),
+  description: Prose,
+}
+
+/** No default: whoever adds a field must say whether it is personal. */
+const FIELD = { ...PARAMETER, pii: z.boolean() }
+
+/** Reads a mapping of declarations. `subject_id` is left out, since central supplies it. */
+export function readFields(place: Place, noun: 'field' | 'parameter'): Catalog<Field> {
+  const fields = new Catalog<Field>(noun)
+  if (place.value !== undefined && !isMapping(place.value)) fields.markIncomplete()
+  for (const [name, entry] of place.entries(Name).sort(([a], [b]) => (a < b ? -1 : 1))) {
+    const field = entry.ifSound(() =>
+      readField(name, entry, entry.read(noun === 'field' ? FIELD : PARAMETER)),
+    )
+    if (name !== 'subject_id') fields.define(name, field)
+    else if (field && entry.at('type').value !== 'subject') {
+      entry.at('type').report('invalid_type', 'subject_id is supplied by Pulse, and has the type "subject"')
+    }
+  }
+  return fields
+}
+
+function readField(name: string, place: Place, declared: Reading<typeof FIELD>): Field | undefined {
+  const { type: text, required = false, pii = false, min, max, max_length } = declared
+  if (text === undefined) return undefined
+  const limits = { min, max, max_length }
+  const type = parseFieldType(text, limits, place.at('type').report)
+  if (!type) return undefined
+
+  const applies = { min: type.number, max: type.number, max_length: type.hasLength }
+  for (const key of ['min', 'max', 'max_length'] as const) {
+    if (limits[key] === undefined || applies[key]) continue
+    place.at(key).reportAt('key')('invalid_limit', `"${key}" does not apply to ${text}`)
+  }
+  if (type.number && type.number.min > type.number.max) {
+    place.report('invalid_limit', `no ${text} lies within these limits`)
+  }
+  if (required && type.normalize(null) === null) {
+    place.at('required').report('invalid_type', `${text} cannot be required`)
+  }
+  return { name, type, required, pii, limits }
+}

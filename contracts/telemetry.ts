@@ -1,0 +1,83 @@
+import * as z from 'zod'
+import { Catalog } from '../policy/catalog.ts'
+import { type Field, readFields } from './fields.ts'
+import type { Place } from './place.ts'
+import type { Purpose } from './purposes.ts'
+import { type Validator, validatorOf } from './validator.ts'
+import { HEADER, Mapping, Name, Prose } from './vocabulary.ts'
+
+export interface EventType extends Validator {
+  /** With its category: `shop.order_placed`. */
+  name: string
+  purpose: string
+  allowedSources: readonly string[]
+  retentionDays: number
+  fields: Catalog<Field>
+  sampleRate: number
+}
+
+const Source = z
+  .string()
+  .regex(/^[a-z][a-z0-9_-]{0,63}$/, 'expected a lowercase name such as client or billing')
+
+const TELEMETRY = { ...HEADER, purposes_required: z.array(z.string()).optional(), categories: Mapping }
+
+const CATEGORY = { events: Mapping, description: Prose, purpose: z.string().optional(), notes: Prose }
+
+const EVENT = {
+  purpose: z.string(),
+  description: Prose,
+  allowed_sources: z.array(Source).min(1, 'name at least one source').default(['client']),
+  retention_days: z.int().min(1).max(36_500),
+  fields: Mapping.optional(),
+  derived_features: z.array(z.string()).optional(),
+  sample_rate: z.number().positive().max(1).default(1),
+  notes: Prose,
+}
+
+const UNSUPPORTED = ['sample_strategy', 'sample_rate_override_allowed', 'aliases', 'deprecated']
+
+export interface Telemetry {
+  events: Catalog<EventType>
+  /** Names of metrics, to be resolved once the metrics, which need the events, have been read. */
+  derivedFeatures: Place[]
+}
+
+export function readTelemetry(document: Place, purposes: Catalog<Purpose>): Telemetry {
+  const events = new Catalog<EventType>('event')
+  const derivedFeatures: Place[] = []
+  if (!document.read(TELEMETRY).categories) events.markIncomplete()
+  for (const purpose of document.at('purposes_required').items()) purpose.resolve(purposes)
+
+  for (const [categoryName, category] of document.at('categories').entries(Name)) {
+    const shared = category.read(CATEGORY)
+    if (!shared.events) events.markIncomplete()
+    category.at('purpose').resolve(purposes)
+    for (const [eventName, place] of category.at('events').entries(Name)) {
+      const name = `${categoryName}.${eventName}`
+      place.at('purpose').resolve(purposes)
+      events.define(name, readEvent(name, place, shared.purpose))
+      for (const feature of place.at('derived_features').items()) derivedFeatures.push(feature)
+    }
+  }
+  return { events, derivedFeatures }
+}
+
+/** A faulty event is still defined, so that what reads its fields is checked in the same run. */
+function readEvent(name: string, place: Place, categoryPurpose: string | undefined): EventType {
+  const purpose = categoryPurpose === undefined ? EVENT.purpose : EVENT.purpose.default(categoryPurpose)
+  const event = place.read({ ...EVENT, purpose }, UNSUPPORTED)
+  const { sample_rate: sampleRate = 1 } = event
+  if (sampleRate < 1) place.at('sample_rate').report('unsupported', 'a sample_rate below 1 is not supported')
+  const fields = readFields(place.at('fields'), 'field')
+  if (!('fields' in event)) fields.markIncomplete()
+  return {
+    name,
+    purpose: event.purpose ?? '',
+    allowedSources: event.allowed_sources ?? [],
+    retentionDays: event.retention_days ?? 0,
+    fields,
+    sampleRate,
+    ...validatorOf(fields.values()),
+  }
+}

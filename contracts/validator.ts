@@ -1,0 +1,62 @@
+import { nearest } from '../policy/catalog.ts'
+import type { Json } from '../protocols/canonical.ts'
+import type { Field } from './fields.ts'
+
+type Fields = Record<string, Json>
+
+export interface Validator {
+  /**
+   * Coerces nothing, drops personal fields unseen, and gives equal events the same JSON text. A problem
+   * never quotes the event, since even a key can be personal.
+   */
+  validate(fields: Record<string, unknown>): { fields: Fields } | { problem: string }
+  /** For an event validated under another contract: drops the fields that this one marks as personal. */
+  withoutPii(fields: Fields): Fields
+  /** For an event validated under another contract: keeps the fields that this one defines and accepts. */
+  readable(fields: Fields): Fields
+}
+
+/** The order of `declared` is the order of the keys in the normal form. */
+export function validatorOf(declared: readonly Field[]): Validator {
+  const names = declared.map(({ name }) => name)
+  const known = new Set(names)
+  const personal = new Set(declared.filter(({ pii }) => pii).map(({ name }) => name))
+  const kept = declared.filter(({ pii }) => !pii)
+
+  return {
+    validate(given) {
+      for (const name of Object.keys(given)) {
+        if (!known.has(name)) return { problem: unknownField(name, names) }
+      }
+      const fields: Fields = {}
+      for (const { name, type, required } of kept) {
+        const value = Object.hasOwn(given, name) ? given[name] : undefined
+        if (value === undefined || value === null) {
+          if (required) return { problem: `${name} is missing: expected ${type.expected}` }
+          continue
+        }
+        const normal = type.normalize(value)
+        if (normal === undefined) return { problem: `${name}: expected ${type.expected}` }
+        fields[name] = normal
+      }
+      return { fields }
+    },
+
+    withoutPii: (given) => Object.fromEntries(Object.entries(given).filter(([name]) => !personal.has(name))),
+
+    readable(given) {
+      const fields: Fields = {}
+      for (const { name, type } of kept) {
+        const normal = Object.hasOwn(given, name) ? type.normalize(given[name]) : undefined
+        if (normal !== undefined && normal !== null) fields[name] = normal
+      }
+      return fields
+    },
+  }
+}
+
+function unknownField(name: string, known: readonly string[]): string {
+  if (name === 'subject_id') return 'the subject is supplied by Pulse, not among the fields'
+  const match = nearest(name, known)
+  return `a field is not in the contract${match ? `; did you mean "${match}"?` : ''}`
+}

@@ -1,0 +1,37 @@
+import * as z from 'zod'
+import { DURATION_HINT, parseDuration } from '../policy/time.ts'
+import { isMapping } from './place.ts'
+
+// The values that several of a bundle's formats share.
+
+/** Starting with a letter, no name can be `__proto__`. */
+export const Name = z
+  .string()
+  .regex(/^[A-Za-z]\w{0,63}$/, 'a name is a letter and then up to 63 letters, digits or underscores')
+
+export const DottedName = z
+  .string()
+  .regex(
+    /^(?=.{1,128}$)[A-Za-z]\w*(?:\.[A-Za-z]\w*)*$/,
+    'expected a name such as "usage" or "analytics.usage"',
+  )
+
+export const Prose = z.string().optional()
+
+export const Mapping = z.custom(isMapping, 'expected keys with values')
+
+export const List = z.array(z.unknown())
+
+/** In milliseconds. */
+export const Duration = z
+  .string(`expected ${DURATION_HINT}`)
+  .transform(parseDuration)
+  .pipe(z.number(`expected ${DURATION_HINT}`).positive('expected a duration longer than zero'))
+
+/** The keys that open each of the four contracts. */
+export const HEADER = {
+  contract: z.string(),
+  version: z.string('expected a version such as 1.0.0').min(1),
+  description: Prose,
+  notes: Prose,
+}
