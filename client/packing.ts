@@ -1,0 +1,77 @@
+import type { Bundle } from '../contracts/bundle.ts'
+import { toUtf8 } from '../protocols/bytes.ts'
+import { idOfBytes } from '../protocols/canonical.ts'
+import type { SigningKey } from '../protocols/crypto/keys.ts'
+import { seal } from '../protocols/crypto/sealing.ts'
+import { PulseError } from '../protocols/errors.ts'
+import type { Parcel } from '../protocols/exchanges/delivery.ts'
+import { parseJson } from '../protocols/parse.ts'
+import { type Batch, type Item, isRevocation, type StreamPosition } from '../protocols/telemetry/batch.ts'
+import { signMessage, verifyMessage } from '../protocols/telemetry/message.ts'
+import { BatchReceipt, type ItemResult, type Outcome, rejected } from '../protocols/telemetry/receipt.ts'
+import { instant } from '../protocols/time.ts'
+import type { Route } from './route.ts'
+
+export interface Packed {
+  parcel: Parcel
+  /** Verifies central's receipt. Its results are for all the items, those rejected here included. */
+  readReply(reply: Uint8Array): Outcome
+}
+
+/** Validates an event and strips its personal fields, before any of it leaves this process. */
+function screen(item: Item, bundle: Bundle | undefined): { item: Item } | { result: ItemResult } {
+  if ('consent' in item) return { item }
+  const type = bundle?.events.get(item.event_type)
+  if (!type) return { result: rejected('unknown_event_type', 'the contract has no such event type') }
+  const checked = type.validate(item.fields ?? {})
+  if ('problem' in checked) return { result: rejected('schema_violation', checked.problem) }
+  return { item: { ...item, fields: checked.fields } }
+}
+
+/** Validates, signs and seals a batch for a route. Every attempt does so afresh, under today's keys. */
+export async function pack(
+  items: Item[],
+  { route, key, stream, now }: { route: Route; key: SigningKey; stream: StreamPosition; now: number },
+): Promise<Packed> {
+  const { network, channel, contract, registry } = route
+  if (contract instanceof PulseError && !items.every(isRevocation)) throw contract
+  const bundle = contract instanceof PulseError ? undefined : contract
+
+  const screened = items.map((item) => screen(item, bundle))
+  const batch: Batch = {
+    version: 1,
+    network,
+    channel,
+    contract_id: items.every(isRevocation) ? null : (bundle?.id ?? null),
+    signed_at: instant(now),
+    stream,
+    items: screened.flatMap((each) => ('item' in each ? [each.item] : [])),
+  }
+  const body = toUtf8(JSON.stringify(batch))
+  const { action_key, sealing_key } = registry.central
+  const { sealed, openReply } = await seal(sealing_key, signMessage('batch', key, body))
+  const [batchId, count] = [idOfBytes(body), batch.items.length]
+
+  const { contract_id } = batch
+  return {
+    parcel: {
+      channel,
+      contract_id,
+      lane: stream.id,
+      sequence: stream.sequence,
+      sealed_for: sealing_key,
+      sealed,
+    },
+    readReply(reply) {
+      const message = verifyMessage('receipt', (signer) => signer === action_key, openReply(reply))
+      const receipt = parseJson(BatchReceipt, message.body, 'the receipt')
+      if (receipt.batch !== batchId || (receipt.status === 'processed' && receipt.results.length !== count)) {
+        throw new PulseError('malformed', 'the receipt answers another batch')
+      }
+      if (receipt.status !== 'processed') return receipt
+      let next = 0
+      const results = screened.map((each) => ('result' in each ? each.result : receipt.results[next++]))
+      return { status: 'processed', results: results as ItemResult[] }
+    },
+  }
+}

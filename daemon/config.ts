@@ -1,0 +1,26 @@
+import * as z from 'zod'
+import { parseAddress } from '../dht/peer-keys.ts'
+import { Id } from '../protocols/canonical.ts'
+import { formatVersion } from '../protocols/parse.ts'
+import { Profile } from '../protocols/records/node.ts'
+import { ChannelName } from '../protocols/records/registry.ts'
+import { HostPort } from './http.ts'
+
+export const Address = z
+  .string()
+  .refine((text) => parseAddress(text), 'expected a multiaddr, such as /ip4/192.0.2.7/tcp/7400')
+
+/** What every profile reads from `config.yaml`. `configs/node.yaml` explains each setting. */
+export const NodeConfig = z.strictObject({
+  version: formatVersion(1),
+  profile: Profile.default('edge'),
+  network: Id.optional(),
+  listen: z.array(Address).default(['/ip4/127.0.0.1/tcp/0']),
+  announce: z.array(Address).default([]),
+  peers: z.array(Address).default([]),
+  channels: z.array(ChannelName).optional(),
+  admin_listen: HostPort.default('127.0.0.1:0'),
+  queue_mib: z.int().min(1).default(512),
+  log_level: z.enum(['debug', 'info', 'warn', 'error', 'silent']).default('info'),
+})
+export type NodeConfig = z.infer<typeof NodeConfig>

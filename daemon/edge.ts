@@ -1,0 +1,64 @@
+import { messageOf } from '../protocols/errors.ts'
+import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
+import { type Answer, type Parcel, plainAnswer } from '../protocols/exchanges/delivery.ts'
+import type { Ask } from '../protocols/exchanges/wire.ts'
+import { Forwarder } from './relay/forwarder.ts'
+import { RelayQueue } from './relay/queue.ts'
+import type { CreateRole } from './role.ts'
+
+/** The edge profile: it queues sealed batches for central, and passes auditors' questions on. */
+export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
+  return async ({ peer, level, clock, log }) => {
+    const queue = await RelayQueue.open(level, queueBytes)
+    const forwarder = new Forwarder(peer, queue, clock, log)
+    let isFull = false
+
+    const refusal = ({ channel, contract_id }: Parcel): string | undefined => {
+      if (!peer.channels.includes(channel)) return 'channel_not_relayed'
+      if (contract_id === null || peer.accepted(channel).includes(contract_id)) return undefined
+      return peer.ledger.channel(channel, clock()).status === 'halted' ? 'halted' : 'contract_not_accepted'
+    }
+    const askCentral: Ask = async (exchange, request) =>
+      peer.host.asker(await peer.reachCentral())(exchange, request)
+
+    return {
+      async receive(sender, parcel, onQueued) {
+        const reason = refusal(parcel)
+        if (reason) return plainAnswer('later', reason)
+        const answer = Promise.withResolvers<Answer>()
+        const lane = await queue.add(sender, parcel, clock(), answer.resolve).catch((error: unknown) => {
+          log.error({ error: messageOf(error) }, 'cannot write to the queue')
+        })
+        isFull = !lane
+        if (!lane) return plainAnswer('later', 'queue_full')
+        onQueued()
+        forwarder.wake(lane)
+        return answer.promise
+      },
+      audit: {
+        proof: (recordId) => askCentral(PROOF, recordId),
+        headers: (range) => askCentral(HEADERS, range),
+      },
+      status: () => ({
+        queue_depth: queue.depth,
+        problems: [
+          ...(forwarder.isCutOff
+            ? [{ code: 'central_unreachable', message: 'batches are waiting for central' }]
+            : []),
+          ...(isFull && queue.bytes > queueBytes / 2
+            ? [{ code: 'queue_full', message: 'the relay queue is full, and senders are told to try later' }]
+            : []),
+        ],
+      }),
+      start() {
+        peer.records.subscribe(() => forwarder.wake())
+        peer.host.libp2p.addEventListener('peer:connect', () => forwarder.isCutOff && forwarder.wake())
+        forwarder.wake()
+      },
+      async stop() {
+        await forwarder.stop()
+        await queue.idle()
+      },
+    }
+  }
+}

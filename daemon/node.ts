@@ -1,0 +1,125 @@
+import { join } from 'node:path'
+import { tcp } from '@libp2p/tcp'
+import { multiaddr } from '@multiformats/multiaddr'
+import { Level } from 'level'
+import type { Log } from '../dht/log.ts'
+import { Peer } from '../dht/peer.ts'
+import type { Held } from '../dht/record-store.ts'
+import type { Id } from '../protocols/canonical.ts'
+import { messageOf, PulseError } from '../protocols/errors.ts'
+import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
+import { serveLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
+import { describeRecord } from '../protocols/records/any.ts'
+import type { Clock } from '../protocols/time.ts'
+import { createAdminServer } from './admin.ts'
+import type { NodeConfig } from './config.ts'
+import { listen } from './http.ts'
+import type { CreateRole, Role } from './role.ts'
+import { type Status, statusOf } from './status.ts'
+
+export interface NodeInit {
+  dir: string
+  network: Id
+  config: NodeConfig
+  peerSeed: Uint8Array
+  adminToken: string
+  /** The signed first registry, for the node that founds the network. */
+  genesis?: Uint8Array
+  createRole: CreateRole
+  clock: Clock
+  log: Log
+}
+
+export interface RunningNode {
+  peer: Peer
+  role: Role
+  adminUrl: string
+  status(): Status
+  stop(): Promise<void>
+}
+
+/** Level's lock is also what keeps a second daemon out of a folder. */
+export async function openStore(dir: string): Promise<Level> {
+  const level = new Level(join(dir, 'store'))
+  try {
+    await level.open()
+    return level
+  } catch (error) {
+    const { cause } = error as { cause?: { code?: string } }
+    if (cause?.code === 'LEVEL_LOCKED') {
+      throw new PulseError('locked', `another node is already running in ${dir}; stop it first`)
+    }
+    throw new PulseError('store', `cannot open the store in ${dir}: ${messageOf(cause ?? error)}`)
+  }
+}
+
+function logRecords(log: Log, records: Held[]): void {
+  // Catching up brings records by the hundred, and the last of them says how far it got.
+  const { id, payload } = records.at(-1) ?? {}
+  if (payload && payload.type !== 'node')
+    log.info({ id, records: records.length }, `took up ${describeRecord(payload)}`)
+}
+
+/** Wires a node together. Parts stop in the reverse of their order here, the store last. */
+export async function startNode(init: NodeInit): Promise<RunningNode> {
+  const { config, network, clock, log } = init
+  const closers: (() => Promise<unknown>)[] = []
+  const close = async (): Promise<void> => {
+    for (const closer of closers.toReversed()) {
+      await closer().catch((error: unknown) =>
+        log.error({ error: messageOf(error) }, 'a part did not stop cleanly'),
+      )
+    }
+  }
+
+  try {
+    const level = await openStore(init.dir)
+    closers.push(() => level.close())
+
+    const peer = await Peer.create({
+      ...config,
+      network,
+      level,
+      seed: init.peerSeed,
+      channels: config.channels,
+      transports: [tcp()],
+      peers: config.peers.map((address) => multiaddr(address)),
+      clock,
+      log,
+    })
+    peer.records.subscribe((records) => logRecords(log, records))
+    if (init.genesis) await peer.publish({ record: init.genesis, artifacts: [] })
+
+    const role = await init.createRole({ peer, level, clock, log })
+    // The peer stops together with the role, so that nothing in the role waits on the network.
+    closers.push(() => Promise.all([peer.stop(), role.stop()]))
+    const { host } = peer
+    await host.serve(PROOF, (recordId) => role.audit.proof(recordId))
+    await host.serve(HEADERS, (range) => role.audit.headers(range))
+    await host.handle(TELEMETRY, (stream, sender) =>
+      serveLink(stream, peer.accepted, (parcel, onQueued) => role.receive(`${sender}`, parcel, onQueued)),
+    )
+    await peer.start().catch((error: Error) => {
+      if (error.name !== 'UnsupportedListenAddressesError') throw error
+      const cause = /^.*\bE[A-Z]{4,}\b.*$/m.exec(error.message)?.[0].trim() ?? config.listen.join(', ')
+      throw new PulseError('cannot_listen', `cannot listen on ${cause}`)
+    })
+    role.start()
+
+    const status = (): Status => statusOf(peer, role, clock())
+    const admin = createAdminServer(init.adminToken, log).get('/api/status', async () => status())
+    role.adminRoutes?.(admin)
+    closers.push(() => admin.close())
+    const adminUrl = await listen(admin, config.admin_listen)
+
+    let stopped: Promise<void> | undefined
+    const stop = (): Promise<void> => {
+      stopped ??= close()
+      return stopped
+    }
+    return { peer, role, adminUrl, status, stop }
+  } catch (error) {
+    await close()
+    throw error
+  }
+}

@@ -1,0 +1,143 @@
+import * as z from 'zod'
+import { type Change, type Level, Shelf, sortable } from '../../dht/storage.ts'
+import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
+import { type Answer, Parcel } from '../../protocols/exchanges/delivery.ts'
+import { parse } from '../../protocols/parse.ts'
+
+/** Charged to the quota on top of a parcel's size, so that tiny ones cannot fill the memory. */
+const OVERHEAD = 1024
+
+const Stored = z.strictObject({ queued_at: z.number(), parcel: Parcel })
+
+/** What is kept in memory of a parcel on the disk. */
+export interface Entry {
+  readonly key: string
+  readonly sequence: number
+  readonly channel: string
+  readonly passesHalt: boolean
+  readonly size: number
+  readonly queuedAt: number
+  /** Tells the sender, if it is still there. */
+  readonly answer: (answer: Answer) => void
+}
+
+const laneOf = (key: string): string => key.slice(0, key.lastIndexOf('/'))
+
+function entryFor(key: string, parcel: Parcel, queuedAt: number, answer: Entry['answer']): Entry {
+  const { sequence, channel, contract_id, sealed } = parcel
+  const size = sealed.length + OVERHEAD
+  return { key, sequence, channel, passesHalt: contract_id === null, size, queuedAt, answer }
+}
+
+/** Sealed parcels on disk, in a lane for each sender's stream, each lane in the order of its sequence. */
+export class RelayQueue {
+  readonly lanes = new Map<string, Entry[]>()
+  readonly #entries = new Map<string, Entry>()
+  /** Bytes on the disk or on their way to it. */
+  #used = 0
+  #next: { changes: Change[]; written: Promise<void> } | undefined
+  #writing: Promise<unknown> = Promise.resolve()
+
+  private constructor(
+    private readonly shelf: Shelf,
+    private readonly quota: number,
+  ) {}
+
+  static async open(level: Level, quota: number): Promise<RelayQueue> {
+    const queue = new RelayQueue(new Shelf(level, 'queue'), quota)
+    for await (const [key, bytes] of queue.shelf.entries()) {
+      const { parcel, queued_at } = parse(Stored, decodeCbor(bytes), `the queued parcel ${key}`)
+      const entry = entryFor(key, parcel, queued_at, () => {})
+      queue.#used += entry.size
+      queue.#insert(entry)
+    }
+    return queue
+  }
+
+  get depth(): number {
+    return this.#entries.size
+  }
+
+  get bytes(): number {
+    return this.#used
+  }
+
+  /**
+   * Resolves with the lane once the parcel is on the disk, or with nothing if the queue is full. It takes
+   * the place of an earlier copy. A lane is named after its sender too, so nobody can replace another's.
+   */
+  async add(
+    sender: string,
+    parcel: Parcel,
+    now: number,
+    answer: Entry['answer'],
+  ): Promise<string | undefined> {
+    const key = `${sender}/${parcel.lane}/${sortable(parcel.sequence)}`
+    const entry = entryFor(key, parcel, now, answer)
+    if (this.#used + entry.size - (this.#entries.get(key)?.size ?? 0) > this.quota) return undefined
+
+    this.#used += entry.size
+    // The old copy goes now, or its answer could delete the new one from the disk.
+    const old = this.#entries.get(key)
+    if (old) this.#forget(old)
+    try {
+      await this.#write({ type: 'put', key, value: encodeCbor({ queued_at: now, parcel }) })
+    } catch (error) {
+      this.#used -= entry.size
+      if (old) this.#used += old.size
+      if (old) this.#insert(old)
+      throw error
+    }
+    this.#insert(entry)
+    return laneOf(key)
+  }
+
+  async read(entry: Entry): Promise<Parcel | undefined> {
+    const bytes = await this.shelf.get(entry.key)
+    return bytes && parse(Stored, decodeCbor(bytes), `the queued parcel ${entry.key}`).parcel
+  }
+
+  /** Does nothing if a newer copy has taken the entry's place. */
+  async remove(entry: Entry): Promise<void> {
+    if (this.#entries.get(entry.key) !== entry) return
+    this.#forget(entry)
+    await this.#write({ type: 'del', key: entry.key })
+  }
+
+  /** Resolves when nothing is being written. */
+  async idle(): Promise<void> {
+    await this.#writing
+  }
+
+  #insert(entry: Entry): void {
+    const old = this.#entries.get(entry.key)
+    if (old) this.#forget(old)
+    const lane = this.lanes.get(laneOf(entry.key)) ?? []
+    lane.splice(lane.findLastIndex(({ sequence }) => sequence < entry.sequence) + 1, 0, entry)
+    this.lanes.set(laneOf(entry.key), lane)
+    this.#entries.set(entry.key, entry)
+  }
+
+  #forget(entry: Entry): void {
+    const lane = this.lanes.get(laneOf(entry.key)) ?? []
+    lane.splice(lane.indexOf(entry), 1)
+    if (lane.length === 0) this.lanes.delete(laneOf(entry.key))
+    this.#entries.delete(entry.key)
+    this.#used -= entry.size
+  }
+
+  /** Changes reach the disk in order, and those that arrive during a write share the next one. */
+  #write(change: Change): Promise<void> {
+    if (!this.#next) {
+      const changes: Change[] = []
+      const written = this.#writing.then(() => {
+        this.#next = undefined
+        return this.shelf.write(changes)
+      })
+      this.#next = { changes, written }
+      this.#writing = written.catch(() => {})
+    }
+    this.#next.changes.push(change)
+    return this.#next.written
+  }
+}

@@ -1,0 +1,37 @@
+import type { FastifyInstance } from 'fastify'
+import type { Log } from '../dht/log.ts'
+import type { Peer } from '../dht/peer.ts'
+import type { Level } from '../dht/storage.ts'
+import type { AuditSource } from '../protocols/exchanges/audit.ts'
+import type { Answer, Parcel } from '../protocols/exchanges/delivery.ts'
+import type { Clock } from '../protocols/time.ts'
+
+/** Something that makes a node DEGRADED, or that will unless somebody acts. */
+export interface Problem {
+  code: string
+  message: string
+}
+
+export interface RoleContext {
+  peer: Peer
+  level: Level
+  clock: Clock
+  log: Log
+}
+
+/** What a profile adds to the peer that every node is. */
+export interface Role {
+  /** Handles a parcel from the peer `sender`, and resolves with its last answer. */
+  receive(sender: string, parcel: Parcel, onQueued: () => void): Promise<Answer>
+  audit: AuditSource
+  status(): { queue_depth: number; problems: Problem[] }
+  /** Adds the profile's routes to the admin API. */
+  adminRoutes?(admin: FastifyInstance): void
+  /** Where the profile takes requests from outside, if it does. */
+  publicUrl?: string
+  /** Called once the peer is running. */
+  start(): void
+  stop(): Promise<void>
+}
+
+export type CreateRole = (context: RoleContext) => Promise<Role>

@@ -1,0 +1,171 @@
+import { noise } from '@chainsafe/libp2p-noise'
+import { identify } from '@libp2p/identify'
+import { type PeerId, type PrivateKey, type Stream, setMaxListeners } from '@libp2p/interface'
+import type { KadDHT } from '@libp2p/kad-dht'
+import { ping } from '@libp2p/ping'
+import { yamux } from '@libp2p/yamux'
+import { createLibp2p, type Libp2p, type Libp2pOptions } from 'libp2p'
+import type { Id } from '../protocols/canonical.ts'
+import { messageOf, PulseError } from '../protocols/errors.ts'
+import { type Ask, answer, ask, type Exchange } from '../protocols/exchanges/wire.ts'
+import { type Clock, SECOND } from '../protocols/time.ts'
+import { kademlia, RecordDatastore } from './kademlia.ts'
+import type { Log } from './log.ts'
+import type { RecordStore } from './record-store.ts'
+
+export const REQUEST_TIMEOUT = 15 * SECOND
+
+export type Transports = NonNullable<Libp2pOptions['transports']>
+
+export interface HostInit {
+  records: RecordStore
+  clock: Clock
+  transports: Transports
+  /** A host that does not serve only asks: it has a throwaway key, and no peer routes through it. */
+  serving?: {
+    privateKey: PrivateKey
+    listen: string[]
+    announce: string[]
+    peerDiscovery: Libp2pOptions['peerDiscovery']
+    log: Log
+  }
+}
+
+/** Every protocol's name carries the network id, so networks never mix. */
+export function protocolName(network: Id, name: string): string {
+  return `/pulse/${network.slice('b3:'.length)}/${name}/1`
+}
+
+/** How connections are secured, multiplexed and admitted, on any transport. */
+export function connectionStack(): Libp2pOptions {
+  return {
+    connectionEncrypters: [noise()],
+    streamMuxers: [yamux()],
+    // The defaults admit five connections a second from one host, which an office behind NAT exceeds.
+    connectionManager: { inboundConnectionThreshold: 100, maxIncomingPendingConnections: 100 },
+  }
+}
+
+/** Runs `use` with a signal that aborts with `parent` or after `timeout`, and leaves no listener behind. */
+export async function within<T>(
+  timeout: number,
+  parent: AbortSignal,
+  use: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  parent.throwIfAborted()
+  const controller = new AbortController()
+  const forward = (): void => controller.abort(parent.reason)
+  const late = (): void =>
+    controller.abort(new PulseError('timeout', `no answer within ${timeout / SECOND} s`, 'unknown'))
+  const timer = setTimeout(late, timeout)
+  parent.addEventListener('abort', forward)
+  try {
+    return await use(controller.signal)
+  } finally {
+    clearTimeout(timer)
+    parent.removeEventListener('abort', forward)
+  }
+}
+
+/** A libp2p node that speaks one network's protocols. */
+export class Host {
+  readonly #stopping = new AbortController()
+
+  private constructor(
+    readonly libp2p: Libp2p<{ dht: KadDHT }>,
+    private readonly network: Id,
+    private readonly log: Log | undefined,
+  ) {
+    setMaxListeners(Infinity, this.signal)
+  }
+
+  /** The host is not started yet, so that handlers can be in place before the first connection. */
+  static async create({ records, clock, transports, serving }: HostInit): Promise<Host> {
+    const { network } = records.ledger
+    const libp2p = await createLibp2p({
+      ...connectionStack(),
+      start: false,
+      transports,
+      privateKey: serving?.privateKey,
+      addresses: { listen: serving?.listen ?? [], announce: serving?.announce ?? [] },
+      peerDiscovery: serving?.peerDiscovery,
+      datastore: new RecordDatastore(records, clock),
+      services: {
+        identify: identify(),
+        ping: ping(),
+        dht: kademlia(protocolName(network, 'kad'), records, serving !== undefined),
+      },
+    })
+    return new Host(libp2p, network, serving?.log)
+  }
+
+  /** Aborts when the host stops. */
+  get signal(): AbortSignal {
+    return this.#stopping.signal
+  }
+
+  get dht(): KadDHT {
+    return this.libp2p.services.dht
+  }
+
+  protocol(name: string): string {
+    return protocolName(this.network, name)
+  }
+
+  /** Opens a stream for `use`, and resets it if `use` takes longer than `timeout`. */
+  async withStream<T>(
+    peer: PeerId,
+    name: string,
+    use: (stream: Stream) => Promise<T>,
+    timeout: number = REQUEST_TIMEOUT,
+  ): Promise<T> {
+    try {
+      return await within(timeout, this.signal, async (signal) => {
+        const options = { signal, runOnLimitedConnection: true }
+        const stream = await this.libp2p.dialProtocol(peer, this.protocol(name), options)
+        signal.addEventListener('abort', () => stream.abort(signal.reason))
+        return use(stream)
+      })
+    } catch (error) {
+      if (error instanceof PulseError) throw error
+      const isStranger = (error as Error).name === 'UnsupportedProtocolError'
+      const problem = isStranger ? `it is not a node of the network ${this.network}` : messageOf(error)
+      throw new PulseError('unreachable', `${peer} did not answer: ${problem}`, 'unknown')
+    }
+  }
+
+  asker(peer: PeerId): Ask {
+    return (exchange, request) =>
+      this.withStream(peer, exchange.name, (stream) => ask(stream, exchange, request))
+  }
+
+  /** Whatever goes wrong in `handler` costs its stream alone. */
+  handle(name: string, handler: (stream: Stream, peer: PeerId) => Promise<void>): Promise<void> {
+    return this.libp2p.handle(
+      this.protocol(name),
+      (stream, { remotePeer }) =>
+        handler(stream, remotePeer).catch((error: Error) => {
+          stream.abort(error)
+          this.log?.debug({ peer: `${remotePeer}`, exchange: name, error: error.message }, 'stream dropped')
+        }),
+      { runOnLimitedConnection: true },
+    )
+  }
+
+  serve<Request, Response>(
+    exchange: Exchange<Request, Response>,
+    respond: (request: Request, peer: PeerId) => Response | Promise<Response>,
+  ): Promise<void> {
+    return this.handle(exchange.name, (stream, peer) =>
+      within(2 * REQUEST_TIMEOUT, this.signal, (signal) => {
+        signal.addEventListener('abort', () => stream.abort(signal.reason))
+        return answer(stream, exchange, (request) => respond(request, peer))
+      }),
+    )
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping.abort(new PulseError('stopping', 'the node is stopping', 'unknown'))
+    await this.libp2p.stop()
+  }
+}

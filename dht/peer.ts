@@ -1,0 +1,178 @@
+import { generateKeyPairFromSeed } from '@libp2p/crypto/keys'
+import type { PeerId } from '@libp2p/interface'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import type { Id } from '../protocols/canonical.ts'
+import { type SigningKey, signingKey } from '../protocols/crypto/keys.ts'
+import { messageOf, PulseError } from '../protocols/errors.ts'
+import { ARTIFACTS, PUBLISH, type Publication, RECORDS, recordsIn } from '../protocols/exchanges/records.ts'
+import { MAX_ADDRESSES, type NodeRecord, type Profile } from '../protocols/records/node.ts'
+import { encodeRecord, sign } from '../protocols/records/signed.ts'
+import { type Clock, DAY, instant, MINUTE } from '../protocols/time.ts'
+import type { Ledger } from '../protocols/trust/ledger.ts'
+import { ArtifactStore } from './artifact-store.ts'
+import { bundlesNamed, fromAnyPeer } from './bundle-fetcher.ts'
+import { Dialer } from './dialer.ts'
+import { NodeDiscovery, shuffled } from './discovery.ts'
+import { Host, type Transports } from './host.ts'
+import { Job } from './job.ts'
+import type { Log } from './log.ts'
+import { Neighbours } from './neighbours.ts'
+import { RecordStore } from './record-store.ts'
+import { Republisher } from './republisher.ts'
+import type { Level } from './storage.ts'
+
+export interface PeerInit {
+  network: Id
+  level: Level
+  seed: Uint8Array
+  profile: Profile
+  /** The channels to keep bundles for and relay. Without it, all that the registry names. */
+  channels: string[] | undefined
+  transports: Transports
+  listen: string[]
+  announce: string[]
+  peers: Multiaddr[]
+  clock: Clock
+  log: Log
+}
+
+/** A member of the federation: it keeps, serves and spreads records and bundles. */
+export class Peer {
+  readonly neighbours: Neighbours
+  readonly dialer: Dialer
+  readonly republisher: Republisher
+  readonly #bundleJob: Job
+  readonly #selfJob: Job
+
+  private constructor(
+    private readonly init: PeerInit,
+    readonly key: SigningKey,
+    readonly records: RecordStore,
+    readonly artifacts: ArtifactStore,
+    readonly host: Host,
+  ) {
+    const { log, clock } = init
+    this.neighbours = new Neighbours(host, records, log, () => {
+      this.#bundleJob.wake()
+      if (this.neighbours.all.length === 1) this.republisher.everything()
+    })
+    this.dialer = new Dialer(host, records, init.peers, log)
+    this.republisher = new Republisher({ host, records, artifacts, self: key.publicKey, clock, log })
+    this.#bundleJob = new Job(
+      () => this.#fetchBundles(),
+      (error) => log.debug({ error: messageOf(error) }, 'a bundle is still missing'),
+      MINUTE,
+    )
+    this.#selfJob = new Job(
+      () => this.#describeSelf(),
+      (error) => log.error({ error: messageOf(error) }, 'cannot store the node record'),
+    )
+  }
+
+  static async create(init: PeerInit): Promise<Peer> {
+    const { level, network, seed, clock, transports, listen, announce, log } = init
+    const key = signingKey(seed)
+    const records = await RecordStore.open(level, network, clock)
+    const privateKey = await generateKeyPairFromSeed('Ed25519', seed)
+    const peerDiscovery = [() => new NodeDiscovery(records, key.publicKey)]
+    const serving = { privateKey, listen, announce, peerDiscovery, log }
+    const host = await Host.create({ records, clock, transports, serving })
+    return new Peer(init, key, records, await ArtifactStore.open(level), host)
+  }
+
+  get ledger(): Ledger {
+    return this.records.ledger
+  }
+
+  get channels(): string[] {
+    return this.ledger.channelNames.filter((name) => this.init.channels?.includes(name) ?? true)
+  }
+
+  /** The versions under which this node takes events on a channel, newest first. */
+  readonly accepted = (channel: string): Id[] =>
+    this.channels.includes(channel) ? this.ledger.channel(channel, this.init.clock()).accepted : []
+
+  async start(): Promise<void> {
+    const { host, records, artifacts } = this
+    await host.serve(RECORDS, (range) => recordsIn(this.ledger, range))
+    await host.serve(ARTIFACTS, artifacts.read)
+    await host.serve(PUBLISH, (publication) => this.publish(publication))
+    await this.neighbours.start()
+    records.subscribe((changed) => {
+      if (changed.length > 0 && changed.every(({ payload }) => payload.type === 'node')) return
+      this.#bundleJob.wake()
+      this.#selfJob.wake()
+    })
+    host.libp2p.addEventListener('self:peer:update', () => this.#selfJob.wake())
+
+    await host.libp2p.start()
+    await this.#describeSelf()
+    this.#selfJob.wake()
+    this.republisher.start()
+    this.dialer.start()
+  }
+
+  async stop(): Promise<void> {
+    const parts = [this.dialer, this.neighbours, this.republisher, this.#bundleJob, this.#selfJob, this.host]
+    await Promise.all(parts.map((part) => part.stop()))
+  }
+
+  /** Takes a new record with the bundle that it names. The bundle is stored first, so none is ever orphaned. */
+  async publish({ record: bytes, artifacts }: Publication): Promise<Id> {
+    const verdict = this.records.judge(bytes)
+    if (verdict.status === 'refused') throw new PulseError(verdict.code, verdict.message)
+    const { payload } = verdict.record
+    if (payload.type === 'pointer' && payload.current_contract) {
+      await this.artifacts.addBundle(payload.current_contract, async () => artifacts)
+    }
+    const [admission = verdict] = await this.records.admit([bytes])
+    if (admission.status === 'refused') throw new PulseError(admission.code, admission.message)
+    if (admission.status === 'stored') this.republisher.put(admission.record)
+    return admission.record.id
+  }
+
+  reachCentral(): Promise<PeerId> {
+    return this.dialer.reach(this.ledger.registry?.central.peer_keys ?? [], 'central')
+  }
+
+  /** One bundle that nobody has must not keep the others from being fetched. */
+  async #fetchBundles(): Promise<undefined> {
+    let failure: unknown
+    for (const id of bundlesNamed(this.ledger, this.channels, this.init.clock())) {
+      if (this.artifacts.has(id) || this.host.signal.aborted) continue
+      const peers = shuffled(this.neighbours.all).map((neighbour) => neighbour.id)
+      await fromAnyPeer(this.host, peers, id, (source) => this.artifacts.addBundle(id, source)).catch(
+        (error) => {
+          failure = error
+        },
+      )
+    }
+    if (failure) throw failure
+  }
+
+  /** Signs a new node record when the node's details change, and daily so that the old one never expires. */
+  async #describeSelf(): Promise<number> {
+    const now = this.init.clock()
+    const details = {
+      profile: this.init.profile,
+      addresses: this.host.libp2p.getMultiaddrs().slice(0, MAX_ADDRESSES).map(String),
+      channels: this.channels,
+    }
+    const held = this.records.directory.get(this.key.publicKey)?.payload
+    const issued = held ? Date.parse(held.issued_at) : 0
+    const isCurrent = held && JSON.stringify({ ...held, ...details }) === JSON.stringify(held)
+    if ((isCurrent && now - issued < DAY) || this.host.signal.aborted) return MINUTE
+
+    const payload: NodeRecord = {
+      type: 'node',
+      version: 1,
+      network: this.ledger.network,
+      key: this.key.publicKey,
+      ...details,
+      issued_at: instant(Math.max(now, issued + 1)),
+    }
+    const [admission] = await this.records.admit([encodeRecord(sign(payload, this.key))])
+    if (admission?.status === 'stored') this.republisher.put(admission.record)
+    return MINUTE
+  }
+}

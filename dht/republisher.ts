@@ -1,0 +1,98 @@
+import type { Id } from '../protocols/canonical.ts'
+import type { PublicKey } from '../protocols/crypto/keys.ts'
+import { messageOf } from '../protocols/errors.ts'
+import { type Clock, HOUR, SECOND } from '../protocols/time.ts'
+import type { ArtifactStore } from './artifact-store.ts'
+import { type Host, REQUEST_TIMEOUT, within } from './host.ts'
+import { Job } from './job.ts'
+import { provide, putRecord } from './kademlia.ts'
+import type { Log } from './log.ts'
+import type { Held, RecordStore } from './record-store.ts'
+
+/** Heads spread a change at once. The DHT's copy can wait until that burst is over. */
+const SETTLE = SECOND
+
+interface RepublisherInit {
+  host: Host
+  records: RecordStore
+  artifacts: ArtifactStore
+  self: PublicKey
+  clock: Clock
+  log: Log
+}
+
+/** Keeps the current records and bundles findable in the DHT, so that they outlive their publisher. */
+export class Republisher {
+  readonly #job: Job
+  readonly #records = new Map<Id, Held>()
+  readonly #bundles = new Set<Id>()
+  #everythingAt = Infinity
+  #notBefore = 0
+
+  constructor(private readonly init: RepublisherInit) {
+    this.#job = new Job(
+      (signal) => this.#pass(signal),
+      (error) => init.log.debug({ error: messageOf(error) }, 'putting to the DHT failed'),
+    )
+  }
+
+  start(): void {
+    this.init.artifacts.subscribe((id) => this.#soon(() => this.#bundles.add(id)))
+  }
+
+  stop(): Promise<void> {
+    return this.#job.stop()
+  }
+
+  put(record: Held): void {
+    this.#soon(() => this.#records.set(record.id, record))
+  }
+
+  /** Puts all that is current, soon and then every hour. */
+  everything(): void {
+    this.#soon(() => {
+      this.#everythingAt = 0
+    })
+  }
+
+  #soon(note: () => void): void {
+    if (this.#records.size + this.#bundles.size === 0) this.#notBefore = performance.now() + SETTLE
+    note()
+    this.#job.wake()
+  }
+
+  #noteEverything(): void {
+    const { records, artifacts, self, clock } = this.init
+    const { ledger } = records
+    const channels = ledger.channelNames.map((name) => ledger.channel(name, clock()))
+    const current = [
+      records.directory.get(self),
+      ledger.registries.at(-1),
+      ledger.roots.at(ledger.roots.height)[0],
+      ...channels.map(({ history }) => history.at(-1)),
+    ]
+    for (const record of current) if (record) this.#records.set(record.id, record)
+    for (const id of channels.flatMap(({ accepted }) => accepted))
+      if (artifacts.has(id)) this.#bundles.add(id)
+  }
+
+  async #pass(stop: AbortSignal): Promise<number> {
+    const { host, log } = this.init
+    if (performance.now() < this.#notBefore) return this.#notBefore - performance.now()
+    if (performance.now() >= this.#everythingAt) {
+      this.#everythingAt = performance.now() + HOUR
+      this.#noteEverything()
+    }
+    // Each is tried once: the next hour's pass makes up for a failure.
+    for (const [id, record] of this.#records) {
+      this.#records.delete(id)
+      const peers = await within(REQUEST_TIMEOUT, stop, (signal) => putRecord(host.dht, record, signal))
+      log.debug({ id, peers }, 'put to the DHT')
+    }
+    for (const id of this.#bundles) {
+      this.#bundles.delete(id)
+      await within(REQUEST_TIMEOUT, stop, (signal) => provide(host.dht, id, signal))
+    }
+    return Math.min(HOUR, this.#everythingAt - performance.now())
+  }
+}

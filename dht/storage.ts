@@ -1,0 +1,59 @@
+import type { AbstractLevel } from 'abstract-level'
+import * as z from 'zod'
+import { toUtf8 } from '../protocols/bytes.ts'
+import type { Id } from '../protocols/canonical.ts'
+import { PulseError } from '../protocols/errors.ts'
+import { formatVersion, parseJson } from '../protocols/parse.ts'
+
+// biome-ignore lint/suspicious/noExplicitAny: each Level backend has a storage type of its own
+export type Level = AbstractLevel<any, string, string>
+
+export type Change = { type: 'put'; key: string; value: Uint8Array } | { type: 'del'; key: string }
+
+/** A named part of the one Level database, with text keys and byte values. */
+export class Shelf {
+  readonly #level
+
+  constructor(level: Level, name: string) {
+    this.#level = level.sublevel<string, Uint8Array>(name, { valueEncoding: 'view' })
+  }
+
+  get(key: string): Promise<Uint8Array | undefined> {
+    return this.#level.get(key)
+  }
+
+  entries(range: { gte?: string; lt?: string } = {}): AsyncIterable<[string, Uint8Array]> {
+    return this.#level.iterator(range)
+  }
+
+  keys(): Promise<string[]> {
+    return this.#level.keys().all()
+  }
+
+  /** All or nothing, and on the disk when it resolves. */
+  write(changes: Change[]): Promise<void> {
+    return this.#level.batch(changes, { sync: true } as object)
+  }
+}
+
+/** A whole number as a key that sorts as the number does. */
+export function sortable(number: number): string {
+  return String(number).padStart(16, '0')
+}
+
+const Stamp = z.object({ version: formatVersion(1), network: z.string() })
+
+/** Marks an empty store as the network's, and refuses one of another network or a newer format. */
+export async function claimStore(level: Level, network: Id): Promise<void> {
+  const shelf = new Shelf(level, 'meta')
+  const stored = await shelf.get('stamp')
+  if (!stored) {
+    return shelf.write([
+      { type: 'put', key: 'stamp', value: toUtf8(JSON.stringify({ version: 1, network })) },
+    ])
+  }
+  const stamp = parseJson(Stamp, stored, 'the store')
+  if (stamp.network !== network) {
+    throw new PulseError('wrong_network', `the store belongs to the network ${stamp.network}, not ${network}`)
+  }
+}

@@ -1,0 +1,128 @@
+import * as z from 'zod'
+import { blake3 } from '#primitives'
+import { Id, idFromDigest } from '../canonical.ts'
+import { bytesOf } from '../crypto/keys.ts'
+import { PulseError } from '../errors.ts'
+import { formatVersion, parse } from '../parse.ts'
+import { describeRecord, type Linked } from '../records/any.ts'
+import { Registry } from '../records/registry.ts'
+import { Root } from '../records/root.ts'
+import { bare, type Signed, signed, type Verified, verify } from '../records/signed.ts'
+import { possibleSigners, shortfall } from '../trust/authority.ts'
+import { Ledger } from '../trust/ledger.ts'
+import { Header, hashHeader, hashRecordId, headerFromJson, headerToJson, Ulid } from './header.ts'
+import { verifyInclusion } from './merkle.ts'
+
+/** Shows, from the network id alone, that a decision is in a sealed epoch of the audit log. */
+export const AuditReceipt = z.strictObject({
+  type: z.literal('audit_receipt'),
+  version: formatVersion(1),
+  network: Id,
+  decision_id: Ulid,
+  header: Header,
+  proof: z.array(Id).max(64),
+  root: signed(Root),
+  registries: z.array(signed(Registry)).min(1),
+})
+export type AuditReceipt = z.infer<typeof AuditReceipt>
+
+export interface CheckedReceipt {
+  decision_id: string
+  index: number
+  epoch: number
+  sealed_at: string
+  root: Id
+  /** A file cannot know of later registries, which may have retired the key that signed the root. */
+  as_of_registry: number
+}
+
+const invalid = (problem: string): PulseError => new PulseError('invalid_receipt', problem)
+
+/** A store skips a bad signature. Evidence may not hold one, or part of the file would go unverified. */
+export function requireEverySignature(given: Signed<Linked>, verified: Verified<Linked>): void {
+  if (verified.signatures.length !== given.signatures.length) {
+    throw invalid(
+      `${describeRecord(given.payload)} has a signature that is invalid, repeated or a stranger's`,
+    )
+  }
+}
+
+/** Follows a list of registries from the network id, each the successor of the one before. */
+export function followRegistries(network: Id, registries: Signed<Registry>[]): Ledger {
+  const ledger = new Ledger(network)
+  for (const [index, registry] of registries.entries()) {
+    const admission = ledger.admit(registry)
+    if (admission.status === 'refused') throw invalid(admission.message)
+    if (registry.payload.number !== index + 1) throw invalid(`registry ${index + 1} is missing`)
+    requireEverySignature(registry, admission.record)
+  }
+  return ledger
+}
+
+/** Verifies every value in a receipt, offline, or throws a `PulseError` that names the first flaw. */
+export function checkReceipt(input: unknown, network: Id): CheckedReceipt {
+  const receipt = parse(AuditReceipt, input, 'the receipt')
+  const { header, root } = receipt
+  if (receipt.network !== network || root.payload.network !== network) {
+    throw invalid(`the receipt is not from the network ${network}`)
+  }
+
+  const { registry } = followRegistries(network, receipt.registries)
+  const verified = verify(root, new Set(possibleSigners(root.payload, registry)))
+  const missing = shortfall(verified, registry)
+  if (missing) throw invalid(`${describeRecord(root.payload)} ${missing}`)
+  requireEverySignature(root, verified)
+
+  if (header.id_hash !== idFromDigest(hashRecordId(receipt.decision_id))) {
+    throw invalid(`the header is not that of decision ${receipt.decision_id}`)
+  }
+  const isIncluded = verifyInclusion(blake3, {
+    index: header.index - root.payload.range.from,
+    size: root.payload.record_count,
+    leafHash: hashHeader(headerFromJson(header)),
+    proof: receipt.proof.map(bytesOf),
+    root: bytesOf(root.payload.merkle_root),
+  })
+  if (!isIncluded) throw invalid(`the proof does not lead to the root of epoch ${root.payload.epoch}`)
+
+  return {
+    decision_id: receipt.decision_id,
+    index: header.index,
+    epoch: root.payload.epoch,
+    sealed_at: root.payload.timestamp,
+    root: verified.id,
+    as_of_registry: receipt.registries.length,
+  }
+}
+
+export interface Proof {
+  epoch: number
+  header: Uint8Array
+  path: Uint8Array[]
+}
+
+/** Joins a peer's proof to the root and registries in the ledger. The peer is trusted for nothing. */
+export function buildReceipt(ledger: Ledger, decisionId: string, proof: Proof): AuditReceipt {
+  const [root, rival] = ledger.roots.at(proof.epoch)
+  if (!root) throw new PulseError('incomplete', `no peer has the root of epoch ${proof.epoch} yet`, 'unknown')
+  if (rival) throw new PulseError('fork', `epoch ${proof.epoch}: central signed different roots`)
+
+  // The receipt ends at the last registry that names the key which signed this root.
+  const last = ledger.registries.findLastIndex(({ payload }) => !shortfall(root, payload))
+  const signers = possibleSigners(root.payload, ledger.registries[last]?.payload)
+  const receipt: AuditReceipt = {
+    type: 'audit_receipt',
+    version: 1,
+    network: ledger.network,
+    decision_id: decisionId,
+    header: headerToJson(proof.header),
+    proof: proof.path.map(idFromDigest),
+    root: {
+      payload: root.payload,
+      signatures: root.signatures.filter(({ signer }) => signers.includes(signer)),
+    },
+    registries: ledger.registries.slice(0, last + 1).map(bare),
+  }
+  checkReceipt(receipt, ledger.network)
+  return receipt
+}

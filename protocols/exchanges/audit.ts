@@ -1,0 +1,39 @@
+import * as z from 'zod'
+import { HEADER_BYTES, Ulid } from '../audit/header.ts'
+import type { Proof } from '../audit/receipt.ts'
+import { Bytes } from '../cbor.ts'
+import { Position } from '../records/registry.ts'
+import { IndexRange } from '../records/root.ts'
+import { type Exchange, KIB, MIB } from './wire.ts'
+
+export const MAX_HEADERS = 8192
+
+const sized = (length: number) => Bytes.refine((bytes) => bytes.length === length, `expected ${length} bytes`)
+
+/** The proof that a record is in its epoch. Knowing the record's id is what entitles one to ask. */
+export const PROOF: Exchange<string, Proof> = {
+  name: 'proof',
+  request: Ulid,
+  response: z.strictObject({
+    epoch: Position,
+    header: sized(HEADER_BYTES),
+    path: z.array(sized(32)).max(64),
+  }),
+  maxRequestBytes: KIB,
+  maxResponseBytes: 8 * KIB,
+}
+
+/** Sealed headers from the start of the range on, packed. Fewer may come than were asked for. */
+export const HEADERS: Exchange<IndexRange, Uint8Array> = {
+  name: 'headers',
+  request: IndexRange,
+  response: Bytes,
+  maxRequestBytes: KIB,
+  maxResponseBytes: MIB,
+}
+
+/** What a node answers auditors from. */
+export interface AuditSource {
+  proof(recordId: string): Promise<Proof>
+  headers(range: IndexRange): Promise<Uint8Array>
+}

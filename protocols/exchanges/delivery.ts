@@ -1,0 +1,146 @@
+import * as z from 'zod'
+import { Id } from '../canonical.ts'
+import { Bytes } from '../cbor.ts'
+import { SealingKey } from '../crypto/sealing.ts'
+import { PulseError } from '../errors.ts'
+import { parse } from '../parse.ts'
+import { ChannelName, Position } from '../records/registry.ts'
+import { MAX_BATCH_BYTES } from '../telemetry/batch.ts'
+import {
+  type AcceptedVersions,
+  acknowledge,
+  answersHello,
+  ContractAck,
+  ContractHello,
+} from './negotiation.ts'
+import { type ByteStream, KIB, nextFrame, readFrames, sendFrame, withFrames } from './wire.ts'
+
+// The telemetry stream: ContractHello, ContractAck, then parcels one way and their answers the other.
+
+export const TELEMETRY = 'telemetry'
+
+/** How many parcels a sender may have on one stream with no answer at all. */
+export const MAX_UNANSWERED = 64
+const MAX_FRAME_BYTES = MAX_BATCH_BYTES + 4 * KIB
+
+/** A sealed batch, and all that a relay learns of it. */
+export const Parcel = z.strictObject({
+  channel: ChannelName,
+  /** Null for a batch of revocations, which needs no contract and passes a halt. */
+  contract_id: Id.nullable(),
+  /** A random name for the sender's stream. A relay keeps one parcel for each sequence of a lane. */
+  lane: z.string().regex(/^[0-9a-f]{32}$/),
+  sequence: Position,
+  sealed_for: SealingKey,
+  sealed: Bytes,
+})
+export type Parcel = z.infer<typeof Parcel>
+
+/**
+ * `queued`: on the relay's disk, with another answer to follow. `final`: central is done with it, for
+ * better or worse. `resend`: central lacks an earlier batch. `later`: not taken now. Only the sealed
+ * `reply` proves anything to the sender; the outcome is for the relay.
+ */
+export const Answer = z.strictObject({
+  outcome: z.enum(['queued', 'final', 'resend', 'later']),
+  reply: Bytes.nullable(),
+  reason: z.string().max(64).nullable(),
+})
+export type Answer = z.infer<typeof Answer>
+
+export function plainAnswer(outcome: Answer['outcome'], reason: string | null = null): Answer {
+  return { outcome, reply: null, reason }
+}
+
+const ParcelFrame = z.strictObject({ id: Position, parcel: Parcel })
+const AnswerFrame = z.strictObject({ id: Position, answer: Answer })
+
+export interface Link {
+  ack: ContractAck
+  /** Resolves with the last answer to the parcel, and rejects if the link breaks first. */
+  deliver(parcel: Parcel, onQueued?: () => void): Promise<Answer>
+  close(reason?: Error): void
+}
+
+/** The sending end. */
+export async function openLink(stream: ByteStream, offer: ContractHello): Promise<Link> {
+  const frames = readFrames(stream, MAX_FRAME_BYTES)
+  const waiting = new Map<number, PromiseWithResolvers<Answer> & { onQueued?: () => void }>()
+  let lastId = 0
+  let closed: Error | undefined
+
+  const close = (
+    reason: Error = new PulseError('stream_closed', 'the peer closed the stream', 'unknown'),
+  ) => {
+    closed ??= reason
+    stream.abort(reason)
+    for (const { reject } of waiting.values()) reject(reason)
+    waiting.clear()
+  }
+  const greet = async (): Promise<ContractAck> => {
+    await sendFrame(stream, offer)
+    const ack = await nextFrame(frames, ContractAck, 'the ContractAck')
+    if (!answersHello(ack, offer)) throw new PulseError('malformed', 'the peer chose a version not offered')
+    return ack
+  }
+  const listen = async (): Promise<void> => {
+    for await (const frame of frames) {
+      const { id, answer } = parse(AnswerFrame, frame, 'an answer')
+      if (answer.outcome === 'queued') {
+        waiting.get(id)?.onQueued?.()
+      } else {
+        waiting.get(id)?.resolve(answer)
+        waiting.delete(id)
+      }
+    }
+  }
+
+  const ack = await greet().catch((error: Error) => {
+    close(error)
+    throw error
+  })
+  listen().then(() => close(), close)
+  return {
+    ack,
+    close,
+    deliver(parcel, onQueued) {
+      if (closed) return Promise.reject(closed)
+      const id = ++lastId
+      const answer = Promise.withResolvers<Answer>()
+      waiting.set(id, { ...answer, onQueued })
+      sendFrame(stream, { id, parcel }).catch(close)
+      return answer.promise
+    },
+  }
+}
+
+/** Handles a parcel, and resolves with its last answer. Calls come in the order of the stream. */
+export type Receive = (parcel: Parcel, onQueued: () => void) => Promise<Answer>
+
+/** The receiving end. */
+export function serveLink(stream: ByteStream, accepted: AcceptedVersions, receive: Receive): Promise<void> {
+  return withFrames(stream, MAX_FRAME_BYTES, async (frames) => {
+    await sendFrame(
+      stream,
+      acknowledge(await nextFrame(frames, ContractHello, 'the ContractHello'), accepted),
+    )
+
+    const unanswered = new Set<number>()
+    const abort = (error: Error): void => stream.abort(error)
+    for await (const frame of frames) {
+      const { id, parcel } = parse(ParcelFrame, frame, 'a parcel')
+      if (unanswered.has(id) || unanswered.size >= MAX_UNANSWERED) {
+        throw new PulseError(
+          'flood',
+          `a parcel id was reused, or over ${MAX_UNANSWERED} parcels are unanswered`,
+        )
+      }
+      unanswered.add(id)
+      const reply = (answer: Answer): void => {
+        unanswered.delete(id)
+        sendFrame(stream, { id, answer }).catch(abort)
+      }
+      receive(parcel, () => reply(plainAnswer('queued'))).then(reply, abort)
+    }
+  })
+}

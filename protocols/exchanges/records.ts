@@ -1,0 +1,110 @@
+import * as z from 'zod'
+import { Id, idOf } from '../canonical.ts'
+import { Bytes } from '../cbor.ts'
+import { MAX_BUNDLE_ARTIFACTS } from '../manifest.ts'
+import { type Linked, REGISTRY_CHAIN } from '../records/any.ts'
+import { MAX_CHANNELS, Position } from '../records/registry.ts'
+import { encodeRecord } from '../records/signed.ts'
+import type { Chain } from '../trust/chain.ts'
+import type { Ledger } from '../trust/ledger.ts'
+import { type Exchange, KIB, MIB } from './wire.ts'
+
+// How peers compare, fetch and hand over what they hold. A record travels as the bytes of its JSON.
+
+const MAX_FORKS = 16
+const MAX_RECORDS = 400
+export const MAX_NODES_SHARED = 64
+
+const ChainName = z.string().max(64)
+
+const Head = z.strictObject({
+  chain: ChainName,
+  height: Position,
+  digest: Id,
+  forks: z.array(Position).max(MAX_FORKS),
+})
+export type Head = z.infer<typeof Head>
+
+const Heads = z.array(Head).max(MAX_CHANNELS + 2)
+
+/** Changes with the records at a position and with their signers, so that cosignatures spread too. */
+export function digestAt(chain: Chain<Linked>, position: number): Id {
+  return idOf(chain.at(position).map(({ id, signatures }) => [id, ...signatures.map(({ signer }) => signer)]))
+}
+
+export function headsOf(ledger: Ledger): Head[] {
+  return ledger.chainNames.flatMap((name) => {
+    const chain = ledger.chain(name)
+    if (!chain?.height) return []
+    const { height, forks } = chain
+    return [{ chain: name, height, digest: digestAt(chain, height), forks: forks.slice(-MAX_FORKS) }]
+  })
+}
+
+/** Each side tells the other how far it has got. */
+export const HEADS: Exchange<Head[], Head[]> = {
+  name: 'heads',
+  request: Heads,
+  response: Heads,
+  maxRequestBytes: 16 * KIB,
+  maxResponseBytes: 16 * KIB,
+}
+
+const Range = z.strictObject({ chain: ChainName, from: Position, to: Position })
+export type Range = z.infer<typeof Range>
+
+/** How many positions of a chain fit in one response, at the largest size that their schema allows. */
+export function pageSize(chain: string): number {
+  return chain === REGISTRY_CHAIN ? 4 : 200
+}
+
+export function recordsIn(ledger: Ledger, { chain, from, to }: Range): Uint8Array[] {
+  const length = Math.max(0, Math.min(to - from + 1, pageSize(chain)))
+  return Array.from({ length }, (_, offset) => ledger.chain(chain)?.at(from + offset) ?? [])
+    .flat()
+    .slice(0, MAX_RECORDS)
+    .map(encodeRecord)
+}
+
+/** The valid records of a chain, `from` and `to` included, oldest first. */
+export const RECORDS: Exchange<Range, Uint8Array[]> = {
+  name: 'records',
+  request: Range,
+  response: z.array(Bytes).max(MAX_RECORDS),
+  maxRequestBytes: KIB,
+  maxResponseBytes: 4 * MIB,
+}
+
+const NodeRecords = z.array(Bytes).max(MAX_NODES_SHARED)
+
+/** Each side gives the other some node records. */
+export const NODES: Exchange<Uint8Array[], Uint8Array[]> = {
+  name: 'nodes',
+  request: NodeRecords,
+  response: NodeRecords,
+  maxRequestBytes: 512 * KIB,
+  maxResponseBytes: 512 * KIB,
+}
+
+const ArtifactList = z.array(Bytes).max(MAX_BUNDLE_ARTIFACTS)
+
+/** The artifacts that the peer holds among those asked for. The asker hashes them to tell which is which. */
+export const ARTIFACTS: Exchange<Id[], Uint8Array[]> = {
+  name: 'artifacts',
+  request: z.array(Id).max(MAX_BUNDLE_ARTIFACTS),
+  response: ArtifactList,
+  maxRequestBytes: 256 * KIB,
+  maxResponseBytes: 3 * MIB,
+}
+
+const Publication = z.strictObject({ record: Bytes, artifacts: ArtifactList })
+export type Publication = z.infer<typeof Publication>
+
+/** A record, with the bundle that it names. The peer answers with its id once both are on its disk. */
+export const PUBLISH: Exchange<Publication, string> = {
+  name: 'publish',
+  request: Publication,
+  response: Id,
+  maxRequestBytes: 3 * MIB,
+  maxResponseBytes: 8 * KIB,
+}

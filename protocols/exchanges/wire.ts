@@ -1,0 +1,133 @@
+import * as lengthPrefixed from 'it-length-prefixed'
+import { pipe } from 'it-pipe'
+import type { Uint8ArrayList } from 'uint8arraylist'
+import * as z from 'zod'
+import { decodeCbor, encodeCbor } from '../cbor.ts'
+import { PulseError } from '../errors.ts'
+import { parse } from '../parse.ts'
+
+// Every exchange is a series of frames: an unsigned varint length, then that many bytes of CBOR.
+
+/** The part of a libp2p stream that exchanges need. */
+export interface ByteStream extends AsyncIterable<Uint8Array | Uint8ArrayList> {
+  send(data: Uint8Array | Uint8ArrayList): boolean
+  onDrain(): Promise<void>
+  close(): Promise<void>
+  abort(error: Error): void
+}
+
+export const KIB = 1024
+export const MIB = 1024 * KIB
+
+export async function sendFrame(stream: ByteStream, message: unknown): Promise<void> {
+  const frame = encodeCbor(message)
+  if (!stream.send(lengthPrefixed.encode.single(frame, { maxDataLength: frame.length })))
+    await stream.onDrain()
+}
+
+/** Throws as soon as a frame announces more than `maxBytes`, before any of it is buffered. */
+export function readFrames(stream: ByteStream, maxBytes: number): AsyncGenerator<unknown, void> {
+  return pipe(
+    stream,
+    (chunks) => lengthPrefixed.decode(chunks, { maxDataLength: maxBytes }),
+    async function* (frames) {
+      for await (const frame of frames) yield decodeCbor(frame.subarray())
+    },
+  )
+}
+
+export async function nextFrame<S extends z.ZodType>(
+  frames: AsyncGenerator<unknown, void>,
+  schema: S,
+  what: string,
+): Promise<z.output<S>> {
+  const { done, value } = await frames.next()
+  if (done) throw new PulseError('stream_closed', `the stream ended before ${what}`, 'unknown')
+  return parse(schema, value, what)
+}
+
+/** One request and one response, on a stream of their own. */
+export interface Exchange<Request, Response> {
+  name: string
+  request: z.ZodType<Request>
+  response: z.ZodType<Response>
+  maxRequestBytes: number
+  maxResponseBytes: number
+}
+
+const Reply = z.union([
+  z.strictObject({
+    error: z.strictObject({
+      code: z.string().max(64),
+      message: z.string().max(2000),
+      answer: z.enum(['no', 'usage', 'unknown']),
+    }),
+  }),
+  z.strictObject({ ok: z.unknown() }),
+])
+
+/** Runs `use` on the frames of a stream, then closes it. An error resets the stream and nothing else. */
+export async function withFrames<T>(
+  stream: ByteStream,
+  maxBytes: number,
+  use: (frames: AsyncGenerator<unknown, void>) => Promise<T>,
+): Promise<T> {
+  try {
+    const result = await use(readFrames(stream, maxBytes))
+    // The other end may have left as soon as it had what it wanted.
+    await stream.close().catch(() => {})
+    return result
+  } catch (error) {
+    stream.abort(error as Error)
+    throw error
+  }
+}
+
+/** Reads one frame and stops listening, so that a peer cannot pile up more behind it. */
+async function onlyFrame<S extends z.ZodType>(
+  frames: AsyncGenerator<unknown, void>,
+  schema: S,
+  what: string,
+): Promise<z.output<S>> {
+  const frame = await nextFrame(frames, schema, what)
+  await frames.return()
+  return frame
+}
+
+export async function ask<Request, Response>(
+  stream: ByteStream,
+  exchange: Exchange<Request, Response>,
+  request: Request,
+): Promise<Response> {
+  const what = `the ${exchange.name} response`
+  const reply = await withFrames(stream, exchange.maxResponseBytes, async (frames) => {
+    await sendFrame(stream, request)
+    return onlyFrame(frames, Reply, what)
+  })
+  if ('error' in reply) throw new PulseError(reply.error.code, reply.error.message, reply.error.answer)
+  return parse(exchange.response, reply.ok, what)
+}
+
+/** A `PulseError` from `handle` is told to the peer. Any other resets the stream. */
+export function answer<Request, Response>(
+  stream: ByteStream,
+  exchange: Exchange<Request, Response>,
+  handle: (request: Request) => Response | Promise<Response>,
+): Promise<void> {
+  return withFrames(stream, exchange.maxRequestBytes, async (frames) => {
+    const request = await onlyFrame(frames, exchange.request, `the ${exchange.name} request`)
+    try {
+      await sendFrame(stream, { ok: await handle(request) })
+    } catch (error) {
+      if (!(error instanceof PulseError)) throw error
+      const { code, message } = error
+      await sendFrame(stream, { error: { code, message: message.slice(0, 2000), answer: error.answer } })
+    }
+  })
+}
+
+/** Puts a request to one particular peer. */
+export type Ask = <Request, Response>(
+  exchange: Exchange<Request, Response>,
+  request: Request,
+) => Promise<Response>

@@ -1,0 +1,79 @@
+import * as z from 'zod'
+import { Id } from '../canonical.ts'
+import { PublicKey } from '../crypto/keys.ts'
+import { SealingKey } from '../crypto/sealing.ts'
+import { formatVersion } from '../parse.ts'
+import { Instant } from '../time.ts'
+import { MAX_KEYS, text } from './signed.ts'
+
+export const MAX_CHANNELS = 32
+export const MAIN_CHANNEL = 'pulse/main'
+
+export const ChannelName = z
+  .string()
+  .max(64)
+  .regex(/^[a-z0-9-]+(\/[a-z0-9][a-z0-9._-]*)+$/, 'expected a channel name such as pulse/main')
+
+export const Source = z.string().regex(/^[a-z][a-z0-9_-]{0,31}$/, 'expected a lowercase name such as billing')
+
+export const Position = z.int().min(1)
+
+export const NamedKey = z.strictObject({ name: text(64), key: PublicKey })
+export type NamedKey = z.infer<typeof NamedKey>
+
+/** Keys, and how many different ones of them must sign. */
+export interface Quorum {
+  threshold: number
+  keys: NamedKey[]
+}
+
+const quorum = { threshold: z.int().min(1), keys: z.array(NamedKey).max(MAX_KEYS) }
+const isReachable = ({ threshold, keys }: Quorum): boolean =>
+  new Set(keys.map(({ key }) => key)).size >= threshold
+const UNREACHABLE = 'the threshold is higher than the number of different keys'
+
+const Channel = z
+  .strictObject({
+    ...quorum,
+    halt_threshold: z.int().min(1).optional(),
+    pin: z.strictObject({ monotonic_seq: Position, id: Id }).optional(),
+  })
+  .refine(isReachable, UNREACHABLE)
+  .refine(({ threshold, halt_threshold = 1 }) => halt_threshold <= threshold, {
+    error: 'halting may not need more signatures than any other change',
+  })
+
+export const CentralKeys = z.strictObject({
+  peer_keys: z.array(PublicKey).min(1).max(MAX_KEYS),
+  action_key: PublicKey,
+  sealing_key: SealingKey,
+  audit_key: PublicKey,
+})
+export type CentralKeys = z.infer<typeof CentralKeys>
+
+/** Who may sign what. The first registry's id is the network's. */
+export const Registry = z
+  .strictObject({
+    type: z.literal('registry'),
+    version: formatVersion(1),
+    network: Id.optional(),
+    number: Position,
+    previous_hash: Id.nullable(),
+    issued_at: Instant,
+    note: text(1000).optional(),
+    anchors: z.strictObject(quorum).refine(isReachable, UNREACHABLE),
+    channels: z
+      .record(ChannelName, Channel)
+      .refine((channels) => Object.keys(channels).length <= MAX_CHANNELS, `at most ${MAX_CHANNELS} channels`),
+    central: CentralKeys,
+    audit_pin: z.strictObject({ epoch: Position, id: Id }).optional(),
+    witnesses: z.strictObject({ ...quorum, threshold: z.int().min(0) }).refine(isReachable, UNREACHABLE),
+    services: z
+      .array(NamedKey.extend({ source: Source }))
+      .max(256)
+      .refine((all) => new Set(all.map(({ key }) => key)).size === all.length, 'a key is listed twice'),
+  })
+  .refine(({ number, network }) => (number === 1) === (network === undefined), {
+    error: 'every registry but the first names its network',
+  })
+export type Registry = z.infer<typeof Registry>

@@ -1,0 +1,33 @@
+import * as z from 'zod'
+import { Id } from '../canonical.ts'
+import { formatVersion } from '../parse.ts'
+import { Instant } from '../time.ts'
+import { Position } from './registry.ts'
+
+/** Indexes of the audit log, `from` included and `to` not. */
+export const IndexRange = z
+  .strictObject({ from: z.int().min(0), to: z.int().min(0) })
+  .refine(({ from, to }) => from <= to, 'the range runs backwards')
+export type IndexRange = z.infer<typeof IndexRange>
+
+/** Central's commitment to one epoch of the audit log. */
+export const Root = z
+  .strictObject({
+    type: z.literal('audit_root'),
+    version: formatVersion(1),
+    network: Id,
+    epoch: Position,
+    previous_hash: Id.nullable(),
+    range: IndexRange,
+    record_count: z.int().min(0),
+    merkle_root: Id,
+    /** The hash of the last header so far, which the next epoch's first header links to. */
+    last_hash: Id,
+    contract_id: Id.nullable(),
+    timestamp: Instant,
+    next_due: Instant,
+  })
+  .refine(({ range, record_count }) => range.to - range.from === record_count, {
+    error: 'record_count is not the length of the range',
+  })
+export type Root = z.infer<typeof Root>

@@ -1,0 +1,43 @@
+import * as z from 'zod'
+import { Id } from '../canonical.ts'
+import { formatVersion } from '../parse.ts'
+import { Position } from '../records/registry.ts'
+import { Instant } from '../time.ts'
+
+export type RejectionReason =
+  | 'malformed'
+  | 'unknown_event_type'
+  | 'unknown_purpose'
+  | 'schema_violation'
+  | 'source_not_allowed'
+  | 'in_the_future'
+  | 'too_old'
+  | 'consent_missing'
+  | 'event_id_reused'
+
+/** `applied` answers a change of consent. A reader takes reasons that it does not know. */
+export const ItemResult = z.strictObject({
+  status: z.enum(['accepted', 'duplicate', 'applied', 'rejected']),
+  reason: z.string().max(64).optional(),
+  detail: z.string().optional(),
+})
+export type ItemResult = z.infer<typeof ItemResult>
+
+export function rejected(reason: RejectionReason, detail?: string): ItemResult {
+  // A thousand results must fit in one frame.
+  return { status: 'rejected', reason, detail: detail?.slice(0, 160) }
+}
+
+export const Outcome = z.discriminatedUnion('status', [
+  z.object({ status: z.literal('processed'), results: z.array(ItemResult) }),
+  z.object({ status: z.literal('resend'), resend_from: Position }),
+  z.object({ status: z.enum(['refused', 'later']), reason: z.string(), message: z.string() }),
+])
+export type Outcome = z.infer<typeof Outcome>
+
+/** Central's answer to a batch, signed with its action key. */
+export const BatchReceipt = z.intersection(
+  z.object({ version: formatVersion(1), batch: Id, received_at: Instant }),
+  Outcome,
+)
+export type BatchReceipt = z.infer<typeof BatchReceipt>

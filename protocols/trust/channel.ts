@@ -1,0 +1,96 @@
+import type { Id } from '../canonical.ts'
+import { DEFAULT_GRACE_DAYS, type Pointer } from '../records/pointer.ts'
+import type { Verified } from '../records/signed.ts'
+import { DAY } from '../time.ts'
+import type { Chain } from './chain.ts'
+
+export type ChannelStatus = 'empty' | 'pending' | 'active' | 'expired' | 'halted'
+
+export interface ChannelState {
+  status: ChannelStatus
+  /** The pointer that a new one must follow, and its ancestors, oldest first. */
+  history: Verified<Pointer>[]
+  inForce: Verified<Pointer> | undefined
+  /** Pointers above the one in force, whose time has not come. */
+  pending: Verified<Pointer>[]
+  /** The bundles under which events are taken, newest first. None during a halt. */
+  accepted: Id[]
+  /** Bundles that were rolled back, cancelled or are past their grace window. */
+  retired: Id[]
+  /** Whether two pointers share the highest sequence. */
+  contested: boolean
+}
+
+const startOf = ({ payload }: Verified<Pointer>): number => Date.parse(payload.effective_from)
+
+/** What a channel's valid pointers mean at one moment. */
+export function channelState(chain: Chain<Pointer>, now: number): ChannelState {
+  // Of rivals every node takes the same: a halt first, else the lowest id.
+  const rivals = chain.at(chain.height)
+  const history = chain.lineTo(rivals.find(({ payload }) => payload.halt) ?? rivals[0])
+
+  const index = history.findLastIndex((pointer) => pointer.payload.halt || startOf(pointer) <= now)
+  const inForce = history[index]
+  const pending = history.slice(index + 1)
+  const status = statusOf(inForce?.payload, pending.length > 0, now)
+  const { open, closed } = versions(history.slice(0, index + 1), now)
+  return {
+    status,
+    history,
+    inForce,
+    pending,
+    accepted: status === 'halted' ? [] : open,
+    retired: closed.filter((id) => !pending.some(({ payload }) => payload.current_contract === id)),
+    contested: rivals.length > 1,
+  }
+}
+
+function statusOf(inForce: Pointer | undefined, hasPending: boolean, now: number): ChannelStatus {
+  if (!inForce) return hasPending ? 'pending' : 'empty'
+  if (inForce.expires === null) return 'halted'
+  return Date.parse(inForce.expires) <= now ? 'expired' : 'active'
+}
+
+/** Walks back from the pointer in force. A bundle's newest mention decides whether it is still open. */
+function versions(history: Verified<Pointer>[], now: number): { open: Id[]; closed: Id[] } {
+  const isOpen = new Map<Id, boolean>()
+  const cancelled = new Set<Id>()
+  const rollingBackTo = new Set<Id>()
+  let replacedAt = Infinity
+  let graceEnds = Infinity
+  let explicitGraceEnds = Infinity
+
+  for (const pointer of history.toReversed()) {
+    const { current_contract: bundle, rollback, grace_days } = pointer.payload
+    const start = startOf(pointer)
+    if (bundle !== null && start > replacedAt) {
+      cancelled.add(bundle)
+      continue
+    }
+    replacedAt = Math.min(replacedAt, start)
+    if (bundle === null) continue
+
+    rollingBackTo.delete(bundle)
+    if (!isOpen.has(bundle)) isOpen.set(bundle, rollingBackTo.size === 0 && now < graceEnds)
+    if (rollback) rollingBackTo.add(bundle)
+    // A later pointer can shorten an earlier window, but only by saying so.
+    const windowEnds = start + (grace_days ?? DEFAULT_GRACE_DAYS) * DAY
+    if (grace_days !== undefined) explicitGraceEnds = Math.min(explicitGraceEnds, windowEnds)
+    graceEnds = Math.min(windowEnds, explicitGraceEnds)
+  }
+  const all = [...new Set([...isOpen.keys(), ...cancelled])]
+  return { open: all.filter((id) => isOpen.get(id)), closed: all.filter((id) => !isOpen.get(id)) }
+}
+
+/** How much of the time from `since` to `now` the channel spent halted. */
+export function timeHalted({ history }: ChannelState, since: number, now: number): number {
+  let [total, counted] = [0, since]
+  for (const [index, pointer] of history.entries()) {
+    if (!pointer.payload.halt) continue
+    const next = history[index + 1]
+    const end = next ? Math.min(now, startOf(next)) : now
+    total += Math.max(0, end - Math.max(counted, startOf(pointer)))
+    counted = Math.max(counted, end)
+  }
+  return total
+}

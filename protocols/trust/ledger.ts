@@ -1,0 +1,159 @@
+import type { Id } from '../canonical.ts'
+import { AUDIT_CHAIN, chainOf, describeRecord, type Linked, REGISTRY_CHAIN } from '../records/any.ts'
+import type { Pointer } from '../records/pointer.ts'
+import type { Registry } from '../records/registry.ts'
+import type { Root } from '../records/root.ts'
+import { type Signed, type Verified, verify } from '../records/signed.ts'
+import { possibleSigners, shortfall } from './authority.ts'
+import { Chain, type Refusal, type Rules } from './chain.ts'
+import { type ChannelState, channelState } from './channel.ts'
+
+export type Admission<P> =
+  { status: 'stored' | 'known'; record: Verified<P> } | ({ status: 'refused' } & Refusal)
+
+export interface Conflict {
+  chain: string
+  position: number
+  records: Verified<Linked>[]
+}
+
+/**
+ * All that one party knows of a network: its registries, pointers and roots. It starts from the network
+ * id alone, does no I/O, and answers from the records that it holds, whatever their order.
+ */
+export class Ledger {
+  readonly registryChain: Chain<Registry>
+  readonly roots: Chain<Root>
+  readonly #channels = new Map<string, Chain<Pointer>>()
+  readonly #operatorPins = new Set<Id>()
+  #registries: Verified<Registry>[] = []
+
+  constructor(readonly network: Id) {
+    this.registryChain = new Chain({
+      shortfall: (record, { parent }) => shortfall(record, parent?.payload),
+    })
+    this.roots = new Chain(this.#rules(AUDIT_CHAIN))
+  }
+
+  /** The registries from the first to the one in force. Two with one number stop the line before them. */
+  get registries(): readonly Verified<Registry>[] {
+    return this.#registries
+  }
+
+  get registry(): Registry | undefined {
+    return this.#registries.at(-1)?.payload
+  }
+
+  get channelNames(): string[] {
+    return Object.keys(this.registry?.channels ?? {})
+  }
+
+  channel(name: string, now: number): ChannelState {
+    return channelState(this.#channels.get(name) ?? new Chain(this.#rules(name)), now)
+  }
+
+  chain(name: string): Chain<Linked> | undefined {
+    if (name === REGISTRY_CHAIN) return this.registryChain as Chain<Linked>
+    return (name === AUDIT_CHAIN ? this.roots : this.#channels.get(name)) as Chain<Linked> | undefined
+  }
+
+  /** Registries come first, because they decide what is valid in the other chains. */
+  get chainNames(): string[] {
+    return [REGISTRY_CHAIN, ...this.channelNames, AUDIT_CHAIN]
+  }
+
+  /** Every position at which valid records contradict each other. */
+  conflicts(): Conflict[] {
+    return this.chainNames.flatMap((name) => {
+      const chain = this.chain(name) as Chain<Linked>
+      return chain.forks.map((position) => ({ chain: name, position, records: chain.at(position) }))
+    })
+  }
+
+  /** What `admit` would answer. Nothing changes. */
+  judge(input: Signed<Linked>): Admission<Linked> {
+    const record = this.#verify(input)
+    const { id, payload } = record
+    const chain = this.chain(chainOf(payload))
+    const refuse = ({ code, message }: Refusal): Admission<Linked> => ({
+      status: 'refused',
+      code,
+      message: `${describeRecord(payload)} ${message}`,
+    })
+    if ((payload.network ?? id) !== this.network) {
+      return refuse({ code: 'foreign', message: 'belongs to another network' })
+    }
+    if (!chain) return refuse({ code: 'unauthorised', message: 'is on a channel that no registry names' })
+    const refusal = chain.judge(record)
+    if (refusal) return refuse(refusal)
+    const isKnown = chain.held(id)?.signatures.length === record.signatures.length
+    return { status: isKnown ? 'known' : 'stored', record }
+  }
+
+  /** Keeps the record if it is valid now. Its valid signatures join those already held for its id. */
+  admit(input: Signed<Linked>): Admission<Linked> {
+    const admission = this.judge(input)
+    if (admission.status === 'stored') this.#hold(admission.record)
+    return admission
+  }
+
+  /** Takes back a record that was admitted before, even if it is void today. Registries go first. */
+  restore(input: Signed<Linked>): void {
+    const record = this.#verify(input)
+    if ((record.payload.network ?? record.id) === this.network) this.#hold(record)
+  }
+
+  /** The operator's choice between rival registries: this one, and its ancestors. */
+  pinRegistry(id: Id): void {
+    this.#operatorPins.add(id)
+    this.#followRegistries()
+  }
+
+  #verify(input: Signed<Linked>): Verified<Linked> {
+    const { payload } = input
+    const registries =
+      payload.type === 'registry' ? [this.registryChain.get(payload.previous_hash)] : this.#registries
+    const signers = new Set(registries.flatMap((registry) => possibleSigners(payload, registry?.payload)))
+    return verify(input, signers, (id) => this.chain(chainOf(payload))?.held(id)?.signatures)
+  }
+
+  #hold(record: Verified<Linked>): void {
+    const name = chainOf(record.payload)
+    if (!this.chain(name)) this.#channels.set(name, new Chain(this.#rules(name)))
+    this.chain(name)?.hold(record)
+    if (name === REGISTRY_CHAIN) this.#followRegistries()
+  }
+
+  #followRegistries(): void {
+    const chain = this.registryChain
+    const chosen = new Set([...this.#operatorPins].flatMap((id) => chain.lineTo(chain.get(id))))
+    const line: Verified<Registry>[] = []
+    for (;;) {
+      const previous = line.at(-1)?.id ?? null
+      const next = chain.at(line.length + 1).filter(({ payload }) => payload.previous_hash === previous)
+      const [only, rival] = next.length > 1 ? next.filter((record) => chosen.has(record)) : next
+      if (!only || rival) break
+      line.push(only)
+    }
+    this.#registries = line
+
+    this.roots.setRules(this.#rules(AUDIT_CHAIN))
+    for (const [name, channel] of this.#channels) channel.setRules(this.#rules(name))
+    for (const name of this.channelNames) {
+      if (!this.#channels.has(name)) this.#channels.set(name, new Chain(this.#rules(name)))
+    }
+  }
+
+  /** Pinned history may be signed under any registry so far. Everything else needs today's keys. */
+  #rules<P extends Pointer | Root>(name: string): Rules<P> {
+    const { registry, registries } = this
+    const pin = name === AUDIT_CHAIN ? registry?.audit_pin : registry?.channels[name]?.pin
+    return {
+      pin: pin && { id: pin.id, position: 'epoch' in pin ? pin.epoch : pin.monotonic_seq },
+      shortfall(record, { pinned }) {
+        if (pinned && registries.some(({ payload }) => !shortfall(record, payload))) return undefined
+        return shortfall(record, registry)
+      },
+    }
+  }
+}
