@@ -1,8 +1,11 @@
 import type * as z from 'zod'
 import { type Catalog, nearest, type Report, suggestion } from '../policy/catalog.ts'
 import type { Json } from '../protocols/canonical.ts'
-import type { Diagnostic } from './diagnostics.ts'
+import { ContractError, type Diagnostic } from './diagnostics.ts'
 import type { Part, Path, Source } from './yaml.ts'
+
+/** Placing a mistake and finding its nearest name are searches, so a hopeless bundle is given up on. */
+const MAX_DIAGNOSTICS = 1000
 
 type Shape = Record<string, z.ZodType>
 
@@ -47,6 +50,7 @@ export class Place {
   reportAt(part: Part): Report {
     return (code, message) => {
       this.diagnostics.push({ ...this.source.locate(this.path, part), code, message })
+      if (this.diagnostics.length >= MAX_DIAGNOSTICS) throw new ContractError(this.diagnostics)
     }
   }
 
@@ -123,5 +127,6 @@ const NOUNS: Record<string, string> = {
 function describeIssue(issue: z.core.$ZodRawIssue): string | undefined {
   if (issue.code === 'invalid_type') return `expected ${NOUNS[issue.expected] ?? issue.expected}`
   if (issue.code !== 'invalid_value') return undefined
-  return `${JSON.stringify(issue.input)} is not allowed${suggestion(String(issue.input), issue.values.map(String))}`
+  if (typeof issue.input !== 'string') return `expected ${issue.values.join(' or ')}`
+  return `"${issue.input}" is not allowed${suggestion(issue.input, issue.values.map(String))}`
 }

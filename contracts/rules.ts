@@ -78,7 +78,7 @@ function readRule(document: RuleDocument, known: Known, rules: Scope['rules']): 
   const outcome = place.at('then')
   const proposal = rule.then ? outcome.read({ propose_action: z.string(), params: Mapping.optional() }) : {}
   const action = outcome.at('propose_action').resolve(known.actions)
-  const params = action && 'params' in proposal ? readParams(outcome.at('params'), action) : undefined
+  const params = action && 'params' in proposal ? readParams(outcome.at('params'), action, fields) : undefined
   if (action?.movesMoney && 'max_event_age' in rule && place.at('max_event_age').value === undefined) {
     const message = `${action.name} moves money, so this rule must state its max_event_age, such as 1h`
     outcome.at('propose_action').report('money_without_max_age', message)

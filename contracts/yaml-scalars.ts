@@ -16,7 +16,7 @@ export function scalarProblem({ value, source = '', type }: Scalar, key: unknown
   if (typeof value !== 'number') return undefined
   if (!DECIMAL.test(source)) return `${source} is not a plain decimal number; ${asText}`
   // As numbers 12.10 and 12.1 are one, but as versions they are nine releases apart.
-  const isVersion = typeof key === 'string' && /version$/i.test(key)
+  const isVersion = typeof key === 'string' && /(?:^|_)version$/i.test(key)
   if (isVersion ? source !== String(value) : !survivesAsDouble(source)) {
     return `${source} would be read as ${value}; to keep it, write "${source}"`
   }

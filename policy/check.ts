@@ -122,7 +122,7 @@ class Checker {
     }
     const operands = given.map((operand, index) => this.checkAs(parameters[index] as Type, operand))
     if (!isSound(operands)) return undefined
-    const evaluate = callee.bind(operands, this.scope, this.reportAt(at))
-    return evaluate && { kind: 'call', type: result, name, operands, evaluate }
+    const implement = callee.bind(operands, this.scope, this.reportAt(at))
+    return implement && { kind: 'call', type: result, name, operands, implement }
   }
 }

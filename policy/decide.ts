@@ -1,8 +1,7 @@
 import type { Json } from '../protocols/canonical.ts'
 import type { Rule, RuleSet } from './rule-set.ts'
+import { lowestOf } from './sieve.ts'
 import type { Snapshot } from './snapshot.ts'
-import type { Input } from './term.ts'
-import { decode } from './types.ts'
 
 export type { Rule, RuleSet }
 
@@ -20,35 +19,32 @@ export interface Verdict {
   late: readonly Rule[]
 }
 
+interface Draft {
+  proposals: (Proposal & { also_matched: Rule[] })[]
+  late: Rule[]
+}
+
 const NONE: readonly never[] = Object.freeze([])
 const NOTHING: Verdict = Object.freeze({ proposals: NONE, late: NONE })
 
 /** What the rules make of one event. Pure, and never throws: a value of the wrong type is unknown. */
 export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
-  const trigger = rules.triggers.get(snapshot.event.type)
-  if (!trigger) return NOTHING
-  const { inputs, values, candidates } = trigger
-  for (let slot = 0; slot < inputs.length; slot++) {
-    const { type, read } = inputs[slot] as Input
-    values[slot] = decode(type, read(snapshot))
+  const blocks = rules.byEvent.get(snapshot.event.type)
+  if (!blocks) return NOTHING
+  let verdict: Draft | undefined
+  for (const block of blocks) {
+    for (let matched = block.matches(snapshot); matched !== 0; matched &= matched - 1) {
+      verdict ??= { proposals: [], late: [] }
+      enter(verdict, block.rules[lowestOf(matched)] as Rule, snapshot.now - snapshot.event.emitted_at)
+    }
   }
-  let matched: Rule[] | undefined
-  for (const { rule, matches } of candidates) {
-    if (!matches(values, snapshot)) continue
-    matched ??= []
-    matched.push(rule)
-  }
-  return matched ? verdictOf(matched, snapshot.now - snapshot.event.emitted_at) : NOTHING
+  return verdict ?? NOTHING
 }
 
-function verdictOf(matched: readonly Rule[], eventAgeMs: number): Verdict {
-  const proposals: (Proposal & { also_matched: Rule[] })[] = []
-  const late: Rule[] = []
-  for (const rule of matched) {
-    const winner = proposals.find((proposal) => proposal.rule.group === rule.group)
-    if (eventAgeMs > rule.maxEventAgeMs) late.push(rule)
-    else if (winner) winner.also_matched.push(rule)
-    else proposals.push({ rule, params: rule.params, also_matched: [] })
-  }
-  return { proposals, late }
+/** Rules come best first, so the first of a group is its winner. */
+function enter({ proposals, late }: Draft, rule: Rule, eventAgeMs: number): void {
+  const winner = proposals.find((proposal) => proposal.rule.group === rule.group)
+  if (eventAgeMs > rule.maxEventAgeMs) late.push(rule)
+  else if (winner) winner.also_matched.push(rule)
+  else proposals.push({ rule, params: rule.params, also_matched: [] })
 }

@@ -23,10 +23,11 @@ const rateLimitHit: RuleFunction = {
     const id = rule.value as string
     const windowMs = window.value as number
     scope.rules.find(id, report)
-    return ({ issued, now }) => {
-      const last = issued[id]
-      return typeof last === 'number' && now - last < windowMs
-    }
+    return () =>
+      ({ issued, now }) => {
+        const last = issued[id]
+        return typeof last === 'number' && now - last < windowMs
+      }
   },
 }
 

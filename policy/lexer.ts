@@ -1,3 +1,4 @@
+import { intern } from './intern.ts'
 import { exact, survivesAsDouble } from './numbers.ts'
 import { DURATION_HINT, parseDuration } from './time.ts'
 import { BOOLEAN, DURATION, type Known, NUMBER, STRING, type Type } from './types.ts'
@@ -20,12 +21,13 @@ export class SyntaxMistake extends Error {
 
 // Each pattern takes more than is valid, so that `30days` or `x@2` is refused whole and by name.
 const TOKEN =
-  /(?<word>[A-Za-z_][\w.@]*)|(?<numeral>-?\d[\w.]*)|(?<string>"(?:[^"\\]|\\.)*"|'[^']*')|&&|\|\||[<>=!]=*|\S/gu
+  /(?<word>[A-Za-z_][\w.@]*)|(?<numeral>\d[\w.]*)|(?<string>"(?:[^"\\]|\\.)*"|'[^']*')|&&|\|\||[<>=!]=*|\S/gu
 
 export function tokenize(source: string): Token[] {
   const tokens = [...source.matchAll(TOKEN)].map(({ 0: text, index: at, groups }): Token => {
     if (groups?.numeral) return { kind: 'literal', text, at, ...readNumeral(text, at) }
-    if (groups?.string) return { kind: 'literal', text, at, type: STRING, value: readString(text, at) }
+    if (groups?.string)
+      return { kind: 'literal', text, at, type: STRING, value: intern(readString(text, at)) }
     if (text === 'true' || text === 'false') {
       return { kind: 'literal', text, at, type: BOOLEAN, value: text === 'true' }
     }
@@ -38,7 +40,7 @@ export function tokenize(source: string): Token[] {
 function readNumeral(text: string, at: number): { type: Type; value: Known } {
   const duration = parseDuration(text)
   if (duration !== undefined) return { type: DURATION, value: duration }
-  if (!/^-?(?:0|[1-9]\d*(?:_\d+)*)(?:\.\d+)?$/.test(text)) {
+  if (!/^(?:0|[1-9]\d*(?:_\d+)*)(?:\.\d+)?$/.test(text)) {
     throw new SyntaxMistake(`${text} is neither a number such as 10_000 or 0.5, nor ${DURATION_HINT}`, at)
   }
   const numeral = text.replaceAll('_', '')

@@ -1,4 +1,5 @@
 import { type Catalog, type Report, suggestion } from './catalog.ts'
+import { intern } from './intern.ts'
 import type { Input, Term } from './term.ts'
 import { BOOLEAN, SUBJECT, type Type } from './types.ts'
 
@@ -41,7 +42,8 @@ const NAMESPACES: readonly Namespace[] = [
     resolve({ name, version }, scope, report) {
       const feature = scope.features.find(name, report)
       if (!feature) return undefined
-      const { key, type } = feature
+      const { type } = feature
+      const key = intern(feature.key)
       if (version === undefined || version === feature.version) {
         return { name: `subject.features.${key}`, type, read: (snapshot) => snapshot.features[key] }
       }
@@ -72,7 +74,11 @@ export function resolveName(
     return undefined
   }
   if (version !== undefined && !namespace.isVersioned) report('syntax', `${path} takes no version`)
-  const input = namespace.resolve({ name: path.slice(namespace.prefix.length), version }, scope, report)
+  const input = namespace.resolve(
+    { name: intern(path.slice(namespace.prefix.length)), version },
+    scope,
+    report,
+  )
   return input && { kind: 'input', ...input }
 }
 

@@ -1,4 +1,5 @@
 import { SyntaxMistake, type Token, tokenize } from './lexer.ts'
+import type { Exact } from './numbers.ts'
 import { OPERATORS } from './operators.ts'
 import type { Known, Type } from './types.ts'
 
@@ -102,7 +103,7 @@ class Parser {
       const operator = OPERATORS.get(symbol)
       if (!operator || operator.precedence <= above) return left
       if (isComparison) throw new SyntaxMistake('comparisons do not chain; join them with "and"', at)
-      isComparison = operator.result.kind === 'boolean'
+      isComparison = operator.isComparison
       this.#index++
       left = { kind: 'operation', at, symbol, left, right: this.#operation(operator.precedence) }
     }
@@ -114,6 +115,7 @@ class Parser {
       this.#close()
       return inner
     }
+    if (this.#next.text === '-') return this.#negative()
     const token = this.#next
     const { text, at } = token
     if (token.kind === 'literal') {
@@ -126,6 +128,16 @@ class Parser {
     const [, path, version] = /^(\w+(?:\.\w+)*)(?:@v(\d+))?$/.exec(text) ?? []
     if (!path) throw new SyntaxMistake(`${text} is not a name such as subject.features.order_count@v1`, at)
     return { kind: 'name', at, path, version: version === undefined ? undefined : Number(version) }
+  }
+
+  #negative(): Expression {
+    const { at } = this.#next
+    this.#index++
+    const token = this.#next
+    if (token.kind !== 'literal' || token.type.kind !== 'number')
+      throw unexpected(token, 'a number after "-"')
+    this.#index++
+    return { kind: 'literal', at, type: token.type, value: -(token.value as Exact) }
   }
 
   #arguments(): Expression[] {

@@ -1,7 +1,6 @@
 import type { Json } from '../protocols/canonical.ts'
-import { Compiler, type Test } from './compile.ts'
-import type { Input, Term } from './term.ts'
-import type { Value } from './types.ts'
+import { compileSieve, SIEVE_WIDTH, type Sieve } from './sieve.ts'
+import type { Term } from './term.ts'
 
 export interface Rule {
   id: string
@@ -20,30 +19,29 @@ export interface Rule {
   condition: Term
 }
 
-/** The compiled rules of one event type. */
-export interface Trigger {
-  inputs: readonly Input[]
-  /** Room for the values of `inputs`. `decide` fills all of it before any test runs. */
-  values: Value[]
-  /** Best first. */
-  candidates: readonly { rule: Rule; matches: Test }[]
+/** Rules that are compiled together. `matches` gives a set of indexes into `rules`. */
+interface Block {
+  rules: readonly Rule[]
+  matches: Sieve
 }
 
 export interface RuleSet {
   /** Best first: by falling priority, then by id. */
   all: readonly Rule[]
-  triggers: ReadonlyMap<string, Trigger>
+  /** In the same order. */
+  byEvent: ReadonlyMap<string, readonly Block[]>
 }
 
 export function compileRules(rules: readonly Rule[]): RuleSet {
   const all = rules.toSorted((a, b) => b.priority - a.priority || (a.id < b.id ? -1 : 1))
   const events = [...new Set(all.map((rule) => rule.event))]
-  const triggerOf = (event: string): Trigger => compileTrigger(all.filter((rule) => rule.event === event))
-  return { all, triggers: new Map(events.map((event) => [event, triggerOf(event)])) }
+  const blocksFor = (event: string): Block[] => blocksOf(all.filter((rule) => rule.event === event))
+  return { all, byEvent: new Map(events.map((event) => [event, blocksFor(event)])) }
 }
 
-function compileTrigger(rules: readonly Rule[]): Trigger {
-  const compiler = new Compiler()
-  const candidates = rules.map((rule) => ({ rule, matches: compiler.test(rule.condition, true) }))
-  return { inputs: compiler.inputs, values: compiler.inputs.map(() => undefined), candidates }
+function blocksOf(all: readonly Rule[]): Block[] {
+  return Array.from({ length: Math.ceil(all.length / SIEVE_WIDTH) }, (_, index) => {
+    const rules = all.slice(index * SIEVE_WIDTH, (index + 1) * SIEVE_WIDTH)
+    return { rules, matches: compileSieve(rules.map((rule) => rule.condition)) }
+  })
 }

@@ -9,14 +9,16 @@ export interface Input {
   read(snapshot: Snapshot): unknown
 }
 
-/** A function of the language, given the values of its operands, unknown ones included. */
-export type Implementation = (snapshot: Snapshot, operands: readonly Value[]) => Value
+type Evaluate = (snapshot: Snapshot) => Value
+
+/** A function of the language: makes its closure from those of its operands. */
+export type Implementation = (operands: readonly Evaluate[]) => Evaluate
 
 /** An expression that has passed the type checker, with every name resolved. */
 export type Term =
   | Input
   | { kind: 'constant'; type: Type; value: Known }
-  | { kind: 'call'; type: Type; name: string; operands: readonly Term[]; evaluate: Implementation }
+  | { kind: 'call'; type: Type; name: string; operands: readonly Term[]; implement: Implementation }
   | { kind: 'operation'; type: Type; symbol: string; left: Term; right: Term }
   | { kind: 'not'; type: Type; operand: Term }
   | { kind: 'all' | 'any'; type: Type; operands: readonly Term[] }

@@ -24,6 +24,7 @@ export const SUBJECT: Type = { kind: 'subject' }
 export function decode(type: Type, json: unknown): Value {
   switch (type.kind) {
     case 'number':
+      if (Number.isSafeInteger(json)) return json as number
       if (typeof json !== 'number') return integerFromJson(json)
       return Number.isFinite(json) ? exact(json) : undefined
     case 'boolean':

@@ -1,0 +1,108 @@
+import { asClause, type Clause, conjunctsOf } from './clauses.ts'
+import { compile } from './compile.ts'
+import type { Snapshot } from './snapshot.ts'
+import type { Input, Term } from './term.ts'
+import { BOOLEAN, decode, type Known } from './types.ts'
+
+/** A set of conditions is the bits of one small integer. */
+export const SIEVE_WIDTH = 30
+
+/** A table takes time quadratic in its constants to build, so a condition adds only so many. */
+const MAX_TABULATED_CONSTANTS = 24
+
+/** Gives the set of conditions that are true of a snapshot: bit `i` for condition `i`. */
+export type Sieve = (snapshot: Snapshot) => number
+
+/** All that the conditions ask of one input, worked out beforehand for each rank that it can have. */
+interface Table {
+  input: Input
+  /** The conditions that ask anything of it. */
+  askers: number
+  isOrdered: boolean
+  constants: readonly Known[]
+  /** By rank, the conditions that it does not rule out. */
+  survivors: Int32Array
+  /** How many conditions it is expected to rule out. The strictest is read first, and may spare the rest. */
+  strictness: number
+}
+
+/**
+ * Compiles up to `SIEVE_WIDTH` conditions together. Most of a condition compares inputs with constants,
+ * so each input is read once, and one look-up strikes out every condition that it fails. Closures
+ * evaluate the rest, for the few that survive.
+ */
+export function compileSieve(conditions: readonly Term[]): Sieve {
+  const asked = new Map<string, { input: Input; clauses: [bit: number, Clause][] }>()
+  const remainders = conditions.map((condition, index) => {
+    let room = MAX_TABULATED_CONSTANTS
+    const operands: Term[] = []
+    for (const conjunct of conjunctsOf(condition)) {
+      const clause = asClause(conjunct)
+      if (clause && clause.constants.length <= room) {
+        room -= clause.constants.length
+        const entry = asked.get(clause.input.name) ?? { input: clause.input, clauses: [] }
+        entry.clauses.push([1 << index, clause])
+        asked.set(clause.input.name, entry)
+      } else operands.push(conjunct)
+    }
+    return compile({ kind: 'all', type: BOOLEAN, operands })
+  })
+  const tables = [...asked.values()].map(({ input, clauses }) => tabulate(input, clauses))
+  tables.sort((a, b) => b.strictness - a.strictness)
+  const everyone = 2 ** conditions.length - 1
+
+  return (snapshot) => {
+    let alive = everyone
+    for (const table of tables) {
+      if ((alive & table.askers) === 0) continue
+      const value = decode(table.input.type, table.input.read(snapshot))
+      alive &= value === undefined ? ~table.askers : (table.survivors[rankIn(table, value)] as number)
+    }
+    for (let rest = alive; rest !== 0; rest &= rest - 1) {
+      const index = lowestOf(rest)
+      if (remainders[index]?.(snapshot) !== true) alive ^= 1 << index
+    }
+    return alive
+  }
+}
+
+/** The first member of a set that is not empty. */
+export function lowestOf(set: number): number {
+  return 31 - Math.clz32(set & -set)
+}
+
+function tabulate(input: Input, clauses: readonly [bit: number, Clause][]): Table {
+  const constants = [...new Set(clauses.flatMap(([, clause]) => clause.constants))]
+  const table: Table = {
+    input,
+    askers: clauses.reduce((set, [bit]) => set | bit, 0),
+    isOrdered: input.type.kind !== 'string' && input.type.kind !== 'boolean',
+    constants: constants.sort((a, b) => (a < b ? -1 : 1)),
+    survivors: new Int32Array(2 * constants.length + 1),
+    strictness: 0,
+  }
+  const ranks = new Map(constants.map((constant) => [constant, rankIn(table, constant)]))
+  const rankOf = (constant: Known): number => ranks.get(constant) as number
+  for (const rank of table.survivors.keys()) {
+    const failed = clauses.filter(([, clause]) => !clause.holds(rank, rankOf))
+    table.survivors[rank] = ~failed.reduce((set, [bit]) => set | bit, 0)
+    // A flag such as consent guards most conditions, yet seldom fails them.
+    if (input.type.kind !== 'boolean') table.strictness += failed.length / table.survivors.length
+  }
+  return table
+}
+
+/** Odd for a value that is one of the constants, and even for one in a gap between or around them. */
+function rankIn({ constants, isOrdered }: Table, value: Known): number {
+  if (!isOrdered) return Math.max(0, 2 * constants.indexOf(value) + 1)
+  let low = 0
+  let high = constants.length
+  while (low < high) {
+    const middle = (low + high) >> 1
+    const constant = constants[middle] as Known
+    if (constant < value) low = middle + 1
+    else if (constant > value) high = middle
+    else return 2 * middle + 1
+  }
+  return 2 * low
+}
