@@ -8,7 +8,8 @@ const ONE = 10n ** BigInt(DECIMALS)
 /** What one event type adds to a metric: 1, or the value of a field. */
 export interface Summand {
   event: string
-  field?: { name: string; kind: 'integer' | 'float' }
+  /** `unitMs` is that of a duration, which is summed in its own unit. */
+  field?: { name: string; kind: 'integer' | 'float'; unitMs: number | undefined }
 }
 
 export interface Aggregation {

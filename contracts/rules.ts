@@ -101,6 +101,7 @@ function readRule(document: RuleDocument, known: Known, rules: Scope['rules']): 
 function readParams(
   place: Place,
   { name: action, parameters }: ActionType,
+  fields: Catalog<Field>,
 ): Record<string, Json> | undefined {
   if (place.value !== undefined && !isMapping(place.value)) return undefined
   const names = Object.keys(place.value ?? {}).sort()
@@ -113,7 +114,7 @@ function readParams(
     }
     const type = parameters.find(name, given.reportAt('key'))?.type
     const value = type?.normalize(given.value)
-    if (typeof given.value === 'string' && /\{\{|\$\{|^(?:event|subject\.features)\./.test(given.value)) {
+    if (isMeantAsComputed(given.value, fields)) {
       given.report('unsupported', `${name}: computed parameters are not supported; write the value out`)
     } else if (value !== undefined) params[name] = value
     else if (type) given.report('type', `${name}: expected ${type.expected}`)
@@ -125,4 +126,11 @@ function readParams(
       place.report('missing_key', `${action} needs the parameter "${name}"`)
   }
   return Object.freeze(params)
+}
+
+/** Text that looks like a reference would otherwise reach the customer as it stands. */
+function isMeantAsComputed(value: unknown, fields: Catalog<Field>): boolean {
+  if (typeof value !== 'string') return false
+  const field = /^event\.(\w+)/.exec(value)?.[1]
+  return field === undefined ? /\{\{|\$\{|^subject\.features\./.test(value) : fields.has(field)
 }

@@ -99,6 +99,9 @@ function readMetric(name: string, place: Place, known: Known): Metric | undefine
   if (version === undefined) return undefined
   const events = [...summands.keys()].sort()
   const sources = events.map((event) => summands.get(event) as Summand)
+  if (new Set(sources.flatMap(({ field }) => (field ? [field.unitMs] : []))).size > 1) {
+    place.at('sources').report('type', 'these fields are in different units, so their sum has no meaning')
+  }
   const definition = { purposes: [...purposes].sort(), events, windowMs }
   const fingerprint = idOf({ ...definition, sources }).slice(3, 19)
   return {
@@ -124,7 +127,8 @@ function readSummand(source: Place, event: EventType, aggregation: string | unde
     report('invalid_value', 'count() takes no field; remove it, or use sum()')
   else if (field && aggregation === 'sum()') {
     const { name, type } = field
-    if (type.number) return { event: event.name, field: { name, kind: type.number.kind } }
+    const unitMs = type.inRules?.kind === 'duration' ? type.inRules.unitMs : undefined
+    if (type.number) return { event: event.name, field: { name, kind: type.number.kind, unitMs } }
     report('type', `sum() needs a number, and "${name}" is not one`)
   }
   return { event: event.name }

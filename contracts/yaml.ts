@@ -93,9 +93,7 @@ class StrictYaml implements Source {
     const [error] = errors
     if (error) {
       this.#diagnostics.length = 0
-      const message =
-        error.code === 'MULTIPLE_DOCS' ? 'a file holds one document; split it here' : error.message
-      this.#refuse(error.pos[0], 'yaml', message)
+      this.#refuse(error.pos[0], 'yaml', explain(error, this.text.slice(...error.pos)))
     } else if (directives.yaml.version !== '1.2') {
       this.#refuse(0, 'yaml', 'only YAML 1.2 is read; remove the %YAML line')
     } else if (this.#diagnostics.length === 0) {
@@ -145,6 +143,17 @@ class StrictYaml implements Source {
     // Unlike assignment, this makes "__proto__" a key like any other.
     return Object.fromEntries([...entries].filter(([, value]) => value !== null))
   }
+}
+
+/** The library's message, unless it would leave the author looking for the cause. */
+function explain({ code, message }: yaml.YAMLError, excerpt: string): string {
+  if (code === 'MULTIPLE_DOCS') return 'a file holds one document; split it here'
+  if (excerpt.startsWith('`'))
+    return 'YAML cannot start a value with `; quote it, or remove the Markdown fence'
+  if (excerpt.includes(':\u00a0')) return 'a no-break space follows this key; type an ordinary space'
+  return code === 'MULTILINE_IMPLICIT_KEY'
+    ? 'expected "key: value" here, with a space after the colon'
+    : message
 }
 
 function startOf(node: unknown): number {
