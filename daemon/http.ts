@@ -19,13 +19,14 @@ const STATUS_BY_CODE: Record<string, number> = {
   unknown_key: 401,
   bad_signature: 401,
   not_found: 404,
+  no_route: 404,
 }
 
 /** A server whose errors are all `{error: {code, message, answer}}`. It never logs a request. */
 export function createHttpServer(log: Log): FastifyInstance {
   const server = fastify({ forceCloseConnections: true, requestTimeout: 30 * SECOND })
   server.setNotFoundHandler(() => {
-    throw new PulseError('not_found', 'there is no such route')
+    throw new PulseError('no_route', 'there is no such route')
   })
   server.setErrorHandler((error: FastifyError, request, reply) => {
     if (error instanceof PulseError) {

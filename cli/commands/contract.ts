@@ -1,9 +1,10 @@
 import type { Command } from 'commander'
+import { withFederation } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 const actions = () => import('../actions/contract.ts')
 
-export function addContractCommands(program: Command): Command {
+export function addContractCommands(program: Command): void {
   const contract = addGroup(
     program,
     'contract',
@@ -25,5 +26,12 @@ export function addContractCommands(program: Command): Command {
     load: async () => (await actions()).check,
   })
 
-  return contract
+  withFederation(
+    addCommand(contract, {
+      usage: 'get <id>',
+      description: "fetch a published document or a bundle's manifest, checked against its id",
+      example: 'pulse contract get "$ID"',
+      load: async () => (await import('../actions/contract-get.ts')).get,
+    }),
+  )
 }

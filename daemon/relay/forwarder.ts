@@ -12,6 +12,8 @@ import {
   TELEMETRY,
 } from '../../protocols/exchanges/delivery.ts'
 import { hello } from '../../protocols/exchanges/negotiation.ts'
+import { HEADS } from '../../protocols/exchanges/records.ts'
+import { REGISTRY_CHAIN } from '../../protocols/records/any.ts'
 import { backoff, type Clock, DAY, MINUTE, SECOND } from '../../protocols/time.ts'
 import { timeHalted } from '../../protocols/trust/channel.ts'
 import type { Entry, RelayQueue } from './queue.ts'
@@ -28,6 +30,7 @@ export class Forwarder {
   readonly #inFlight = new Set<Entry>()
   readonly #resting = new Map<string, { failures: number; until: number }>()
   #link: Link | undefined
+  #linkedAtRegistry = 0
   #isCutOff = false
   #sweptAt = -Infinity
 
@@ -59,13 +62,19 @@ export class Forwarder {
 
   async stop(): Promise<void> {
     const stopped = this.#job.stop()
-    this.#link?.close()
+    this.#disconnect()
     await stopped
+  }
+
+  #disconnect(): void {
+    this.#link?.close()
+    this.#link = undefined
   }
 
   async #pass(): Promise<number> {
     await this.#dropExpired()
     for (let next = this.#next(); next; next = this.#next()) {
+      if (this.#linkedAtRegistry !== this.peer.ledger.registries.length) this.#disconnect()
       const link = this.#link ?? (await this.#connect())
       const [lane, entry] = next
       const parcel = await this.queue.read(entry)
@@ -96,10 +105,16 @@ export class Forwarder {
 
   async #connect(): Promise<Link> {
     const { peer } = this
+    const central = await peer.reachCentral()
+    // A central that lacks our newest registry would refuse, for good, the batches of a key added there.
+    const registries = peer.ledger.registries.length
+    const heads = await peer.host.asker(central)(HEADS, [])
+    if ((heads.find(({ chain }) => chain === REGISTRY_CHAIN)?.height ?? 0) < registries) {
+      throw new PulseError('behind', `central has not taken up registry ${registries} yet`, 'unknown')
+    }
+    this.#linkedAtRegistry = registries
     const offer = hello(peer.channels, peer.accepted)
-    this.#link = await peer.host.withStream(await peer.reachCentral(), TELEMETRY, (stream) =>
-      openLink(stream, offer),
-    )
+    this.#link = await peer.host.withStream(central, TELEMETRY, (stream) => openLink(stream, offer))
     if (this.#isCutOff) this.log.info({ queue_depth: this.queue.depth }, 'central is back')
     this.#isCutOff = false
     return this.#link

@@ -41,3 +41,8 @@ export const Pointer = z
     error: 'it would expire before it takes effect',
   })
 export type Pointer = z.infer<typeof Pointer>
+
+/** The newest contract up to and including a pointer: its successor's `previous_contract`. */
+export function lastContract(pointer: Pointer | undefined): Id | null {
+  return pointer?.current_contract ?? pointer?.previous_contract ?? null
+}

@@ -82,3 +82,10 @@ export type Batch = z.infer<typeof Batch>
 export function isRevocation(item: Item): boolean {
   return 'consent' in item && !Object.values(item.consent).includes(true)
 }
+
+/** The part of an item that withdraws consent: the item itself, a smaller one, or nothing. */
+export function revocationIn(item: Item): Item | undefined {
+  if (!('consent' in item) || !Object.values(item.consent).includes(false)) return undefined
+  const withdrawn = Object.entries(item.consent).filter(([, isGranted]) => !isGranted)
+  return isRevocation(item) ? item : { ...item, consent: Object.fromEntries(withdrawn) }
+}

@@ -13,6 +13,8 @@ export interface Rules<P> {
   pin?: { position: number; id: Id }
   /** Says which signatures a record lacks, if any. Pinned records may rest on retired keys. */
   shortfall(record: Verified<P>, context: { pinned: boolean; parent?: Verified<P> }): string | undefined
+  /** Says how a record contradicts the one that it follows, if it does. */
+  flawAfter?(payload: P, parent: P | undefined): string | undefined
 }
 
 /**
@@ -90,13 +92,11 @@ export class Chain<P extends Linked> {
       if (wanted === undefined) return { code: 'unlinked', message: 'is not yet linked to the pinned record' }
       return record.id === wanted ? undefined : { code: 'void', message: 'is not in the pinned history' }
     }
-    if (position === this.settled + 1) {
-      const follows = previous_hash === (pin?.id ?? null)
-      return follows ? undefined : { code: 'void', message: 'does not start where the registry says' }
+    if (position === 1 ? previous_hash !== null : !parent) {
+      return { code: 'unlinked', message: `does not follow a valid number ${position - 1}` }
     }
-    return parent
-      ? undefined
-      : { code: 'unlinked', message: `does not follow a valid number ${position - 1}` }
+    const flaw = this.#rules.flawAfter?.(record.payload, parent?.payload)
+    return flaw ? { code: 'malformed', message: flaw } : undefined
   }
 
   /** Keeps a record, valid or not: a later registry may change which it is. */
@@ -115,7 +115,7 @@ export class Chain<P extends Linked> {
     this.#forks.clear()
     this.#height = 0
     this.#pinnedGap = this.settled
-    this.#spread([...this.#candidates(this.settled), ...this.#candidates(this.settled + 1)])
+    this.#spread(this.#candidates(Math.max(1, this.settled)))
   }
 
   #candidates(position: number): Verified<P>[] {
@@ -131,7 +131,8 @@ export class Chain<P extends Linked> {
       this.#height = Math.max(this.#height, position)
       if (this.at(position).length > 1) this.#forks.add(position)
       if (position <= this.settled) this.#pinnedGap = position - 1
-      waiting.push(...this.#candidates(position <= this.settled ? position - 1 : position + 1))
+      if (position <= this.settled) waiting.push(...this.#candidates(position - 1))
+      if (position >= this.settled) waiting.push(...this.#candidates(position + 1))
     }
   }
 }

@@ -1,6 +1,6 @@
 import type { Id } from '../canonical.ts'
 import { AUDIT_CHAIN, chainOf, describeRecord, type Linked, REGISTRY_CHAIN } from '../records/any.ts'
-import type { Pointer } from '../records/pointer.ts'
+import { lastContract, type Pointer } from '../records/pointer.ts'
 import type { Registry } from '../records/registry.ts'
 import type { Root } from '../records/root.ts'
 import { type Signed, type Verified, verify } from '../records/signed.ts'
@@ -154,6 +154,11 @@ export class Ledger {
         if (pinned && registries.some(({ payload }) => !shortfall(record, payload))) return undefined
         return shortfall(record, registry)
       },
+      flawAfter: (payload, parent) =>
+        payload.type === 'pointer' &&
+        payload.previous_contract !== lastContract(parent as Pointer | undefined)
+          ? 'misstates the contract that it replaces'
+          : undefined,
     }
   }
 }

@@ -1,0 +1,47 @@
+import { idOf } from '../../protocols/canonical.ts'
+import { parse } from '../../protocols/parse.ts'
+import { Root } from '../../protocols/records/root.ts'
+import { signed, type Verified } from '../../protocols/records/signed.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
+import { auditEpochs } from './tables.ts'
+
+const SignedRoot = signed(Root)
+
+export interface Epoch {
+  root: Verified<Root>
+  tiles: Uint8Array[]
+}
+
+function epochOf({ epoch, root, tiles }: Row<typeof auditEpochs>): Epoch {
+  const record = parse(SignedRoot, JSON.parse(root), `the stored root of epoch ${epoch}`)
+  return {
+    root: { ...record, id: idOf(record.payload) },
+    tiles: Array.from({ length: tiles.length / 32 }, (_, index) =>
+      tiles.subarray(32 * index, 32 * index + 32),
+    ),
+  }
+}
+
+const epochs = (tx: Transaction) => tx.on(auditEpochs).selectFrom('audit_epochs').selectAll()
+
+export async function lastEpoch(tx: Transaction): Promise<Epoch | undefined> {
+  return (await epochs(tx).orderBy('epoch', 'desc').limit(1).execute()).map(epochOf)[0]
+}
+
+export async function epochsAfter(tx: Transaction, epoch: number, limit: number): Promise<Epoch[]> {
+  return (await epochs(tx).where('epoch', '>', epoch).orderBy('epoch').limit(limit).execute()).map(epochOf)
+}
+
+export async function epochHolding(tx: Transaction, position: number): Promise<Epoch | undefined> {
+  const query = epochs(tx).where('end_position', '>', position).orderBy('end_position').orderBy('epoch')
+  return (await query.limit(1).execute()).map(epochOf)[0]
+}
+
+/** Fails if the epoch exists, so that neither a crash nor a second replica can produce another root for it. */
+export function storeEpoch(tx: Transaction, { root: { payload, signatures }, tiles }: Epoch): Promise<void> {
+  const root = JSON.stringify({ payload, signatures })
+  return tx.insert(auditEpochs, [
+    { epoch: payload.epoch, end_position: payload.range.to, root, tiles: Buffer.concat(tiles) },
+  ])
+}

@@ -1,0 +1,39 @@
+import { NO_HASH } from '../../protocols/audit/header.ts'
+import { createTables, type Schema } from '../db/schema.ts'
+import { table } from '../db/table.ts'
+
+/** The header is public and permanent. The salt and body are private, and may be dropped. */
+export const auditRecords = table(
+  'audit_records',
+  {
+    position: 'integer',
+    record_id: 'text',
+    header: 'bytes',
+    audit_class: 'text',
+    recorded_at: 'integer',
+    salt: 'bytes?',
+    body: 'text?',
+  },
+  ['position'],
+  { columns: ['record_id'], unique: true },
+)
+
+/** One row. Its lock is what puts the records of all replicas in one order. */
+export const auditHead = table('audit_head', { id: 'integer', size: 'integer', last_hash: 'bytes' }, ['id'])
+
+export const auditEpochs = table(
+  'audit_epochs',
+  { epoch: 'integer', end_position: 'integer', root: 'text', tiles: 'bytes' },
+  ['epoch'],
+  { columns: ['end_position', 'epoch'] },
+)
+
+export const auditSchema: Schema = {
+  name: 'audit',
+  migrations: [
+    async (tx, database) => {
+      await createTables(auditRecords, auditHead, auditEpochs)(tx, database)
+      await tx.insert(auditHead, [{ id: 1, size: 0, last_hash: NO_HASH }])
+    },
+  ],
+}

@@ -1,0 +1,15 @@
+import * as z from 'zod'
+import { HostPort } from '../daemon/http.ts'
+import { ChannelName, MAIN_CHANNEL } from '../protocols/records/registry.ts'
+
+const PostgresUrl = z.string().regex(/^postgres(ql)?:\/\//, 'expected a URL that starts with postgres://')
+
+/** The `central` section of `config.yaml`. `configs/central.yaml` explains each setting. */
+export const CentralConfig = z.strictObject({
+  channels: z.array(ChannelName).min(1).default([MAIN_CHANNEL]),
+  public_listen: HostPort.default('127.0.0.1:0'),
+  database: PostgresUrl.optional(),
+  identity_database: PostgresUrl.optional(),
+  epoch_minutes: z.int().min(1).max(1440).default(60),
+})
+export type CentralConfig = z.infer<typeof CentralConfig>

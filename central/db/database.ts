@@ -1,0 +1,60 @@
+import type { ColumnDataType, Kysely } from 'kysely'
+import { type BaseType, type NewRow, type Row, type Table, writtenColumns } from './table.ts'
+
+/** For a row whose key is taken: leave the old one, replace it, or add the new numbers to it. */
+export type OnConflict = 'keep' | 'replace' | 'add'
+
+/** A column that must equal a value, or a column and the way it must compare. */
+export type Condition<T extends Table> =
+  (keyof T['columns'] & string) | [keyof T['columns'] & string, '>' | '<' | '<=']
+
+export type Tuple = readonly (string | number | Uint8Array)[]
+
+/** The bulk operations cost one round trip however many rows they take. */
+export interface Transaction {
+  /** Kysely, typed for one table. */
+  on<T extends Table>(table: T): Kysely<Record<T['name'], Row<T>>>
+  insert<T extends Table>(table: T, rows: readonly NewRow<T>[], onConflict?: OnConflict): Promise<void>
+  /** The rows that meet the conditions with any of the tuples. Locks are taken in the tuples' order. */
+  find<T extends Table>(
+    table: T,
+    conditions: Condition<T>[],
+    tuples: readonly Tuple[],
+    options?: { lock: boolean },
+  ): Promise<Row<T>[]>
+  remove<T extends Table>(table: T, conditions: Condition<T>[], tuples: readonly Tuple[]): Promise<void>
+  /** Keeps every other transaction out of the named section until this one ends. */
+  exclusive(section: string): Promise<void>
+}
+
+export interface Database {
+  readonly types: Record<BaseType, ColumnDataType>
+  /** Commits durably when `work` resolves. On SQLite there is one at a time, so they must not nest. */
+  transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T>
+  close(): Promise<void>
+}
+
+// Both dialects write these clauses alike. Every name in them comes from a `Table`, never from input.
+
+export const quoted = (names: readonly string[]): string => names.map((name) => `"${name}"`).join(', ')
+
+export function columnOf(condition: Condition<Table>): string {
+  return typeof condition === 'string' ? condition : condition[0]
+}
+
+export function whereClause(conditions: Condition<Table>[], value: (index: number) => string): string {
+  return conditions
+    .map((each, index) => `"${columnOf(each)}" ${typeof each === 'string' ? '=' : each[1]} ${value(index)}`)
+    .join(' and ')
+}
+
+export function conflictClause(table: Table, onConflict: OnConflict | undefined): string {
+  if (!onConflict) return ''
+  if (onConflict === 'keep') return 'on conflict do nothing'
+  const changes = writtenColumns(table)
+    .filter((name) => !table.key.includes(name))
+    .map(
+      (name) => `"${name}" = ${onConflict === 'add' ? `"${table.name}"."${name}" + ` : ''}excluded."${name}"`,
+    )
+  return `on conflict (${quoted(table.key)}) do update set ${changes.join(', ')}`
+}

@@ -1,0 +1,8 @@
+import type { Database } from './database.ts'
+
+/** PostgreSQL when there is a URL, else the SQLite file. Only the driver in use is loaded. */
+export async function openDatabase(url: string | undefined, file: string): Promise<Database> {
+  return url
+    ? (await import('./postgres.ts')).openPostgres(url)
+    : (await import('./sqlite.ts')).openSqlite(file)
+}

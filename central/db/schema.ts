@@ -1,0 +1,67 @@
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import type { Database, Transaction } from './database.ts'
+import { baseType, type Table, table } from './table.ts'
+
+export type Migration = (tx: Transaction, database: Database) => Promise<void>
+
+/** A capability's tables. Its version is the number of its migrations, which are only ever appended to. */
+export interface Schema {
+  name: string
+  migrations: Migration[]
+}
+
+const versions = table('schema_versions', { name: 'text', version: 'integer' }, ['name'])
+const bindings = table('bindings', { name: 'text', value: 'text' }, ['name'])
+
+export function createTables(...tables: Table[]): Migration {
+  return async (tx, { types }) => {
+    for (const each of tables) {
+      const { name, columns, key, indexes } = each
+      const { schema } = tx.on(each)
+      let create = schema.createTable(name).ifNotExists()
+      for (const [column, type] of Object.entries(columns)) {
+        create = create.addColumn(column, types[baseType(type)], (it) =>
+          type.endsWith('?') ? it : it.notNull(),
+        )
+      }
+      await create.addPrimaryKeyConstraint(`${name}_key`, key as never).execute()
+      for (const index of indexes) {
+        const by = schema.createIndex(`${name}_by_${index.columns.join('_')}`).on(name)
+        await (index.unique ? by.unique() : by).columns([...index.columns]).execute()
+      }
+    }
+  }
+}
+
+/** Brings a database up to date in one transaction. One from a newer release is refused untouched. */
+export async function migrate(database: Database, schemas: Schema[], what: string): Promise<void> {
+  const upgrade = async (tx: Transaction): Promise<void> => {
+    await tx.exclusive('migrations')
+    await createTables(versions, bindings)(tx, database)
+    const stored = await tx.on(versions).selectFrom('schema_versions').selectAll().execute()
+    for (const { name, version } of stored) {
+      if (version > (schemas.find((schema) => schema.name === name)?.migrations.length ?? 0)) {
+        const cause = `its "${name}" tables are from a newer release, or from another kind of database`
+        throw new PulseError('newer_format', `cannot use ${what}: ${cause}`)
+      }
+    }
+    for (const { name, migrations } of schemas) {
+      const version = stored.find((row) => row.name === name)?.version ?? 0
+      for (const migration of migrations.slice(version)) await migration(tx, database)
+      await tx.insert(versions, [{ name, version: migrations.length }], 'replace')
+    }
+  }
+  await database.transaction(upgrade).catch((error: unknown) => {
+    if (error instanceof PulseError) throw error
+    throw new PulseError('database', `cannot open ${what}: ${messageOf(error) || String(error)}`, 'unknown')
+  })
+}
+
+/** Remembers a value the first time, and says whether it is still the same. */
+export function isBoundTo(database: Database, name: string, value: string): Promise<boolean> {
+  return database.transaction(async (tx) => {
+    await tx.insert(bindings, [{ name, value }], 'keep')
+    const [row] = await tx.find(bindings, ['name'], [[name]])
+    return row?.value === value
+  })
+}

@@ -1,0 +1,65 @@
+import Sqlite from 'better-sqlite3'
+import { Kysely, SqliteDialect } from 'kysely'
+import { conflictClause, type Database, quoted, type Transaction, whereClause } from './database.ts'
+import { writtenColumns } from './table.ts'
+
+export function openSqlite(file: string): Database {
+  const sqlite = new Sqlite(file)
+  sqlite.pragma('journal_mode = WAL')
+  sqlite.pragma('synchronous = FULL')
+  // What is deleted is overwritten, so that a revocation leaves nothing in the file's free pages.
+  sqlite.pragma('secure_delete = ON')
+  sqlite.pragma('cache_size = -65536')
+  // A group of events touches about a thousand pages, which by default would force a checkpoint each time.
+  sqlite.pragma('wal_autocheckpoint = 16384')
+  const kysely = new Kysely<unknown>({ dialect: new SqliteDialect({ database: sqlite }) })
+
+  const statements = new Map<string, Sqlite.Statement>()
+  const prepared = (sql: string): Sqlite.Statement => {
+    if (!statements.has(sql)) statements.set(sql, sqlite.prepare(sql))
+    return statements.get(sql) as Sqlite.Statement
+  }
+  const placeholder = (): string => '?'
+
+  const transactionOn = (connection: Kysely<unknown>): Transaction => ({
+    on: () => connection as never,
+    async insert(table, rows, onConflict) {
+      if (rows.length === 0) return
+      const columns = writtenColumns(table)
+      const statement = prepared(
+        `insert into "${table.name}" (${quoted(columns)}) values (${columns.map(placeholder)}) ` +
+          conflictClause(table, onConflict),
+      )
+      for (const row of rows as Record<string, unknown>[]) statement.run(...columns.map((name) => row[name]))
+    },
+    async find(table, conditions, tuples) {
+      const statement = prepared(
+        `select * from "${table.name}" where ${whereClause(conditions, placeholder)}`,
+      )
+      return tuples.flatMap((tuple) => statement.all(...tuple)) as never
+    },
+    async remove(table, conditions, tuples) {
+      const statement = prepared(`delete from "${table.name}" where ${whereClause(conditions, placeholder)}`)
+      for (const tuple of tuples) statement.run(...tuple)
+    },
+    // The transaction already holds the database's only write lock.
+    async exclusive() {},
+  })
+
+  return {
+    types: { serial: 'integer', integer: 'integer', text: 'text', bytes: 'blob' },
+    transaction: (work) =>
+      kysely.connection().execute(async (connection) => {
+        prepared('begin immediate').run()
+        try {
+          const result = await work(transactionOn(connection))
+          prepared('commit').run()
+          return result
+        } finally {
+          if (sqlite.inTransaction) prepared('rollback').run()
+        }
+      }),
+    // Waiting for the connection lets a transaction in progress finish.
+    close: () => kysely.connection().execute(async () => void sqlite.close()),
+  }
+}

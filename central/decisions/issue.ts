@@ -1,0 +1,112 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import { actionHistory, actionKeys, actionKeyText, outbox, usedKeys } from '../actions/outbox.ts'
+import { appendRecords } from '../audit/log.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
+import type { Subject } from '../subjects/subjects.ts'
+import { type Plan, plan, type Trigger } from './plan.ts'
+import { recordOf } from './record.ts'
+import { decisions, ruleCounters } from './tables.ts'
+
+export type Triggers = ReadonlyMap<Subject, Trigger[]>
+
+/**
+ * Which idempotency keys matter is known only after deciding. So every subject is planned as if its keys
+ * were free, all keys are looked up at once, and only subjects that guessed wrong are planned again.
+ */
+async function planAll(tx: Transaction, bundle: Bundle, triggers: Triggers, now: number): Promise<Plan[]> {
+  let waiting = [...triggers.keys()]
+  const rows = await tx.find(
+    actionHistory,
+    ['subject'],
+    waiting.map(({ key }) => [key]),
+  )
+  const histories = new Map(rows.map(({ subject, history }) => [subject, history]))
+
+  const settled: Plan[] = []
+  const used = new Set<string>()
+  while (waiting.length > 0) {
+    const plans = waiting.map((subject) =>
+      plan({
+        bundle,
+        now,
+        subject,
+        triggers: triggers.get(subject) ?? [],
+        storedHistory: histories.get(subject.key),
+        used,
+      }),
+    )
+    const found = await usedKeys(
+      tx,
+      plans.flatMap((each) => each.decisions.flatMap(({ key }) => key ?? [])),
+    )
+    const mistaken = new Set(found.map(({ subject }) => subject))
+    for (const key of found) used.add(actionKeyText(key))
+    for (const each of plans) if (!mistaken.has(each.subject.key)) settled.push(each)
+    waiting = waiting.filter(({ key }) => mistaken.has(key))
+  }
+  return settled
+}
+
+/** Sorted, so that two replicas lock the rows in one order. */
+function countOutcomes(plans: Plan[]): Row<typeof ruleCounters>[] {
+  const counts = new Map<string, Row<typeof ruleCounters>>()
+  for (const { outcomes } of plans) {
+    for (const [rule_id, outcome] of outcomes) {
+      const key = `${rule_id} ${outcome}`
+      const row = counts.get(key) ?? { rule_id, outcome, count: 0 }
+      row.count++
+      counts.set(key, row)
+    }
+  }
+  return [...counts.keys()].sort().map((key) => counts.get(key) as Row<typeof ruleCounters>)
+}
+
+/** Decides, and writes each decision with its outbox row, its counters and, last of all, its audit record. */
+export async function issueDecisions(
+  tx: Transaction,
+  bundle: Bundle,
+  triggers: Triggers,
+  now: number,
+): Promise<void> {
+  const plans = await planAll(tx, bundle, triggers, now)
+  const issuing = plans.filter((each) => each.decisions.length > 0)
+  const issued = issuing.flatMap((each) => each.decisions)
+  const records = issued.map((decision) => recordOf(decision, bundle))
+  const histories = issuing.map(({ subject, history }) => ({
+    subject: subject.key,
+    history: history.serialise(),
+  }))
+
+  await tx.insert(
+    decisions,
+    records.map(({ row }) => row),
+  )
+  await tx.insert(
+    outbox,
+    records.map(({ outboxRow }) => outboxRow),
+  )
+  await tx.insert(
+    actionKeys,
+    issued.flatMap(({ key }) => key ?? []),
+  )
+  await tx.insert(actionHistory, histories, 'replace')
+  await tx.insert(ruleCounters, countOutcomes(plans), 'add')
+  await appendRecords(
+    tx,
+    records.map(({ audit }) => audit),
+  )
+}
+
+/** Erases the inputs of a subject's decisions that drew on a purpose. The decisions themselves stay. */
+export async function eraseInputs(tx: Transaction, subject: number, purpose: string): Promise<void> {
+  const rows = await tx.find(decisions, ['subject'], [[subject]])
+  const affected = rows.filter(
+    (row) => row.snapshot !== null && row.input_purposes.split(' ').includes(purpose),
+  )
+  await tx.insert(
+    decisions,
+    affected.map((row) => ({ ...row, snapshot: null })),
+    'replace',
+  )
+}

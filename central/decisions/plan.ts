@@ -1,0 +1,83 @@
+import type { ActionType } from '../../contracts/actions.ts'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { decide, type Proposal } from '../../policy/decide.ts'
+import type { Snapshot } from '../../policy/snapshot.ts'
+import { ActionHistory } from '../actions/history.ts'
+import { type ActionKey, actionKeyText } from '../actions/outbox.ts'
+import { newRecordId } from '../audit/log.ts'
+import type { Subject } from '../subjects/subjects.ts'
+
+/** An accepted event, with the features and consent as of that event. */
+export interface Trigger extends Pick<Snapshot, 'event' | 'features' | 'consent'> {
+  eventId: string
+  /** The purposes under which the event and the features were collected. */
+  purposes: readonly string[]
+  /** Set when one of those purposes was revoked later in the same transaction. */
+  isErased: boolean
+}
+
+export type RuleOutcome = 'issued' | 'outranked' | 'late' | 'consent' | 'rate_limit' | 'idempotency'
+
+export interface Decision {
+  id: string
+  subject: Subject
+  trigger: Trigger
+  snapshot: Snapshot
+  proposal: Proposal
+  action: ActionType
+  key: ActionKey | undefined
+}
+
+export interface Plan {
+  subject: Subject
+  decisions: Decision[]
+  outcomes: [ruleId: string, outcome: RuleOutcome][]
+  history: ActionHistory
+}
+
+interface PlanInput {
+  bundle: Bundle
+  now: number
+  subject: Subject
+  triggers: Trigger[]
+  storedHistory: string | undefined
+  /** The idempotency keys that are known to be used. The plan takes all others to be free. */
+  used: ReadonlySet<string>
+}
+
+/** Runs the rules over one subject's events in order, and checks each winning action. It writes nothing. */
+export function plan({ bundle, now, subject, triggers, storedHistory, used }: PlanInput): Plan {
+  const history = new ActionHistory(storedHistory)
+  const result: Plan = { subject, decisions: [], outcomes: [], history }
+  const usedHere = new Set<string>()
+
+  for (const trigger of triggers) {
+    const { event, features, consent } = trigger
+    const snapshot: Snapshot = { now, event, features, consent, issued: history.issued }
+    const { proposals, late } = decide(bundle.rules, snapshot)
+    for (const rule of late) result.outcomes.push([rule.id, 'late'])
+
+    for (const proposal of proposals) {
+      const { rule, params, also_matched } = proposal
+      const action = bundle.actions.get(rule.action) as ActionType
+      for (const other of also_matched) result.outcomes.push([other.id, 'outranked'])
+
+      const issue = (): RuleOutcome => {
+        if (action.requiresConsent && !consent[action.requiresConsent]) return 'consent'
+        if (history.isRateLimited(action, params, now)) return 'rate_limit'
+        const id = newRecordId(now)
+        const text = action.idempotencyKey({ subject_id: '', decision_id: id, params, now })
+        const key =
+          text === undefined ? undefined : { subject: subject.key, action_type: action.name, key: text }
+        if (key && (used.has(actionKeyText(key)) || usedHere.has(actionKeyText(key)))) return 'idempotency'
+
+        if (key) usedHere.add(actionKeyText(key))
+        history.record(rule.id, action, params, now)
+        result.decisions.push({ id, subject, trigger, snapshot, proposal, action, key })
+        return 'issued'
+      }
+      result.outcomes.push([rule.id, issue()])
+    }
+  }
+  return result
+}

@@ -1,0 +1,81 @@
+import { randomUUID } from 'node:crypto'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { idOf, idOfBytes } from '../../protocols/canonical.ts'
+import { instant } from '../../protocols/time.ts'
+import type { outbox } from '../actions/outbox.ts'
+import type { AuditEntry } from '../audit/log.ts'
+import type { NewRow } from '../db/table.ts'
+import type { Decision } from './plan.ts'
+import type { decisions } from './tables.ts'
+
+export interface DecisionRecord {
+  row: NewRow<typeof decisions>
+  outboxRow: NewRow<typeof outbox>
+  audit: AuditEntry
+}
+
+/** The three things that are written for a decision. */
+export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
+  const { id, subject, trigger, snapshot, proposal, action } = decision
+  const { rule, params, also_matched } = proposal
+  const { now } = snapshot
+  const paramsText = JSON.stringify(params)
+  // The nonce goes with the snapshot, so the hash that stays in the audit body cannot confirm a guess.
+  const inputs = JSON.stringify({ nonce: randomUUID(), event_id: trigger.eventId, snapshot })
+  const purpose = action.requiresConsent
+  const grantedAt = purpose && subject.consent.grantedAt(purpose)
+
+  const body = {
+    kind: 'decision',
+    decision_id: id,
+    recorded_at: instant(now),
+    subject_id: subject.id,
+    contract_id: bundle.id,
+    action: {
+      type: action.name,
+      params_hash: idOf(params),
+      target: action.target,
+      audit_class: action.auditClass,
+    },
+    decision_context: {
+      triggered_by: { event_type: snapshot.event.type },
+      inputs_hash: idOfBytes(toUtf8(inputs)),
+      layers_consulted: [
+        {
+          layer: 'rules',
+          rules_matched: [`${rule.id}.${rule.version}`],
+          also_matched: also_matched.map((other) => `${other.id}.${other.version}`),
+        },
+      ],
+    },
+    consent_basis: purpose ? { purpose, granted_at: grantedAt ? instant(grantedAt) : null } : null,
+  }
+  return {
+    row: {
+      decision_id: id,
+      subject: subject.key,
+      subject_id: subject.id,
+      decided_at: now,
+      contract_id: bundle.id,
+      rule_id: rule.id,
+      rule_version: rule.version,
+      action_type: action.name,
+      params: paramsText,
+      input_purposes: trigger.purposes.join(' '),
+      snapshot: trigger.isErased ? null : inputs,
+    },
+    outboxRow: {
+      decision_id: id,
+      subject: subject.key,
+      target: action.target,
+      action_type: action.name,
+      params: paramsText,
+      idempotency_key:
+        action.idempotencyKey({ subject_id: subject.id, decision_id: id, params, now }) ?? null,
+      state: action.requiresHumanApproval ? 'awaiting_approval' : 'pending',
+      created_at: now,
+    },
+    audit: { id, auditClass: action.auditClass, recordedAt: now, body },
+  }
+}

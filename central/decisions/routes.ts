@@ -1,0 +1,49 @@
+import type { FastifyInstance } from 'fastify'
+import * as z from 'zod'
+import { parse } from '../../protocols/parse.ts'
+import { instant } from '../../protocols/time.ts'
+import type { Database } from '../db/database.ts'
+import { decisions } from './tables.ts'
+
+const PAGE = 1000
+
+const Query = z.strictObject({
+  after: z.string().regex(/^\w*$/).default(''),
+  rule: z
+    .string()
+    .regex(/^[^\0]+$/)
+    .optional(),
+})
+
+export function decisionRoutes(admin: FastifyInstance, database: Database): void {
+  admin.get('/api/decisions', async (request) => {
+    const { after, rule } = parse(Query, request.query, 'the query')
+    const rows = await database.transaction((tx) =>
+      tx
+        .on(decisions)
+        .selectFrom('decisions')
+        .select([
+          'decision_id',
+          'rule_id',
+          'subject_id',
+          'action_type',
+          'params',
+          'decided_at',
+          'contract_id',
+        ])
+        .where('decision_id', '>', after)
+        .$if(rule !== undefined, (query) => query.where('rule_id', '=', rule as string))
+        .orderBy('decision_id')
+        .limit(PAGE)
+        .execute(),
+    )
+    return {
+      decisions: rows.map((row) => ({
+        ...row,
+        params: JSON.parse(row.params),
+        decided_at: instant(row.decided_at),
+      })),
+      next: rows.length === PAGE ? rows.at(-1)?.decision_id : null,
+    }
+  })
+}

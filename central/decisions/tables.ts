@@ -1,0 +1,33 @@
+import { createTables, type Schema } from '../db/schema.ts'
+import { table } from '../db/table.ts'
+
+/** `snapshot` holds the inputs. It is erased when consent to any of `input_purposes` is withdrawn. */
+export const decisions = table(
+  'decisions',
+  {
+    decision_id: 'text',
+    subject: 'integer',
+    subject_id: 'text',
+    decided_at: 'integer',
+    contract_id: 'text',
+    rule_id: 'text',
+    rule_version: 'text',
+    action_type: 'text',
+    params: 'text',
+    input_purposes: 'text',
+    snapshot: 'text?',
+  },
+  ['decision_id'],
+  { columns: ['subject'] },
+)
+
+/** How often each rule matched, by what came of it. */
+export const ruleCounters = table('rule_counters', { rule_id: 'text', outcome: 'text', count: 'integer' }, [
+  'rule_id',
+  'outcome',
+])
+
+export const decisionsSchema: Schema = {
+  name: 'decisions',
+  migrations: [createTables(decisions, ruleCounters)],
+}

@@ -1,0 +1,74 @@
+import type { Json } from '../../protocols/canonical.ts'
+import type { Transaction } from '../db/database.ts'
+import { type Row, table } from '../db/table.ts'
+
+/** When an event is deleted, only its key stays, so that sending it again cannot bring it back. */
+export const events = table(
+  'events',
+  {
+    event_id: 'text',
+    subject: 'integer',
+    source: 'text',
+    emitted_at: 'integer?',
+    ingested_at: 'integer?',
+    event_type: 'text?',
+    purpose: 'text?',
+    contract_id: 'text?',
+    fields: 'text?',
+  },
+  // Senders' ids mostly grow with time, so this order keeps new keys on few pages.
+  ['event_id', 'subject', 'source'],
+  { columns: ['subject', 'emitted_at'] },
+)
+export type EventRow = Row<typeof events>
+export type EventKey = Pick<EventRow, 'event_id' | 'subject' | 'source'>
+
+export const DELETED = {
+  emitted_at: null,
+  ingested_at: null,
+  event_type: null,
+  purpose: null,
+  contract_id: null,
+  fields: null,
+}
+
+export const eventKey = ({ event_id, subject, source }: EventKey): string =>
+  `${subject}\n${source}\n${event_id}`
+
+/** What metrics need of an event. */
+export interface PastEvent {
+  type: string
+  purpose: string
+  emittedAt: number
+  fields: Record<string, Json>
+}
+
+export async function findEvents(tx: Transaction, keys: EventKey[]): Promise<Map<string, EventRow>> {
+  const tuples = keys.map(({ event_id, subject, source }) => [event_id, subject, source])
+  const rows = await tx.find(events, ['event_id', 'subject', 'source'], tuples)
+  return new Map(rows.map((row) => [eventKey(row), row]))
+}
+
+/** A subject, and the times after which and up to which its events are wanted. */
+export type Span = [subject: number, after: number, until: number]
+
+/** The events in the spans by subject, oldest first, each once even where spans overlap. */
+export async function eventsIn(tx: Transaction, spans: Span[]): Promise<Map<number, PastEvent[]>> {
+  const rows = await tx.find(events, ['subject', ['emitted_at', '>'], ['emitted_at', '<=']], spans)
+  const bySubject = new Map<number, PastEvent[]>(spans.map(([subject]) => [subject, []]))
+  for (const row of new Map(rows.map((each) => [eventKey(each), each])).values()) {
+    bySubject.get(row.subject)?.push({
+      type: row.event_type as string,
+      purpose: row.purpose as string,
+      emittedAt: row.emitted_at as number,
+      fields: JSON.parse(row.fields as string),
+    })
+  }
+  for (const list of bySubject.values()) list.sort((a, b) => a.emittedAt - b.emittedAt)
+  return bySubject
+}
+
+export async function deleteEvents(tx: Transaction, subject: number, purpose: string): Promise<void> {
+  const update = tx.on(events).updateTable('events').set(DELETED)
+  await update.where('subject', '=', subject).where('purpose', '=', purpose).execute()
+}

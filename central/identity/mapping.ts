@@ -1,0 +1,133 @@
+import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto'
+import { createBLAKE3, type IHasher } from 'hash-wasm'
+import { blake3 } from '#primitives'
+import { toHex, toUtf8 } from '../../protocols/bytes.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Identity } from '../../protocols/telemetry/batch.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { createTables, migrate } from '../db/schema.ts'
+import { type Row, table } from '../db/table.ts'
+
+/** A person's pseudonym, which is all that the rest of central knows them by. */
+export type SubjectId = string & { readonly brand: 'SubjectId' }
+
+/** `lookup` is a keyed hash of the identity. `sealed` holds the person's secret and the identity. */
+const identities = table(
+  'identities',
+  { lookup: 'text', subject_id: 'text', generation: 'integer', sealed: 'bytes' },
+  ['lookup'],
+  { columns: ['subject_id'], unique: true },
+)
+const salts = table('salt_generations', { generation: 'integer', sealed: 'bytes' }, ['generation'])
+
+const GENERATION = 1
+const [NONCE_BYTES, TAG_BYTES] = [12, 16]
+
+/** `place` is authenticated too, so that a value cannot be moved to another row. */
+function encrypt(key: Uint8Array, plaintext: Uint8Array, place: string): Uint8Array {
+  const nonce = randomBytes(NONCE_BYTES)
+  const cipher = createCipheriv('aes-256-gcm', key, nonce).setAAD(toUtf8(place))
+  return Buffer.concat([nonce, cipher.update(plaintext), cipher.final(), cipher.getAuthTag()])
+}
+
+function decrypt(key: Uint8Array, sealed: Uint8Array, place: string): Uint8Array {
+  const decipher = createDecipheriv('aes-256-gcm', key, sealed.subarray(0, NONCE_BYTES))
+  decipher.setAAD(toUtf8(place)).setAuthTag(sealed.subarray(-TAG_BYTES))
+  return Buffer.concat([decipher.update(sealed.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()])
+}
+
+const subkey = (master: Uint8Array, use: string): Uint8Array =>
+  new Uint8Array(hkdfSync('sha256', master, '', `pulse/identity/${use}/v1`, 32))
+
+/** The only part that sees identities. It has its own database, which is useless without its own key. */
+export class IdentityMapping {
+  private constructor(
+    private readonly database: Database,
+    private readonly lookupHasher: IHasher,
+    private readonly storageKey: Uint8Array,
+    private readonly salt: Uint8Array,
+  ) {}
+
+  static async open(database: Database, masterKey: Uint8Array): Promise<IdentityMapping> {
+    const schema = { name: 'identity', migrations: [createTables(identities, salts)] }
+    await migrate(database, [schema], "identity mapping's database")
+
+    const storageKey = subkey(masterKey, 'storage')
+    const place = `salt/${GENERATION}`
+    const [row] = await database.transaction(async (tx) => {
+      const sealed = encrypt(storageKey, randomBytes(32), place)
+      await tx.insert(salts, [{ generation: GENERATION, sealed }], 'keep')
+      return tx.find(salts, ['generation'], [[GENERATION]])
+    })
+    let salt: Uint8Array
+    try {
+      salt = decrypt(storageKey, (row as Row<typeof salts>).sealed, place)
+    } catch {
+      throw new PulseError(
+        'wrong_keys',
+        "identity mapping's database was encrypted with another identity.key",
+      )
+    }
+    return new IdentityMapping(
+      database,
+      await createBLAKE3(256, subkey(masterKey, 'lookup')),
+      storageKey,
+      salt,
+    )
+  }
+
+  /** Tells this mapping from every other, so that central notices being given the wrong one. */
+  get fingerprint(): string {
+    return toHex(blake3(toUtf8('pulse/identity/fingerprint/v1'), this.salt))
+  }
+
+  /**
+   * The pseudonyms of the given people. The value says whether someone unknown is to be enrolled: a
+   * person who never consented to anything leaves no trace here.
+   */
+  pseudonymise(people: ReadonlyMap<Identity, boolean>): Promise<Map<Identity, SubjectId>> {
+    const byLookup = new Map<string, Identity>()
+    for (const identity of people.keys())
+      byLookup.set(this.lookupHasher.init().update(identity).digest(), identity)
+
+    return this.database.transaction(async (tx) => {
+      const subjects = new Map<Identity, SubjectId>()
+      const load = async (lookups: string[]): Promise<void> => {
+        for (const row of await tx.find(
+          identities,
+          ['lookup'],
+          lookups.map((lookup) => [lookup]),
+        )) {
+          subjects.set(byLookup.get(row.lookup) as Identity, row.subject_id as SubjectId)
+        }
+      }
+      await load([...byLookup.keys()])
+      const newcomers = [...byLookup].filter(
+        ([, identity]) => people.get(identity) && !subjects.has(identity),
+      )
+      await this.#enrol(tx, newcomers)
+      // Read back, because another replica may have enrolled the same person first.
+      await load(newcomers.map(([lookup]) => lookup))
+      return subjects
+    })
+  }
+
+  /** The random secret makes the pseudonym impossible to recompute once the row is gone. */
+  #enrol(tx: Transaction, newcomers: [string, Identity][]): Promise<void> {
+    const rows = newcomers.map(([lookup, identity]) => {
+      const secretAndIdentity = Buffer.concat([randomBytes(32), toUtf8(identity)])
+      const subject_id = `subj_${toHex(blake3(this.salt, secretAndIdentity))}`
+      return {
+        lookup,
+        subject_id,
+        generation: GENERATION,
+        sealed: encrypt(this.storageKey, secretAndIdentity, lookup),
+      }
+    })
+    return tx.insert(
+      identities,
+      rows.sort((a, b) => (a.lookup < b.lookup ? -1 : 1)),
+      'keep',
+    )
+  }
+}

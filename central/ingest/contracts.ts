@@ -1,0 +1,79 @@
+import { LRUCache } from 'lru-cache'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { loadBundle } from '../../contracts/compile.ts'
+import { fetchBundle } from '../../dht/artifact-store.ts'
+import type { Peer } from '../../dht/peer.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import { messageOf } from '../../protocols/errors.ts'
+import { lastContract } from '../../protocols/records/pointer.ts'
+import type { Outcome } from '../../protocols/telemetry/receipt.ts'
+
+export type Setback = Extract<Outcome, { reason: string }>
+
+export const later = (reason: string, message: string): Setback => ({ status: 'later', reason, message })
+export const refused = (reason: string, message: string): Setback => ({ status: 'refused', reason, message })
+
+/** A channel's contracts at one moment. A group of batches is handled under one such value. */
+export interface Terms {
+  /** The bundle whose metrics and rules apply. During a halt, the last one that did. */
+  current: Bundle | undefined
+  /** The bundle to validate a batch against, or why it cannot be taken. */
+  versionFor(contract: Id): Promise<Bundle | Setback>
+}
+
+/** Compiles the bundles that pointers name, once each, so that a new pointer needs no restart. */
+export class Contracts {
+  readonly #compiled = new LRUCache<Id, Bundle | Setback>({ max: 16 })
+
+  constructor(private readonly peer: Peer) {}
+
+  async compiled(id: Id): Promise<Bundle | Setback> {
+    const { artifacts } = this.peer
+    if (!artifacts.has(id)) return later('bundle_missing', `central has not fetched the bundle ${id} yet`)
+    let bundle = this.#compiled.get(id)
+    if (!bundle) {
+      const documents = await fetchBundle(id, artifacts.read)
+      try {
+        bundle = loadBundle(id, documents)
+      } catch (error) {
+        bundle = later(
+          'bundle_unusable',
+          `central cannot run the bundle ${id}: ${messageOf(error).slice(0, 500)}`,
+        )
+      }
+      this.#compiled.set(id, bundle)
+    }
+    return bundle
+  }
+
+  /** Why the bundle in force on a channel cannot run, if that has been found. */
+  flawOf(channel: string, now: number): Setback | undefined {
+    const [id] = this.peer.ledger.channel(channel, now).accepted
+    const bundle = id && this.#compiled.peek(id)
+    return bundle && 'reason' in bundle ? bundle : undefined
+  }
+
+  async termsOf(channel: string, now: number): Promise<Terms> {
+    const { status, accepted, retired, inForce } = this.peer.ledger.channel(channel, now)
+    const id = lastContract(inForce?.payload)
+    const current = id ? await this.compiled(id) : later('no_contract', `${channel} has no contract in force`)
+    return {
+      current: 'reason' in current ? undefined : current,
+      versionFor: async (contract) => {
+        if (status === 'halted') return later('halted', `${channel} is halted`)
+        if (accepted.includes(contract)) return 'reason' in current ? current : this.compiled(contract)
+        const isVoid = this.peer.artifacts.has(contract) && !this.#isNamed(contract, now)
+        return retired.includes(contract) || isVoid
+          ? refused('contract_retired', `${contract} was rolled back, or its grace window has closed`)
+          : later('contract_unknown', `${contract} is not in force on ${channel}, as far as central knows`)
+      },
+    }
+  }
+
+  #isNamed(contract: Id, now: number): boolean {
+    const { ledger } = this.peer
+    return ledger.channelNames.some((name) =>
+      ledger.channel(name, now).history.some(({ payload }) => payload.current_contract === contract),
+    )
+  }
+}

@@ -1,0 +1,157 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Purpose } from '../../contracts/purposes.ts'
+import type { Id, Json } from '../../protocols/canonical.ts'
+import { describeIssue } from '../../protocols/parse.ts'
+import {
+  type Batch,
+  type ConsentItem,
+  type EventItem,
+  type Identity,
+  parseItem,
+} from '../../protocols/telemetry/batch.ts'
+import { type ItemResult, rejected } from '../../protocols/telemetry/receipt.ts'
+import { CLOCK_TOLERANCE, DAY } from '../../protocols/time.ts'
+import { TIMELESS } from '../subjects/consent.ts'
+
+// Everything that can be said of an item without the database.
+
+const MIN_KEY_DAYS = 30
+
+export interface ScreenedEvent {
+  kind: 'event'
+  identity: Identity
+  source: string
+  id: string
+  type: string
+  contract: Id
+  /** Consent to all of these must hold. The first is the one that it is stored under. */
+  purposes: [Purpose, ...Purpose[]]
+  emittedAt: number
+  fields: Record<string, Json>
+  /** The fields that today's rules may read, which for an older contract's event may be fewer. */
+  readable: Record<string, Json>
+}
+
+export interface ScreenedConsent {
+  kind: 'consent'
+  identity: Identity
+  source: string
+  grants: string[]
+  grantedAt: number
+  revocations: string[]
+  revokedAt: number
+  revocationId: string
+  /** A flaw in the line stops its grants and is reported. Its revocations apply all the same. */
+  result: ItemResult
+}
+
+export type Screened = ScreenedEvent | ScreenedConsent | { kind: 'rejected'; result: ItemResult }
+
+export interface ScreenContext {
+  /** The bundle that the sender used. A batch of revocations has none. */
+  version: Bundle | undefined
+  current: Bundle | undefined
+  source: string
+  now: number
+}
+
+const reject = (...args: Parameters<typeof rejected>): Screened => ({
+  kind: 'rejected',
+  result: rejected(...args),
+})
+
+/** How long an event's key is kept. An older event could not be told from a duplicate. */
+function keyLifetime(type: string, retentionDays: number, current: Bundle): number {
+  const counting = [...current.metrics.values()].filter(({ events }) => events.includes(type))
+  return Math.max(
+    MIN_KEY_DAYS * DAY,
+    retentionDays * DAY,
+    ...counting.map(({ windowMs }) => windowMs ?? Infinity),
+  )
+}
+
+function screenEvent(
+  item: EventItem,
+  signedAt: number,
+  { version, current, source, now }: ScreenContext,
+): Screened {
+  const type = version?.events.get(item.event_type)
+  if (!type || !version || !current)
+    return reject('unknown_event_type', 'the contract has no such event type')
+  const today = current.events.get(type.name) ?? type
+  if (!type.allowedSources.includes(source) || !today.allowedSources.includes(source)) {
+    return reject('source_not_allowed', `${type.name} may not come from the source ${source}`)
+  }
+  const checked = type.validate(item.fields ?? {})
+  if ('problem' in checked) return reject('schema_violation', checked.problem)
+
+  const emittedAt = item.emitted_at === undefined ? signedAt : Date.parse(item.emitted_at)
+  const age = now - emittedAt
+  if (age < -CLOCK_TOLERANCE)
+    return reject('in_the_future', "emitted_at is over 60 s ahead of central's clock")
+  if (age > MIN_KEY_DAYS * DAY && age > keyLifetime(type.name, type.retentionDays, current)) {
+    return reject('too_old', `emitted_at is past the retention of ${type.name}`)
+  }
+
+  // An older contract's event gets the stricter of what was promised then and what is promised now.
+  const purposeOf = (name: string): Purpose =>
+    (current.purposes.get(name) ?? version.purposes.get(name)) as Purpose
+  const fields = today === type ? checked.fields : today.withoutPii(checked.fields)
+  return {
+    kind: 'event',
+    identity: item.identity,
+    source,
+    id: item.event_id,
+    type: type.name,
+    contract: version.id,
+    purposes:
+      today.purpose === type.purpose
+        ? [purposeOf(type.purpose)]
+        : [purposeOf(type.purpose), purposeOf(today.purpose)],
+    emittedAt,
+    fields,
+    readable: today === type ? fields : today.readable(fields),
+  }
+}
+
+function screenConsent(
+  item: ConsentItem,
+  signedAt: number,
+  { version, current, source, now }: ScreenContext,
+): Screened {
+  const purposes = Object.keys(item.consent)
+  const grants = purposes.filter((purpose) => item.consent[purpose])
+  const changedAt = item.changed_at === undefined ? undefined : Date.parse(item.changed_at)
+  const unknown = purposes.find(
+    (name) => current && !current.purposes.has(name) && !version?.purposes.has(name),
+  )
+
+  let flaw: ItemResult | undefined
+  if (unknown) flaw = rejected('unknown_purpose', `the contract has no purpose "${unknown}"`)
+  else if (grants.length > 0 && !version)
+    flaw = rejected('malformed', 'a grant needs a batch with a contract_id')
+  else if (grants.length > 0 && changedAt !== undefined && changedAt > now + CLOCK_TOLERANCE) {
+    flaw = rejected('in_the_future', "changed_at is over 60 s ahead of central's clock")
+  }
+  return {
+    kind: 'consent',
+    identity: item.identity,
+    source,
+    grants: flaw ? [] : grants,
+    grantedAt: changedAt ?? TIMELESS,
+    revocations: purposes.filter((purpose) => !item.consent[purpose]),
+    // A wrong clock must not keep the person from ever consenting again.
+    revokedAt: Math.min(changedAt ?? signedAt, now + CLOCK_TOLERANCE),
+    revocationId: item.change_id ?? String(changedAt ?? signedAt),
+    result: flaw ?? { status: 'applied' },
+  }
+}
+
+export function screenBatch(batch: Batch, context: ScreenContext): Screened[] {
+  const signedAt = Date.parse(batch.signed_at)
+  return batch.items.map((value) => {
+    const { data: item, error } = parseItem(value)
+    if (error) return reject('malformed', describeIssue(error))
+    return 'consent' in item ? screenConsent(item, signedAt, context) : screenEvent(item, signedAt, context)
+  })
+}

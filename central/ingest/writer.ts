@@ -1,0 +1,150 @@
+import { setImmediate } from 'node:timers/promises'
+import type { Problem } from '../../daemon/role.ts'
+import type { Log } from '../../dht/log.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { idOfBytes } from '../../protocols/canonical.ts'
+import type { PublicKey } from '../../protocols/crypto/keys.ts'
+import { messageOf } from '../../protocols/errors.ts'
+import type { Batch } from '../../protocols/telemetry/batch.ts'
+import type { Outcome } from '../../protocols/telemetry/receipt.ts'
+import type { Clock } from '../../protocols/time.ts'
+import type { Database } from '../db/database.ts'
+import type { IdentityMapping } from '../identity/mapping.ts'
+import { type Contracts, later, type Terms } from './contracts.ts'
+import { ingestGroup, type Prepared } from './group.ts'
+import { screenBatch } from './screen.ts'
+import type { Slot } from './streams.ts'
+
+/** Enough to share the cost of a commit, and few enough to leave the event loop responsive. */
+const GROUP_ITEMS = 2000
+const MAX_WAITING_ITEMS = 100_000
+
+/** A batch whose signature has been verified. */
+export interface Submission {
+  batch: Batch
+  signer: PublicKey
+  source: string
+}
+
+interface Waiting extends Submission {
+  answer(outcome: Outcome): void
+}
+
+interface WriterInit {
+  database: Database
+  identities: IdentityMapping
+  contracts: Contracts
+  /** Says why nothing may be written, if so. */
+  blocker(): Problem | undefined
+  clock: Clock
+  log: Log
+}
+
+const weightOf = ({ batch }: Submission): number => batch.items.length + 1
+
+/** The fingerprint covers ids and consent, and nothing personal. Fields may change with the contract. */
+function slotOf({ batch: { stream, items }, signer }: Submission): Slot | undefined {
+  if (!stream) return undefined
+  const marks = (items as ({ event_id?: unknown; consent?: unknown } | null)[]).map(
+    (item) => item?.event_id ?? item?.consent,
+  )
+  return { ...stream, id: `${signer}/${stream.id}`, fingerprint: idOfBytes(toUtf8(JSON.stringify(marks))) }
+}
+
+/** The one writer. It takes the batches that are waiting as a group, commits, answers and yields. */
+export class Writer {
+  /** The last error, until a group commits again. */
+  failure: string | undefined
+  #waiting: Waiting[] = []
+  #weight = 0
+  #draining: Promise<void> | undefined
+  #isStopping = false
+
+  constructor(private readonly init: WriterInit) {}
+
+  get depth(): number {
+    return this.#waiting.length
+  }
+
+  /** Batches are handled in the order of these calls. The promise resolves after the commit. */
+  submit(submission: Submission): Promise<Outcome> {
+    if (this.#isStopping || this.#weight > MAX_WAITING_ITEMS) {
+      return Promise.resolve(later('busy', 'central cannot take more just now'))
+    }
+    this.#weight += weightOf(submission)
+    return new Promise((answer) => {
+      this.#waiting.push({ ...submission, answer })
+      this.#draining ??= this.#drain()
+    })
+  }
+
+  /** Finishes the group in hand, and tells the rest to come again. */
+  async stop(): Promise<void> {
+    this.#isStopping = true
+    for (const { answer } of this.#waiting.splice(0)) answer(later('stopping', 'central is stopping'))
+    await this.#draining
+  }
+
+  async #drain(): Promise<void> {
+    for (await setImmediate(); this.#waiting.length > 0; await setImmediate())
+      await this.#handle(this.#takeGroup())
+    this.#draining = undefined
+  }
+
+  /** A group is of one channel, and so of one bundle. */
+  #takeGroup(): Waiting[] {
+    const channel = this.#waiting[0]?.batch.channel
+    const group: Waiting[] = []
+    let weight = 0
+    this.#waiting = this.#waiting.filter((each) => {
+      if (weight >= GROUP_ITEMS || each.batch.channel !== channel) return true
+      weight += weightOf(each)
+      group.push(each)
+      return false
+    })
+    this.#weight -= weight
+    return group
+  }
+
+  async #handle(group: Waiting[]): Promise<void> {
+    try {
+      await this.#write(group)
+      this.failure = undefined
+    } catch (error) {
+      const failure = messageOf(error) || String(error)
+      if (failure !== this.failure) this.init.log.error({ error: failure }, 'cannot ingest')
+      this.failure = failure
+      // If the database still answers, one batch may be to blame, and must not take the others with it.
+      const oneByOne =
+        group.length > 1 && (await this.init.database.transaction(async () => true).catch(() => false))
+      for (const each of group) {
+        if (oneByOne && !this.#isStopping) await this.#handle([each])
+        else each.answer(later('unavailable', 'central cannot write to its database'))
+      }
+    }
+  }
+
+  async #write(group: Waiting[]): Promise<void> {
+    const { database, identities, contracts, blocker, clock } = this.init
+    const now = clock()
+    const terms = await contracts.termsOf((group[0] as Waiting).batch.channel, now)
+    const blocked = blocker()
+
+    const taken: (Prepared & Pick<Waiting, 'answer'>)[] = []
+    for (const each of group) {
+      const content = blocked ? later(blocked.code, blocked.message) : await this.#screen(each, terms, now)
+      if (!Array.isArray(content) && content.status === 'later') each.answer(content)
+      else taken.push({ slot: slotOf(each), content, answer: each.answer })
+    }
+    if (taken.length === 0) return
+    const context = { bundle: terms.current, identities, now }
+    const outcomes = await database.transaction((tx) => ingestGroup(tx, taken, context))
+    for (const [index, { answer }] of taken.entries()) answer(outcomes[index] as Outcome)
+  }
+
+  async #screen({ batch, source }: Submission, terms: Terms, now: number): Promise<Prepared['content']> {
+    const version = batch.contract_id === null ? undefined : await terms.versionFor(batch.contract_id)
+    if (version && 'reason' in version) return version
+    return screenBatch(batch, { version, current: terms.current, source, now })
+  }
+}

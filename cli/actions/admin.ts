@@ -1,0 +1,56 @@
+import type { Status } from '../../daemon/status.ts'
+import { callAdmin } from '../admin-client.ts'
+import type { AdminOptions } from '../options.ts'
+import { aligned } from '../output.ts'
+import type { Action } from '../program.ts'
+
+// Commands for a node that one runs.
+
+export const status: Action<AdminOptions> = async (output, options) => {
+  const report = await callAdmin<Status>(options, '/api/status')
+  const { channels, problems, ...rest } = report
+  const summaries = Object.entries(channels).map(([name, { status, monotonic_seq, current_contract }]) => [
+    name,
+    `${status}, pointer ${monotonic_seq} ${current_contract ?? ''}`,
+  ])
+  const lines = [
+    aligned({ ...rest, ...Object.fromEntries(summaries) }),
+    ...problems.map(({ message }) => `! ${message}`),
+  ]
+  output.result(report, lines.join('\n'))
+}
+
+export const seal: Action<AdminOptions> = async (output, options) => {
+  output.result(await callAdmin<object>(options, '/api/audit/seal', {}))
+}
+
+interface DecisionPage {
+  decisions: {
+    decision_id: string
+    rule_id: string
+    subject_id: string
+    action_type: string
+    params: object
+  }[]
+  next: string | null
+}
+
+export const listDecisions: Action<AdminOptions & { rule?: string }> = async (output, options) => {
+  for (let after: string | null = ''; after !== null; ) {
+    const query = new URLSearchParams({ after, ...(options.rule && { rule: options.rule }) })
+    const page: DecisionPage = await callAdmin(options, `/api/decisions?${query}`)
+    for (const each of page.decisions) {
+      const { decision_id, rule_id, subject_id, action_type, params } = each
+      const columns = [
+        decision_id,
+        rule_id,
+        `${subject_id.slice(0, 17)}…`,
+        action_type,
+        JSON.stringify(params),
+      ]
+      output.result(each, columns.join('  '))
+    }
+    if (after === '' && page.decisions.length === 0) output.note('There are no decisions yet.')
+    after = page.next
+  }
+}

@@ -1,0 +1,104 @@
+import { mkdtemp, rm } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join, resolve } from 'node:path'
+import type { Status } from '../../daemon/status.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { MAIN_CHANNEL } from '../../protocols/records/registry.ts'
+import { pause, SECOND } from '../../protocols/time.ts'
+import { callAdmin } from '../admin-client.ts'
+import { wrongUsage } from '../arguments.ts'
+import { readBundleFolder } from '../bundle-folder.ts'
+import { commandsToTry, configPath, runDemo } from '../dev/demo.ts'
+import { type DevNetwork, foundNetwork, publishBundle } from '../dev/network.ts'
+import { type DevNode, Supervisor } from '../dev/supervisor.ts'
+import { aligned } from '../output.ts'
+import type { Action } from '../program.ts'
+import { stopSignal, untilAborted } from '../signals.ts'
+
+const MAX_EDGES = 32
+const SETTLE_TIMEOUT = 60 * SECOND
+
+interface Options {
+  dir?: string
+  bundle?: string
+  edges: number
+  demo?: boolean
+  once?: boolean
+  database?: string
+  identityDatabase?: string
+}
+
+async function startNodes(
+  supervisor: Supervisor,
+  dir: string,
+  { network, genesis, centralDir }: DevNetwork,
+  { edges, database, identityDatabase }: Options,
+): Promise<DevNode[]> {
+  const central = await supervisor.start(centralDir, [
+    ...['--genesis', genesis],
+    ...(database ? ['--database', database] : []),
+    ...(identityDatabase ? ['--identity-database', identityDatabase] : []),
+  ])
+  const starting = Array.from({ length: edges }, (_, index) =>
+    supervisor.start(join(dir, `edge-${index + 1}`), ['--network', network, '--peer', central.multiaddr]),
+  )
+  return [central, ...(await Promise.all(starting))]
+}
+
+/** Waits until every node holds the pointer and its bundle, and the edges have found each other. */
+async function settled(nodes: DevNode[], sequence: number, signal: AbortSignal): Promise<void> {
+  const deadline = performance.now() + SETTLE_TIMEOUT
+  const isReady = ({ channels, problems, peers }: Status): boolean =>
+    (channels[MAIN_CHANNEL]?.monotonic_seq ?? 0) >= sequence &&
+    peers >= Math.min(2, nodes.length - 1) &&
+    !problems.some(({ code }) => code === 'bundle_missing')
+  for (const { dir } of nodes) {
+    while (!isReady(await callAdmin({ dir }, '/api/status'))) {
+      if (performance.now() > deadline) throw new PulseError('timeout', `the node in ${dir} did not catch up`)
+      await pause(50, signal)
+    }
+  }
+}
+
+export const dev: Action<Options> = async (output, options) => {
+  if (options.edges > MAX_EDGES) throw wrongUsage(`--edges: at most ${MAX_EDGES}`)
+  if (options.demo && (options.edges < 2 || options.bundle)) {
+    throw wrongUsage('the demo needs two edges and the starter bundle; leave out --edges and --bundle')
+  }
+  const say = (text: string): void => (output.json ? output.note(text) : output.result({}, text))
+  const stopping = stopSignal()
+  const bundle = await readBundleFolder(options.bundle ?? configPath('bundle'))
+  const dir = options.dir ? resolve(options.dir) : await mkdtemp(join(tmpdir(), 'pulse-dev-'))
+  const supervisor = new Supervisor((nodeDir) => {
+    if (!stopping.aborted)
+      output.note(`A node has stopped. To bring it back: pulse-node start --dir ${nodeDir}`)
+  })
+  stopping.addEventListener('abort', () => void supervisor.stop())
+
+  try {
+    const founded = await foundNetwork(dir)
+    const { network, keys } = founded
+    const nodes = await startNodes(supervisor, dir, founded, options)
+    say(`Started central and ${options.edges} edges in ${dir}`)
+
+    const federation = { network, peer: [(nodes[0] as DevNode).multiaddr] }
+    const sequence = await publishBundle(
+      federation,
+      keys.signers,
+      bundle,
+      Boolean(options.bundle || options.demo),
+    )
+    await settled(nodes, sequence, stopping)
+    say(`Pointer ${sequence} of ${MAIN_CHANNEL}, signed by 2 of 3, is in force on every node.`)
+
+    if (options.demo) await runDemo(dir, founded, nodes as [DevNode, DevNode, DevNode], say)
+    const addresses = nodes.map((node, index) => [index === 0 ? 'central' : `edge-${index}`, node.multiaddr])
+    output.result({ network, nodes, keys }, aligned({ network, ...Object.fromEntries(addresses) }))
+    if (options.once) return
+    say(commandsToTry(dir, founded, nodes))
+    await untilAborted(stopping)
+  } finally {
+    await supervisor.stop()
+    if (!options.dir) await rm(dir, { recursive: true, force: true })
+  }
+}

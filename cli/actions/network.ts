@@ -1,0 +1,42 @@
+import { idOf } from '../../protocols/canonical.ts'
+import { CentralKeys, type Registry } from '../../protocols/records/registry.ts'
+import { wrongUsage } from '../arguments.ts'
+import { createFile, prettyJson, readJsonFile } from '../files.ts'
+import { firstRegistry } from '../founding.ts'
+import { readPublicKey } from '../key-file.ts'
+import type { Action } from '../program.ts'
+import { proposalOf } from '../proposal.ts'
+
+/** Reads `SOURCE=KEY`. */
+export async function readService(text: string, option: string): Promise<Registry['services'][number]> {
+  const [, source, key] = /^([^=]+)=(.+)$/.exec(text) ?? []
+  if (!source || !key) throw wrongUsage(`${option}: expected SOURCE=KEY, such as billing=billing.key`)
+  return { ...(await readPublicKey(key, option)), source }
+}
+
+interface Options {
+  anchor: string[]
+  anchorThreshold?: number
+  signer: string[]
+  threshold?: number
+  haltThreshold?: number
+  channel?: string[]
+  central: string
+  service?: string[]
+  note?: string
+  out: string
+}
+
+export const init: Action<Options> = async (output, options) => {
+  const registry = firstRegistry({
+    ...options,
+    anchors: await Promise.all(options.anchor.map((text) => readPublicKey(text, '--anchor'))),
+    signers: await Promise.all(options.signer.map((text) => readPublicKey(text, '--signer'))),
+    services: await Promise.all((options.service ?? []).map((text) => readService(text, '--service'))),
+    channels: options.channel,
+    central: await readJsonFile(CentralKeys, options.central),
+  })
+  await createFile(options.out, prettyJson(proposalOf(registry, undefined)))
+  output.result({ network: idOf(registry), file: options.out })
+  output.note(`Next, ${registry.anchors.threshold} of the anchors run: pulse sign ${options.out} --key KEY`)
+}

@@ -1,0 +1,28 @@
+import { peerIdOf } from '../../dht/peer-keys.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { readKeyFile } from '../key-file.ts'
+import { newConfigText, withSettings } from '../node-config.ts'
+import { type NodeFlags, settingsOf } from '../node-flags.ts'
+import { NodeFolder } from '../node-folder.ts'
+import type { Action } from '../program.ts'
+
+export async function setUpNode(flags: NodeFlags): Promise<NodeFolder> {
+  const { dir, profile = 'edge' } = flags
+  const folder = new NodeFolder(dir)
+  if (folder.isSetUp)
+    throw new PulseError('exists', `${dir} already holds a node; edit ${folder.config} instead`)
+  await folder.setUp(profile, withSettings(await newConfigText(profile), settingsOf(flags, profile)))
+  return folder
+}
+
+export const init: Action<NodeFlags> = async (output, flags) => {
+  const folder = await setUpNode(flags)
+  const { public_key } = await readKeyFile(folder.peerKey)
+  output.result({
+    dir: folder.dir,
+    config: folder.config,
+    peer_id: peerIdOf(public_key).toString(),
+    public_key,
+    central_keys: flags.profile === 'central' ? folder.centralPublic : undefined,
+  })
+}

@@ -1,0 +1,17 @@
+import { PulseError } from '../../protocols/errors.ts'
+import { visit } from '../federation.ts'
+import type { FederationOptions } from '../options.ts'
+import type { Action } from '../program.ts'
+import { mergeCopies, readProposal } from '../proposal.ts'
+import { publishProposal } from '../publishing.ts'
+
+export const publish: Action<FederationOptions, [string[]]> = async (output, options, files) => {
+  const proposal = mergeCopies(await Promise.all(files.map(readProposal)), files)
+  if (!proposal.payload.network) {
+    throw new PulseError(
+      'genesis',
+      'the first registry is not published; give it to pulse-node start --genesis',
+    )
+  }
+  output.result(await visit(options, (visitor) => publishProposal(visitor, proposal)))
+}

@@ -1,0 +1,45 @@
+import { PulseError } from '../../protocols/errors.ts'
+import { signatureOf } from '../../protocols/records/signed.ts'
+import { possibleSigners, shortfall } from '../../protocols/trust/authority.ts'
+import { networkOf } from '../arguments.ts'
+import { prettyJson, replaceFile } from '../files.ts'
+import { readKeyFile, unlockKey } from '../key-file.ts'
+import type { FederationOptions, KeyOptions } from '../options.ts'
+import type { Action } from '../program.ts'
+import { requireConsent } from '../prompts.ts'
+import { examine, readProposal } from '../proposal.ts'
+import { review, signingProgress } from '../review.ts'
+
+type Options = KeyOptions & Pick<FederationOptions, 'network'> & { yes?: boolean }
+
+export const sign: Action<Options, [string]> = async (output, options, file) => {
+  const proposal = await readProposal(file)
+  let examined = examine(proposal)
+  const { record, registry, network } = examined
+  if (options.network && networkOf(options) !== network) {
+    throw new PulseError('foreign', `${file} is for the network ${network}, not ${options.network}`)
+  }
+  const { name, public_key } = await readKeyFile(options.key)
+  output.note([review(examined), '', ...signingProgress(examined), ''].join('\n'))
+  if (!possibleSigners(record.payload, registry).includes(public_key)) {
+    throw new PulseError(
+      'not_a_signer',
+      `${options.key} (${public_key}) is not one of the keys that sign this`,
+    )
+  }
+
+  if (record.signatures.some(({ signer }) => signer === public_key)) {
+    output.note(`${name} has already signed; a key counts once.`)
+  } else {
+    await requireConsent(`Sign as ${name}?`, options.yes)
+    proposal.signatures = [...record.signatures, signatureOf(record.payload, await unlockKey(options))]
+    await replaceFile(file, prettyJson(proposal))
+    examined = examine(proposal)
+  }
+  const missing = shortfall(examined.record, registry)
+  const next = registry ? `pulse publish ${file}` : `pulse-node start --dir DIR --genesis ${file}`
+  output.result(
+    { id: record.id, signer: public_key, signatures: examined.record.signatures.length, complete: !missing },
+    missing ? `${file} ${missing}.` : `${file} has the signatures that it needs. Next: ${next}`,
+  )
+}

@@ -1,0 +1,19 @@
+import type * as z from 'zod'
+import { Id } from '../protocols/canonical.ts'
+import { PulseError } from '../protocols/errors.ts'
+import { describeIssue } from '../protocols/parse.ts'
+import type { FederationOptions } from './options.ts'
+
+export const wrongUsage = (message: string): PulseError => new PulseError('usage', message, 'usage')
+
+/** Checks what was typed on the command line. */
+export function argument<S extends z.ZodType>(schema: S, value: unknown, name: string): z.output<S> {
+  const result = schema.safeParse(value)
+  if (!result.success) throw wrongUsage(`${name}: ${describeIssue(result.error)}`)
+  return result.data
+}
+
+export function networkOf({ network }: FederationOptions): Id {
+  if (!network) throw wrongUsage('give the network id with --network or PULSE_NETWORK')
+  return argument(Id, network, '--network')
+}

@@ -1,0 +1,111 @@
+import { execFile } from 'node:child_process'
+import { join, relative } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { promisify } from 'node:util'
+import { PulseError } from '../../protocols/errors.ts'
+import type { DevNetwork } from './network.ts'
+import { type DevNode, programPath } from './supervisor.ts'
+
+export const configPath = (name: string): string =>
+  fileURLToPath(new URL(`../../../configs/${name}`, import.meta.url))
+
+/** A path as it would be typed in a shell here. */
+function typed(path: string): string {
+  const near = relative('.', path)
+  const text = near.startsWith('..') ? path : near
+  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`
+}
+
+function expect(isSo: boolean, what: string): void {
+  if (!isSo) throw new PulseError('demo_failed', `the demo expected ${what}`)
+}
+
+type Nodes = [central: DevNode, first: DevNode, second: DevNode]
+
+/** Walks through the product with its real commands, and throws unless each does what it should. */
+export async function runDemo(
+  dir: string,
+  { network, keys }: DevNetwork,
+  [central, first, second]: Nodes,
+  say: (text: string) => void,
+): Promise<void> {
+  const pulse = async <T>(peer: DevNode, ...args: string[]): Promise<T[]> => {
+    const env = { ...process.env, PULSE_NETWORK: network, PULSE_PEER: peer.multiaddr }
+    const { stdout } = await promisify(execFile)(
+      process.execPath,
+      [programPath('pulse'), ...args, '--json'],
+      {
+        env,
+        maxBuffer: Infinity,
+      },
+    ).catch(({ stderr }: { stderr: string }) => {
+      throw new PulseError('demo_failed', `pulse ${args.join(' ')} failed:\n${stderr}`)
+    })
+    return stdout.split('\n').flatMap((line) => (line ? [JSON.parse(line)] : []))
+  }
+
+  say('\n1. Five orders go through the first edge, signed and sealed.')
+  type Counts = { accepted: number; duplicate: number; rejected: { consent_missing?: number } }
+  const [sent] = (await pulse(first, 'emit', configPath('events.ndjson'), '--key', keys.service)) as [Counts]
+  say(
+    `   ${sent.accepted} accepted, ${sent.duplicate} seen before, ${sent.rejected.consent_missing} without consent`,
+  )
+  expect(
+    sent.accepted + sent.duplicate === 4 && sent.rejected.consent_missing === 1,
+    'four orders to be taken',
+  )
+
+  say('2. Central ran the signed rules. It knows people only by pseudonym.')
+  type Decision = {
+    decision_id: string
+    rule_id: string
+    subject_id: string
+    action_type: string
+    params: object
+  }
+  const decisions = await pulse<Decision>(central, 'decision', 'list', '--dir', central.dir)
+  for (const { decision_id, rule_id, subject_id, action_type, params } of decisions.slice(0, 5)) {
+    say(
+      `   ${decision_id}  ${rule_id}  ${subject_id.slice(0, 13)}…  ${action_type} ${JSON.stringify(params)}`,
+    )
+  }
+  const hasFired = (rule: string): boolean => decisions.some(({ rule_id }) => rule_id === rule)
+  expect(hasFired('R0001') && hasFired('R0002'), 'a decision by each of the two rules')
+
+  say('3. Central seals the epoch, and hands its Merkle root to the federation.')
+  const [root] = (await pulse(central, 'audit', 'seal', '--dir', central.dir)) as [
+    { epoch: number; merkle_root: string },
+  ]
+  say(`   epoch ${root.epoch}: ${root.merkle_root}`)
+
+  say('4. An auditor who knows only the network id asks the second edge.')
+  const [chain] = (await pulse(second, 'audit', 'verify', '--deep')) as [{ epochs: number; records: number }]
+  say(`   the chain verifies up to epoch ${chain.epochs}, with ${chain.records} records`)
+  expect(chain.epochs >= root.epoch && chain.records >= decisions.length, 'the chain to cover every decision')
+
+  const [{ decision_id }, receipt] = [decisions[0] as Decision, join(dir, 'receipt.json')]
+  await pulse(second, 'audit', 'prove', decision_id, '--out', receipt)
+  const [checked] = await pulse<{ decision_id: string }>(second, 'audit', 'check', receipt)
+  expect(checked?.decision_id === decision_id, 'the receipt to be for the decision')
+  say(`   the receipt for ${decision_id} checks offline\n\nEvery step held.\n`)
+}
+
+export function commandsToTry(dir: string, { network, keys }: DevNetwork, nodes: DevNode[]): string {
+  const [central, edge] = [nodes[0] as DevNode, nodes.at(-1) as DevNode]
+  const proposal = typed(join(dir, 'proposal.json'))
+  return [
+    '\nTry these in another terminal. Ctrl-C stops the network.\n',
+    `export PULSE_NETWORK=${network}`,
+    `export PULSE_PEER=${edge.multiaddr}`,
+    `npx pulse-node status --dir ${typed(edge.dir)}`,
+    'npx pulse channel show pulse/main',
+    `npx pulse emit ${typed(configPath('events.ndjson'))} --key ${typed(keys.service)}`,
+    `npx pulse decision list --dir ${typed(central.dir)}`,
+    `npx pulse audit seal --dir ${typed(central.dir)}`,
+    'npx pulse audit verify --deep',
+    `\n# Edit a rule in ${typed(configPath('bundle'))}, then put it in force:`,
+    `npx pulse channel propose pulse/main --bundle ${typed(configPath('bundle'))} --out ${proposal}`,
+    ...keys.signers.slice(0, 2).map((key) => `npx pulse sign ${proposal} --key ${typed(key)}`),
+    `npx pulse publish ${proposal}`,
+  ].join('\n')
+}

@@ -1,0 +1,79 @@
+import { existsSync } from 'node:fs'
+import { join } from 'node:path'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { type Id, idOf } from '../../protocols/canonical.ts'
+import { newSeed } from '../../protocols/crypto/keys.ts'
+import { CentralKeys, MAIN_CHANNEL, type NamedKey } from '../../protocols/records/registry.ts'
+import { signatureOf } from '../../protocols/records/signed.ts'
+import { setUpNode } from '../actions/node-init.ts'
+import { channelOf, visit } from '../federation.ts'
+import { createFile, PRIVATE, prettyJson, readJsonFile } from '../files.ts'
+import { firstRegistry } from '../founding.ts'
+import { keyFileFor, nameFromPath, readPublicKey, unlockKey } from '../key-file.ts'
+import { NodeFolder } from '../node-folder.ts'
+import type { FederationOptions } from '../options.ts'
+import { type Proposal, proposalOf, readProposal } from '../proposal.ts'
+import { proposePointer, publishProposal } from '../publishing.ts'
+
+const THRESHOLD = 2
+
+export interface DevNetwork {
+  network: Id
+  genesis: string
+  centralDir: string
+  keys: { anchors: string[]; signers: string[]; service: string }
+}
+
+async function throwawayKey(file: string): Promise<NamedKey> {
+  if (!existsSync(file))
+    await createFile(file, prettyJson(keyFileFor(nameFromPath(file), newSeed(), undefined)), PRIVATE)
+  return readPublicKey(file, file)
+}
+
+async function signedBy(proposal: Proposal, files: string[]): Promise<Proposal> {
+  const keys = await Promise.all(files.slice(0, THRESHOLD).map((key) => unlockKey({ key })))
+  return { ...proposal, signatures: keys.map((key) => signatureOf(proposal.payload, key)) }
+}
+
+/** Founds a network in `dir` with throwaway keys, or finds the one that is there. */
+export async function foundNetwork(dir: string): Promise<DevNetwork> {
+  const three = (role: string): string[] =>
+    [1, 2, 3].map((number) => join(dir, 'keys', `${role}-${number}.key`))
+  const keys = {
+    anchors: three('anchor'),
+    signers: three('signer'),
+    service: join(dir, 'keys', 'billing.key'),
+  }
+  const [genesis, central] = [join(dir, 'genesis.json'), new NodeFolder(join(dir, 'central'))]
+
+  if (!existsSync(genesis)) {
+    if (!central.isSetUp) await setUpNode({ dir: central.dir, profile: 'central' })
+    const registry = firstRegistry({
+      anchors: await Promise.all(keys.anchors.map(throwawayKey)),
+      anchorThreshold: THRESHOLD,
+      signers: await Promise.all(keys.signers.map(throwawayKey)),
+      threshold: THRESHOLD,
+      central: await readJsonFile(CentralKeys, central.centralPublic),
+      services: [{ ...(await throwawayKey(keys.service)), source: 'billing' }],
+    })
+    await createFile(genesis, prettyJson(await signedBy(proposalOf(registry, undefined), keys.anchors)))
+  }
+  return { network: idOf((await readProposal(genesis)).payload), genesis, centralDir: central.dir, keys }
+}
+
+/** Publishes the bundle on an empty channel, or with `replace` over another. Returns the sequence reached. */
+export function publishBundle(
+  federation: FederationOptions,
+  signers: string[],
+  bundle: Bundle,
+  replace: boolean,
+): Promise<number> {
+  return visit(federation, async (visitor) => {
+    const { inForce } = channelOf(visitor, MAIN_CHANNEL)
+    if (inForce && (!replace || inForce.payload.current_contract === bundle.id))
+      return inForce.payload.monotonic_seq
+    const proposal = await proposePointer(visitor, MAIN_CHANNEL, { bundle })
+    await publishProposal(visitor, await signedBy(proposal, signers))
+    return proposal.payload.monotonic_seq
+  })
+}

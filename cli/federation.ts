@@ -1,0 +1,42 @@
+import { tcp } from '@libp2p/tcp'
+import { multiaddr } from '@multiformats/multiaddr'
+import { Address } from '../daemon/config.ts'
+import type { Level } from '../dht/storage.ts'
+import { Visitor } from '../dht/visitor.ts'
+import { PulseError } from '../protocols/errors.ts'
+import type { ChannelState } from '../protocols/trust/channel.ts'
+import { argument, networkOf, wrongUsage } from './arguments.ts'
+import type { FederationOptions } from './options.ts'
+
+/** Catches up from the given peers, runs `use`, and leaves. */
+export async function visit<T>(
+  options: FederationOptions & { roots?: boolean; level?: Level },
+  use: (visitor: Visitor) => Promise<T>,
+): Promise<T> {
+  const network = networkOf(options)
+  const peers = (options.peer ?? [])
+    .filter(Boolean)
+    .map((text) => multiaddr(argument(Address, text, '--peer')))
+  if (peers.length === 0) throw wrongUsage('give the address of any node with --peer or PULSE_PEER')
+  const visitor = await Visitor.start({
+    network,
+    peers,
+    transports: [tcp()],
+    clock: Date.now,
+    level: options.level,
+  })
+  try {
+    await visitor.refresh(options)
+    return await use(visitor)
+  } finally {
+    await visitor.stop()
+  }
+}
+
+export function channelOf({ ledger }: Visitor, name: string): ChannelState {
+  if (!ledger.channelNames.includes(name)) {
+    const known = ledger.channelNames.join(', ')
+    throw new PulseError('unknown_channel', `the registry has no channel ${name}; it has ${known}`)
+  }
+  return ledger.channel(name, Date.now())
+}

@@ -1,0 +1,30 @@
+import { once } from 'node:events'
+import { type AddressInfo, createServer, type Server } from 'node:net'
+import type { Config, Settings } from './node-config.ts'
+
+/** Settings that put a free port in the place of each port 0, so that a node keeps its addresses. */
+export async function freePorts(config: Config): Promise<Settings> {
+  // All probes stay open until the last is chosen, or two could get the same port.
+  const probes: Server[] = []
+  const fill = async (address: string): Promise<string> => {
+    const [, before, ip, name, after = ''] =
+      /^(\/ip[46]\/([^/]+)\/tcp\/|\[?([^/]+?)\]?:)0(\/.*)?$/.exec(address) ?? []
+    if (!before) return address
+    const probe = createServer().listen(0, ip ?? name)
+    probes.push(probe)
+    await once(probe, 'listening')
+    return `${before}${(probe.address() as AddressInfo).port}${after}`
+  }
+  const changed = <T>(value: T, old: T): T | undefined => (`${value}` === `${old}` ? undefined : value)
+  try {
+    const { listen, admin_listen, central, profile } = config
+    return {
+      listen: changed(await Promise.all(listen.map(fill)), listen),
+      admin_listen: changed(await fill(admin_listen), admin_listen),
+      'central.public_listen':
+        profile === 'central' ? changed(await fill(central.public_listen), central.public_listen) : undefined,
+    }
+  } finally {
+    await Promise.all(probes.map((probe) => new Promise((resolve) => probe.close(resolve))))
+  }
+}

@@ -1,0 +1,56 @@
+import { readFile } from 'node:fs/promises'
+import { parseDocument } from 'yaml'
+import type * as z from 'zod'
+import { CentralConfig } from '../central/config.ts'
+import { ContractError, type Diagnostic } from '../contracts/diagnostics.ts'
+import { type Path, readYaml, type Source } from '../contracts/yaml.ts'
+import { NodeConfig } from '../daemon/config.ts'
+import { suggestion } from '../policy/catalog.ts'
+import type { Profile } from '../protocols/records/node.ts'
+
+const Config = NodeConfig.extend({ central: CentralConfig.prefault({}) })
+export type Config = z.infer<typeof Config>
+
+/** New values by their dotted path. An undefined one changes nothing. */
+export type Settings = Record<string, string | string[] | undefined>
+
+const template = (name: string): Promise<string> =>
+  readFile(new URL(`../../configs/${name}.yaml`, import.meta.url), 'utf8')
+
+export async function newConfigText(profile: Profile): Promise<string> {
+  const parts = profile === 'central' ? ['node', 'central'] : ['node']
+  return withSettings((await Promise.all(parts.map(template))).join('\n'), { profile })
+}
+
+/** The same text, comments included, with other values. */
+export function withSettings(text: string, settings: Settings): string {
+  const document = parseDocument(text)
+  const before = JSON.stringify(document)
+  for (const [path, value] of Object.entries(settings)) {
+    if (value === undefined) continue
+    const keys = path.split('.')
+    if (keys.length > 1 && !document.toJS()[keys[0] as string]) document.set(keys[0], document.createNode({}))
+    document.setIn(keys, value)
+  }
+  return JSON.stringify(document) === before ? text : document.toString({ lineWidth: 0 })
+}
+
+function diagnose(issue: z.core.$ZodIssue, source: Source): Diagnostic[] {
+  const path = issue.path as Path
+  if (issue.code !== 'unrecognized_keys') {
+    return [{ ...source.locate(path), code: 'invalid_value', message: `${path.join('.')}: ${issue.message}` }]
+  }
+  const known = Object.keys((path.length > 0 ? CentralConfig : Config).shape)
+  return issue.keys.map((key) => ({
+    ...source.locate([...path, key], 'key'),
+    code: 'unknown_key',
+    message: `unknown key "${key}"${suggestion(key, known)}`,
+  }))
+}
+
+export function parseConfig(file: string, text: string): Config {
+  const source = readYaml(file, text)
+  const { data, error } = Config.safeParse(source.value)
+  if (error) throw new ContractError(error.issues.flatMap((issue) => diagnose(issue, source)))
+  return data
+}

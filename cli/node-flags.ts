@@ -1,0 +1,50 @@
+import { CentralConfig } from '../central/config.ts'
+import { NodeConfig } from '../daemon/config.ts'
+import type { Profile } from '../protocols/records/node.ts'
+import { argument, wrongUsage } from './arguments.ts'
+import type { Settings } from './node-config.ts'
+
+export interface NodeFlags {
+  dir: string
+  profile?: Profile
+  network?: string
+  peer?: string[]
+  listen?: string[]
+  announce?: string[]
+  adminListen?: string
+  publicListen?: string
+  database?: string
+  identityDatabase?: string
+}
+
+const COMMON = {
+  network: 'network',
+  peer: 'peers',
+  listen: 'listen',
+  announce: 'announce',
+  adminListen: 'admin_listen',
+} as const
+const CENTRAL = {
+  publicListen: 'public_listen',
+  database: 'database',
+  identityDatabase: 'identity_database',
+} as const
+
+const spelled = (flag: string): string =>
+  `--${flag.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`
+
+/** The config settings that the flags stand for, each checked as the config file's would be. */
+export function settingsOf(flags: NodeFlags, profile: Profile): Settings {
+  const settings: Settings = {}
+  for (const [flag, key] of Object.entries(COMMON)) {
+    const value = flags[flag as keyof typeof COMMON]
+    if (value !== undefined) settings[key] = argument(NodeConfig.shape[key], value, spelled(flag))
+  }
+  for (const [flag, key] of Object.entries(CENTRAL)) {
+    const value = flags[flag as keyof typeof CENTRAL]
+    if (value === undefined) continue
+    if (profile !== 'central') throw wrongUsage(`${spelled(flag)} is only for --profile central`)
+    settings[`central.${key}`] = argument(CentralConfig.shape[key], value, spelled(flag))
+  }
+  return settings
+}

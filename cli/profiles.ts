@@ -1,0 +1,37 @@
+import { edgeRole } from '../daemon/edge.ts'
+import { type RunningNode, startNode } from '../daemon/node.ts'
+import type { CreateRole } from '../daemon/role.ts'
+import type { Log } from '../dht/log.ts'
+import type { Id } from '../protocols/canonical.ts'
+import { PulseError } from '../protocols/errors.ts'
+import { MIB } from '../protocols/exchanges/wire.ts'
+import type { Clock } from '../protocols/time.ts'
+import type { Config } from './node-config.ts'
+import type { NodeFolder } from './node-folder.ts'
+
+const MIN_TOKEN_LENGTH = 32
+
+async function roleOf(folder: NodeFolder, config: Config): Promise<CreateRole> {
+  if (config.profile === 'edge') return edgeRole({ queueBytes: config.queue_mib * MIB })
+  // An edge never loads central's code or its database drivers.
+  const { centralRole } = await import('../central/role.ts')
+  const [keys, identityKey] = [await folder.readKeyring(), await folder.readIdentityKey()]
+  return centralRole({ dir: folder.dir, config: config.central, keys, identityKey })
+}
+
+/** The one place where a profile is wired together. */
+export async function startProfile(
+  folder: NodeFolder,
+  config: Config,
+  context: { network: Id; genesis?: Uint8Array; clock: Clock; log: Log },
+): Promise<RunningNode> {
+  const adminToken = await folder.readAdminToken()
+  if (adminToken.length < MIN_TOKEN_LENGTH) {
+    throw new PulseError(
+      'weak_token',
+      `${folder.adminToken} must hold at least ${MIN_TOKEN_LENGTH} characters`,
+    )
+  }
+  const [peerSeed, createRole] = [await folder.readPeerSeed(), await roleOf(folder, config)]
+  return startNode({ ...context, dir: folder.dir, config, peerSeed, adminToken, createRole })
+}

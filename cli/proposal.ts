@@ -1,0 +1,104 @@
+import * as z from 'zod'
+import type { Bundle } from '../contracts/bundle.ts'
+import { loadBundle } from '../contracts/compile.ts'
+import { followRegistries } from '../protocols/audit/receipt.ts'
+import { fromUtf8 } from '../protocols/bytes.ts'
+import { canonicalBytes, type Id, idOf, idOfBytes } from '../protocols/canonical.ts'
+import { messageOf, PulseError } from '../protocols/errors.ts'
+import type { Artifacts } from '../protocols/manifest.ts'
+import { lastContract, Pointer } from '../protocols/records/pointer.ts'
+import { Registry } from '../protocols/records/registry.ts'
+import { bare, type Signed, signed, type Verified, verify } from '../protocols/records/signed.ts'
+import { possibleSigners } from '../protocols/trust/authority.ts'
+import type { Ledger } from '../protocols/trust/ledger.ts'
+import { readJsonFile } from './files.ts'
+
+/** The file that signers pass around. Nothing attached is trusted: all of it is tied to the payload by id. */
+export const Proposal = signed(z.discriminatedUnion('type', [Pointer, Registry])).extend({
+  attachments: z.strictObject({
+    /** From the first to the one under which the proposal was made. */
+    registries: z.array(signed(Registry)),
+    /** The pointer that a pointer follows. */
+    previous: Pointer.optional(),
+    /** The documents of the new bundle and of the one that it replaces. */
+    documents: z.array(z.unknown()),
+  }),
+})
+export type Proposal = z.infer<typeof Proposal>
+
+export const readProposal = (file: string): Promise<Proposal> => readJsonFile(Proposal, file)
+
+export function proposalOf<P extends Proposal['payload']>(
+  payload: P,
+  ledger: Ledger | undefined,
+  { previous, bundles = [] }: { previous?: Pointer; bundles?: Artifacts[] } = {},
+): Proposal & Signed<P> {
+  const artifacts = new Map(bundles.flatMap((bundle) => [...bundle]))
+  const documents = [...artifacts.values()].map((bytes) => JSON.parse(fromUtf8(bytes)))
+  const registries = ledger?.registries.map(bare) ?? []
+  return { payload, signatures: [], attachments: { registries, previous, documents } }
+}
+
+/** A proposal whose attachments have been checked against its payload. */
+export interface Examined {
+  record: Verified<Proposal['payload']>
+  network: Id
+  /** The registry that says who must sign. The first registry has none before it. */
+  registry: Registry | undefined
+  artifacts: Artifacts
+  /** The bundle that a pointer names, compiled. */
+  bundle: Bundle | undefined
+}
+
+const inconsistent = (problem: string): PulseError =>
+  new PulseError('inconsistent', `the proposal was altered or is damaged: ${problem}`)
+
+function artifactsOf(documents: unknown[]): Artifacts {
+  try {
+    return new Map(documents.map(canonicalBytes).map((bytes) => [idOfBytes(bytes), bytes]))
+  } catch (error) {
+    throw inconsistent(messageOf(error))
+  }
+}
+
+function checkPrevious(payload: Pointer, previous: Pointer | undefined): void {
+  const follows =
+    payload.previous_hash === (previous ? idOf(previous) : null) &&
+    payload.monotonic_seq === (previous?.monotonic_seq ?? 0) + 1 &&
+    payload.previous_contract === lastContract(previous) &&
+    payload.channel === (previous ?? payload).channel
+  if (!follows) throw inconsistent('it does not follow the pointer attached to it')
+}
+
+/** Recomputes every id, offline. */
+export function examine({ payload, signatures, attachments }: Proposal): Examined {
+  const network = payload.network ?? idOf(payload)
+  const { registries, registry } = followRegistries(network, attachments.registries)
+  const record = verify({ payload, signatures }, new Set(possibleSigners(payload, registry)))
+  const artifacts = artifactsOf(attachments.documents)
+
+  if (payload.type === 'registry') {
+    if (
+      payload.previous_hash !== (registries.at(-1)?.id ?? null) ||
+      payload.number !== registries.length + 1
+    ) {
+      throw inconsistent('it does not follow the registries attached to it')
+    }
+    return { record, network, registry, artifacts, bundle: undefined }
+  }
+  checkPrevious(payload, attachments.previous)
+  const id = payload.current_contract
+  try {
+    return { record, network, registry, artifacts, bundle: id ? loadBundle(id, artifacts) : undefined }
+  } catch (error) {
+    throw inconsistent(`the attached documents are not a sound bundle ${id}\n${messageOf(error)}`)
+  }
+}
+
+/** The signatures of several copies of one proposal, together. */
+export function mergeCopies(copies: Proposal[], files: string[]): Proposal {
+  const [first] = copies as [Proposal]
+  const other = copies.findIndex(({ payload }) => idOf(payload) !== idOf(first.payload))
+  if (other >= 0) throw new PulseError('different', `${files[other]} is not the same proposal as ${files[0]}`)
+  return { ...first, signatures: copies.flatMap((copy: Signed<unknown>) => copy.signatures) }
+}

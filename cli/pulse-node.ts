@@ -1,0 +1,54 @@
+#!/usr/bin/env node
+import './runtime.ts'
+import { type Command, Option } from 'commander'
+import { repeatable, withAdmin, withDatabases } from './options.ts'
+import { addCommand, createProgram, runProgram } from './program.ts'
+
+const JOIN = 'pulse-node start --dir edge --network "$NETWORK" --peer /dns4/pulse.example.org/tcp/7400'
+const program = createProgram('pulse-node', 'Run a node of a Pulse network.', JOIN)
+
+function withSettings(command: Command): Command {
+  command
+    .requiredOption('--dir <folder>', "the node's folder")
+    .addOption(
+      new Option('--profile <name>', 'what the node does (default: edge)').choices(['edge', 'central']),
+    )
+    .option('--network <id>', 'the network to join')
+    .option('--peer <multiaddr>', 'a node to stay connected to; repeatable', repeatable)
+    .option('--listen <multiaddr>', 'where to accept peers; repeatable (default: loopback)', repeatable)
+    .option('--announce <multiaddr>', 'an address to tell others instead; repeatable', repeatable)
+    .option('--admin-listen <host:port>', 'where to serve the admin API (default: loopback)')
+    .option('--public-listen <host:port>', 'where central takes events over HTTP (default: loopback)')
+  return withDatabases(command).addHelpText('after', "\nThese flags are saved in the folder's config.yaml.")
+}
+
+withSettings(
+  addCommand(program, {
+    usage: 'init',
+    description: "set up a node's folder: its keys and a commented config file",
+    example: 'pulse-node init --dir central --profile central',
+    load: async () => (await import('./actions/node-init.ts')).init,
+  }),
+)
+
+withSettings(
+  addCommand(program, {
+    usage: 'start',
+    description: 'run a node until it is told to stop, setting up an empty folder first',
+    example: JOIN,
+    load: async () => (await import('./actions/node-start.ts')).start,
+  }),
+).addOption(
+  new Option('--genesis <file>', 'the signed first registry, to found a network').conflicts('network'),
+)
+
+withAdmin(
+  addCommand(program, {
+    usage: 'status',
+    description: "print a running node's health, peers, queue and channels",
+    example: 'pulse-node status --dir edge',
+    load: async () => (await import('./actions/admin.ts')).status,
+  }),
+)
+
+await runProgram(program)

@@ -1,0 +1,64 @@
+import { DEFAULT_GRACE_DAYS, type Pointer } from '../protocols/records/pointer.ts'
+import type { Registry } from '../protocols/records/registry.ts'
+import { countSigners, requirements } from '../protocols/trust/authority.ts'
+import { bundleDiff } from './bundle-diff.ts'
+import type { Examined } from './proposal.ts'
+import { registryDiff } from './registry-diff.ts'
+
+// What a signature will do, in plain words. Text that the proposer wrote is always quoted.
+
+function describePointer(pointer: Pointer, { artifacts }: Examined): string[] {
+  const { channel, monotonic_seq, current_contract: next, previous_contract: old, effective_from } = pointer
+  const title = `Pointer ${monotonic_seq} of ${channel}`
+  const reason = pointer.reason ? [`The proposer's reason: ${JSON.stringify(pointer.reason)}`] : []
+  if (next === null) {
+    return [
+      `${title} HALTS the channel at once. Nothing is ingested or sent until a later pointer resumes it.`,
+      ...reason,
+    ]
+  }
+  const grace = pointer.grace_days ?? DEFAULT_GRACE_DAYS
+  const fate = pointer.rollback ? 'are refused from then on' : `are accepted for ${grace} more days`
+  return [
+    `${title} ${pointer.rollback ? 'ROLLS BACK to' : 'puts in force'} the bundle ${next}`,
+    `from ${effective_from}, and expires at ${pointer.expires}.`,
+    ...reason,
+    ...(old && old !== next ? [`It replaces ${old}. Events under that bundle ${fate}.`] : []),
+    ...(old === next ? ['The bundle is the same as before.'] : []),
+    ...(old === next && pointer.grace_days !== undefined ? [`Events under older bundles ${fate}.`] : []),
+    ...bundleDiff(old, next, artifacts).map((change) => `\n${change}`),
+  ]
+}
+
+function describeRegistry(next: Registry, { registry }: Examined): string[] {
+  return [
+    registry
+      ? `Registry ${next.number} changes who may sign what:`
+      : 'The first registry founds the network:',
+    ...registryDiff(registry, next).map((line) => `  ${line}`),
+    ...(next.note ? [`The proposer's note: ${JSON.stringify(next.note)}`] : []),
+  ]
+}
+
+/** For each quorum that must sign: how far it has got, and who has and has not signed. */
+export function signingProgress({ record, registry }: Pick<Examined, 'record' | 'registry'>): string[] {
+  return requirements(record.payload, registry).flatMap((quorum) => [
+    `Signed by ${countSigners(quorum, record)} of the ${quorum.threshold} needed from ${quorum.role}:`,
+    ...quorum.keys.map(({ name, key }) => {
+      const hasSigned = record.signatures.some(({ signer }) => signer === key)
+      return `  [${hasSigned ? 'x' : ' '}] ${JSON.stringify(name)} ${key}`
+    }),
+  ])
+}
+
+export function review(examined: Examined): string {
+  const { payload, id } = examined.record
+  return [
+    `Network  ${examined.network}`,
+    `Proposal ${id}`,
+    '',
+    ...(payload.type === 'pointer'
+      ? describePointer(payload, examined)
+      : describeRegistry(payload, examined)),
+  ].join('\n')
+}

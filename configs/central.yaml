@@ -1,0 +1,16 @@
+# The central profile's part of config.yaml.
+central:
+  # The channels whose rules central acts on.
+  channels:
+    - pulse/main
+
+  # The public API, POST /api/events/ingest. It is plain HTTP: put TLS in front before exposing it.
+  public_listen: "127.0.0.1:0"
+
+  # PostgreSQL URLs. Each that is left empty means a SQLite file in this folder.
+  # PULSE_DATABASE and PULSE_IDENTITY_DATABASE override them, and keep passwords out of this file.
+  database:
+  identity_database:
+
+  # How often an epoch of the audit log is sealed.
+  epoch_minutes: 60

@@ -1,0 +1,32 @@
+# A Pulse node. Flags given to `pulse-node init` or `start` are saved here.
+# A setting with no value takes its default. Changes apply at the next start.
+version: 1
+
+# edge: keeps and spreads records, and relays events. central: also ingests and decides.
+profile: edge
+
+# The id of the network's first registry. Everything else is verified from it.
+network:
+
+# Where other nodes and clients connect. Use /ip4/0.0.0.0/tcp/7400 to be reachable from other machines.
+# Here and below, port 0 is replaced by a free port at the first start.
+listen:
+  - /ip4/127.0.0.1/tcp/0
+
+# The addresses to tell others, if they differ from `listen`, as behind a forwarded port.
+announce: []
+
+# Nodes to stay connected to. One is enough: the rest are found through it, and remembered.
+peers: []
+
+# The channels to relay and keep bundles for, such as [pulse/main]. By default, all of them.
+channels:
+
+# The admin API. Every request needs the token in admin.token.
+admin_listen: "127.0.0.1:0"
+
+# Disk space for batches that wait for central. When it is full, senders are told to try later.
+queue_mib: 512
+
+# debug, info, warn, error or silent. Logs go to standard error, one JSON object a line.
+log_level: info
