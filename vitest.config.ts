@@ -12,5 +12,6 @@ export default defineConfig({
     hookTimeout: 120_000,
     expect: { requireAssertions: true, poll: { timeout: 30_000, interval: 25 } },
     maxWorkers: 2,
+    reporters: ['default', './test/support/skips.ts'],
   },
 })

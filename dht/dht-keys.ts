@@ -1,9 +1,10 @@
 import { peerIdFromString } from '@libp2p/peer-id'
+import { sha256 } from '@noble/hashes/sha2.js'
 import { CID } from 'multiformats/cid'
 import * as raw from 'multiformats/codecs/raw'
 import * as Digest from 'multiformats/hashes/digest'
+import { toUtf8 } from '../protocols/bytes.ts'
 import type { Id } from '../protocols/canonical.ts'
-import { bytesOf } from '../protocols/crypto/keys.ts'
 import type { Linked } from '../protocols/records/any.ts'
 import type { NodeRecord } from '../protocols/records/node.ts'
 import { keyOf, peerIdOf } from './peer-keys.ts'
@@ -11,11 +12,11 @@ import type { Held, RecordStore } from './record-store.ts'
 
 export const NAMESPACES = ['pulse-keys-registry', 'pulse-channel', 'pulse-audit-root', 'node'] as const
 
-/** BLAKE3 in the multicodec table. */
-const BLAKE3_CODE = 0x1e
+const SHA2_256 = 0x12
 
+/** kad-dht reads a provider key as a version 0 CID, so it drops every multihash but SHA-256. */
 export function cidOf(id: Id): CID {
-  return CID.createV1(raw.code, Digest.create(BLAKE3_CODE, bytesOf(id)))
+  return CID.createV1(raw.code, Digest.create(SHA2_256, sha256(toUtf8(id))))
 }
 
 /** The DHT keys under which a record may be put. */

@@ -1,0 +1,47 @@
+/** Runs one round, checks its answers, and returns its rate. */
+export type Side = () => Promise<number>
+
+export interface Row {
+  name: string
+  unit: string
+  /** What Pulse is compared with. */
+  baseline: string
+  setup(): Promise<{ pulse: Side; baseline: Side; close?(): Promise<void> }>
+}
+
+const ROUNDS = 7
+
+function summarise(rates: number[]): { median: number; spread: number } {
+  const sorted = rates.toSorted((a, b) => a - b)
+  const median = sorted[sorted.length >> 1] as number
+  return { median, spread: ((sorted.at(-1) as number) - (sorted[0] as number)) / median }
+}
+
+const rounded = (value: number): number => Number(value.toPrecision(3))
+
+/** The sides alternate after a warm-up round each, so that a busy machine slows both alike. */
+export async function measure(row: Row) {
+  const sides = await row.setup()
+  const rates = { pulse: [] as number[], baseline: [] as number[] }
+  try {
+    for (let round = 0; round <= ROUNDS; round++) {
+      for (const side of ['pulse', 'baseline'] as const) {
+        const rate = await sides[side]()
+        if (round > 0) rates[side].push(rate)
+      }
+    }
+  } finally {
+    await sides.close?.()
+  }
+  const [pulse, baseline] = [summarise(rates.pulse), summarise(rates.baseline)]
+  return {
+    name: row.name,
+    unit: row.unit,
+    pulse: rounded(pulse.median),
+    baseline: rounded(baseline.median),
+    pulse_spread: rounded(pulse.spread),
+    baseline_spread: rounded(baseline.spread),
+    ratio: rounded(pulse.median / baseline.median),
+    against: row.baseline,
+  }
+}

@@ -1,0 +1,62 @@
+import { readdirSync, readFileSync } from 'node:fs'
+import { dirname, join, relative, sep } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { build } from 'esbuild'
+import { describe, expect, it } from 'vitest'
+
+const ROOT = fileURLToPath(new URL('..', import.meta.url))
+const FOLDERS = ['protocols', 'policy', 'contracts', 'dht', 'client', 'daemon', 'central', 'cli']
+const CAPABILITIES = ['db', 'audit', 'identity', 'subjects', 'features', 'actions', 'decisions', 'ingest']
+
+const sourcesIn = (folder) =>
+  readdirSync(join(ROOT, folder), { recursive: true })
+    .filter((name) => name.endsWith('.ts'))
+    .map((name) => join(folder, name))
+
+/** Every relative import in the source, of types too, as the parts of both paths. */
+const imports = FOLDERS.flatMap(sourcesIn).flatMap((file) =>
+  [...readFileSync(join(ROOT, file), 'utf8').matchAll(/(?:from|import)\s*\(?'(\.[^']+)'/g)].map(
+    ([, target]) => ({
+      from: file.split(sep),
+      to: relative(ROOT, join(ROOT, dirname(file), target)).split(sep),
+    }),
+  ),
+)
+
+describe('the import order', () => {
+  it('lets a folder import only from those before it', () => {
+    const rank = ([folder]) => (FOLDERS.includes(folder) ? FOLDERS.indexOf(folder) : Infinity)
+    expect(imports.length).toBeGreaterThan(500)
+    expect(imports.filter(({ from, to }) => rank(to) > rank(from))).toEqual([])
+  })
+
+  it("holds among central's capabilities too", () => {
+    const rank = ([, folder]) => (CAPABILITIES.includes(folder) ? CAPABILITIES.indexOf(folder) : Infinity)
+    const inside = imports.filter(({ from, to }) => from[0] === 'central' && to[0] === 'central')
+    expect(inside.filter(({ from, to }) => rank(to) > rank(from))).toEqual([])
+  })
+
+  it('keeps the database drivers in central/db', () => {
+    const knowsDialect = (file) => /from '(pg|better-sqlite3)'/.test(readFileSync(join(ROOT, file), 'utf8'))
+    const folders = FOLDERS.flatMap(sourcesIn).filter(knowsDialect).map(dirname)
+    expect([...new Set(folders)]).toEqual([join('central', 'db')])
+  })
+})
+
+describe('in a browser', () => {
+  const bundle = (options) =>
+    build({ bundle: true, platform: 'browser', format: 'esm', write: false, logLevel: 'silent', ...options })
+
+  it.each(['client', 'verify'])('the %s export bundles without Node', async (name) => {
+    const stdin = { contents: `export * from 'kontinuum-pulse/${name}'`, resolveDir: ROOT }
+    const { outputFiles } = await bundle({ stdin })
+    expect(outputFiles[0].text).toContain('pulse/record/v1')
+  })
+
+  it("the first five folders use none of Node's modules or globals", () => {
+    const usesNode = (file) =>
+      /'node:|\bBuffer[.,)]|\bprocess\.[a-z]/.test(readFileSync(join(ROOT, file), 'utf8'))
+    const files = FOLDERS.slice(0, 5).flatMap(sourcesIn)
+    expect(files.filter(usesNode)).toEqual([join('protocols', 'crypto', 'native.ts')])
+  })
+})

@@ -1,0 +1,68 @@
+import { describe, expect, it } from 'vitest'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { idOf, idOfBytes } from '../../protocols/canonical.ts'
+import { MAX_BATCH_BYTES } from '../../protocols/telemetry/batch.ts'
+import { signMessage, verifyMessage } from '../../protocols/telemetry/message.ts'
+import { instant } from '../../protocols/time.ts'
+import { grant } from '../support/bundles.ts'
+import { Federation } from '../support/federation.ts'
+import { key, T0 } from '../support/records.ts'
+
+const signatureOf = (body) =>
+  Buffer.from(signMessage('batch', key('billing'), body, true)).toString('base64url')
+
+const postRaw = (central, body, signature) =>
+  fetch(`${central.role.publicUrl}/api/events/ingest`, {
+    method: 'POST',
+    headers: { 'content-type': 'application/json', ...(signature && { 'pulse-signature': signature }) },
+    body,
+  })
+
+describe('POST /api/events/ingest', () => {
+  it("answers with a receipt for these very bytes, signed by central's action key", async () => {
+    const { federation, central, bundle } = await Federation.withCentral()
+    const batch = { version: 1, network: federation.network, channel: 'pulse/main', contract_id: bundle.id }
+    const body = toUtf8(JSON.stringify({ ...batch, signed_at: instant(T0), items: [grant('ann')] }, null, 2))
+    const response = await postRaw(central, body, signatureOf(body))
+
+    const receipt = Buffer.from(await response.arrayBuffer())
+    const signature = Buffer.from(response.headers.get('pulse-signature'), 'base64url')
+    expect(verifyMessage('receipt', () => true, signature, receipt).signer).toBe(key('action').publicKey)
+    expect(JSON.parse(receipt)).toMatchObject({ batch: idOfBytes(body), results: [{ status: 'applied' }] })
+  })
+
+  it('turns away what is unsigned, altered, unreadable or too large, and stores nothing', async () => {
+    const { federation, central } = await Federation.withCentral()
+    const answer = async (text, signature = signatureOf(toUtf8(text))) => {
+      const response = await postRaw(central, text, signature)
+      return [response.status, (await response.json()).error.code]
+    }
+    expect(await answer('{}', '')).toEqual([401, 'unauthorised'])
+    expect(await answer('{}', 'AAAA')).toEqual([400, 'malformed'])
+    expect(await answer('{}', signatureOf(toUtf8('[]')))).toEqual([401, 'bad_signature'])
+    expect(await answer('{"version":')).toEqual([400, 'malformed'])
+    expect(await answer(' '.repeat(MAX_BATCH_BYTES + 1))).toEqual([413, 'too_large'])
+
+    const post = (options) => federation.post(central, [grant('ann')], options)
+    expect(await post({ as: 'signer-1' })).toMatchObject({ code: 401, error: { code: 'unknown_key' } })
+    expect((await post({ version: 2 })).error.message).toContain('newer than this release')
+    expect(await post({ network: idOf('other') })).toMatchObject({ code: 422, reason: 'wrong_network' })
+    expect(await federation.rows('subjects')).toEqual([])
+  })
+})
+
+describe('the admin API', () => {
+  it('wants its token even on loopback, and is not on the public listener', async () => {
+    const { central } = await Federation.withCentral()
+    for (const [method, path] of [
+      ['GET', '/api/status'],
+      ['GET', '/api/decisions'],
+      ['POST', '/api/audit/seal'],
+    ]) {
+      for (const headers of [{}, { authorization: 'Bearer guess' }]) {
+        expect((await fetch(central.adminUrl + path, { method, headers })).status).toBe(401)
+      }
+      expect((await fetch(central.role.publicUrl + path, { method })).status).toBe(404)
+    }
+  })
+})

@@ -1,0 +1,58 @@
+import { describe, expect, it } from 'vitest'
+import { CentralConfig } from '../../central/config.ts'
+import { openStorage } from '../../central/storage.ts'
+import { idOf } from '../../protocols/canonical.ts'
+import { DATABASES } from '../support/postgres.ts'
+import { seedOf } from '../support/records.ts'
+import { scratch } from '../support/scratch.ts'
+
+describe.for(DATABASES)("central's storage on $name", ({ isMissing, urls }) => {
+  const test = it.skipIf(isMissing)
+
+  async function opener() {
+    const [dir, config] = [scratch(), CentralConfig.parse(await urls())]
+    return async (use = () => {}, { network = 'ours', identityKey = 'ours' } = {}) => {
+      const storage = await openStorage(dir, config, idOf(network), seedOf(identityKey))
+      try {
+        return await use(storage)
+      } finally {
+        await storage.close()
+      }
+    }
+  }
+  const pseudonymOfAnn = async ({ identities }) =>
+    (await identities.pseudonymise(new Map([['ann', true]]))).get('ann')
+
+  test('gives a person one pseudonym for good, which the key alone cannot recompute', async () => {
+    const open = await opener()
+    const pseudonym = await open(pseudonymOfAnn)
+    expect(await open(pseudonymOfAnn)).toBe(pseudonym)
+    expect(await (await opener())(pseudonymOfAnn)).not.toBe(pseudonym)
+  })
+
+  test('refuses another network, another identity key and another identity database', async () => {
+    const open = await opener()
+    await open()
+    await expect(open(undefined, { network: 'theirs' })).rejects.toThrow('another network')
+    await expect(open(undefined, { identityKey: 'theirs' })).rejects.toThrow('another identity.key')
+    await open(({ database }) =>
+      database.transaction((tx) =>
+        tx
+          .on()
+          .updateTable('bindings')
+          .set({ value: 'other' })
+          .where('name', '=', 'identity_mapping')
+          .execute(),
+      ),
+    )
+    await expect(open()).rejects.toThrow('another identity database')
+  })
+
+  test('refuses tables from a newer release', async () => {
+    const open = await opener()
+    await open(({ database }) =>
+      database.transaction((tx) => tx.on().updateTable('schema_versions').set({ version: 99 }).execute()),
+    )
+    await expect(open()).rejects.toThrow('from a newer release')
+  })
+})

@@ -1,0 +1,98 @@
+import { describe, expect, it } from 'vitest'
+import { checkEpoch } from '../../protocols/audit/epoch.ts'
+import { buildReceipt, checkReceipt } from '../../protocols/audit/receipt.ts'
+import { checkRoots } from '../../protocols/audit/roots.ts'
+import { HEADERS, PROOF } from '../../protocols/exchanges/audit.ts'
+import { HOUR } from '../../protocols/time.ts'
+import { grant, order } from '../support/bundles.ts'
+import { Federation } from '../support/federation.ts'
+import { DATABASES } from '../support/postgres.ts'
+import { rootAfter, signedBy } from '../support/records.ts'
+
+describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
+  const test = it.skipIf(isMissing)
+
+  async function audited() {
+    const { federation, central } = await Federation.withCentral({ urls: await urls() })
+    const edge = await federation.edgeBeside('edge', central)
+    const visitor = await federation.visitor(edge)
+    const decide = async (from, to) => {
+      const people = Array.from({ length: to - from }, (_, index) => `person-${from + index}`)
+      federation.now++
+      await federation.post(
+        central,
+        people.flatMap((each) => [grant(each), order(each, 'a'), order(each, 'b')]),
+      )
+    }
+    const prove = async ({ decision_id }) => {
+      await visitor.refresh({ roots: true })
+      const proof = await visitor.firstAnswer((ask) => ask(PROOF, decision_id))
+      return checkReceipt(buildReceipt(visitor.ledger, decision_id, proof), federation.network)
+    }
+    return {
+      federation,
+      central,
+      edge,
+      visitor,
+      decide,
+      prove,
+      seal: () => central.admin('/api/audit/seal', 'POST'),
+    }
+  }
+
+  test('proves a sealed record through an edge, and says of a later one that it is not sealed yet', async () => {
+    const { central, decide, prove, seal } = await audited()
+    await decide(0, 7)
+    expect(await seal()).toMatchObject({ epoch: 1 })
+    await decide(7, 9)
+    const decisions = await central.decisions()
+    expect(await prove(decisions[6])).toMatchObject({ epoch: 1, decision_id: decisions[6].decision_id })
+    await expect(prove(decisions[8])).rejects.toMatchObject({ code: 'not_sealed', answer: 'unknown' })
+    await expect(prove({ decision_id: '0'.repeat(26) })).rejects.toMatchObject({
+      code: 'not_found',
+      answer: 'no',
+    })
+  })
+
+  test('chains epochs, empty ones too, whose roots the headers give again', async () => {
+    const { central, visitor, decide, prove, seal } = await audited()
+    await decide(0, 3)
+    await Promise.all([seal(), seal()])
+    await decide(3, 303)
+    await seal()
+    expect(await prove((await central.decisions()).at(-1))).toMatchObject({ epoch: 3 })
+
+    const { roots, epochs } = checkRoots(visitor.ledger)
+    expect([epochs, roots[1].payload.record_count, roots[2].payload.record_count]).toEqual([3, 0, 300])
+    for (const [index, { payload }] of roots.entries()) {
+      await visitor.firstAnswer((ask) =>
+        checkEpoch(payload, roots[index - 1]?.payload, (range) => ask(HEADERS, range)),
+      )
+    }
+  })
+
+  test('closes an epoch every hour by itself, and a node notices when that stops', async () => {
+    const { federation, central, edge } = await audited()
+    for (const epoch of [1, 2]) {
+      federation.now += HOUR
+      await expect.poll(() => edge.status().epoch).toBe(epoch)
+    }
+    await central.stop()
+    federation.now += 2 * HOUR
+    expect(edge.problems()).toEqual(['root_overdue'])
+    await federation.central()
+    await expect.poll(() => [edge.status().epoch, edge.problems()]).toEqual([3, []])
+  })
+
+  test('neither seals nor ingests once the federation holds an epoch that it lacks', async () => {
+    const { federation, central, edge, seal } = await audited()
+    await federation.hand(edge, signedBy(rootAfter(federation.network, undefined, 8), 'audit'))
+    await expect.poll(central.problems).toEqual(['audit_diverged'])
+    expect((await seal()).error.code).toBe('audit_diverged')
+    expect(await federation.post(central, [grant('ann')])).toMatchObject({
+      code: 503,
+      reason: 'audit_diverged',
+    })
+    expect(edge.ledger.conflicts()).toEqual([])
+  })
+})

@@ -1,0 +1,193 @@
+import { describe, expect, it } from 'vitest'
+import { MAX_NODE_RECORDS } from '../../dht/directory.ts'
+import { lookUp, putRecord } from '../../dht/kademlia.ts'
+import { fromUtf8, toUtf8 } from '../../protocols/bytes.ts'
+import { idOf } from '../../protocols/canonical.ts'
+import { HEADS, PUBLISH } from '../../protocols/exchanges/records.ts'
+import { encodeRecord } from '../../protocols/records/signed.ts'
+import { DAY, HOUR, instant } from '../../protocols/time.ts'
+import { shopBundle } from '../support/bundles.ts'
+import { Federation } from '../support/federation.ts'
+import { key, pointerAfter, SIGNERS, signedBy, T0 } from '../support/records.ts'
+
+const [first, second] = [shopBundle(), shopBundle((shop) => shop.rules.pop())]
+const soon = () => AbortSignal.timeout(20_000)
+
+async function pair() {
+  const federation = await Federation.found()
+  const a = await federation.edge('a', { founds: true })
+  const pointer = await federation.publish(a, first)
+  const b = await federation.edgeBeside('b', a)
+  await expect.poll(() => b.peer.host.dht.routingTable.size).toBe(1)
+  return { federation, a, b, pointer }
+}
+
+/** What the DHT answers for a key, as a stock kad-dht client sees it. */
+async function dhtGet({ host }, name) {
+  for await (const event of host.dht.get(toUtf8(name), { signal: soon() })) {
+    if (event.name === 'PEER_RESPONSE' && event.record)
+      return JSON.parse(fromUtf8(event.record.value)).payload
+  }
+}
+
+describe('records and bundles', () => {
+  it('reach every running node, which finds the others through one of them', async () => {
+    const { federation, a, b } = await pair()
+    const c = await federation.edgeBeside('c', b)
+    await expect.poll(() => c.status().peers).toBe(2)
+    await federation.publish(c, second)
+    await expect.poll(() => [a, b].map((node) => node.peer.artifacts.has(second.id))).toEqual([true, true])
+    expect(a.status()).toMatchObject({
+      health: 'LIVE',
+      channels: { 'pulse/main': { monotonic_seq: 2, current_contract: second.id, halt: false } },
+    })
+  })
+
+  it('never go back: not for a stale node, nor for an old put to the DHT', async () => {
+    const { federation, a, b, pointer } = await pair()
+    await b.stop()
+    await federation.publish(a, second)
+    const stale = await federation.edge('b', { peers: [a] })
+    await expect.poll(() => stale.peer.host.dht.routingTable.size).toBe(1)
+    await putRecord(stale.peer.host.dht, signedBy(pointer, ...SIGNERS), soon())
+
+    const newcomer = await federation.edge('c', { peers: [stale] })
+    await expect.poll(() => [a, stale, newcomer].map((node) => node.sequence())).toEqual([2, 2, 2])
+    expect(await dhtGet(stale.peer, '/pulse-channel/pulse/main')).toMatchObject({ monotonic_seq: 2 })
+  })
+
+  it('come in by DHT put under the same rules, and are found under their keys', async () => {
+    const { federation, a, b, pointer } = await pair()
+    const visitor = await federation.visitor(a)
+    await visitor.refresh()
+    await expect.poll(() => visitor.host.dht.routingTable.size).toBeGreaterThan(0)
+    const halt = pointerAfter(federation.network, pointer, null)
+    await expect(putRecord(visitor.host.dht, signedBy(halt, 'signer-1'), soon())).rejects.toThrow(
+      '1 of the 2',
+    )
+    expect(await putRecord(visitor.host.dht, signedBy(halt, ...SIGNERS), soon())).toBeGreaterThan(0)
+    await expect.poll(() => [a.sequence(), b.sequence()]).toEqual([2, 2])
+
+    expect(await dhtGet(visitor, '/pulse-keys-registry/current')).toEqual(federation.first)
+    await lookUp(visitor.host.dht, visitor.records, `/node/${b.status().peer_id}`, soon())
+    expect(visitor.records.directory.get(key('b').publicKey).payload.addresses).toEqual([b.address])
+  })
+
+  it('outlive their publisher, and past their expiry are expired, not missing', async () => {
+    const { federation, a, b } = await pair()
+    await a.stop()
+    federation.now += 49 * HOUR
+    const newcomer = await federation.edgeBeside('c', b)
+    expect(newcomer.status().health).toBe('LIVE')
+    federation.now += 90 * DAY
+    expect(newcomer.status()).toMatchObject({
+      health: 'DEGRADED',
+      channels: { 'pulse/main': { status: 'expired' } },
+    })
+  })
+
+  it('are served after a restart with no peer reachable', async () => {
+    const { federation, a, b } = await pair()
+    await Promise.all([a.stop(), b.stop()])
+    const visitor = await federation.visitor(await federation.edge('b', { peers: [a] }))
+    await visitor.refresh()
+    expect(await visitor.bundle(first.id)).toEqual(
+      new Map([...first.artifacts].map(([id]) => [id, expect.anything()])),
+    )
+  })
+
+  it('are fetched from a provider that the DHT names, when the given peer lacks them', async () => {
+    const federation = await Federation.found()
+    const a = await federation.edge('a', { founds: true })
+    await federation.publish(a, first)
+    const bare = await federation.edgeBeside('bare', a, { channels: [] })
+    const visitor = await federation.visitor(bare)
+    await visitor.refresh()
+    await expect.poll(() => visitor.bundle(first.id).then(({ size }) => size)).toBe(first.artifacts.size)
+    expect(bare.peer.artifacts.has(first.id)).toBe(false)
+  })
+
+  it('are refused without their signatures or their documents, and nothing else is stored', async () => {
+    const { federation, a, pointer } = await pair()
+    const visitor = await federation.visitor(a)
+    await visitor.refresh()
+    const next = pointerAfter(federation.network, pointer, second.id)
+    const artifacts = [...second.artifacts.values()]
+    const publish = (signers, given) =>
+      visitor.firstAnswer((ask) =>
+        ask(PUBLISH, { record: encodeRecord(signedBy(next, ...signers)), artifacts: given }),
+      )
+
+    await expect(publish(['signer-1'], artifacts)).rejects.toThrow('1 of the 2 signatures')
+    await expect(publish(SIGNERS, artifacts.slice(1))).rejects.toThrow('was not supplied')
+    expect([a.sequence(), a.peer.artifacts.has(second.id)]).toEqual([1, false])
+    await publish(SIGNERS, [...artifacts, toUtf8('"a stowaway"')])
+    expect([a.sequence(), a.peer.artifacts.has(idOf('a stowaway'))]).toEqual([2, false])
+  })
+})
+
+describe('a node', () => {
+  it('loses only the stream to a malformed or oversized frame', async () => {
+    const { federation, a } = await pair()
+    const visitor = await federation.visitor(a)
+    await visitor.refresh()
+    const { host, peers } = visitor
+    const [connection] = host.libp2p.getConnections(peers[0])
+    const frames = [
+      Uint8Array.of(2, 0xff, 0xff),
+      Uint8Array.of(1, 0x07),
+      Uint8Array.of(0xff, 0xff, 0xff, 0x7f, 0),
+    ]
+    for (const name of [
+      'heads',
+      'records',
+      'nodes',
+      'artifacts',
+      'publish',
+      'proof',
+      'headers',
+      'telemetry',
+    ]) {
+      for (const frame of frames) {
+        const sending = host.withStream(peers[0], name, async (stream) => {
+          stream.send(frame)
+          for await (const _ of stream);
+        })
+        await expect(sending, name).rejects.toThrow('reset')
+      }
+    }
+    expect(await host.asker(peers[0])(HEADS, [])).toHaveLength(2)
+    expect(connection.status).toBe('open')
+  })
+
+  it('shares nothing with a node of another network', async () => {
+    const { a } = await pair()
+    const other = await Federation.found({ registry: { note: 'another network' } })
+    await expect((await other.visitor(a)).refresh()).rejects.toThrow('not a node of the network')
+  })
+
+  it('keeps no record of a visitor', async () => {
+    const { federation, a } = await pair()
+    await (await federation.visitor(a)).refresh({ roots: true })
+    expect([a.peer.records.directory.all().length, a.status().peers]).toEqual([2, 1])
+  })
+
+  it('keeps a bounded number of node records, each signed by its own key, and a flood evicts no real peer', async () => {
+    const { federation, b } = await pair()
+    const { records } = b.peer
+    await expect.poll(() => records.wasReached(key('a').publicKey)).toBe(true)
+    const { network } = federation
+    const about = (name) => {
+      const details = { profile: 'edge', addresses: [], channels: [], issued_at: instant(T0) }
+      return { type: 'node', version: 1, network, key: key(name).publicKey, ...details }
+    }
+    const [forged] = await records.admit([encodeRecord(signedBy(about('victim'), 'mallory'))])
+    expect(forged.code).toBe('unauthorised')
+
+    const names = Array.from({ length: MAX_NODE_RECORDS + 10 }, (_, index) => `sybil-${index}`)
+    await records.admit(names.map((name) => encodeRecord(signedBy(about(name), name))))
+    expect(records.directory.all()).toHaveLength(MAX_NODE_RECORDS)
+    expect(records.directory.get(key('a').publicKey)).toBeDefined()
+    expect(records.directory.get(key('b').publicKey)).toBeDefined()
+  })
+})

@@ -1,0 +1,198 @@
+import { describe, expect, it } from 'vitest'
+import { pack } from '../../client/packing.ts'
+import { routeThrough } from '../../client/route.ts'
+import { DAY } from '../../protocols/time.ts'
+import { grant, order, shopBundle } from '../support/bundles.ts'
+import { Federation, outcomeOf } from '../support/federation.ts'
+import { filesHolding } from '../support/processes.ts'
+import { key } from '../support/records.ts'
+
+async function relaying(edgeOptions) {
+  const { federation, central, bundle } = await Federation.withCentral()
+  const edge = await federation.edgeBeside('edge', central, edgeOptions)
+  return { federation, central, bundle, edge, depth: (node = edge) => node.status().queue_depth }
+}
+
+/** Sends single parcels through a node, as a sender that does things its own way might. */
+async function parcelsThrough(federation, node) {
+  const route = await routeThrough(await federation.visitor(node), 'pulse/main', federation.clock)(0)
+  return async (stream, items, { as = 'billing', change = (parcel) => parcel } = {}) => {
+    const packed = await pack(items, {
+      route,
+      key: key(as),
+      stream: { lowest: 1, ...stream },
+      now: federation.now,
+    })
+    const queued = Promise.withResolvers()
+    const answer = route.link.deliver(change(packed.parcel), queued.resolve)
+    await Promise.race([queued.promise, answer])
+    answer.catch(() => {})
+    return { ...packed, answer }
+  }
+}
+const LANE = 'a'.repeat(32)
+const TWO_ORDERS = [
+  [grant('ann@example.org')],
+  [order('ann@example.org', 'first')],
+  [order('ann@example.org', 'second')],
+]
+
+describe('a relay', () => {
+  it("carries batches in order and brings back central's receipts", async () => {
+    const { federation, central, edge, depth } = await relaying()
+    const sender = await federation.sender(edge)
+    const batches = Array.from({ length: 15 }, (_, index) => [
+      [grant(`p${index}`)],
+      [order(`p${index}`, 'a'), order(`p${index}`, 'b', -1)],
+    ]).flat()
+    const results = await Promise.all(batches.map((items) => sender.send(items)))
+    expect(results.flat().map(outcomeOf)).toEqual(
+      Array(15).fill(['applied', 'accepted', 'schema_violation']).flat(),
+    )
+    await expect.poll(depth).toBe(0)
+    expect(central.problems()).toEqual([])
+  })
+
+  it('holds sealed batches through a restart while central is down, and delivers them with the sender gone', async () => {
+    const { federation, central, edge, depth } = await relaying()
+    await central.stop()
+    const sender = await federation.sender(edge, { until: 'queued' })
+    expect(await Promise.all(TWO_ORDERS.map((items) => sender.send(items)))).toEqual([
+      'queued',
+      'queued',
+      'queued',
+    ])
+    await sender.close()
+    await expect.poll(edge.problems).toEqual(['central_unreachable'])
+    await edge.stop()
+    expect(filesHolding(federation.dirOf('edge'), 'example.org')).toEqual([])
+
+    const back = await federation.edge('edge')
+    expect(depth(back)).toBe(3)
+    const restarted = await federation.central({ peers: [back] })
+    await expect.poll(() => depth(back)).toBe(0)
+    expect(await restarted.decisions()).toHaveLength(1)
+  })
+
+  it('answers a waiting sender once central is back', async () => {
+    const { federation, central, edge, depth } = await relaying()
+    await central.stop()
+    const sender = await federation.sender(edge)
+    const results = Promise.all(TWO_ORDERS.map((items) => sender.send(items)))
+    await expect.poll(depth).toBe(3)
+    await federation.central()
+    expect((await results).flat().map(outcomeOf)).toEqual(['applied', 'accepted', 'accepted'])
+  })
+
+  it('keeps one copy of a batch that is sent again, and refuses when it is full', async () => {
+    const { federation, central, edge, depth } = await relaying({ queueBytes: 4000 })
+    await central.stop()
+    const send = await parcelsThrough(federation, edge)
+    for (const sequence of [1, 1, 1, 2]) await send({ id: LANE, sequence }, [grant('ann')])
+    expect(depth()).toBe(2)
+    const third = await send({ id: LANE, sequence: 3 }, [grant('ann')])
+    expect(await third.answer).toMatchObject({ outcome: 'later', reason: 'queue_full' })
+    expect(edge.problems()).toContain('queue_full')
+
+    await federation.central()
+    await expect.poll(() => [depth(), edge.problems()]).toEqual([0, []])
+  })
+
+  it('lets other streams go on while a batch waits for its predecessor, which may come another way', async () => {
+    const { federation, central, edge, depth } = await relaying()
+    const [viaEdge, direct] = [
+      await parcelsThrough(federation, edge),
+      await parcelsThrough(federation, central),
+    ]
+    const early = await viaEdge({ id: LANE, sequence: 2 }, [order('ann', 'a'), order('ann', 'b')])
+    expect(early.readReply((await early.answer).reply)).toMatchObject({ status: 'resend', resend_from: 1 })
+    expect(await (await federation.sender(edge)).send([grant('bob')])).toEqual([{ status: 'applied' }])
+    await expect.poll(depth).toBe(1)
+
+    await direct({ id: LANE, sequence: 1 }, [grant('ann')])
+    await expect.poll(depth).toBe(0)
+    expect(await central.decisions()).toHaveLength(1)
+  })
+
+  it('drops for good what central cannot open or a stranger signed', async () => {
+    const { federation, edge, depth } = await relaying()
+    const send = await parcelsThrough(federation, edge)
+    const change = (parcel) => ({ ...parcel, sealed: parcel.sealed.with(50, parcel.sealed[50] ^ 1) })
+    const altered = await send({ id: LANE, sequence: 1 }, [grant('ann')], { change })
+    expect(await altered.answer).toMatchObject({ outcome: 'final', reason: 'cannot_open' })
+    const forged = await send({ id: LANE, sequence: 2 }, [grant('ann')], { as: 'mallory' })
+    expect(await forged.answer).toMatchObject({ outcome: 'final', reason: 'unknown_key' })
+    await expect.poll(depth).toBe(0)
+  })
+
+  it('gives a batch up after seven days, not counting a halt', async () => {
+    const { federation, central, bundle, edge, depth } = await relaying()
+    await central.stop()
+    const send = await parcelsThrough(federation, edge)
+    await send({ id: LANE, sequence: 1 }, [grant('ann')])
+    federation.now += DAY
+    await send({ id: LANE, sequence: 2 }, [grant('ann')])
+    await federation.publish(edge, null)
+    federation.now += 30 * DAY
+    await federation.publish(edge, bundle)
+    federation.now += 6.5 * DAY
+    await expect.poll(depth).toBe(1)
+  })
+})
+
+describe('a sender', () => {
+  it('strips personal fields before anything leaves it', async () => {
+    const { federation, edge } = await relaying()
+    const send = await parcelsThrough(federation, edge)
+    const sizeWith = async (fields) =>
+      (await send({ id: LANE, sequence: 1 }, [order('ann', 'a', 1, { fields })])).parcel.sealed.length
+    expect(await sizeWith({ cents: 1, note: 'x'.repeat(200) })).toBe(await sizeWith({ cents: 1 }))
+  })
+
+  it('goes on through another node when its relay stops, and counts nothing twice', async () => {
+    const { federation, central, edge, depth } = await relaying()
+    const spare = await federation.edgeBeside('spare', central)
+    await central.stop()
+    const sender = await federation.sender([edge, spare])
+    const results = Promise.all(TWO_ORDERS.map((items) => sender.send(items)))
+    await expect.poll(depth).toBe(3)
+    await edge.stop()
+    const restarted = await federation.central()
+    expect((await results).flat().map(outcomeOf)).toEqual(['applied', 'accepted', 'accepted'])
+
+    const back = await federation.edge('edge', { peers: [restarted] })
+    await expect.poll(() => depth(back)).toBe(0)
+    expect(await restarted.decisions()).toHaveLength(1)
+  })
+
+  it('validates its batches afresh when their contract is rolled back on the way', async () => {
+    const { federation, central, bundle, edge, depth } = await relaying()
+    await federation.publish(
+      edge,
+      shopBundle((shop) => shop.rules.pop()),
+    )
+    await expect.poll(() => central.sequence()).toBe(2)
+    await central.stop()
+    const sender = await federation.sender(edge)
+    const results = Promise.all(TWO_ORDERS.map((items) => sender.send(items)))
+    await expect.poll(depth).toBe(3)
+    await federation.publish(edge, bundle, { rollback: true })
+
+    const restarted = await federation.central()
+    expect((await results).flat().map(outcomeOf)).toEqual(['applied', 'accepted', 'accepted'])
+    expect(await restarted.decisions()).toMatchObject([{ rule_id: 'R1', contract_id: bundle.id }])
+  })
+
+  it('keeps its events when no contract is in common, and gives up at once on a key that is not listed', async () => {
+    const federation = await Federation.found()
+    const edge = await federation.edge('edge', { founds: true })
+    const patient = await federation.sender(edge, { patience: 1000 })
+    expect(await patient.send([order('ann', 'a')])).toBe('unsent')
+    expect(patient.failure.answer).toBe('unknown')
+    expect(edge.status().queue_depth).toBe(0)
+
+    const stranger = await federation.sender(edge, { as: 'mallory' })
+    expect(await stranger.send([grant('ann')])).toBe('unsent')
+    expect(stranger.failure).toMatchObject({ code: 'unknown_key', answer: 'no' })
+  })
+})

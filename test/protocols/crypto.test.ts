@@ -1,0 +1,112 @@
+import { createPublicKey, verify } from 'node:crypto'
+import { Point } from '@noble/ed25519'
+import { sha512 } from '@noble/hashes/sha2.js'
+import fc from 'fast-check'
+import { describe, expect, it } from 'vitest'
+import { concat, fromHex, fromUtf8, toHex, toUtf8 } from '../../protocols/bytes.ts'
+import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
+import * as native from '../../protocols/crypto/native.ts'
+import * as portable from '../../protocols/crypto/portable.ts'
+import { openingKey, seal } from '../../protocols/crypto/sealing.ts'
+import { signMessage, verifyMessage } from '../../protocols/telemetry/message.ts'
+import { key, seedOf } from '../support/records.ts'
+
+const both = (publicKey, message, signature) =>
+  [native, portable].map(({ verifierFor }) => verifierFor(publicKey)(message, signature))
+
+describe('the native and portable primitives', () => {
+  it('give the same hashes and signatures, and the same verdict on a flipped bit', () => {
+    const seeds = fc.uint8Array({ minLength: 32, maxLength: 32 })
+    const agree = (seed, message, bit) => {
+      expect(toHex(native.blake3(seed, message))).toBe(toHex(portable.blake3(seed, message)))
+      const signature = Uint8Array.from(native.signerFor(seed)(message))
+      expect(toHex(signature)).toBe(toHex(portable.signerFor(seed)(message)))
+      expect(both(portable.publicKeyOf(seed), message, signature)).toEqual([true, true])
+      signature[bit >> 3] ^= 1 << (bit & 7)
+      expect(both(portable.publicKeyOf(seed), message, signature)).toEqual([false, false])
+    }
+    fc.assert(fc.property(seeds, fc.uint8Array({ maxLength: 3000 }), fc.nat(511), agree), { numRuns: 40 })
+  })
+
+  it('both refuse the key for which anyone can sign', () => {
+    const identity = Point.ZERO.toBytes()
+    expect(both(identity, toUtf8('anything'), concat(identity, new Uint8Array(32)))).toEqual([false, false])
+  })
+
+  it('agree on a signature that OpenSSL alone would refuse', () => {
+    const order = Point.CURVE().n
+    const toNumber = (bytes) => BigInt(`0x${toHex(bytes.toReversed())}`)
+    const orderTwo = Point.fromBytes(fromHex(`ec${'ff'.repeat(30)}7f`))
+    const [secret, nonce, message] = [12345n, 6789n, toUtf8('split the network')]
+    const publicKey = Point.BASE.multiply(secret).toBytes()
+    const commitment = Point.BASE.multiply(nonce).add(orderTwo).toBytes()
+    const s = (nonce + toNumber(sha512(concat(commitment, publicKey, message))) * secret) % order
+    const signature = concat(commitment, fromHex(s.toString(16).padStart(64, '0')).reverse())
+
+    const jwk = { kty: 'OKP', crv: 'Ed25519', x: Buffer.from(publicKey).toString('base64url') }
+    expect(verify(null, message, createPublicKey({ format: 'jwk', key: jwk }), signature)).toBe(false)
+    expect(both(publicKey, message, signature)).toEqual([true, true])
+  })
+})
+
+describe('sealing', () => {
+  it('opens for the recipient alone, and ties the reply to its request', async () => {
+    const [central, stranger] = [await openingKey(seedOf('a')), await openingKey(seedOf('b'))]
+    const [one, two] = [
+      await seal(central.publicKey, toUtf8('one')),
+      await seal(central.publicKey, toUtf8('two')),
+    ]
+    await expect(stranger.open(one.sealed)).rejects.toThrow()
+    await expect(central.open(one.sealed.with(40, one.sealed[40] ^ 1))).rejects.toThrow()
+
+    const opened = await central.open(one.sealed)
+    expect(fromUtf8(opened.plaintext)).toBe('one')
+    const reply = opened.sealReply(toUtf8('thanks'))
+    expect(fromUtf8(one.openReply(reply))).toBe('thanks')
+    expect(() => two.openReply(reply)).toThrow()
+  })
+})
+
+describe('a signed message', () => {
+  const body = toUtf8('{}')
+  const anyone = () => true
+
+  it('holds only for its kind, its body and a known key', () => {
+    const detached = signMessage('batch', key('billing'), body, true)
+    expect(verifyMessage('batch', anyone, detached, body).signer).toBe(key('billing').publicKey)
+    expect(() => verifyMessage('receipt', anyone, detached, body)).toThrow('signature is invalid')
+    expect(() => verifyMessage('batch', anyone, detached, toUtf8('[]'))).toThrow('signature is invalid')
+    expect(() => verifyMessage('batch', () => false, detached, body)).toThrow('does not let')
+  })
+
+  it('cannot carry one body while another stands beside it', () => {
+    const attached = signMessage('batch', key('billing'), body)
+    expect(() => verifyMessage('batch', anyone, attached, toUtf8('[]'))).toThrow('exactly one payload')
+  })
+})
+
+describe('CBOR', () => {
+  it('reads back, strictly, all that it writes', () => {
+    const leaf = fc.oneof(
+      fc.maxSafeNat(),
+      fc.string({ unit: 'grapheme', maxLength: 300, size: 'max' }),
+      fc.boolean(),
+    )
+    const messages = fc.array(
+      fc.record({ value: leaf, list: fc.array(fc.nat(), { maxLength: 30, size: 'max' }) }),
+    )
+    fc.assert(
+      fc.property(messages, (message) => void expect(decodeCbor(encodeCbor(message))).toEqual(message)),
+    )
+  })
+
+  it.each([
+    ['a duplicate key', 'a2616101616102'],
+    ['a bignum', 'c249010000000000000000'],
+    ['an indefinite length', '9f01ff'],
+    ['trailing bytes', '0101'],
+    ['endless nesting', '81'.repeat(100_000)],
+  ])('refuses %s', (_, hex) => {
+    expect(() => decodeCbor(fromHex(hex))).toThrow(expect.objectContaining({ code: 'malformed' }))
+  })
+})

@@ -1,0 +1,181 @@
+import { join } from 'node:path'
+import { tcp } from '@libp2p/tcp'
+import { multiaddr } from '@multiformats/multiaddr'
+import { expect, onTestFinished } from 'vitest'
+import { CentralConfig } from '../../central/config.ts'
+import { openDatabase } from '../../central/db/open.ts'
+import { keyringOf, publicKeysOf } from '../../central/keys.ts'
+import { centralRole } from '../../central/role.ts'
+import { routeThrough } from '../../client/route.ts'
+import { Sender } from '../../client/sender.ts'
+import { NodeConfig } from '../../daemon/config.ts'
+import { edgeRole } from '../../daemon/edge.ts'
+import { startNode } from '../../daemon/node.ts'
+import { Visitor } from '../../dht/visitor.ts'
+import { toHex, toUtf8 } from '../../protocols/bytes.ts'
+import { idOf } from '../../protocols/canonical.ts'
+import { encodeRecord } from '../../protocols/records/signed.ts'
+import { signMessage } from '../../protocols/telemetry/message.ts'
+import { instant } from '../../protocols/time.ts'
+import { shopBundle } from './bundles.ts'
+import { ANCHORS, genesis, key, pointerAfter, SIGNERS, seedOf, signedBy, T0 } from './records.ts'
+import { scratch } from './scratch.ts'
+
+const TOKEN = 'the admin token of every test node'
+
+export const centralSeeds = (names = {}) => ({
+  version: 1,
+  ...Object.fromEntries(['action', 'sealing', 'audit'].map((use) => [use, toHex(seedOf(names[use] ?? use))])),
+})
+
+/** Real nodes in this process, on loopback, under one clock that the test moves. All stop with the test. */
+export class Federation {
+  now = T0
+  clock = () => this.now
+  logs = []
+  #running = new Set()
+  #dirs = new Map()
+
+  static async found({ registry = {}, urls = {} } = {}) {
+    const keys = await keyringOf(centralSeeds())
+    const first = genesis({ central: publicKeysOf(keys, key('central').publicKey), ...registry })
+    const federation = Object.assign(new Federation(), { first, network: idOf(first), urls })
+    onTestFinished(() => Promise.all([...federation.#running].map((part) => part.stop())))
+    return federation
+  }
+
+  /** Central with a bundle in force. */
+  static async withCentral({ bundle = shopBundle(), ...options } = {}) {
+    const federation = await Federation.found(options)
+    const central = await federation.central()
+    await federation.publish(central, bundle)
+    return { federation, central, bundle }
+  }
+
+  dirOf(name) {
+    if (!this.#dirs.has(name)) this.#dirs.set(name, scratch())
+    return this.#dirs.get(name)
+  }
+
+  async #start(name, createRole, { peers = [], founds = false, ...config }) {
+    const write = (details, message) => this.logs.push({ node: name, message, ...details })
+    const node = await startNode({
+      dir: this.dirOf(name),
+      network: this.network,
+      config: NodeConfig.parse({ version: 1, peers: peers.map(({ address }) => address), ...config }),
+      peerSeed: seedOf(name),
+      adminToken: TOKEN,
+      genesis: founds ? encodeRecord(signedBy(this.first, ...ANCHORS)) : undefined,
+      createRole,
+      clock: this.clock,
+      log: { debug: write, info: write, warn: write, error: write },
+    })
+    this.#running.add(node)
+    const admin = async (path, method = 'GET') =>
+      (await fetch(node.adminUrl + path, { method, headers: { authorization: `Bearer ${TOKEN}` } })).json()
+    return Object.assign(node, {
+      name,
+      address: node.peer.host.libp2p.getMultiaddrs()[0]?.toString(),
+      ledger: node.peer.ledger,
+      admin,
+      decisions: async () => (await admin('/api/decisions')).decisions,
+      sequence: (channel = 'pulse/main') => node.status().channels[channel]?.monotonic_seq,
+      problems: () => node.status().problems.map(({ code }) => code),
+    })
+  }
+
+  /** The same name gives the same key and folder, and so restarts a node that was stopped. */
+  edge(name, { queueBytes = 1 << 24, ...options } = {}) {
+    return this.#start(name, edgeRole({ queueBytes }), options)
+  }
+
+  async central({ name = 'central', seeds = centralSeeds(), central = {}, ...options } = {}) {
+    const role = centralRole({
+      dir: this.dirOf(name),
+      config: CentralConfig.parse({ ...this.urls, ...central }),
+      keys: await keyringOf(seeds),
+      identityKey: seedOf('identity'),
+    })
+    return this.#start(name, role, { profile: 'central', founds: true, ...options })
+  }
+
+  /** An edge that has caught up with its first peer. */
+  async edgeBeside(name, peer, options) {
+    const edge = await this.edge(name, { peers: [peer], ...options })
+    await expect.poll(() => edge.ledger.registry && edge.sequence()).toBe(peer.sequence())
+    await expect.poll(edge.problems).not.toContain('bundle_missing')
+    return edge
+  }
+
+  /** Signs the next pointer and hands it to a node. No bundle means a halt. */
+  async publish(node, bundle, { signers = SIGNERS, channel = 'pulse/main', ...overrides } = {}) {
+    const previous = node.ledger.channel(channel, this.now).history.at(-1)?.payload
+    const payload = pointerAfter(this.network, previous, bundle?.id ?? null, {
+      at: this.now,
+      channel,
+      ...overrides,
+    })
+    await this.hand(node, signedBy(payload, ...signers), bundle)
+    return payload
+  }
+
+  hand(node, record, bundle) {
+    return node.peer.publish({
+      record: encodeRecord(record),
+      artifacts: [...(bundle?.artifacts.values() ?? [])],
+    })
+  }
+
+  async visitor(...nodes) {
+    const peers = nodes.map(({ address }) => multiaddr(address))
+    const visitor = await Visitor.start({
+      network: this.network,
+      peers,
+      transports: [tcp()],
+      clock: this.clock,
+    })
+    this.#running.add(visitor)
+    return visitor
+  }
+
+  async sender(nodes, { as = 'billing', until = 'receipt', patience = 30_000, channel = 'pulse/main' } = {}) {
+    const findRoute = routeThrough(await this.visitor(...[nodes].flat()), channel, this.clock)
+    const sender = new Sender({ key: key(as), findRoute, clock: this.clock, until, patience })
+    this.#running.add({ stop: () => sender.close() })
+    return sender
+  }
+
+  /** Posts a batch to central over HTTP. `outcomes` has each item's status, or its reason if rejected. */
+  async post(central, items, { as = 'billing', channel = 'pulse/main', ...overrides } = {}) {
+    const contract_id = central.ledger.channel(channel, this.now).accepted[0] ?? null
+    const batch = {
+      version: 1,
+      network: this.network,
+      channel,
+      contract_id,
+      signed_at: instant(this.now),
+      items,
+    }
+    const body = toUtf8(JSON.stringify({ ...batch, ...overrides }))
+    const signature = Buffer.from(signMessage('batch', key(as), body, true)).toString('base64url')
+    const response = await fetch(`${central.role.publicUrl}/api/events/ingest`, {
+      method: 'POST',
+      headers: { 'content-type': 'application/json', 'pulse-signature': signature },
+      body,
+    })
+    const receipt = await response.json()
+    return { code: response.status, ...receipt, outcomes: receipt.results?.map(outcomeOf) }
+  }
+
+  /** Runs `work` on central's own database, as its operator could. */
+  async inDatabase(work, name = 'central') {
+    const database = await openDatabase(this.urls.database, join(this.dirOf(name), 'central.sqlite'))
+    return database.transaction(work).finally(() => database.close())
+  }
+
+  rows(table) {
+    return this.inDatabase((tx) => tx.on().selectFrom(table).selectAll().execute())
+  }
+}
+
+export const outcomeOf = ({ status, reason }) => reason ?? status

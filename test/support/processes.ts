@@ -1,0 +1,86 @@
+import { readdirSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { afterAll, expect } from 'vitest'
+import { launch, pulse, pulseNode } from './programs.ts'
+import { scratch } from './scratch.ts'
+
+const started = []
+afterAll(() => Promise.all(started.map((each) => each.stop())))
+
+/** Starts a program that stays up, and resolves with the line that it prints when ready. */
+async function stayingUp(program, args) {
+  const { child, output, result } = launch(program, [...args, '--json'])
+  const stop = (signal = 'SIGTERM') => {
+    child.kill(signal)
+    return result
+  }
+  started.push({ stop })
+  await new Promise((resolve, reject) => {
+    child.stdout.on('data', () => output.stdout.includes('\n') && resolve())
+    result.then(() => reject(new Error(`${program} ended early:\n${output.stderr}`)))
+  })
+  return { ...output.json, pid: child.pid, output, stop }
+}
+
+export const startNodeProcess = async (dir, ...args) => ({
+  dir,
+  ...(await stayingUp('pulse-node', ['start', '--dir', dir, ...args])),
+})
+
+export async function startDev(...args) {
+  const dir = scratch()
+  const dev = await stayingUp('pulse', ['dev', '--dir', dir, ...args])
+  const [central, ...edges] = dev.nodes
+  /** Runs `pulse ... --json` against one node of the network. */
+  const via = (node, args, options) =>
+    pulse([...args, '--json'], {
+      env: { PULSE_NETWORK: dev.network, PULSE_PEER: node.multiaddr },
+      ...options,
+    })
+  return { ...dev, dir, central, edges, via }
+}
+
+export const statusOf = async ({ dir }) => (await pulseNode(['status', '--dir', dir, '--json'])).json
+
+function isAlive(pid) {
+  try {
+    return process.kill(pid, 0)
+  } catch {
+    return false
+  }
+}
+
+export async function kill({ pid }, signal = 'SIGKILL') {
+  process.kill(pid, signal)
+  await expect.poll(() => isAlive(pid)).toBe(false)
+}
+
+/** The files below `dir` whose bytes hold `text`. */
+export function filesHolding(dir, text) {
+  const holds = (file) => {
+    try {
+      return readFileSync(file).includes(text)
+    } catch (error) {
+      // A running node may drop a file at any moment.
+      if (error.code === 'ENOENT' || error.code === 'EISDIR') return false
+      throw error
+    }
+  }
+  return readdirSync(dir, { recursive: true }).filter((name) => holds(join(dir, name)))
+}
+
+/** Copies of a JSON value, each with one leaf changed as little as possible, and the path to that leaf. */
+export function* withEachValueChanged(value, path = '') {
+  if (typeof value === 'object' && value !== null) {
+    for (const [name, item] of Object.entries(value)) {
+      for (const [copy, at] of withEachValueChanged(item, `${path}/${name}`)) {
+        yield [Array.isArray(value) ? value.with(Number(name), copy) : { ...value, [name]: copy }, at]
+      }
+    }
+  } else if (typeof value === 'string') {
+    const at = value.endsWith('Z') ? value.length - 2 : value.length - 1
+    yield [value.slice(0, at) + (value[at] === '0' ? '1' : '0') + value.slice(at + 1), path]
+  } else {
+    yield [typeof value === 'number' ? value + 1 : !value, path]
+  }
+}
