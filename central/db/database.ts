@@ -8,7 +8,7 @@ export type OnConflict = 'keep' | 'replace' | 'add'
 export type Condition<T extends Table> =
   (keyof T['columns'] & string) | [keyof T['columns'] & string, '>' | '<' | '<=']
 
-export type Tuple = readonly (string | number | Uint8Array)[]
+export type Tuple = readonly (string | number)[]
 
 /** The bulk operations cost one round trip however many rows they take. */
 export interface Transaction {
@@ -16,12 +16,12 @@ export interface Transaction {
   on<T extends Table>(table: T): Kysely<Record<T['name'], Row<T>>>
   insert<T extends Table>(table: T, rows: readonly NewRow<T>[], onConflict?: OnConflict): Promise<void>
   /** The rows that meet the conditions with any of the tuples. Locks are taken in the tuples' order. */
-  find<T extends Table>(
+  find<T extends Table, Column extends keyof Row<T> & string = keyof Row<T> & string>(
     table: T,
     conditions: Condition<T>[],
     tuples: readonly Tuple[],
-    options?: { lock: boolean },
-  ): Promise<Row<T>[]>
+    options?: { lock?: boolean; columns?: Column[] },
+  ): Promise<Pick<Row<T>, Column>[]>
   remove<T extends Table>(table: T, conditions: Condition<T>[], tuples: readonly Tuple[]): Promise<void>
   /** Keeps every other transaction out of the named section until this one ends. */
   exclusive(section: string): Promise<void>
@@ -42,9 +42,13 @@ export function columnOf(condition: Condition<Table>): string {
   return typeof condition === 'string' ? condition : condition[0]
 }
 
+/** The table must go by the name `found`. */
 export function whereClause(conditions: Condition<Table>[], value: (index: number) => string): string {
   return conditions
-    .map((each, index) => `"${columnOf(each)}" ${typeof each === 'string' ? '=' : each[1]} ${value(index)}`)
+    .map(
+      (each, index) =>
+        `found."${columnOf(each)}" ${typeof each === 'string' ? '=' : each[1]} ${value(index)}`,
+    )
     .join(' and ')
 }
 

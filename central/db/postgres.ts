@@ -25,7 +25,7 @@ function unnest(table: Table, columns: string[]): string {
 function matching(table: Table, conditions: Condition<Table>[], what: string, lock: boolean): string {
   const given = `${unnest(table, conditions.map(columnOf))} as given(${conditions.map((_, index) => `c${index}`)})`
   const where = whereClause(conditions, (index) => `given.c${index}`)
-  const probe = `select ${what} from "${table.name}" where ${where} offset 0 ${lock ? 'for update' : ''}`
+  const probe = `select ${what} from "${table.name}" as found where ${where} offset 0 ${lock ? 'for update' : ''}`
   return `select found.* from ${given} cross join lateral (${probe}) as found`
 }
 
@@ -50,8 +50,8 @@ function transactionOn(connection: Kysely<unknown>): Transaction {
         columns.map((name) => (rows as Record<string, unknown>[]).map((row) => row[name])),
       )
     },
-    find: (table, conditions, tuples, options) =>
-      runWith(matching(table, conditions, '*', options?.lock ?? false), tuples) as never,
+    find: (table, conditions, tuples, { lock = false, columns = Object.keys(table.columns) } = {}) =>
+      runWith(matching(table, conditions, quoted(columns), lock), tuples) as never,
     async remove(table, conditions, tuples) {
       const rows = matching(table, conditions, 'ctid', false)
       await runWith(`delete from "${table.name}" where ctid = any(array(${rows}))`, tuples)

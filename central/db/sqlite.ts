@@ -32,14 +32,21 @@ export function openSqlite(file: string): Database {
       )
       for (const row of rows as Record<string, unknown>[]) statement.run(...columns.map((name) => row[name]))
     },
-    async find(table, conditions, tuples) {
-      const statement = prepared(
-        `select * from "${table.name}" where ${whereClause(conditions, placeholder)}`,
-      )
-      return tuples.flatMap((tuple) => statement.all(...tuple)) as never
+    async find(table, conditions, tuples, { columns = Object.keys(table.columns) } = {}) {
+      // One statement for all tuples, and arrays for rows: crossing into SQLite costs more than the lookups.
+      const where = whereClause(conditions, (index) => `given.value ->> ${index}`)
+      const selected = columns.map((name) => `found."${name}"`)
+      const sql = `select ${selected} from json_each(?) as given cross join "${table.name}" as found where ${where}`
+      return (prepared(sql).raw().all(JSON.stringify(tuples)) as unknown[][]).map((values) => {
+        const row: Record<string, unknown> = {}
+        for (const [index, name] of columns.entries()) row[name] = values[index]
+        return row
+      }) as never
     },
     async remove(table, conditions, tuples) {
-      const statement = prepared(`delete from "${table.name}" where ${whereClause(conditions, placeholder)}`)
+      const statement = prepared(
+        `delete from "${table.name}" as found where ${whereClause(conditions, placeholder)}`,
+      )
       for (const tuple of tuples) statement.run(...tuple)
     },
     // The transaction already holds the database's only write lock.

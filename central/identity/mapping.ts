@@ -93,11 +93,10 @@ export class IdentityMapping {
     return this.database.transaction(async (tx) => {
       const subjects = new Map<Identity, SubjectId>()
       const load = async (lookups: string[]): Promise<void> => {
-        for (const row of await tx.find(
-          identities,
-          ['lookup'],
-          lookups.map((lookup) => [lookup]),
-        )) {
+        const tuples = lookups.map((lookup) => [lookup])
+        for (const row of await tx.find(identities, ['lookup'], tuples, {
+          columns: ['lookup', 'subject_id'],
+        })) {
           subjects.set(byLookup.get(row.lookup) as Identity, row.subject_id as SubjectId)
         }
       }
