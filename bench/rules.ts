@@ -1,5 +1,7 @@
 import { deepStrictEqual } from 'node:assert'
 import { LogicEngine } from 'json-logic-engine'
+import { Gaps } from '../central/features/gaps.ts'
+import { RunningFeatures } from '../central/features/running.ts'
 import type { Bundle } from '../contracts/bundle.ts'
 import { compileBundle } from '../contracts/compile.ts'
 import { decide } from '../policy/decide.ts'
@@ -23,17 +25,13 @@ interface Outcome {
 function snapshotsOf(bundle: Bundle): Snapshot[] {
   const now = Date.UTC(2026, 0, 1)
   const subjects = Array.from({ length: SUBJECTS }, () => ({
-    totals: new Map<string, bigint>(),
+    running: new RunningFeatures(bundle, undefined),
     issued: {} as Snapshot['issued'],
   }))
   return benchEvents(EVENTS, 7).map(({ event_type: type, fields }, index) => {
-    const { totals, issued } = subjects[index % SUBJECTS] as (typeof subjects)[number]
-    const features: Snapshot['features'] = {}
-    for (const [key, metric] of bundle.metrics) {
-      const total = (totals.get(key) ?? 0n) + (metric.contribution(type, fields) ?? 0n)
-      totals.set(key, total)
-      features[key] = metric.read(total)
-    }
+    const { running, issued } = subjects[index % SUBJECTS] as (typeof subjects)[number]
+    running.add({ type, fields, emittedAt: now, purpose: 'analytics.usage' }, () => true)
+    const { features } = running.read(() => true, new Gaps())
     const event = { type, emitted_at: now, fields }
     const snapshot = { now, event, features, consent: { personalization: true }, issued: { ...issued } }
     for (const { rule } of decide(bundle.rules, snapshot).proposals) issued[rule.id] = now

@@ -1,3 +1,4 @@
+import type { Bundle } from '../contracts/bundle.ts'
 import { createHttpServer, listen } from '../daemon/http.ts'
 import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
@@ -9,6 +10,8 @@ import { auditRoutes } from './audit/routes.ts'
 import { Sealer } from './audit/sealer.ts'
 import type { CentralConfig } from './config.ts'
 import { decisionRoutes } from './decisions/routes.ts'
+import { Scheduler } from './decisions/scheduler.ts'
+import { featureRoutes } from './features/routes.ts'
 import { Contracts } from './ingest/contracts.ts'
 import { Intake } from './ingest/intake.ts'
 import { ingestRoutes } from './ingest/routes.ts'
@@ -65,6 +68,9 @@ export function centralRole({ dir, config, keys, identityKey }: CentralInit): Cr
       openingKey: keys.sealing,
       clock,
     })
+    const bundleOf = async (channel: string, now: number): Promise<Bundle | undefined> =>
+      (await contracts.termsOf(channel, now)).current
+    const scheduler = new Scheduler({ database, peer, channels, bundleOf, blocker, clock, log })
     const tidying = new Job(
       () => database.transaction((tx) => dropIdleResults(tx, clock() - RESULTS_KEPT)).then(() => HOUR),
       (error) => log.warn({ error: messageOf(error) }, 'cannot drop old batch results'),
@@ -74,7 +80,7 @@ export function centralRole({ dir, config, keys, identityKey }: CentralInit): Cr
     const server = createHttpServer(log)
     ingestRoutes(server, intake)
     const stop = async (): Promise<void> => {
-      await Promise.all([writer.stop(), sealer.stop(), tidying.stop()])
+      await Promise.all([writer.stop(), scheduler.stop(), sealer.stop(), tidying.stop()])
       await server.close()
       await storage.close()
     }
@@ -89,6 +95,7 @@ export function centralRole({ dir, config, keys, identityKey }: CentralInit): Cr
     const problems = (): (Problem | undefined)[] => [
       blocker(),
       writer.failure === undefined ? undefined : { code: 'ingest_failing', message: writer.failure },
+      scheduler.failure === undefined ? undefined : { code: 'schedule_failing', message: scheduler.failure },
       ...channels
         .map((channel) => contracts.flawOf(channel, clock()))
         .map((flaw) => flaw && { code: flaw.reason, message: flaw.message }),
@@ -101,9 +108,11 @@ export function centralRole({ dir, config, keys, identityKey }: CentralInit): Cr
       adminRoutes(admin) {
         auditRoutes(admin, sealer, peer)
         decisionRoutes(admin, database)
+        featureRoutes(admin, { database, channels, bundleOf, clock })
       },
       start() {
         sealer.start()
+        scheduler.start()
         tidying.wake()
       },
       stop,

@@ -17,7 +17,8 @@ function documentsOf(id: Id | null, artifacts: Artifacts): Map<string, string> {
   return new Map(
     parts.map((part) => {
       const document = JSON.parse(fromUtf8(read(part)))
-      const name = document.rule ? `rule ${document.rule.id}` : `the ${document.contract} contract`
+      const kind = ['rule', 'pattern'].find((key) => document[key])
+      const name = kind ? `${kind} ${document[kind].id}` : `the ${document.contract} contract`
       return [name, stringify(document, { lineWidth: 0 })]
     }),
   )

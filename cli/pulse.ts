@@ -6,6 +6,7 @@ import { addContractCommands } from './commands/contract.ts'
 import { addDevCommand } from './commands/dev.ts'
 import { addDecisionCommands, addEmitCommand } from './commands/events.ts'
 import { addKeyCommands, addNetworkCommands, addRegistryCommands } from './commands/keys.ts'
+import { addSemanticCommands } from './commands/semantic.ts'
 import { createProgram, runProgram } from './program.ts'
 
 const program = createProgram(
@@ -23,6 +24,7 @@ addChannelCommands(program)
 addSigningCommands(program)
 addEmitCommand(program)
 addDecisionCommands(program)
+addSemanticCommands(program)
 addAuditCommands(program)
 
 await runProgram(program)

@@ -1,4 +1,5 @@
 import type { Bundle } from '../contracts/bundle.ts'
+import { samplesEvent } from '../contracts/sampling.ts'
 import { toUtf8 } from '../protocols/bytes.ts'
 import { idOfBytes } from '../protocols/canonical.ts'
 import type { SigningKey } from '../protocols/crypto/keys.ts'
@@ -8,7 +9,13 @@ import type { Parcel } from '../protocols/exchanges/delivery.ts'
 import { parseJson } from '../protocols/parse.ts'
 import { type Batch, type Item, isRevocation, type StreamPosition } from '../protocols/telemetry/batch.ts'
 import { signMessage, verifyMessage } from '../protocols/telemetry/message.ts'
-import { BatchReceipt, type ItemResult, type Outcome, rejected } from '../protocols/telemetry/receipt.ts'
+import {
+  BatchReceipt,
+  type ItemResult,
+  type Outcome,
+  rejected,
+  SAMPLED_OUT,
+} from '../protocols/telemetry/receipt.ts'
 import { instant } from '../protocols/time.ts'
 import type { Route } from './route.ts'
 
@@ -18,13 +25,15 @@ export interface Packed {
   readReply(reply: Uint8Array): Outcome
 }
 
-/** Validates an event and strips its personal fields, before any of it leaves this process. */
+/** Validates and samples an event and strips its personal fields, before any of it leaves this process. */
 function screen(item: Item, bundle: Bundle | undefined): { item: Item } | { result: ItemResult } {
   if ('consent' in item) return { item }
   const type = bundle?.events.get(item.event_type)
   if (!type) return { result: rejected('unknown_event_type', 'the contract has no such event type') }
   const checked = type.validate(item.fields ?? {})
   if ('problem' in checked) return { result: rejected('schema_violation', checked.problem) }
+  // Sticky sampling goes by the pseudonym, which only central knows.
+  if (!samplesEvent(type, item)) return { result: SAMPLED_OUT }
   return { item: { ...item, fields: checked.fields } }
 }
 

@@ -1,5 +1,6 @@
 import * as z from 'zod'
 import { Catalog } from '../policy/catalog.ts'
+import { EDGE_ACTIONS } from './edge-actions.ts'
 import { type Field, readFields } from './fields.ts'
 import { compileKey, type KeyInput } from './idempotency.ts'
 import type { Place } from './place.ts'
@@ -58,6 +59,8 @@ export function readActions(document: Place, purposes: Catalog<Purpose>): Catalo
   if (!document.read({ ...HEADER, actions: Mapping }).actions) actions.markIncomplete()
   for (const [name, place] of document.at('actions').entries(Name)) {
     place.at('requires_consent').resolve(purposes)
+    if (EDGE_ACTIONS.has(name))
+      place.reportAt('key')('duplicate', `${name} is built in for edge rules; choose another name`)
     actions.define(name, readAction(name, place))
   }
   return actions

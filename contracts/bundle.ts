@@ -2,12 +2,14 @@ import type { RuleSet } from '../policy/rule-set.ts'
 import type { Id } from '../protocols/canonical.ts'
 import type { Artifacts, Manifest } from '../protocols/manifest.ts'
 import type { ActionType } from './actions.ts'
+import type { Pattern } from './patterns.ts'
 import type { Purpose } from './purposes.ts'
-import type { Metric } from './semantic.ts'
+import type { Schedule } from './schedules.ts'
+import type { SemanticLayer } from './semantic.ts'
 import type { EventType } from './telemetry.ts'
 
 /** The four contracts and the rules, checked against each other and compiled. It never changes. */
-export interface Bundle {
+export interface Bundle extends SemanticLayer {
   /** The id of the manifest. */
   id: Id
   manifest: Manifest
@@ -15,8 +17,12 @@ export interface Bundle {
   artifacts: Artifacts
   purposes: ReadonlyMap<string, Purpose>
   events: ReadonlyMap<string, EventType>
-  /** By key: `spend_cents@v1`. */
-  metrics: ReadonlyMap<string, Metric>
   actions: ReadonlyMap<string, ActionType>
+  patterns: ReadonlyMap<string, Pattern>
+  /** By the key that their rules have as `event`. */
+  schedules: ReadonlyMap<string, Schedule>
+  /** Those that central runs, on events and on schedules. */
   rules: RuleSet
+  edgeRules: RuleSet
+  clientRules: RuleSet
 }

@@ -1,4 +1,4 @@
-import { compileRules } from '../policy/rule-set.ts'
+import { compileRules, type RuleSet, type Runtime } from '../policy/rule-set.ts'
 import { fromUtf8 } from '../protocols/bytes.ts'
 import { canonicalBytes, type Id, idOfBytes } from '../protocols/canonical.ts'
 import { messageOf } from '../protocols/errors.ts'
@@ -14,10 +14,11 @@ import { readActions } from './actions.ts'
 import type { Bundle } from './bundle.ts'
 import { type Contents, type ContractKind, type Entry, readContents, WHOLE_BUNDLE } from './contents.ts'
 import { aboutFile, ContractError, type Diagnostic } from './diagnostics.ts'
+import { readPatterns } from './patterns.ts'
 import { Place } from './place.ts'
 import { readPurposes } from './purposes.ts'
 import { readRules } from './rules.ts'
-import { readMetrics } from './semantic.ts'
+import { readSemantic } from './semantic.ts'
 import { readTelemetry } from './telemetry.ts'
 
 /** Compiles a map of path to text, or throws a `ContractError` with all of its mistakes. */
@@ -31,19 +32,26 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
 
   const purposes = readPurposes(contract('purposes'))
   const { events, derivedFeatures } = readTelemetry(contract('telemetry'), purposes)
-  const features = readMetrics(contract('semantic'), { purposes, events })
-  for (const feature of derivedFeatures) feature.resolve(features)
+  const { layer, names } = readSemantic(contract('semantic'), { purposes, events })
+  for (const feature of derivedFeatures) feature.resolve(names.metrics)
   const actions = readActions(contract('action'), purposes)
-  const rules = readRules(contents.rules, { purposes, events, features, actions }, contents.isComplete)
+  const patterns = readPatterns(contents, actions, names.dimensions)
+  const { rules, schedules } = readRules(contents, { ...names, actions, patterns })
   if (diagnostics.length > 0) throw new ContractError(diagnostics)
 
+  const rulesOn = (runtime: Runtime): RuleSet =>
+    compileRules(rules.filter((rule) => rule.runtime === runtime))
   return {
     ...pack(contents),
+    ...layer,
     purposes: byName(purposes.values()),
     events: byName(events.values()),
-    metrics: new Map(features.values().map((metric) => [metric.key, metric])),
     actions: byName(actions.values()),
-    rules: compileRules(rules),
+    patterns: new Map(patterns.values().map((pattern) => [pattern.id, pattern])),
+    schedules,
+    rules: rulesOn('central'),
+    edgeRules: rulesOn('edge'),
+    clientRules: rulesOn('client'),
   }
 }
 
@@ -66,7 +74,7 @@ export function loadBundle(id: Id, artifacts: Artifacts): Bundle {
   return bundle
 }
 
-function pack({ contracts, rules }: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
+function pack({ contracts, rules, patterns }: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
   const idOfContract = (kind: ContractKind): Id => (contracts.get(kind) as Entry).id
   const manifest: Manifest = {
     type: 'bundle',
@@ -76,10 +84,11 @@ function pack({ contracts, rules }: Contents): Pick<Bundle, 'id' | 'manifest' | 
     semantic: idOfContract('semantic'),
     purposes: idOfContract('purposes'),
     rules: rules.map((rule) => rule.id).sort(),
+    ...(patterns.length > 0 && { patterns: patterns.map((pattern) => pattern.id).sort() }),
   }
   const canonical = canonicalBytes(manifest)
   const id = idOfBytes(canonical)
-  const parts = [{ id, canonical }, ...contracts.values(), ...rules]
+  const parts = [{ id, canonical }, ...contracts.values(), ...rules, ...patterns]
   const size = parts.reduce((sum, part) => sum + part.canonical.length, 0)
   if (size > MAX_BUNDLE_BYTES) {
     throw refusal(

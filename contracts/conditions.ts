@@ -1,45 +1,45 @@
 import * as z from 'zod'
-import { checkCondition } from '../policy/check.ts'
+import { checkExpression } from '../policy/check.ts'
 import type { Scope } from '../policy/names.ts'
-import type { Term } from '../policy/term.ts'
-import { BOOLEAN } from '../policy/types.ts'
+import type { Condition, Written } from '../policy/rule-set.ts'
+import { BOOLEAN, type Type } from '../policy/types.ts'
 import { isMapping, type Place } from './place.ts'
 import { List } from './vocabulary.ts'
 
 const Conditions = List.min(1, 'list at least one condition').optional()
 const JUNCTION = { all: Conditions, any: Conditions, never: z.literal(true).optional() }
 
-const constant = (value: boolean): Term => ({ kind: 'constant', type: BOOLEAN, value })
+const constant = (value: boolean): Written => ({
+  source: `${value}`,
+  term: { kind: 'constant', type: BOOLEAN, value },
+})
 
-/** `applies_when and not forbidden_when`. An unknown on either side keeps that from being true. */
-export function readRuleCondition(rule: Place, scope: Scope): Term | undefined {
-  const [applies, forbidden] = [true, false].map((absent) => {
-    const place = rule.at(absent ? 'applies_when' : 'forbidden_when')
-    return place.value === undefined && !place.isBlank ? constant(absent) : readCondition(place, scope)
-  })
-  if (!applies || !forbidden) return undefined
-  return {
-    kind: 'all',
-    type: BOOLEAN,
-    operands: [applies, { kind: 'not', type: BOOLEAN, operand: forbidden }],
-  }
+/** A value that is no text is left for `Place.read` to report. */
+export function readExpression(place: Place, type: Type, scope: Scope): Written | undefined {
+  const { value: source } = place
+  if (typeof source !== 'string') return undefined
+  const term = checkExpression(source, type, scope, (offset) => place.reportAt(offset))
+  return term && { source, term }
 }
 
-function readCondition(place: Place, scope: Scope): Term | undefined {
+/** `absent` is the value of a condition that is left out. One that is left blank is a mistake. */
+export function readCondition(place: Place, scope: Scope, absent?: boolean): Condition | undefined {
   const { value } = place
+  if (value === undefined && !place.isBlank && absent !== undefined) return constant(absent)
   if (typeof value === 'boolean') return constant(value)
-  if (typeof value === 'string') return checkCondition(value, scope, (offset) => place.reportAt(offset))
+  if (typeof value === 'string') return readExpression(place, BOOLEAN, scope)
   if (!isMapping(value) || Object.keys(value).length !== 1) {
     place.report('invalid_value', 'expected an expression, or exactly one of "all", "any" and "never"')
     return undefined
   }
-  const junction = place.read(JUNCTION)
-  if (junction.never) return constant(false)
-  const kind = junction.all ? 'all' : 'any'
-  if (!junction[kind]) return undefined
-  const operands = place
-    .at(kind)
+  const given = place.read(JUNCTION)
+  if (given.never) return constant(false)
+  const junction = given.all ? 'all' : 'any'
+  if (!given[junction]) return undefined
+  const parts = place
+    .at(junction)
     .items()
     .map((item) => readCondition(item, scope))
-  return operands.every((operand) => operand !== undefined) ? { kind, type: BOOLEAN, operands } : undefined
+  if (!parts.every((part) => part !== undefined)) return undefined
+  return { junction, parts, term: { kind: junction, type: BOOLEAN, operands: parts.map(({ term }) => term) } }
 }

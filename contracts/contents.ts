@@ -18,18 +18,20 @@ export interface Entry extends Document {
 export interface Contents {
   contracts: Map<ContractKind, Entry>
   rules: Entry[]
+  patterns: Entry[]
   /** False if some file could not be told apart, and so may be anything that seems to be missing. */
   isComplete: boolean
 }
 
 /** Reads a bundle's files and tells them apart by what they say, never by their names. */
 export function readContents(files: ReadonlyMap<string, string>, diagnostics: Diagnostic[]): Contents {
-  const contents: Contents = { contracts: new Map(), rules: [], isComplete: true }
+  const contents: Contents = { contracts: new Map(), rules: [], patterns: [], isComplete: true }
   for (const [file, text] of [...files].sort(([a], [b]) => (a < b ? -1 : 1))) {
     const entry = readEntry(file, text, diagnostics)
     const kind = entry && kindOf(entry.place)
     if (!entry || !kind) contents.isComplete = false
     else if (kind === 'rule') contents.rules.push(entry)
+    else if (kind === 'pattern') contents.patterns.push(entry)
     else if (!contents.contracts.has(kind)) contents.contracts.set(kind, entry)
     else {
       const message = `a bundle has one ${kind} contract, and ${contents.contracts.get(kind)?.file} is one too`
@@ -56,17 +58,19 @@ function readEntry(file: string, text: string, diagnostics: Diagnostic[]): Entry
   }
 }
 
-function kindOf(document: Place): ContractKind | 'rule' | undefined {
+function kindOf(document: Place): ContractKind | 'rule' | 'pattern' | undefined {
+  if (document.at('pattern').value !== undefined) return 'pattern'
   if (document.at('rule').value !== undefined) return 'rule'
   const { value, report } = document.at('contract')
   const kind = KINDS.find((known) => known === value)
   if (kind) return kind
-  const unsupported = ['template', 'pattern', 'experiment', 'migration'].find((name) =>
+  const unsupported = ['template', 'experiment', 'migration'].find((name) =>
     [name, `${name}s`].some((word) => value === word || document.at(word).value !== undefined),
   )
   if (unsupported) report('unsupported', `${unsupported}s are not supported`)
   else if (typeof value === 'string')
     report('unknown_document', `unknown contract "${value}"${suggestion(value, KINDS)}`)
-  else report('unknown_document', 'a file of a bundle has either a "contract" or a "rule" key at its top')
+  else
+    report('unknown_document', 'a file of a bundle has a "contract", a "rule" or a "pattern" key at its top')
   return undefined
 }

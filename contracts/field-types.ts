@@ -1,4 +1,5 @@
 import { type Report, suggestion } from '../policy/catalog.ts'
+import type { Type } from '../policy/types.ts'
 import type { Json } from '../protocols/canonical.ts'
 import { isMapping } from './place.ts'
 import { bytesOf, enumOf, type FieldType, type Limits, SCALAR_TYPES } from './scalar-types.ts'
@@ -59,11 +60,16 @@ function optionalOf(type: FieldType): FieldType {
   return { ...type, normalize: (value) => (value === null ? null : type.normalize(value)) }
 }
 
-function collection(noun: string, element: FieldType, most: number): Omit<FieldType, 'normalize'> {
+function collection(
+  noun: string,
+  element: FieldType,
+  most: number,
+  inRules: Type,
+): Omit<FieldType, 'normalize'> {
   const size = Number.isFinite(most) ? ` of at most ${most} values` : ''
   return {
     expected: `${noun}${size}, each value ${element.expected}`,
-    inRules: undefined,
+    inRules,
     hasLength: true,
     element,
   }
@@ -71,7 +77,7 @@ function collection(noun: string, element: FieldType, most: number): Omit<FieldT
 
 function listOf(element: FieldType, { max_length: most = Number.POSITIVE_INFINITY }: Limits): FieldType {
   return {
-    ...collection('a list', element, most),
+    ...collection('a list', element, most, { kind: 'list', element: element.inRules }),
     normalize(value) {
       if (!Array.isArray(value) || value.length > most) return undefined
       const items = Array.from(value, (item) => element.normalize(item))
@@ -83,7 +89,7 @@ function listOf(element: FieldType, { max_length: most = Number.POSITIVE_INFINIT
 function mapOf(key: FieldType, element: FieldType, limits: Limits, report: Report): FieldType | undefined {
   const { max_length: most = Number.POSITIVE_INFINITY } = limits
   const isInteger = key.number?.kind === 'integer'
-  if (!isInteger && key.inRules?.kind !== 'string') {
+  if (!isInteger && key.inRules.kind !== 'string') {
     report('invalid_type', 'the keys of a map are strings, ids, enums or integers')
     return undefined
   }
@@ -92,7 +98,7 @@ function mapOf(key: FieldType, element: FieldType, limits: Limits, report: Repor
     const isSmallInteger = isInteger && Number.isSafeInteger(Number(name)) && String(Number(name)) === name
     return key.normalize(isSmallInteger ? Number(name) : name) !== undefined
   }
-  const described = collection('a map', element, most)
+  const described = collection('a map', element, most, { kind: 'list', element: key.inRules, isMap: true })
   return {
     ...described,
     expected: `${described.expected}, each key ${key.expected}`,

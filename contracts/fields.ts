@@ -10,6 +10,9 @@ import { Name, Prose } from './vocabulary.ts'
 export interface Field {
   name: string
   type: FieldType
+  /** The type as it was written: `list<u32>`. */
+  typeText: string
+  description: string | undefined
   required: boolean
   pii: boolean
   limits: Limits
@@ -68,5 +71,5 @@ function readField(name: string, place: Place, declared: Reading<typeof FIELD>):
   if (required && type.normalize(null) === null) {
     place.at('required').report('invalid_type', `${text} cannot be required`)
   }
-  return { name, type, required, pii, limits }
+  return { name, type, typeText: text, description: declared.description, required, pii, limits }
 }

@@ -1,19 +1,21 @@
 import * as z from 'zod'
-import { Catalog } from '../policy/catalog.ts'
-import type { Scope } from '../policy/names.ts'
-import type { Rule } from '../policy/rule-set.ts'
+import type { Catalog } from '../policy/catalog.ts'
+import type { Rule, Runtime } from '../policy/rule-set.ts'
+import { negated } from '../policy/term.ts'
 import { MS_PER } from '../policy/time.ts'
-import type { Id, Json } from '../protocols/canonical.ts'
+import { BOOLEAN } from '../policy/types.ts'
 import type { ActionType } from './actions.ts'
-import { readRuleCondition } from './conditions.ts'
-import type { Field } from './fields.ts'
-import { isMapping, type Place } from './place.ts'
-import type { EventType } from './telemetry.ts'
-import { Duration, Mapping, Prose } from './vocabulary.ts'
-
-const Label = z
-  .string()
-  .regex(/^[A-Za-z][\w.-]{0,63}$/, 'expected a short name such as R0001 or welcome-banner')
+import { readCondition } from './conditions.ts'
+import type { Contents, Entry } from './contents.ts'
+import type { Names } from './definitions.ts'
+import { EDGE_ACTIONS, type Proposable } from './edge-actions.ts'
+import { cohortTerm } from './namespaces.ts'
+import { readOutcome, THEN } from './outcome.ts'
+import { catalogOfIds, type Pattern } from './patterns.ts'
+import type { Place } from './place.ts'
+import type { Schedule } from './schedules.ts'
+import { readTrigger } from './triggers.ts'
+import { Duration, Label, List, Mapping, Prose } from './vocabulary.ts'
 
 const RULE = {
   id: Label,
@@ -23,114 +25,116 @@ const RULE = {
   group: Label.optional(),
   runtime: z.enum(['central', 'edge', 'client']).default('central'),
   max_event_age: Duration.optional(),
-  on_event: Mapping,
+  on_event: Mapping.optional(),
+  on_schedule: Mapping.optional(),
   applies_when: z.unknown().optional(),
   forbidden_when: z.unknown().optional(),
   // biome-ignore lint/suspicious/noThenProperty: the format's own key; its value is no function
   then: Mapping,
+  template_variants: List.optional(),
+  patterns: z.array(z.string()).optional(),
   notes: Prose,
 }
 
-const UNSUPPORTED = ['experiment', 'patterns', 'template_variants', 'null_handling', 'on_schedule', 'version']
+const UNSUPPORTED = ['experiment', 'null_handling', 'version']
 
 const DEFAULT_MAX_EVENT_AGE_MS = MS_PER.h
 
-interface Known extends Pick<Scope, 'features' | 'purposes'> {
-  events: Catalog<EventType>
+interface Known extends Names {
   actions: Catalog<ActionType>
+  patterns: Catalog<Pattern>
 }
 
-export interface RuleDocument {
-  id: Id
+interface ReadRule {
+  rule: Rule
   place: Place
+  movesMoney: boolean
+  schedule: Schedule | undefined
 }
 
-/** `isComplete` is false if an unreadable file may have held another rule. */
-export function readRules(documents: readonly RuleDocument[], known: Known, isComplete: boolean): Rule[] {
-  const rules = new Catalog<RuleDocument>('rule')
-  if (!isComplete) rules.markIncomplete()
-  for (const document of documents) {
-    const { value: id, report } = document.place.at('rule').at('id')
-    if (typeof id !== 'string') rules.markIncomplete()
-    else if (rules.has(id)) report('duplicate', `another rule has the id "${id}" already`)
-    else rules.define(id, document)
+export function readRules(
+  contents: Contents,
+  known: Known,
+): { rules: Rule[]; schedules: Map<string, Schedule> } {
+  const ids = catalogOfIds('rule', contents.rules, contents.isComplete)
+  const read = contents.rules.flatMap((document) => readRule(document, known, ids) ?? [])
+  refuseRankingAgainstMoney(read)
+  return {
+    rules: read.map(({ rule }) => rule),
+    schedules: new Map(read.flatMap(({ schedule }) => (schedule ? [[schedule.key, schedule]] : []))),
   }
-  return documents.flatMap((document) => readRule(document, known, rules) ?? [])
 }
 
-function readRule(document: RuleDocument, known: Known, rules: Scope['rules']): Rule | undefined {
+function readRule(document: Entry, known: Known, ids: Catalog<unknown>): ReadRule | undefined {
   if (!document.place.read({ rule: Mapping }).rule) return undefined
   const place = document.place.at('rule')
-  const rule = place.read(RULE, UNSUPPORTED)
-  if (rule.runtime && rule.runtime !== 'central') {
-    place
-      .at('runtime')
-      .report('unsupported', `the runtime "${rule.runtime}" is not supported; rules run on central`)
-    return undefined
-  }
+  const needsEvent = place.at('runtime').value !== 'edge' && place.at('on_schedule').value === undefined
+  const given = place.read({ ...RULE, on_event: needsEvent ? Mapping : RULE.on_event }, UNSUPPORTED)
+  const { id, runtime = 'central' } = given
 
-  if (rule.on_event) place.at('on_event').read({ type: z.string() }, ['filter'])
-  const event = place.at('on_event').at('type').resolve(known.events)
-  const fields = event?.fields ?? new Catalog<Field>('field')
-  if (!event) fields.markIncomplete()
-  const condition = readRuleCondition(place, { ...known, fields, rules })
+  const { event, scope, schedule, cohort } = readTrigger(place, runtime, known, ids)
+  const appliesWhen = readCondition(place.at('applies_when'), scope, true)
+  const forbiddenWhen = readCondition(place.at('forbidden_when'), scope, false)
 
-  const outcome = place.at('then')
-  const proposal = rule.then ? outcome.read({ propose_action: z.string(), params: Mapping.optional() }) : {}
-  const action = outcome.at('propose_action').resolve(known.actions)
-  const params = action && 'params' in proposal ? readParams(outcome.at('params'), action, fields) : undefined
-  if (action?.movesMoney && 'max_event_age' in rule && place.at('max_event_age').value === undefined) {
+  const proposal = given.then ? place.at('then').read(THEN) : {}
+  const named = place.at('then').at('propose_action')
+  const action = readAction(named, runtime, known.actions)
+  const outcome = action && 'params' in proposal ? readOutcome(place, action, scope, known) : undefined
+  if (action?.movesMoney && 'max_event_age' in given && place.at('max_event_age').value === undefined) {
     const message = `${action.name} moves money, so this rule must state its max_event_age, such as 1h`
-    outcome.at('propose_action').report('money_without_max_age', message)
+    named.report('money_without_max_age', message)
   }
 
-  if (!rule.id || !event || !action || !condition || !params) return undefined
-  return {
-    id: rule.id,
+  if (!id || !event || !action || !appliesWhen || !forbiddenWhen || !outcome) return undefined
+  const operands = [...(cohort ? [cohortTerm(cohort)] : []), appliesWhen.term, negated(forbiddenWhen.term)]
+  const rule: Rule = {
+    id,
     version: document.id.slice(3, 19),
-    event: event.name,
+    runtime,
+    event,
     action: action.name,
-    params,
-    priority: rule.priority ?? 0,
-    group: rule.group ?? action.name,
-    maxEventAgeMs: rule.max_event_age ?? DEFAULT_MAX_EVENT_AGE_MS,
-    condition,
+    params: outcome.params,
+    computed: outcome.computed,
+    variants: outcome.variants,
+    patterns: outcome.patterns,
+    affinities: outcome.affinities,
+    priority: given.priority ?? 0,
+    group: given.group ?? action.name,
+    maxEventAgeMs: given.max_event_age ?? DEFAULT_MAX_EVENT_AGE_MS,
+    cohort,
+    appliesWhen,
+    forbiddenWhen,
+    condition: { kind: 'all', type: BOOLEAN, operands },
   }
+  return { rule, place, movesMoney: action.movesMoney, schedule }
 }
 
-function readParams(
-  place: Place,
-  { name: action, parameters }: ActionType,
-  fields: Catalog<Field>,
-): Record<string, Json> | undefined {
-  if (place.value !== undefined && !isMapping(place.value)) return undefined
-  const names = Object.keys(place.value ?? {}).sort()
-  const params: Record<string, Json> = {}
-  for (const name of names) {
-    const given = place.at(name)
-    if (name === 'subject_id') {
-      given.reportAt('key')('invalid_value', 'subject_id is supplied by Pulse; remove it')
-      continue
-    }
-    const type = parameters.find(name, given.reportAt('key'))?.type
-    const value = type?.normalize(given.value)
-    if (isMeantAsComputed(given.value, fields)) {
-      given.report('unsupported', `${name}: computed parameters are not supported; write the value out`)
-    } else if (value !== undefined) params[name] = value
-    else if (type) given.report('type', `${name}: expected ${type.expected}`)
+function readAction(place: Place, runtime: Runtime, actions: Catalog<ActionType>): Proposable | undefined {
+  const name = typeof place.value === 'string' ? place.value : ''
+  const refuse = (message: string): undefined => void place.report('wrong_runtime', message)
+  if (runtime === 'edge') {
+    if (!actions.has(name)) return place.resolve(EDGE_ACTIONS)
+    return refuse(`an edge rule proposes only ${EDGE_ACTIONS.names().join(', ')}`)
   }
-  // An unknown name is most likely the missing one, misspelt.
-  if (names.some((name) => !parameters.has(name))) return undefined
-  for (const { name, required } of parameters.values()) {
-    if (required && !names.includes(name))
-      place.report('missing_key', `${action} needs the parameter "${name}"`)
-  }
-  return Object.freeze(params)
+  if (EDGE_ACTIONS.has(name)) return refuse(`${name} is for relays; write "runtime: edge"`)
+  const action = place.resolve(actions)
+  if (!action || runtime === 'central') return action
+  const isLocal = action.target === 'app' && ['ui_state', 'none'].includes(action.sideEffect)
+  if (isLocal && !action.requiresHumanApproval) return action
+  return refuse(`a client rule can only change the app's UI, without approval, and ${name} does more`)
 }
 
-/** Text that looks like a reference would otherwise reach the customer as it stands. */
-function isMeantAsComputed(value: unknown, fields: Catalog<Field>): boolean {
-  if (typeof value !== 'string') return false
-  const field = /^event\.(\w+)/.exec(value)?.[1]
-  return field === undefined ? /\{\{|\$\{|^subject\.features\./.test(value) : fields.has(field)
+/** A rule that an archetype lifts over a money rule would let the archetype decide who is paid. */
+function refuseRankingAgainstMoney(read: readonly ReadRule[]): void {
+  const contest = ({ runtime, event, group, priority }: Rule): string =>
+    `${runtime} ${event} ${group} ${priority}`
+  const paying = new Map(
+    read.filter(({ movesMoney }) => movesMoney).map(({ rule }) => [contest(rule), rule.id]),
+  )
+  for (const { rule, place } of read) {
+    const rival = rule.affinities.length > 0 && paying.get(contest(rule))
+    if (!rival) continue
+    const message = `these patterns would rank it by archetype against ${rival}, which moves money; change its group or priority`
+    place.at('patterns').reportAt('key')('archetype_money', message)
+  }
 }

@@ -1,5 +1,6 @@
 import { base64urlnopad } from '@scure/base'
 import { type Exact, integerFromJson } from '../policy/numbers.ts'
+import type { Range } from '../policy/term.ts'
 import { MS_PER, normalTimestamp } from '../policy/time.ts'
 import { BOOLEAN, DURATION, NUMBER, STRING, TIMESTAMP, type Type } from '../policy/types.ts'
 import type { Json } from '../protocols/canonical.ts'
@@ -16,7 +17,7 @@ export interface FieldType {
   expected: string
   /** The value's one normal form, or `undefined` if it is not of this type. */
   normalize(value: unknown): Json | undefined
-  inRules: Type | undefined
+  inRules: Type
   /** For a number: its kind and range. */
   number?: { kind: 'integer' | 'float'; min: Exact; max: Exact }
   hasLength?: boolean
@@ -111,6 +112,17 @@ export const SCALAR_TYPES: ReadonlyMap<string, Family> = new Map(
     duration_ms: integer(0, Number.MAX_SAFE_INTEGER, DURATION),
   }),
 )
+
+/** What the type promises of a number in an expression. */
+export function rangeOfType({ number, inRules }: FieldType): Range | undefined {
+  if (!number) return undefined
+  const unit = inRules.kind === 'duration' ? inRules.unitMs : 1
+  return {
+    min: Number(number.min) * unit,
+    max: Number(number.max) * unit,
+    isInteger: number.kind === 'integer',
+  }
+}
 
 export function enumOf(among: readonly string[]): FieldType {
   const members = new Set(among)

@@ -1,135 +1,131 @@
 import * as z from 'zod'
-import { Catalog } from '../policy/catalog.ts'
-import { NUMBER, type Type } from '../policy/types.ts'
-import { idOf } from '../protocols/canonical.ts'
-import { type Aggregation, aggregationOf, type Summand } from './aggregation.ts'
-import type { Place } from './place.ts'
-import type { Purpose } from './purposes.ts'
-import type { EventType } from './telemetry.ts'
-import { DottedName, Duration, HEADER, List, Mapping, Prose } from './vocabulary.ts'
+import { Catalog, type Report } from '../policy/catalog.ts'
+import { readCondition } from './conditions.ts'
+import type { Aggregate, Cohort, Dimension, Metric, Names } from './definitions.ts'
+import { readDimensions } from './dimensions.ts'
+import { type DefinitionOf, readMetric } from './metrics.ts'
+import { subjectScope } from './namespaces.ts'
+import { isMapping, type Place } from './place.ts'
+import { DottedName, HEADER, Mapping, Name, Prose } from './vocabulary.ts'
 
-export interface Metric extends Aggregation {
-  /** Name and version: `spend_cents@v1`. */
-  key: string
-  version: number
-  type: Type
-  /** Changes when the value would, and not when the description does. */
-  fingerprint: string
-  /** Its own and those of its source events. Without consent to all of them it is unknown. */
-  purposes: readonly string[]
-  events: readonly string[]
-  windowMs: number | undefined
+export const MAX_FORMULA_DEPTH = 16
+
+export interface SemanticLayer {
+  /** Those with a value for each subject, by key: `spend_cents@v1`. A formula comes after what it reads. */
+  metrics: ReadonlyMap<string, Metric>
+  /** Those with one value for everyone, likewise. */
+  globalMetrics: ReadonlyMap<string, Metric>
+  dimensions: ReadonlyMap<string, Dimension>
+  cohorts: ReadonlyMap<string, Cohort>
+  /** All that is kept for each subject: the aggregates of `dimensions` and then of `metrics`, in their order. */
+  aggregates: readonly Aggregate[]
 }
 
-const Window = z
+const VERSION = /@v([1-9]\d{0,8})$/
+const MetricName = z
   .string()
-  .regex(/^rolling_\d+[smhdw]$/, 'expected a window such as rolling_24h or rolling_30d')
-  .transform((text) => text.slice('rolling_'.length))
-  .pipe(Duration)
+  .transform((text) => text.replace(VERSION, ''))
+  .pipe(DottedName)
 
-const METRIC = {
-  type: z.string(),
-  description: Prose,
-  sources: List.min(1, 'name at least one event'),
-  aggregation: z.string(),
-  window: Window.optional(),
-  consent_required: z.string(),
-  version: z.int().positive().default(1),
-  unit: Prose,
-  notes: Prose,
+const SEMANTIC = { ...HEADER, metrics: Mapping, dimensions: Mapping.optional(), cohorts: Mapping.optional() }
+const COHORT = { definition: z.unknown().optional(), description: Prose, notes: Prose }
+
+export function readSemantic(
+  document: Place,
+  known: Pick<Names, 'purposes' | 'events'>,
+): { layer: SemanticLayer; names: Names } {
+  const names: Names = {
+    ...known,
+    archetypeFields: new Set(),
+    dimensions: new Catalog('dimension'),
+    metrics: new Catalog('metric'),
+    cohorts: new Catalog('cohort'),
+  }
+  const given = document.read(SEMANTIC)
+  for (const key of ['metrics', 'dimensions', 'cohorts'] as const) {
+    const isFaulty =
+      !(key in given) ||
+      (given[key] === undefined && (key === 'metrics' || document.at(key).value !== undefined))
+    if (isFaulty) names[key].markIncomplete()
+  }
+  readDimensions(document.at('dimensions'), names)
+  const all = readMetrics(document.at('metrics'), names)
+  for (const [name, place] of document.at('cohorts').entries(Name)) {
+    place.read(COHORT)
+    const definition =
+      isMapping(place.value) && readCondition(place.at('definition'), subjectScope('a cohort', names))
+    names.cohorts.define(name, definition ? { name, definition, declared: place.value ?? null } : undefined)
+  }
+
+  const metrics = new Map([...all].filter(([, metric]) => !metric.isGlobal))
+  const dimensions = names.dimensions.values()
+  const layer: SemanticLayer = {
+    metrics,
+    globalMetrics: new Map([...all].filter(([, metric]) => metric.isGlobal)),
+    dimensions: new Map(dimensions.map((dimension) => [dimension.name, dimension])),
+    cohorts: new Map(names.cohorts.values().map((cohort) => [cohort.name, cohort])),
+    aggregates: [...dimensions, ...metrics.values()].flatMap(({ aggregate }) => aggregate ?? []),
+  }
+  return { layer, names }
 }
 
-const UNSUPPORTED = [
-  'formula',
-  'depends_on',
-  'filter',
-  'dimensions',
-  'available_from',
-  'sampled',
-  'derivation',
-]
-
-const SUPPORTED = {
-  type: ['count_per_subject', 'money_per_subject', 'float_per_subject'],
-  aggregation: ['count()', 'sum()'],
+/** A version is in the entry's name, as in `spend@v2`, or under its `version` key. */
+function versionOf(entry: string, place: Place): number {
+  const named = VERSION.exec(entry)?.[1]
+  const { value, report } = place.at('version')
+  if (named && value !== undefined && value !== Number(named))
+    report('invalid_value', `the name says version ${named}`)
+  return Number(named ?? (typeof value === 'number' ? value : 1))
 }
 
-interface Known {
-  purposes: Catalog<Purpose>
-  events: Catalog<EventType>
-}
+function readMetrics(list: Place, names: Names): Map<string, Metric> {
+  const done = new Map<string, Metric>()
+  const started = new Set<string>()
+  /** The formulas being read, each waiting for the next. */
+  const chain: string[] = []
+  const heights = new Map<string, number>()
+  const definitionOf: DefinitionOf = (input) =>
+    done.get(input.slice('subject.features.'.length)) ??
+    names.dimensions.values().find(({ name }) => input === `subject.${name}`)
 
-/** The metrics by name. */
-export function readMetrics(document: Place, known: Known): Catalog<Metric> {
-  const metrics = new Catalog<Metric>('metric')
-  if (!document.read({ ...HEADER, metrics: Mapping }, ['dimensions', 'cohorts']).metrics)
-    metrics.markIncomplete()
-  for (const [name, place] of document.at('metrics').entries(DottedName)) {
-    metrics.define(name, readMetric(name, place, known))
-  }
-  return metrics
-}
+  const reader =
+    (name: string, version: number, place: Place) =>
+    (report: Report): Metric | undefined => {
+      const key = `${name}@v${version}`
+      if (chain.includes(key)) {
+        report(
+          'cycle',
+          `a formula cannot depend on itself: ${[...chain.slice(chain.indexOf(key)), key].join(' reads ')}`,
+        )
+        return undefined
+      }
+      // Counting what is already read too keeps the limit the same in whatever order the entries stand.
+      if (chain.length + (heights.get(key) ?? 0) > MAX_FORMULA_DEPTH) {
+        report('limit', `formulas build on each other at most ${MAX_FORMULA_DEPTH} deep`)
+        return undefined
+      }
+      if (!started.has(key)) {
+        started.add(key)
+        chain.push(key)
+        const metric = readMetric(name, version, place, names, definitionOf)
+        chain.pop()
+        if (metric) done.set(key, metric)
+      }
+      const asker = chain.at(-1)
+      if (asker) heights.set(asker, Math.max(heights.get(asker) ?? 0, (heights.get(key) ?? 0) + 1))
+      return done.get(key)
+    }
 
-function readMetric(name: string, place: Place, known: Known): Metric | undefined {
-  if (place.at('formula').value !== undefined) {
-    place.at('formula').reportAt('key')('unsupported', 'formulas are not supported; use count() or sum()')
-    return undefined
-  }
-  const metric = place.read(METRIC, UNSUPPORTED)
-  for (const key of ['type', 'aggregation'] as const) {
-    const value = metric[key]
-    if (value === undefined || SUPPORTED[key].includes(value)) continue
-    place
-      .at(key)
-      .report('unsupported', `the ${key} "${value}" is not supported; use ${SUPPORTED[key].join(' or ')}`)
-  }
-  const purposes = new Set([place.at('consent_required').resolve(known.purposes)?.name ?? ''])
-  const summands = new Map<string, Summand>()
-  for (const source of place.at('sources').items()) {
-    const field = metric.aggregation === 'sum()' ? z.string() : z.string().optional()
-    source.read({ event: z.string(), field }, ['filter'])
-    const event = source.at('event').resolve(known.events)
-    if (!event) continue
-    if (summands.has(event.name)) source.at('event').report('duplicate', `${event.name} is a source already`)
-    purposes.add(event.purpose)
-    summands.set(event.name, readSummand(source, event, metric.aggregation))
-  }
-
-  const { version, window: windowMs } = metric
-  if (version === undefined) return undefined
-  const events = [...summands.keys()].sort()
-  const sources = events.map((event) => summands.get(event) as Summand)
-  if (new Set(sources.flatMap(({ field }) => (field ? [field.unitMs] : []))).size > 1) {
-    place.at('sources').report('type', 'these fields are in different units, so their sum has no meaning')
-  }
-  const definition = { purposes: [...purposes].sort(), events, windowMs }
-  const fingerprint = idOf({ ...definition, sources }).slice(3, 19)
-  return {
-    key: `${name}@v${version}`,
-    version,
-    type: NUMBER,
-    fingerprint,
-    ...definition,
-    ...aggregationOf(sources),
-  }
-}
-
-function readSummand(source: Place, event: EventType, aggregation: string | undefined): Summand {
-  if (event.sampleRate < 1) {
-    const message = `${event.name} is sampled, so a metric for each subject would be wrong for most of them`
-    source.at('event').report('sampled_source', message)
-  }
-  const { report } = source.at('field')
-  const field = source.at('field').resolve(event.fields)
-  if (field?.pii)
-    report('reads_pii', `a metric cannot read "${field.name}": it is marked pii and never arrives`)
-  else if (field && aggregation === 'count()')
-    report('invalid_value', 'count() takes no field; remove it, or use sum()')
-  else if (field && aggregation === 'sum()') {
-    const { name, type } = field
-    const unitMs = type.inRules?.kind === 'duration' ? type.inRules.unitMs : undefined
-    if (type.number) return { event: event.name, field: { name, kind: type.number.kind, unitMs } }
-    report('type', `sum() needs a number, and "${name}" is not one`)
-  }
-  return { event: event.name }
+  const byName = new Map<string, Map<number, ReturnType<typeof reader>>>()
+  const pending = list.entries(MetricName).map(([entry, place]) => {
+    const [name, version] = [entry.replace(VERSION, ''), versionOf(entry, place)]
+    const versions = byName.get(name) ?? new Map()
+    if (versions.has(version)) place.reportAt('key')('duplicate', `${name} has a version ${version} already`)
+    const read = reader(name, version, place)
+    byName.set(name, versions.set(version, read))
+    names.metrics.define(name, versions)
+    return () => read(place.report)
+  })
+  for (const read of pending) read()
+  return done
 }

@@ -14,6 +14,7 @@ export interface EventType extends Validator {
   retentionDays: number
   fields: Catalog<Field>
   sampleRate: number
+  sampleStrategy: 'sticky' | 'random'
 }
 
 const Source = z
@@ -32,10 +33,13 @@ const EVENT = {
   fields: Mapping.optional(),
   derived_features: z.array(z.string()).optional(),
   sample_rate: z.number().positive().max(1).default(1),
+  sample_strategy: z.enum(['sticky', 'random']).default('sticky'),
   notes: Prose,
 }
 
-const UNSUPPORTED = ['sample_strategy', 'sample_rate_override_allowed', 'aliases', 'deprecated']
+const OPERATIONAL_PURPOSE = /^(?:ops|meta)(?:\.|$)/
+
+const UNSUPPORTED = ['sample_rate_override_allowed', 'aliases', 'deprecated']
 
 export interface Telemetry {
   events: Catalog<EventType>
@@ -67,8 +71,12 @@ export function readTelemetry(document: Place, purposes: Catalog<Purpose>): Tele
 function readEvent(name: string, place: Place, categoryPurpose: string | undefined): EventType {
   const purpose = categoryPurpose === undefined ? EVENT.purpose : EVENT.purpose.default(categoryPurpose)
   const event = place.read({ ...EVENT, purpose }, UNSUPPORTED)
-  const { sample_rate: sampleRate = 1 } = event
-  if (sampleRate < 1) place.at('sample_rate').report('unsupported', 'a sample_rate below 1 is not supported')
+  const { sample_rate: sampleRate = 1, sample_strategy: sampleStrategy = 'sticky' } = event
+  if (sampleStrategy === 'random' && !OPERATIONAL_PURPOSE.test(event.purpose ?? 'ops')) {
+    const message =
+      'random sampling tears holes in what each person did, so it is only for the purposes ops and meta; use sticky'
+    place.at('sample_strategy').report('random_sampling', message)
+  }
   const fields = readFields(place.at('fields'), 'field')
   if (!('fields' in event)) fields.markIncomplete()
   return {
@@ -78,6 +86,7 @@ function readEvent(name: string, place: Place, categoryPurpose: string | undefin
     retentionDays: event.retention_days ?? 0,
     fields,
     sampleRate,
+    sampleStrategy,
     ...validatorOf(fields.values()),
   }
 }

@@ -16,6 +16,10 @@ export const DottedName = z
     'expected a name such as "usage" or "analytics.usage"',
   )
 
+export const Label = z
+  .string()
+  .regex(/^[A-Za-z][\w.-]{0,63}$/, 'expected a short name such as R0001 or welcome-banner')
+
 export const Prose = z.string().optional()
 
 export const Mapping = z.custom(isMapping, 'expected keys with values')

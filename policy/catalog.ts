@@ -46,9 +46,13 @@ export class Catalog<T> {
 
   find(name: string, report: Report): T | undefined {
     if (this.#isComplete && !this.has(name)) {
-      report('unknown_name', `unknown ${this.noun} "${name}"${suggestion(name, [...this.#entries.keys()])}`)
+      report('unknown_name', `unknown ${this.noun} "${name}"${suggestion(name, this.names())}`)
     }
     return this.#entries.get(name)
+  }
+
+  names(): string[] {
+    return [...this.#entries.keys()]
   }
 
   /** The sound definitions. */

@@ -1,20 +1,25 @@
 import { type Report, suggestion } from './catalog.ts'
-import { FUNCTIONS, UNSUPPORTED_FUNCTIONS } from './functions.ts'
+import { CLOCK_FUNCTIONS, contains, type RuleFunction } from './functions.ts'
 import { SyntaxMistake } from './lexer.ts'
 import { resolveName, type Scope } from './names.ts'
 import { OPERATORS, type Operator } from './operators.ts'
 import { type Expression, parseExpression } from './parser.ts'
-import type { Term } from './term.ts'
+import { negated, type Term } from './term.ts'
 import { DURATION_HINT, parseDuration, parseInstant } from './time.ts'
-import { BOOLEAN, type Type } from './types.ts'
+import { BOOLEAN, NUMBER, type Type } from './types.ts'
 
 /** Gives the reporter for an offset into the expression's text. */
 export type ReportAt = (offset: number) => Report
 
-/** Parses and type-checks a condition, reporting all its mistakes. A faulty one may yield nothing. */
-export function checkCondition(source: string, scope: Scope, reportAt: ReportAt): Term | undefined {
+/** Parses and type-checks an expression, reporting all its mistakes. A faulty one may yield nothing. */
+export function checkExpression(
+  source: string,
+  type: Type,
+  scope: Scope,
+  reportAt: ReportAt,
+): Term | undefined {
   try {
-    return new Checker(scope, reportAt).checkAs(BOOLEAN, parseExpression(source))
+    return new Checker(scope, reportAt).checkAs(type, parseExpression(source))
   } catch (error) {
     if (!(error instanceof SyntaxMistake)) throw error
     reportAt(error.at)(error.code, error.message)
@@ -28,6 +33,7 @@ const NOUNS: Record<Type['kind'], string> = {
   string: 'a string',
   timestamp: 'a timestamp such as "2026-01-31T09:00:00Z"',
   duration: DURATION_HINT,
+  list: 'a list',
   subject: 'the word "subject"',
 }
 
@@ -37,7 +43,22 @@ const FROM_STRING: Partial<Record<Type['kind'], (text: string) => number | undef
   duration: parseDuration,
 }
 
+/** Functions that only some scopes have. */
+const SCOPED_FUNCTIONS = [...Object.keys(CLOCK_FUNCTIONS), 'rate_limit_hit', 'subject.opted_out']
+
+function canBe(term: Term, { kind }: Type): boolean {
+  if (term.type.kind === kind) return true
+  return (
+    term.kind === 'constant' &&
+    typeof term.value === 'string' &&
+    FROM_STRING[kind]?.(term.value) !== undefined
+  )
+}
+
 const isSound = (terms: (Term | undefined)[]): terms is Term[] => !terms.includes(undefined)
+
+/** A checked operand, and where it was written. */
+type Placed = [term: Term | undefined, at: number]
 
 class Checker {
   constructor(
@@ -76,11 +97,23 @@ class Checker {
         return resolveName(expression, this.scope, this.reportAt(expression.at))
       case 'call':
         return this.#call(expression)
-      case 'operation':
-        return this.#operation(expression)
+      case 'operation': {
+        const { symbol, at, left, right } = expression
+        return this.#operation(symbol, at, [this.#check(left), left.at], [this.#check(right), right.at])
+      }
+      case 'negative': {
+        const { at, operand } = expression
+        const minusOne: Term = { kind: 'constant', type: NUMBER, value: -1 }
+        const term = this.#check(operand)
+        if (term && term.type.kind !== 'number' && term.type.kind !== 'duration')
+          return this.#refuse(at, 'type', `"-" does not apply to a ${term.type.kind}`)
+        return this.#operation('*', at, [minusOne, at], [term, at])
+      }
+      case 'in':
+        return this.#membership(expression)
       case 'not': {
         const operand = this.checkAs(BOOLEAN, expression.operand)
-        return operand && { kind: 'not', type: BOOLEAN, operand }
+        return operand && negated(operand)
       }
       default: {
         const operands = expression.operands.map((operand) => this.checkAs(BOOLEAN, operand))
@@ -89,40 +122,66 @@ class Checker {
     }
   }
 
-  #operation(expression: Expression & { kind: 'operation' }): Term | undefined {
-    const { symbol, at } = expression
-    const { accepts, result } = OPERATORS.get(symbol) as Operator
-    let left = this.#check(expression.left)
-    let right = this.#check(expression.right)
+  #operation(symbol: string, at: number, [left, leftAt]: Placed, [right, rightAt]: Placed): Term | undefined {
     if (!left || !right) return undefined
+    const { signatures, isComparison } = OPERATORS.get(symbol) as Operator
     // A literal adapts to what it is compared with, on whichever side it stands.
     const { type } = left.kind === 'constant' ? right : left
-    if (!accepts.includes(type.kind)) {
-      return this.#refuse(at, 'type', `"${symbol}" does not apply to a ${type.kind}`)
+    const signature = signatures.find(([first, second]) =>
+      isComparison ? first.kind === type.kind : canBe(left, first) && canBe(right, second),
+    )
+    if (!signature) {
+      const kinds = isComparison ? type.kind : `${left.type.kind} and a ${right.type.kind}`
+      return this.#refuse(at, 'type', `"${symbol}" does not apply to a ${kinds}`)
     }
-    left = this.#fit(left, type, expression.left.at)
-    right = this.#fit(right, type, expression.right.at)
-    return left && right && { kind: 'operation', type: result, symbol, left, right }
+    const a = this.#fit(left, isComparison ? type : signature[0], leftAt)
+    const b = this.#fit(right, isComparison ? type : signature[1], rightAt)
+    return a && b && { kind: 'operation', type: signature[2], symbol, left: a, right: b }
   }
 
-  #call({ name, operands: given, at }: Expression & { kind: 'call' }): Term | undefined {
-    if (UNSUPPORTED_FUNCTIONS.includes(name))
-      return this.#refuse(at, 'unsupported', `${name}() is not supported`)
-    const callee = FUNCTIONS.get(name)
-    if (!callee) {
-      return this.#refuse(
-        at,
-        'unknown_name',
-        `unknown function "${name}"${suggestion(name, [...FUNCTIONS.keys()])}`,
-      )
+  /** A written list becomes a choice of equalities, which the sieve can tabulate. */
+  #membership({ item, among, at }: Expression & { kind: 'in' }): Term | undefined {
+    if (!Array.isArray(among)) return this.#apply(contains, 'contains', [among, item], at)
+    const term = this.#check(item)
+    const members = among.map((member): Placed => [this.#check(member), member.at])
+    if (term && ['boolean', 'list', 'subject'].includes(term.type.kind))
+      return this.#refuse(at, 'type', `"in" does not apply to a ${term.type.kind}`)
+    const operands = members.map((member) => this.#operation('==', at, [term, item.at], member))
+    return isSound(operands) ? { kind: 'any', type: BOOLEAN, operands } : undefined
+  }
+
+  #call({ name, operands, at }: Expression & { kind: 'call' }): Term | undefined {
+    const { functions, noun } = this.scope
+    if (Object.hasOwn(functions, name))
+      return this.#apply(functions[name] as RuleFunction, name, operands, at)
+    if (SCOPED_FUNCTIONS.includes(name)) {
+      const remedy =
+        name in CLOCK_FUNCTIONS ? '; keep the moment as a dimension, and compare it in a rule' : ''
+      return this.#refuse(at, 'wrong_scope', `${name}() is not available in ${noun}${remedy}`)
     }
-    const { parameters, example, result } = callee
-    if (given.length !== parameters.length) {
-      return this.#refuse(at, 'type', `${name} takes ${parameters.length} arguments, as in ${example}`)
+    if (name.endsWith('.over'))
+      return this.#refuse(at, 'unsupported', 'over() is not supported; define a metric with that "window"')
+    return this.#refuse(
+      at,
+      'unknown_name',
+      `unknown function "${name}"${suggestion(name, Object.keys(functions))}`,
+    )
+  }
+
+  #apply(callee: RuleFunction, name: string, given: Expression[], at: number): Term | undefined {
+    const [least, most] = callee.arity
+    if (given.length < least || given.length > most) {
+      const count = `${least}${most > least ? ' or more' : ''} argument${most === 1 ? '' : 's'}`
+      return this.#refuse(at, 'type', `${name} takes ${count}, as in ${callee.example}`)
     }
-    const operands = given.map((operand, index) => this.checkAs(parameters[index] as Type, operand))
+    const operands = given.map((operand) => this.#check(operand))
     if (!isSound(operands)) return undefined
-    const implement = callee.bind(operands, this.scope, this.reportAt(at))
-    return implement && { kind: 'call', type: result, name, operands, implement }
+    const fit = (...types: Type[]): Term[] | undefined => {
+      const fitted = operands.map((term, index) =>
+        this.#fit(term, types[index] as Type, given[index]?.at ?? at),
+      )
+      return isSound(fitted) ? fitted : undefined
+    }
+    return callee.check({ name, operands, fit, report: this.reportAt(at) })
   }
 }

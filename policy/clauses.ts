@@ -1,6 +1,6 @@
 import { OPERATORS } from './operators.ts'
-import type { Input, Term } from './term.ts'
-import { BOOLEAN, type Known } from './types.ts'
+import { type Input, negated, type Term } from './term.ts'
+import type { Known } from './types.ts'
 
 /** The parts of a condition that must all be true for it to be, with `not` pushed inwards to find them. */
 export function conjunctsOf(term: Term, wanted = true): Term[] {
@@ -10,7 +10,7 @@ export function conjunctsOf(term: Term, wanted = true): Term[] {
     const needsEach = (term.kind === 'all') === wanted || term.operands.length === 1
     if (needsEach) return term.operands.flatMap((operand) => conjunctsOf(operand, wanted))
   }
-  return [wanted ? term : { kind: 'not', type: BOOLEAN, operand: term }]
+  return [wanted ? term : negated(term)]
 }
 
 /**

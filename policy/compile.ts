@@ -1,7 +1,7 @@
 import { OPERATORS, type Operator } from './operators.ts'
 import type { Snapshot } from './snapshot.ts'
 import type { Term } from './term.ts'
-import { decode, type Value } from './types.ts'
+import { decode, type Known, type Value } from './types.ts'
 
 export type Compiled = (snapshot: Snapshot) => Value
 
@@ -29,7 +29,7 @@ function operation({ apply }: Operator, left: Compiled, right: Compiled): Compil
   return (snapshot) => {
     const a = left(snapshot)
     const b = right(snapshot)
-    return a === undefined || b === undefined ? undefined : apply(a, b)
+    return a === undefined || b === undefined ? undefined : apply(a as Known, b as Known)
   }
 }
 

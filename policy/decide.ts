@@ -1,5 +1,4 @@
-import type { Json } from '../protocols/canonical.ts'
-import type { Rule, RuleSet } from './rule-set.ts'
+import type { Params, Rule, RuleSet } from './rule-set.ts'
 import { lowestOf } from './sieve.ts'
 import type { Snapshot } from './snapshot.ts'
 
@@ -7,25 +6,28 @@ export type { Rule, RuleSet }
 
 export interface Proposal {
   rule: Rule
-  params: Record<string, Json>
-  /** The other rules of the group that matched, best first. */
+  params: Params
+  /** The id of the template variant, if the rule has any. */
+  variant: string | undefined
+  /** The other rules of the group that matched. */
   also_matched: readonly Rule[]
 }
 
 export interface Verdict {
-  /** The winner of each group, best first. */
+  /** The winner of each group, by falling priority. */
   proposals: readonly Proposal[]
   /** Rules that would have matched but for their `max_event_age`. They do not compete. */
   late: readonly Rule[]
+  /** Rules that matched, but computed a parameter that the action does not take. Nor do they compete. */
+  unfit: readonly Rule[]
 }
 
-interface Draft {
+interface Draft extends Verdict {
   proposals: (Proposal & { also_matched: Rule[] })[]
-  late: Rule[]
 }
 
 const NONE: readonly never[] = Object.freeze([])
-const NOTHING: Verdict = Object.freeze({ proposals: NONE, late: NONE })
+const NOTHING: Verdict = Object.freeze({ proposals: NONE, late: NONE, unfit: NONE })
 
 /** What the rules make of one event. Pure, and never throws: a value of the wrong type is unknown. */
 export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
@@ -34,17 +36,56 @@ export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
   let verdict: Draft | undefined
   for (const block of blocks) {
     for (let matched = block.matches(snapshot); matched !== 0; matched &= matched - 1) {
-      verdict ??= { proposals: [], late: [] }
-      enter(verdict, block.rules[lowestOf(matched)] as Rule, snapshot.now - snapshot.event.emitted_at)
+      verdict ??= { proposals: [], late: NONE, unfit: NONE }
+      enter(verdict, block.rules[lowestOf(matched)] as Rule, snapshot)
     }
   }
   return verdict ?? NOTHING
 }
 
-/** Rules come best first, so the first of a group is its winner. */
-function enter({ proposals, late }: Draft, rule: Rule, eventAgeMs: number): void {
+/** Rules come best first, so the first of a group wins, unless an equal one suits the archetype better. */
+function enter(verdict: Draft, rule: Rule, snapshot: Snapshot): void {
+  const { proposals } = verdict
+  if (snapshot.now - snapshot.event.emitted_at > rule.maxEventAgeMs) {
+    verdict.late = [...verdict.late, rule]
+    return
+  }
+  const params = rule.computed.length === 0 ? rule.params : computeParams(rule, snapshot)
+  if (!params) {
+    verdict.unfit = [...verdict.unfit, rule]
+    return
+  }
+  const archetype = snapshot.subject?.archetype
   const winner = proposals.find((proposal) => proposal.rule.group === rule.group)
-  if (eventAgeMs > rule.maxEventAgeMs) late.push(rule)
-  else if (winner) winner.also_matched.push(rule)
-  else proposals.push({ rule, params: rule.params, also_matched: [] })
+  if (!winner) proposals.push(propose(rule, params, archetype, []))
+  else if (rule.priority === winner.rule.priority && suits(rule, archetype) && !suits(winner.rule, archetype))
+    Object.assign(winner, propose(rule, params, archetype, [winner.rule, ...winner.also_matched]))
+  else winner.also_matched.push(rule)
+}
+
+function suits({ affinities }: { affinities: readonly string[] }, archetype: unknown): boolean {
+  return typeof archetype === 'string' && affinities.includes(archetype)
+}
+
+function propose(
+  rule: Rule,
+  params: Params,
+  archetype: unknown,
+  also_matched: Rule[],
+): Draft['proposals'][0] {
+  const { variants } = rule
+  if (variants.length === 0) return { rule, params, variant: undefined, also_matched }
+  const variant =
+    variants.find((each) => suits(each, archetype)) ?? variants.find((each) => suits(each, 'any'))
+  return { rule, params: { ...params, ...variant?.params }, variant: variant?.id, also_matched }
+}
+
+function computeParams(rule: Rule, snapshot: Snapshot): Params | undefined {
+  const params = { ...rule.params }
+  for (const { name, evaluate } of rule.computed) {
+    const value = evaluate(snapshot)
+    if (value === undefined) return undefined
+    if (value !== null) params[name] = value
+  }
+  return params
 }

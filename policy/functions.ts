@@ -1,43 +1,233 @@
-import type { Report } from './catalog.ts'
-import type { Scope } from './names.ts'
-import type { Implementation, Term } from './term.ts'
-import { BOOLEAN, DURATION, STRING, SUBJECT, type Type } from './types.ts'
+import { isInteger } from './arithmetic.ts'
+import type { Catalog, Report } from './catalog.ts'
+import type { Exact } from './numbers.ts'
+import { ANY_NUMBER, COUNT, rangeOf } from './range.ts'
+import type { Call, Implementation, Range, Term } from './term.ts'
+import { MS_PER } from './time.ts'
+import {
+  BOOLEAN,
+  DURATION,
+  decode,
+  type Known,
+  NUMBER,
+  STRING,
+  SUBJECT,
+  TIMESTAMP,
+  type Type,
+  type Value,
+} from './types.ts'
+
+/** A call whose operands are sound in themselves. */
+export interface Site {
+  name: string
+  operands: readonly Term[]
+  /** The operands as these types, or nothing once the misfits are reported. */
+  fit(...types: Type[]): Term[] | undefined
+  report: Report
+}
 
 export interface RuleFunction {
   example: string
-  parameters: readonly Type[]
-  result: Type
-  /** Gets operands of the declared types, and refuses those that it cannot work with. */
-  bind(operands: readonly Term[], scope: Scope, report: Report): Implementation | undefined
+  arity: readonly [least: number, most: number]
+  check(site: Site): Term | undefined
 }
 
-const rateLimitHit: RuleFunction = {
-  example: 'rate_limit_hit("R0001", subject, 30d)',
-  parameters: [STRING, SUBJECT, DURATION],
-  result: BOOLEAN,
-  bind([rule, , window], scope, report) {
-    if (rule?.kind !== 'constant' || window?.kind !== 'constant' || window.value === 0) {
-      report('type', `write out the rule and a window longer than zero, as in ${this.example}`)
+export type Functions = Readonly<Record<string, RuleFunction>>
+
+function call(site: Site, types: Type[], body: Pick<Call, 'type' | 'implement' | 'range'>): Term | undefined {
+  const operands = site.fit(...types)
+  return operands && { kind: 'call', name: site.name, operands, ...body }
+}
+
+function refuse({ name, report }: Site, wanted: string, { kind }: Type): undefined {
+  report('type', `${name}() takes ${wanted}, not a ${kind}`)
+  return undefined
+}
+
+/** For a function that is unknown as soon as one of its operands is. */
+function strict<T extends unknown[]>(apply: (values: T, now: number) => Value): Implementation {
+  return (operands) => (snapshot) => {
+    const values = operands.map((operand) => operand(snapshot))
+    return values.includes(undefined) ? undefined : apply(values as T, snapshot.now)
+  }
+}
+
+/** The type that all operands must share. A literal adapts to the others. */
+function sharedType(operands: readonly Term[]): Type {
+  return (operands.find(({ kind }) => kind !== 'constant') ?? (operands[0] as Term)).type
+}
+
+type Choose = (...values: number[]) => number
+
+function combined(operands: readonly Term[], lowest: Choose, highest: Choose): Range {
+  const ranges = operands.map(rangeOf)
+  return {
+    min: lowest(...ranges.map(({ min }) => min)),
+    max: highest(...ranges.map(({ max }) => max)),
+    isInteger: ranges.every((range) => range.isInteger),
+  }
+}
+
+function extreme(example: string, choose: Choose, beats: (a: Exact, b: Exact) => boolean): RuleFunction {
+  return {
+    example,
+    arity: [2, Infinity],
+    check(site) {
+      const type = sharedType(site.operands)
+      if (!['number', 'timestamp', 'duration'].includes(type.kind))
+        return refuse(site, 'numbers, timestamps or durations', type)
+      const operands = site.fit(...site.operands.map(() => type))
+      if (!operands) return undefined
+      const implement = strict((values: Exact[]) => values.reduce((a, b) => (beats(b, a) ? b : a)))
+      return {
+        kind: 'call',
+        name: site.name,
+        type,
+        operands,
+        implement,
+        range: combined(operands, choose, choose),
+      }
+    },
+  }
+}
+
+function rounding(example: string, round: (value: number) => number): RuleFunction {
+  const implement = strict(([value]: [Exact]) => (isInteger(value) ? value : round(value as number) || 0))
+  return {
+    example,
+    arity: [1, 1],
+    check(site) {
+      const { min, max } = rangeOf(site.operands[0] as Term)
+      const range = { min: round(min), max: round(max), isInteger: true }
+      return call(site, [NUMBER], { type: NUMBER, implement, range })
+    },
+  }
+}
+
+const coalesce: RuleFunction = {
+  example: 'coalesce(event.discount, 0)',
+  arity: [2, Infinity],
+  check(site) {
+    const shared = sharedType(site.operands)
+    if (shared.kind === 'list' || shared.kind === 'subject') return refuse(site, 'single values', shared)
+    // A fallback such as "none" need not be in the enum, so the result's members are those of all operands.
+    const operands = site.fit(...site.operands.map(() => (shared.kind === 'string' ? STRING : shared)))
+    if (!operands) return undefined
+    const implement: Implementation = (choices) => (snapshot) => {
+      for (const choice of choices) {
+        const value = choice(snapshot)
+        if (value !== undefined) return value
+      }
       return undefined
     }
-    const id = rule.value as string
-    const windowMs = window.value as number
-    scope.rules.find(id, report)
-    return () =>
-      ({ issued, now }) => {
-        const last = issued[id]
-        return typeof last === 'number' && now - last < windowMs
-      }
+    const type = shared.kind === 'string' ? unionOf(operands) : shared
+    return {
+      kind: 'call',
+      name: site.name,
+      type,
+      operands,
+      implement,
+      range: combined(operands, Math.min, Math.max),
+    }
   },
 }
 
-export const FUNCTIONS: ReadonlyMap<string, RuleFunction> = new Map([['rate_limit_hit', rateLimitHit]])
+/** The strings that a term can be, if they are known. */
+export function membersOf(term: Term): readonly string[] | undefined {
+  if (term.type.kind !== 'string') return undefined
+  return term.kind === 'constant' ? [term.value as string] : term.type.among
+}
 
-export const UNSUPPORTED_FUNCTIONS = [
-  'now',
-  'coalesce',
-  'days_since',
-  'length',
-  'contains',
-  'subject.opted_out',
-]
+function unionOf(operands: readonly Term[]): Type {
+  const members = operands.map(membersOf)
+  return members.includes(undefined)
+    ? STRING
+    : { kind: 'string', among: [...new Set(members.flat() as string[])] }
+}
+
+const length: RuleFunction = {
+  example: 'length(event.tags)',
+  arity: [1, 1],
+  check(site) {
+    const { type } = site.operands[0] as Term
+    if (type.kind !== 'string' && type.kind !== 'list') return refuse(site, 'a string, a list or a map', type)
+    const implement = strict(([whole]: [string | Value[]]) => [...whole].length)
+    return call(site, [type], { type: NUMBER, implement, range: COUNT })
+  },
+}
+
+export const contains: RuleFunction = {
+  example: 'contains(event.tags, "sale")',
+  arity: [2, 2],
+  check(site) {
+    const { type } = site.operands[0] as Term
+    if (type.kind !== 'string' && type.kind !== 'list') return refuse(site, 'a string, a list or a map', type)
+    if (type.kind === 'list' && type.element.kind === 'list')
+      return refuse(site, 'a list of single values', type.element)
+    const implement = strict(([whole, part]: [{ includes(part: Known): boolean }, Known]) =>
+      whole.includes(part),
+    )
+    return call(site, type.kind === 'list' ? [type, type.element] : [STRING, STRING], {
+      type: BOOLEAN,
+      implement,
+    })
+  },
+}
+
+/** Those that depend on nothing but their operands. */
+export const PURE_FUNCTIONS: Functions = {
+  coalesce,
+  length,
+  contains,
+  min: extreme('min(event.total, 500)', Math.min, (a, b) => a < b),
+  max: extreme('max(event.total, 0)', Math.max, (a, b) => a > b),
+  floor: rounding('floor(event.total / 10)', Math.floor),
+  round: rounding('round(event.total / 10)', Math.round),
+}
+
+export const CLOCK_FUNCTIONS: Functions = {
+  now: {
+    example: 'now() - 3d',
+    arity: [0, 0],
+    check: (site) => call(site, [], { type: TIMESTAMP, implement: () => (snapshot) => snapshot.now }),
+  },
+  days_since: {
+    example: 'days_since(subject.installed_at)',
+    arity: [1, 1],
+    check: (site) =>
+      call(site, [TIMESTAMP], {
+        type: NUMBER,
+        range: { ...ANY_NUMBER, isInteger: true },
+        implement: strict(([then]: [Exact], now) =>
+          decode(NUMBER, Math.floor((now - Number(then)) / MS_PER.d)),
+        ),
+      }),
+  },
+}
+
+export function rateLimitHit(rules: Catalog<unknown>): RuleFunction {
+  const example = 'rate_limit_hit("R0001", subject, 30d)'
+  return {
+    example,
+    arity: [3, 3],
+    check({ name, fit, report }) {
+      const operands = fit(STRING, SUBJECT, DURATION)
+      if (!operands) return undefined
+      const [rule, , window] = operands
+      if (rule?.kind !== 'constant' || window?.kind !== 'constant' || (window.value as number) <= 0) {
+        report('type', `write out the rule and a window longer than zero, as in ${example}`)
+        return undefined
+      }
+      const id = rule.value as string
+      const windowMs = window.value as number
+      rules.find(id, report)
+      const implement: Implementation =
+        () =>
+        ({ issued, now }) => {
+          const last = issued[id]
+          return typeof last === 'number' && now - last < windowMs
+        }
+      return { kind: 'call', type: BOOLEAN, name, operands, implement }
+    },
+  }
+}

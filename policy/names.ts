@@ -1,66 +1,32 @@
-import { type Catalog, type Report, suggestion } from './catalog.ts'
+import { type Report, suggestion } from './catalog.ts'
+import type { Functions } from './functions.ts'
 import { intern } from './intern.ts'
-import type { Input, Term } from './term.ts'
-import { BOOLEAN, SUBJECT, type Type } from './types.ts'
+import type { Term } from './term.ts'
+import { SUBJECT } from './types.ts'
 
-/** The names that one rule may use. */
-export interface Scope {
-  /** Those of the triggering event. A field without a `type` is one that no operator applies to. */
-  fields: Catalog<{ pii: boolean; type: { inRules: Type | undefined } }>
-  features: Catalog<{ key: string; version: number; type: Type }>
-  purposes: Catalog<unknown>
-  rules: Catalog<unknown>
-}
-
-interface Reference {
-  /** What follows the namespace. */
-  name: string
-  version: number | undefined
-}
-
-interface Namespace {
+export interface Namespace {
+  /** With its dot. The empty one takes the names that no other does. */
   prefix: string
   isVersioned?: boolean
-  resolve(reference: Reference, scope: Scope, report: Report): Omit<Input, 'kind'> | undefined
+  has(name: string): boolean
+  resolve(name: string, report: Report, version: number | undefined): Term | undefined
 }
 
-const NAMESPACES: readonly Namespace[] = [
-  {
-    prefix: 'event.',
-    resolve({ name }, scope, report) {
-      const field = scope.fields.find(name, report)
-      const type = field?.type.inRules
-      if (field?.pii) report('reads_pii', `a rule cannot read "${name}": it is marked pii and never arrives`)
-      else if (type) return { name: `event.${name}`, type, read: (snapshot) => snapshot.event.fields[name] }
-      else if (field) report('unsupported', `reading a list or a map ("${name}") is not supported`)
-      return undefined
-    },
-  },
-  {
-    prefix: 'subject.features.',
-    isVersioned: true,
-    resolve({ name, version }, scope, report) {
-      const feature = scope.features.find(name, report)
-      if (!feature) return undefined
-      const { type } = feature
-      const key = intern(feature.key)
-      if (version === undefined || version === feature.version) {
-        return { name: `subject.features.${key}`, type, read: (snapshot) => snapshot.features[key] }
-      }
-      report('unknown_name', `the metric "${name}" has no version ${version}; did you mean "${key}"?`)
-      return undefined
-    },
-  },
-  {
-    prefix: 'consent.',
-    resolve({ name }, scope, report) {
-      if (!scope.purposes.find(name, report)) return undefined
-      return { name: `consent.${name}`, type: BOOLEAN, read: (snapshot) => snapshot.consent[name] }
-    },
-  },
+/** The names and functions that one expression may use. */
+export interface Scope {
+  /** Completes "is not available in ...". */
+  noun: string
+  /** The first whose prefix fits is asked. */
+  namespaces: readonly Namespace[]
+  functions: Functions
+}
+
+export const ARCHETYPE_REFUSAL: Parameters<Report> = [
+  'archetype_condition',
+  'an archetype must not exclude anyone, so it can only be an archetype_affinity of a variant or a pattern',
 ]
 
-const UNSUPPORTED = /^(?:(?:ml|peer|node|batch)\.|subject\.\w+$)/
+const RESERVED = /^(?:event|subject|consent|cohort|ml|peer|node|batch)\./
 
 export function resolveName(
   { path, version }: { path: string; version: number | undefined },
@@ -68,31 +34,40 @@ export function resolveName(
   report: Report,
 ): Term | undefined {
   if (path === 'subject' && version === undefined) return { kind: 'constant', type: SUBJECT, value: path }
-  const namespace = NAMESPACES.find(({ prefix }) => path.startsWith(prefix))
-  if (!namespace) {
-    report(...refusalOf(path, scope))
-    return undefined
-  }
-  if (version !== undefined && !namespace.isVersioned) report('syntax', `${path} takes no version`)
-  const input = namespace.resolve(
-    { name: intern(path.slice(namespace.prefix.length)), version },
-    scope,
-    report,
+  const namespace = scope.namespaces.find(({ prefix, has }) =>
+    prefix === '' ? has(path) || !RESERVED.test(path) : path.startsWith(prefix),
   )
-  return input && { kind: 'input', ...input }
+  const name = path.slice(namespace?.prefix.length)
+  const refusal = namespace?.has(name) ? undefined : refusalOf(path, scope, namespace)
+  if (path === 'subject.archetype') report(...ARCHETYPE_REFUSAL)
+  else if (refusal) report(...refusal)
+  else {
+    if (version !== undefined && !namespace?.isVersioned) report('syntax', `${path} takes no version`)
+    return namespace?.resolve(intern(name), report, version)
+  }
+  return undefined
 }
 
-function refusalOf(path: string, scope: Scope): Parameters<Report> {
-  if (path === 'subject.archetype') {
-    return ['archetype_condition', 'an archetype can never be a condition: it must not exclude anyone']
+/** Nothing, where the namespace itself can say better what is wrong. */
+function refusalOf(
+  path: string,
+  scope: Scope,
+  namespace: Namespace | undefined,
+): Parameters<Report> | undefined {
+  if (namespace && namespace.prefix !== 'subject.') return undefined
+  if (!namespace && RESERVED.test(path)) {
+    const offered = scope.namespaces.flatMap(({ prefix }) => (prefix ? `${prefix}*` : [])).join(', ')
+    return [
+      'wrong_scope',
+      `${path} is not available in ${scope.noun}${offered && `, which reads ${offered}`}`,
+    ]
   }
   const last = path.slice(path.lastIndexOf('.') + 1)
   const unknown = `unknown name "${path}"`
-  if (scope.fields.has(last)) return ['unknown_name', `${unknown}; did you mean "event.${last}"?`]
-  if (scope.features.has(last))
-    return ['unknown_name', `${unknown}; did you mean "subject.features.${last}"?`]
-  if (UNSUPPORTED.test(path)) return ['unsupported', `${path} is not supported`]
+  const owner = scope.namespaces.find(({ has }) => has(last))
+  if (owner) return ['unknown_name', `${unknown}; did you mean "${owner.prefix}${last}"?`]
+  if (namespace) return undefined
   if (path === last) return ['unknown_name', `${unknown}; if it is meant as text, put it in quotes`]
-  const candidates = NAMESPACES.map(({ prefix }) => `${prefix}${last}`)
+  const candidates = scope.namespaces.map(({ prefix }) => `${prefix}${last}`)
   return ['unknown_name', `${unknown}${suggestion(path, candidates)}`]
 }

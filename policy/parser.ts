@@ -1,6 +1,6 @@
 import { SyntaxMistake, type Token, tokenize } from './lexer.ts'
 import type { Exact } from './numbers.ts'
-import { OPERATORS } from './operators.ts'
+import { COMPARISON_PRECEDENCE, OPERATORS } from './operators.ts'
 import type { Known, Type } from './types.ts'
 
 export const MAX_EXPRESSION_LENGTH = 2000
@@ -11,18 +11,18 @@ export type Expression = { at: number } & (
   | { kind: 'name'; path: string; version: number | undefined }
   | { kind: 'call'; name: string; operands: Expression[] }
   | { kind: 'operation'; symbol: string; left: Expression; right: Expression }
-  | { kind: 'not'; operand: Expression }
+  | { kind: 'not' | 'negative'; operand: Expression }
+  | { kind: 'in'; item: Expression; among: Expression | Expression[] }
   | { kind: 'all' | 'any'; operands: Expression[] }
 )
 
 const NOT_PRECEDENCE = 3
-const KEYWORDS = ['and', 'or', 'not']
+const KEYWORDS = ['and', 'or', 'not', 'in']
 
 /** Habits from other languages, and what to write here. */
 const HABITS = new Map(
   Object.entries({ '=': '==', '===': '==', '!==': '!=', '&&': 'and', '||': 'or', '!': 'not' }),
 )
-const UNSUPPORTED = ['+', '-', '*', '/', '%', 'in']
 
 /** Throws a `SyntaxMistake` at the first thing wrong. */
 export function parseExpression(source: string): Expression {
@@ -33,9 +33,7 @@ export function parseExpression(source: string): Expression {
 }
 
 function unexpected({ kind, text, at }: Token, wanted: string): SyntaxMistake {
-  if (UNSUPPORTED.includes(text)) {
-    return new SyntaxMistake(`the operator "${text}" is not supported`, at, 'unsupported')
-  }
+  if (text === '[') return new SyntaxMistake('a list can stand only after "in"', at)
   const meant = HABITS.get(text) ?? KEYWORDS.find((word) => word !== text && word === text.toLowerCase())
   if (meant) return new SyntaxMistake(`write "${meant}" instead of "${text}"`, at)
   return new SyntaxMistake(`expected ${wanted}, found ${kind === 'end' ? 'the end' : text}`, at)
@@ -64,8 +62,8 @@ class Parser {
     return true
   }
 
-  #close(): void {
-    if (!this.#take(')')) throw unexpected(this.#next, '")"')
+  #close(bracket: string): void {
+    if (!this.#take(bracket)) throw unexpected(this.#next, `"${bracket}"`)
   }
 
   #nested(parse: () => Expression): Expression {
@@ -100,19 +98,33 @@ class Parser {
     let isComparison = false
     for (;;) {
       const { text: symbol, at } = this.#next
-      const operator = OPERATORS.get(symbol)
-      if (!operator || operator.precedence <= above) return left
+      const isMembership =
+        symbol === 'in' || (symbol === 'not' && this.tokens[this.#index + 1]?.text === 'in')
+      const precedence = isMembership ? COMPARISON_PRECEDENCE : (OPERATORS.get(symbol)?.precedence ?? 0)
+      if (precedence <= above) return left
       if (isComparison) throw new SyntaxMistake('comparisons do not chain; join them with "and"', at)
-      isComparison = operator.isComparison
-      this.#index++
-      left = { kind: 'operation', at, symbol, left, right: this.#operation(operator.precedence) }
+      isComparison = precedence === COMPARISON_PRECEDENCE
+      if (isMembership) left = this.#membership(left, at)
+      else {
+        this.#index++
+        left = { kind: 'operation', at, symbol, left, right: this.#operation(precedence) }
+      }
     }
+  }
+
+  #membership(item: Expression, at: number): Expression {
+    const isNegated = this.#take('not')
+    this.#index++
+    const among = this.#take('[') ? this.#list(']') : this.#operation(COMPARISON_PRECEDENCE)
+    if (Array.isArray(among) && among.length === 0) throw new SyntaxMistake('nothing is in an empty list', at)
+    const test: Expression = { kind: 'in', at, item, among }
+    return isNegated ? { kind: 'not', at, operand: test } : test
   }
 
   #operand(): Expression {
     if (this.#take('(')) {
       const inner = this.#nested(() => this.#any())
-      this.#close()
+      this.#close(')')
       return inner
     }
     if (this.#next.text === '-') return this.#negative()
@@ -124,7 +136,7 @@ class Parser {
     }
     if (token.kind !== 'word' || KEYWORDS.includes(text)) throw unexpected(token, 'a name or a value')
     this.#index++
-    if (this.#take('(')) return { kind: 'call', at, name: text, operands: this.#arguments() }
+    if (this.#take('(')) return { kind: 'call', at, name: text, operands: this.#list(')') }
     const [, path, version] = /^(\w+(?:\.\w+)*)(?:@v(\d+))?$/.exec(text) ?? []
     if (!path) throw new SyntaxMistake(`${text} is not a name such as subject.features.order_count@v1`, at)
     return { kind: 'name', at, path, version: version === undefined ? undefined : Number(version) }
@@ -133,19 +145,19 @@ class Parser {
   #negative(): Expression {
     const { at } = this.#next
     this.#index++
-    const token = this.#next
-    if (token.kind !== 'literal' || token.type.kind !== 'number')
-      throw unexpected(token, 'a number after "-"')
-    this.#index++
-    return { kind: 'literal', at, type: token.type, value: -(token.value as Exact) }
+    const operand = this.#nested(() => this.#operand())
+    const isSigned = operand.kind === 'literal' && ['number', 'duration'].includes(operand.type.kind)
+    return isSigned
+      ? { ...operand, at, value: -(operand.value as Exact) || 0 }
+      : { kind: 'negative', at, operand }
   }
 
-  #arguments(): Expression[] {
-    const operands: Expression[] = []
-    if (this.#take(')')) return operands
-    do operands.push(this.#nested(() => this.#any()))
+  #list(bracket: string): Expression[] {
+    const items: Expression[] = []
+    if (this.#take(bracket)) return items
+    do items.push(this.#nested(() => this.#any()))
     while (this.#take(','))
-    this.#close()
-    return operands
+    this.#close(bracket)
+    return items
   }
 }

@@ -1,21 +1,60 @@
 import type { Json } from '../protocols/canonical.ts'
 import { compileSieve, SIEVE_WIDTH, type Sieve } from './sieve.ts'
+import type { Snapshot } from './snapshot.ts'
 import type { Term } from './term.ts'
+
+export type Params = Record<string, Json>
+
+export type Runtime = 'central' | 'edge' | 'client'
+
+/** An expression as it was written, and as it was understood. */
+export interface Written {
+  source: string
+  term: Term
+}
+
+/** A condition in the shape that its author gave it. */
+export type Condition = Written | { junction: 'all' | 'any'; parts: readonly Condition[]; term: Term }
+
+export interface ComputedParam extends Written {
+  name: string
+  /** Null leaves an optional parameter out. `undefined` means that the action cannot take the value. */
+  evaluate(snapshot: Snapshot): Json | undefined
+}
+
+export interface Variant {
+  id: string
+  /** Archetypes, or `any` for the fallback. */
+  affinities: readonly string[]
+  params: Params
+}
 
 export interface Rule {
   id: string
   /** Derived from the rule's content, so that every edit is a new version. */
   version: string
-  /** The type of the event that triggers it. */
+  runtime: Runtime
+  /** What triggers it: an event type, a schedule's key, or `BATCH_OFFERED`. */
   event: string
   /** The name of the action type that it proposes. */
   action: string
-  params: Record<string, Json>
+  /** Those that are written out. */
+  params: Params
+  computed: readonly ComputedParam[]
+  /** In the order of their ids. */
+  variants: readonly Variant[]
+  patterns: readonly string[]
+  /** The archetypes that its patterns suit. */
+  affinities: readonly string[]
   priority: number
   /** Rules compete only with others of their group. */
   group: string
   maxEventAgeMs: number
-  /** `applies_when and not forbidden_when`. The rule matches only when this is known to be true. */
+  /** Whom a scheduled rule is for. */
+  cohort: { name: string; definition: Condition } | undefined
+  appliesWhen: Condition
+  forbiddenWhen: Condition
+  /** `cohort and applies_when and not forbidden_when`. The rule matches only when this is known to be true. */
   condition: Term
 }
 

@@ -56,7 +56,8 @@ export function compileSieve(conditions: readonly Term[]): Sieve {
     for (const table of tables) {
       if ((alive & table.askers) === 0) continue
       const value = decode(table.input.type, table.input.read(snapshot))
-      alive &= value === undefined ? ~table.askers : (table.survivors[rankIn(table, value)] as number)
+      alive &=
+        value === undefined ? ~table.askers : (table.survivors[rankIn(table, value as Known)] as number)
     }
     for (let rest = alive; rest !== 0; rest &= rest - 1) {
       const index = lowestOf(rest)

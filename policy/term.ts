@@ -1,11 +1,19 @@
 import type { Snapshot } from './snapshot.ts'
-import type { Known, Type, Value } from './types.ts'
+import { BOOLEAN, type Known, type Type, type Value } from './types.ts'
+
+export interface Range {
+  min: number
+  max: number
+  isInteger: boolean
+}
 
 /** One value of a snapshot. Inputs with the same `name` are the same input. */
 export interface Input {
   kind: 'input'
   type: Type
   name: string
+  /** What its declaration promises of a number. */
+  range?: Range | undefined
   read(snapshot: Snapshot): unknown
 }
 
@@ -14,11 +22,35 @@ type Evaluate = (snapshot: Snapshot) => Value
 /** A function of the language: makes its closure from those of its operands. */
 export type Implementation = (operands: readonly Evaluate[]) => Evaluate
 
+export interface Call {
+  kind: 'call'
+  type: Type
+  name: string
+  operands: readonly Term[]
+  range?: Range | undefined
+  implement: Implementation
+}
+
 /** An expression that has passed the type checker, with every name resolved. */
 export type Term =
   | Input
+  | Call
   | { kind: 'constant'; type: Type; value: Known }
-  | { kind: 'call'; type: Type; name: string; operands: readonly Term[]; implement: Implementation }
   | { kind: 'operation'; type: Type; symbol: string; left: Term; right: Term }
   | { kind: 'not'; type: Type; operand: Term }
-  | { kind: 'all' | 'any'; type: Type; operands: readonly Term[] }
+  /** With `cohort`, its one operand is that cohort's definition. */
+  | { kind: 'all' | 'any'; type: Type; operands: readonly Term[]; cohort?: string }
+
+export const negated = (operand: Term): Term => ({ kind: 'not', type: BOOLEAN, operand })
+
+export function operandsOf(term: Term): readonly Term[] {
+  if (term.kind === 'operation') return [term.left, term.right]
+  if (term.kind === 'not') return [term.operand]
+  return 'operands' in term ? term.operands : []
+}
+
+/** Every input that a term reads, each once. */
+export function inputsOf(term: Term): Input[] {
+  const all = term.kind === 'input' ? [term] : operandsOf(term).flatMap(inputsOf)
+  return [...new Map(all.map((input) => [input.name, input])).values()]
+}

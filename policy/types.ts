@@ -1,3 +1,4 @@
+import type { Json } from '../protocols/canonical.ts'
 import { type Exact, exact, integerFromJson } from './numbers.ts'
 import { parseInstant } from './time.ts'
 
@@ -5,13 +6,15 @@ import { parseInstant } from './time.ts'
 export type Known = Exact | string | boolean
 
 /** `undefined` is the third truth value, and the unknown of every other type. */
-export type Value = Known | undefined
+export type Value = Known | undefined | readonly Value[]
 
 export type Type =
   | { kind: 'boolean' | 'number' | 'timestamp' | 'subject' }
   | { kind: 'string'; among?: readonly string[] }
   /** `unitMs` is what 1 stands for in the JSON that the value is read from. */
   | { kind: 'duration'; unitMs: number }
+  /** A map is read as the list of its keys. */
+  | { kind: 'list'; element: Type; isMap?: boolean }
 
 export const BOOLEAN: Type = { kind: 'boolean' }
 export const NUMBER: Type = { kind: 'number' }
@@ -33,7 +36,25 @@ export function decode(type: Type, json: unknown): Value {
       return typeof json === 'string' ? parseInstant(json) : undefined
     case 'duration':
       return Number.isSafeInteger(json) ? exact((json as number) * type.unitMs) : undefined
+    case 'list':
+      return decodeList(type, json)
     default:
       return typeof json === 'string' ? json : undefined
   }
+}
+
+function decodeList({ element, isMap }: Type & { kind: 'list' }, json: unknown): Value {
+  if (typeof json !== 'object' || json === null || Array.isArray(json) === Boolean(isMap)) return undefined
+  if (Array.isArray(json)) return json.map((item) => decode(element, item))
+  const isNumeral = (key: string): boolean => element.kind === 'number' && Number.isSafeInteger(Number(key))
+  return Object.keys(json).map((key) => decode(element, isNumeral(key) ? Number(key) : key))
+}
+
+/** Writes a single value as `decode` reads it. An unknown is null. */
+export function encode(type: Type, value: Value): Json {
+  if (value === undefined || typeof value === 'object') return null
+  if (type.kind === 'timestamp') return new Date(Number(value)).toJSON()
+  if (type.kind === 'duration') return Number(value) / type.unitMs
+  if (typeof value !== 'bigint') return value
+  return integerFromJson(String(value)) === undefined ? Number(value) : String(value)
 }

@@ -16,6 +16,11 @@ export const Manifest = z.strictObject({
   purposes: Id,
   /** Sorted, so that the names and order of files do not change the bundle's id. */
   rules: z.array(Id).max(MAX_BUNDLE_ARTIFACTS - 5),
+  /** Sorted too, and left out when there are none. */
+  patterns: z
+    .array(Id)
+    .max(MAX_BUNDLE_ARTIFACTS - 5)
+    .optional(),
 })
 export type Manifest = z.infer<typeof Manifest>
 
@@ -23,5 +28,6 @@ export type Manifest = z.infer<typeof Manifest>
 export type Artifacts = ReadonlyMap<Id, Uint8Array>
 
 export function partsOf(manifest: Manifest): Id[] {
-  return [manifest.telemetry, manifest.action, manifest.semantic, manifest.purposes, ...manifest.rules]
+  const { telemetry, action, semantic, purposes, rules, patterns = [] } = manifest
+  return [telemetry, action, semantic, purposes, ...rules, ...patterns]
 }

@@ -11,6 +11,7 @@ export const outbox = table(
     target: 'text',
     action_type: 'text',
     params: 'text',
+    variant: 'text?',
     idempotency_key: 'text?',
     state: 'text',
     created_at: 'integer',

@@ -98,7 +98,10 @@ export async function issueDecisions(
   )
 }
 
-/** Erases the inputs of a subject's decisions that drew on a purpose. The decisions themselves stay. */
+/**
+ * Erases the inputs of a subject's decisions that drew on a purpose, and what was computed from them. The
+ * decisions themselves stay, but an action that would carry such values out is withdrawn.
+ */
 export async function eraseInputs(tx: Transaction, subject: number, purpose: string): Promise<void> {
   const rows = await tx.find(decisions, ['subject'], [[subject]])
   const affected = rows.filter(
@@ -106,7 +109,14 @@ export async function eraseInputs(tx: Transaction, subject: number, purpose: str
   )
   await tx.insert(
     decisions,
-    affected.map((row) => ({ ...row, snapshot: null })),
+    affected.map((row) => ({
+      ...row,
+      params: row.plain_params ?? row.params,
+      variant: null,
+      snapshot: null,
+    })),
     'replace',
   )
+  const withdrawn = affected.filter((row) => row.plain_params !== null).map((row) => [row.decision_id])
+  await tx.remove(outbox, ['decision_id'], withdrawn)
 }

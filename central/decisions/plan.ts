@@ -1,14 +1,14 @@
 import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
-import { decide, type Proposal } from '../../policy/decide.ts'
+import { decide, type Proposal, type Rule } from '../../policy/decide.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
 import { ActionHistory } from '../actions/history.ts'
 import { type ActionKey, actionKeyText } from '../actions/outbox.ts'
 import { newRecordId } from '../audit/log.ts'
 import type { Subject } from '../subjects/subjects.ts'
 
-/** An accepted event, with the features and consent as of that event. */
-export interface Trigger extends Pick<Snapshot, 'event' | 'features' | 'consent'> {
+/** An accepted event or a due schedule, with the features and consent as of then. */
+export interface Trigger extends Pick<Snapshot, 'event' | 'features' | 'subject' | 'consent'> {
   eventId: string
   /** The purposes under which the event and the features were collected. */
   purposes: readonly string[]
@@ -16,7 +16,8 @@ export interface Trigger extends Pick<Snapshot, 'event' | 'features' | 'consent'
   isErased: boolean
 }
 
-export type RuleOutcome = 'issued' | 'outranked' | 'late' | 'consent' | 'rate_limit' | 'idempotency'
+export type RuleOutcome =
+  'issued' | 'outranked' | 'late' | 'params' | 'consent' | 'rate_limit' | 'idempotency'
 
 export interface Decision {
   id: string
@@ -45,6 +46,11 @@ interface PlanInput {
   used: ReadonlySet<string>
 }
 
+/** Whether a rule's action tells something of its inputs, and so goes when they do. An amount paid stays. */
+export function carriesInputs({ computed, variants }: Rule, { movesMoney }: ActionType): boolean {
+  return computed.length + variants.length > 0 && !movesMoney
+}
+
 /** Runs the rules over one subject's events in order, and checks each winning action. It writes nothing. */
 export function plan({ bundle, now, subject, triggers, storedHistory, used }: PlanInput): Plan {
   const history = new ActionHistory(storedHistory)
@@ -53,9 +59,17 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used }: Pl
 
   for (const trigger of triggers) {
     const { event, features, consent } = trigger
-    const snapshot: Snapshot = { now, event, features, consent, issued: history.issued }
-    const { proposals, late } = decide(bundle.rules, snapshot)
+    const snapshot: Snapshot = {
+      now,
+      event,
+      features,
+      subject: trigger.subject,
+      consent,
+      issued: history.issued,
+    }
+    const { proposals, late, unfit } = decide(bundle.rules, snapshot)
     for (const rule of late) result.outcomes.push([rule.id, 'late'])
+    for (const rule of unfit) result.outcomes.push([rule.id, 'params'])
 
     for (const proposal of proposals) {
       const { rule, params, also_matched } = proposal
@@ -64,6 +78,7 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used }: Pl
 
       const issue = (): RuleOutcome => {
         if (action.requiresConsent && !consent[action.requiresConsent]) return 'consent'
+        if (trigger.isErased && carriesInputs(rule, action)) return 'consent'
         if (history.isRateLimited(action, params, now)) return 'rate_limit'
         const id = newRecordId(now)
         const text = action.idempotencyKey({ subject_id: '', decision_id: id, params, now })

@@ -6,7 +6,7 @@ import { instant } from '../../protocols/time.ts'
 import type { outbox } from '../actions/outbox.ts'
 import type { AuditEntry } from '../audit/log.ts'
 import type { NewRow } from '../db/table.ts'
-import type { Decision } from './plan.ts'
+import { carriesInputs, type Decision } from './plan.ts'
 import type { decisions } from './tables.ts'
 
 export interface DecisionRecord {
@@ -18,11 +18,12 @@ export interface DecisionRecord {
 /** The three things that are written for a decision. */
 export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
   const { id, subject, trigger, snapshot, proposal, action } = decision
-  const { rule, params, also_matched } = proposal
+  const { rule, params, variant = null, also_matched } = proposal
   const { now } = snapshot
   const paramsText = JSON.stringify(params)
-  // The nonce goes with the snapshot, so the hash that stays in the audit body cannot confirm a guess.
-  const inputs = JSON.stringify({ nonce: randomUUID(), event_id: trigger.eventId, snapshot })
+  // The nonce goes with the snapshot, so the hashes that stay in the audit body cannot confirm a guess.
+  const nonce = randomUUID()
+  const inputs = JSON.stringify({ nonce, event_id: trigger.eventId, snapshot })
   const purpose = action.requiresConsent
   const grantedAt = purpose && subject.consent.grantedAt(purpose)
 
@@ -34,12 +35,17 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
     contract_id: bundle.id,
     action: {
       type: action.name,
-      params_hash: idOf(params),
+      params_hash: idOf(
+        rule.computed.length + rule.variants.length > 0 ? { nonce, params, variant } : params,
+      ),
       target: action.target,
       audit_class: action.auditClass,
     },
     decision_context: {
       triggered_by: { event_type: snapshot.event.type },
+      ...(rule.patterns.length > 0 && {
+        patterns_applied: rule.patterns.map((name) => `${name}.${bundle.patterns.get(name)?.version}`),
+      }),
       inputs_hash: idOfBytes(toUtf8(inputs)),
       layers_consulted: [
         {
@@ -62,6 +68,8 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
       rule_version: rule.version,
       action_type: action.name,
       params: paramsText,
+      variant,
+      plain_params: carriesInputs(rule, action) ? JSON.stringify(rule.params) : null,
       input_purposes: trigger.purposes.join(' '),
       snapshot: trigger.isErased ? null : inputs,
     },
@@ -71,6 +79,7 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
       target: action.target,
       action_type: action.name,
       params: paramsText,
+      variant,
       idempotency_key:
         action.idempotencyKey({ subject_id: subject.id, decision_id: id, params, now }) ?? null,
       state: action.requiresHumanApproval ? 'awaiting_approval' : 'pending',

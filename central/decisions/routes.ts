@@ -28,6 +28,7 @@ export function decisionRoutes(admin: FastifyInstance, database: Database): void
           'subject_id',
           'action_type',
           'params',
+          'variant',
           'decided_at',
           'contract_id',
         ])

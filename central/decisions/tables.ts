@@ -1,7 +1,10 @@
 import { createTables, type Schema } from '../db/schema.ts'
 import { table } from '../db/table.ts'
 
-/** `snapshot` holds the inputs. It is erased when consent to any of `input_purposes` is withdrawn. */
+/**
+ * `snapshot` holds the inputs. It is erased when consent to any of `input_purposes` is withdrawn. If `params`
+ * or `variant` derive from it, they go with it, and `plain_params` is what is left of them.
+ */
 export const decisions = table(
   'decisions',
   {
@@ -14,6 +17,8 @@ export const decisions = table(
     rule_version: 'text',
     action_type: 'text',
     params: 'text',
+    variant: 'text?',
+    plain_params: 'text?',
     input_purposes: 'text',
     snapshot: 'text?',
   },
@@ -27,7 +32,14 @@ export const ruleCounters = table('rule_counters', { rule_id: 'text', outcome: '
   'outcome',
 ])
 
+/** Each schedule's latest run. `after_subject` is the key at which it goes on, and null once it is done. */
+export const scheduleRuns = table(
+  'schedule_runs',
+  { channel: 'text', schedule: 'text', due_at: 'integer', after_subject: 'integer?' },
+  ['channel', 'schedule'],
+)
+
 export const decisionsSchema: Schema = {
   name: 'decisions',
-  migrations: [createTables(decisions, ruleCounters)],
+  migrations: [createTables(decisions, ruleCounters, scheduleRuns)],
 }

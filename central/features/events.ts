@@ -1,4 +1,5 @@
-import type { Json } from '../../protocols/canonical.ts'
+import type { Occurrence } from '../../contracts/definitions.ts'
+import type { EventType } from '../../contracts/telemetry.ts'
 import type { Transaction } from '../db/database.ts'
 import { type Row, table } from '../db/table.ts'
 
@@ -15,6 +16,10 @@ export const events = table(
     purpose: 'text?',
     contract_id: 'text?',
     fields: 'text?',
+    // Its number among the subject's events, which orders those of one millisecond.
+    arrival: 'integer?',
+    // The JSON of a `Sample`, if its type was sampled.
+    sample: 'text?',
   },
   // Senders' ids mostly grow with time, so this order keeps new keys on few pages.
   ['event_id', 'subject', 'source'],
@@ -30,17 +35,22 @@ export const DELETED = {
   purpose: null,
   contract_id: null,
   fields: null,
+  arrival: null,
+  sample: null,
 }
 
 export const eventKey = ({ event_id, subject, source }: EventKey): string =>
   `${subject}\n${source}\n${event_id}`
 
+export interface Sample {
+  rate: number
+  strategy: EventType['sampleStrategy']
+}
+
 /** What metrics need of an event. */
-export interface PastEvent {
-  type: string
+export interface PastEvent extends Occurrence {
   purpose: string
-  emittedAt: number
-  fields: Record<string, Json>
+  sample?: Sample | undefined
 }
 
 export async function findEvents(tx: Transaction, keys: EventKey[]): Promise<Map<string, EventRow>> {
@@ -56,15 +66,19 @@ export type Span = [subject: number, after: number, until: number]
 export async function eventsIn(tx: Transaction, spans: Span[]): Promise<Map<number, PastEvent[]>> {
   const rows = await tx.find(events, ['subject', ['emitted_at', '>'], ['emitted_at', '<=']], spans)
   const bySubject = new Map<number, PastEvent[]>(spans.map(([subject]) => [subject, []]))
+  rows.sort(
+    (a, b) =>
+      (a.emitted_at as number) - (b.emitted_at as number) || (a.arrival as number) - (b.arrival as number),
+  )
   for (const row of new Map(rows.map((each) => [eventKey(each), each])).values()) {
     bySubject.get(row.subject)?.push({
       type: row.event_type as string,
       purpose: row.purpose as string,
       emittedAt: row.emitted_at as number,
       fields: JSON.parse(row.fields as string),
+      sample: row.sample === null ? undefined : JSON.parse(row.sample),
     })
   }
-  for (const list of bySubject.values()) list.sort((a, b) => a.emittedAt - b.emittedAt)
   return bySubject
 }
 

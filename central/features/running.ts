@@ -1,11 +1,28 @@
-import type { Metric } from '../../contracts/semantic.ts'
+import { type Accumulator, accumulatorOf } from '../../contracts/accumulators.ts'
+import type { Aggregate, Derived } from '../../contracts/definitions.ts'
+import { type Features, featuresOf } from '../../contracts/features.ts'
+import type { SemanticLayer } from '../../contracts/semantic.ts'
 import type { Json } from '../../protocols/canonical.ts'
 import type { PastEvent } from './events.ts'
+import type { Gaps } from './gaps.ts'
 
-/** `first` and `last` are the times of the subject's oldest and newest events. Totals are by fingerprint. */
-type Stored = [first: number, last: number, totals: Record<string, string>]
+/** `first` and `last` are the times of the subject's oldest and newest events. States are by fingerprint. */
+type Stored = [first: number, last: number, arrivals: number, states: Record<string, Json>]
 
-const NO_EVENTS: Stored = [Number.MAX_SAFE_INTEGER, Number.MIN_SAFE_INTEGER, {}]
+const [NEVER, ALWAYS] = [Number.MAX_SAFE_INTEGER, Number.MIN_SAFE_INTEGER]
+
+export type Allows = (derived: Derived) => boolean
+
+export type Layer = Pick<SemanticLayer, 'aggregates' | 'metrics' | 'dimensions'>
+
+/** What is about to happen to a subject, which decides how much of its history must be at hand. */
+export interface Outlook {
+  /** The earliest and the latest time that its windows may move to. */
+  from: number
+  until: number
+  mayRevoke: boolean
+  mayWant: Allows
+}
 
 /** The index of the first event later than `time`, in a list sorted by time. */
 function firstAfter(events: PastEvent[], time: number): number {
@@ -19,108 +36,143 @@ function firstAfter(events: PastEvent[], time: number): number {
 }
 
 /**
- * One subject's metrics, kept as exact running totals. A window ends at the subject's newest event, and
- * what leaves it is subtracted, so an event costs the same however long the history is.
+ * One subject's metrics and dimensions, kept as exact running states. A window ends at the subject's newest
+ * event, and what leaves it is taken back, so an event costs the same however long the history is.
  */
 export class RunningFeatures {
-  /** Sorted by time. The caller loads what `expiring` names, or everything if `lacks` or a revocation asks. */
+  /** Sorted by time and then by arrival. The caller loads what `needs` names. */
   history: PastEvent[] = []
+  /** How many events it has had, which numbers the next. */
+  arrivals: number
   #first: number
   #last: number
-  /** In the order of `metrics`. A missing total is rebuilt from the history when it is next needed. */
-  readonly #totals: (bigint | undefined)[]
+  /** In the order of the aggregates. A missing one is rebuilt from the history when it is next needed. */
+  readonly #states: (Accumulator | undefined)[]
 
   constructor(
-    private readonly metrics: readonly Metric[],
+    private readonly layer: Layer,
     stored: string | undefined,
   ) {
-    const [first, last, totals] = stored ? (JSON.parse(stored) as Stored) : NO_EVENTS
+    const [first, last, arrivals, states]: Stored = stored ? JSON.parse(stored) : [NEVER, ALWAYS, 0, {}]
     this.#first = first
     this.#last = last
-    this.#totals = metrics.map(({ fingerprint }) => {
-      const total = totals[fingerprint]
-      return total === undefined ? undefined : BigInt(total)
+    this.arrivals = arrivals
+    this.#states = layer.aggregates.map((aggregate) => {
+      const state = states[aggregate.fingerprint]
+      return state === undefined ? undefined : accumulatorOf(aggregate, state)
     })
   }
 
   serialise(): string {
-    const totals: Record<string, string> = {}
-    this.metrics.forEach(({ fingerprint }, index) => {
-      const total = this.#totals[index]
-      if (total !== undefined) totals[fingerprint] = total.toString()
+    const states: Stored[3] = {}
+    this.layer.aggregates.forEach(({ fingerprint }, index) => {
+      const state = this.#states[index]
+      if (state) states[fingerprint] = state.save()
     })
-    return JSON.stringify([this.#first, this.#last, totals] satisfies Stored)
+    return JSON.stringify([this.#first, this.#last, this.arrivals, states] satisfies Stored)
   }
 
   get hasEvents(): boolean {
     return this.#first <= this.#last
   }
 
-  /** Whether a wanted metric has no total yet: it is new, changed, or consent to it is. */
-  lacks(isWanted: (metric: Metric) => boolean): boolean {
-    return this.metrics.some((metric, index) => this.#totals[index] === undefined && isWanted(metric))
-  }
-
-  /** The times, `after` excluded, of the stored events that leave a window when events reach `time`. */
-  expiring(time: number): [after: number, until: number][] {
-    const spans: [number, number][] = []
-    if (time <= this.#last || !this.hasEvents) return spans
-    for (const { windowMs = Infinity } of this.metrics) {
-      const until = time - windowMs
-      if (this.#first <= until && !spans.some((span) => span[1] === until))
-        spans.push([this.#last - windowMs, until])
-    }
-    return spans
-  }
-
-  /** Counts an event, and returns the features as of it. Those without consent are unknown. */
-  add(event: PastEvent, isAllowed: (metric: Metric) => boolean): Record<string, Json> {
-    const before = this.#last
-    this.#first = Math.min(this.#first, event.emittedAt)
-    this.#last = Math.max(before, event.emittedAt)
-
-    const features: Record<string, Json> = {}
-    this.metrics.forEach((metric, index) => {
-      if (!isAllowed(metric)) {
-        this.#totals[index] = undefined
-        features[metric.key] = null
-        return
-      }
-      const { windowMs = Infinity } = metric
-      const edge = this.#last - windowMs
-      let total = this.#totals[index]
-      if (total === undefined) total = this.#sum(metric, edge, Infinity)
-      else if (this.#first <= edge) total -= this.#sum(metric, before - windowMs, edge)
-      if (event.emittedAt > edge) total += metric.contribution(event.type, event.fields) ?? 0n
-      this.#totals[index] = total
-      features[metric.key] = metric.read(total)
+  /** The times, `after` excluded, of the stored events that it will have to look at. */
+  needs({ from, until, mayRevoke, mayWant }: Outlook): [after: number, until: number][] {
+    if (!this.hasEvents) return []
+    if (mayRevoke) return [[ALWAYS, NEVER]]
+    const spans = new Map<number, number>()
+    this.layer.aggregates.forEach((aggregate, index) => {
+      const { windowMs = Infinity } = aggregate
+      const state = this.#states[index]
+      const after = Math.max(ALWAYS, this.#last - windowMs)
+      const isLeft = until > this.#last && this.#first <= until - windowMs && from - windowMs < this.#last
+      if (!state && mayWant(aggregate)) spans.set(after, NEVER)
+      else if (state?.remove && isLeft && !spans.has(after)) spans.set(after, until - windowMs)
     })
-    this.history.splice(firstAfter(this.history, event.emittedAt), 0, event)
-    return features
+    return [...spans]
   }
 
-  /** Drops the events of a purpose, and every total that needs the purpose or counted one of them. */
+  /** Builds the states that are new, changed or newly allowed, and drops those without consent. */
+  backfill(allows: Allows): boolean {
+    let hasBuilt = false
+    this.layer.aggregates.forEach((aggregate, index) => {
+      if (!allows(aggregate)) this.#states[index] = undefined
+      else if (!this.#states[index]) {
+        const state = accumulatorOf(aggregate)
+        for (const event of this.#between(this.#edgeOf(aggregate), NEVER)) {
+          const value = aggregate.observe(event)
+          if (value !== undefined) state.add(value, event.emittedAt)
+        }
+        this.#states[index] = state
+        hasBuilt = true
+      }
+    })
+    return hasBuilt
+  }
+
+  /** Moves the end of every window forward to `time`. */
+  advance(time: number): void {
+    const before = this.#last
+    if (time <= before) return
+    this.#last = time
+    this.layer.aggregates.forEach((aggregate, index) => {
+      const state = this.#states[index]
+      const edge = this.#edgeOf(aggregate)
+      if (!state || edge < this.#first) return
+      if (edge >= before) this.#states[index] = accumulatorOf(aggregate)
+      else if (!state.remove) state.expire?.(edge)
+      else {
+        for (const event of this.#between(before - (time - edge), edge)) {
+          const value = aggregate.observe(event)
+          if (value !== undefined) state.remove(value)
+        }
+      }
+    })
+  }
+
+  add(event: PastEvent, allows: Allows): void {
+    const { emittedAt } = event
+    this.backfill(allows)
+    this.advance(emittedAt)
+    this.#first = Math.min(this.#first, emittedAt)
+    this.arrivals++
+    this.layer.aggregates.forEach((aggregate, index) => {
+      const state = this.#states[index]
+      const value = state && emittedAt > this.#edgeOf(aggregate) ? aggregate.observe(event) : undefined
+      if (value !== undefined) state?.add(value, emittedAt)
+    })
+    this.history.splice(firstAfter(this.history, emittedAt), 0, event)
+  }
+
+  /** The values as of the last `add` or `advance`. Those without consent, or with a gap, are unknown. */
+  read(allows: Allows, gaps: Gaps): Features {
+    let index = 0
+    const read = (aggregate: Aggregate): Json => {
+      const state = this.#states[index++]
+      return state && !gaps.spoils(aggregate, this.#edgeOf(aggregate)) ? state.read() : null
+    }
+    return featuresOf(this.layer, read, allows)
+  }
+
+  /** Drops the events of a purpose, and every state that needs the purpose or may owe something to them. */
   forget(purpose: string): void {
     const types = new Set(this.history.filter((event) => event.purpose === purpose).map(({ type }) => type))
+    const before = this.#last
     this.history = this.history.filter((event) => event.purpose !== purpose)
-    this.metrics.forEach(({ purposes, events }, index) => {
-      if (purposes.includes(purpose) || events.some((type) => types.has(type)))
-        this.#totals[index] = undefined
+    this.#first = this.history[0]?.emittedAt ?? NEVER
+    this.#last = this.history.at(-1)?.emittedAt ?? ALWAYS
+    this.layer.aggregates.forEach(({ purposes, events, windowMs }, index) => {
+      const hasMoved = windowMs !== undefined && this.#last !== before
+      if (hasMoved || purposes.includes(purpose) || events.some((type) => types.has(type)))
+        this.#states[index] = undefined
     })
-    if (this.history.length === 0) {
-      this.#totals.fill(undefined)
-      ;[this.#first, this.#last] = NO_EVENTS
-    }
   }
 
-  #sum(metric: Metric, after: number, until: number): bigint {
-    let sum = 0n
-    for (const { type, fields } of this.history.slice(
-      firstAfter(this.history, after),
-      firstAfter(this.history, until),
-    )) {
-      sum += metric.contribution(type, fields) ?? 0n
-    }
-    return sum
+  #edgeOf({ windowMs = Infinity }: Aggregate): number {
+    return this.#last - windowMs
+  }
+
+  #between(after: number, until: number): PastEvent[] {
+    return this.history.slice(firstAfter(this.history, after), firstAfter(this.history, until))
   }
 }

@@ -1,6 +1,6 @@
 import type { Bundle } from '../../contracts/bundle.ts'
-import type { Metric } from '../../contracts/semantic.ts'
-import { type ItemResult, rejected } from '../../protocols/telemetry/receipt.ts'
+import { samplesSubject } from '../../contracts/sampling.ts'
+import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
 import type { Transaction } from '../db/database.ts'
 import { eraseInputs } from '../decisions/issue.ts'
 import type { Trigger } from '../decisions/plan.ts'
@@ -12,10 +12,13 @@ import {
   eventKey,
   events,
   findEvents,
+  type Sample,
 } from '../features/events.ts'
-import type { RunningFeatures } from '../features/running.ts'
-import { loadFeatures, type Outlook, saveFeatures } from '../features/store.ts'
-import { TIMELESS } from '../subjects/consent.ts'
+import { Gaps } from '../features/gaps.ts'
+import { type Permissions, permissionsUnder } from '../features/permissions.ts'
+import type { Layer, Outlook, RunningFeatures } from '../features/running.ts'
+import { loadFeatures, saveFeatures } from '../features/store.ts'
+import { type Consent, TIMELESS } from '../subjects/consent.ts'
 import {
   appliedRevocations,
   type ConsentChange,
@@ -35,20 +38,14 @@ const ACCEPTED: ItemResult = { status: 'accepted' }
 const DUPLICATE: ItemResult = { status: 'duplicate' }
 export const CONSENT_MISSING: ItemResult = rejected('consent_missing')
 
-/** A subject's consent in the forms that rules and metrics read. It is made anew when consent changes. */
-interface Permissions {
-  consent: Record<string, boolean>
-  allows(metric: Metric): boolean
-  /** The purposes behind the features that it may have. */
-  featurePurposes: string[]
-}
+const NO_LAYER: Layer = { aggregates: [], metrics: new Map(), dimensions: new Map() }
 
 /** Applies a group's items in order, in memory, between one bulk read and one bulk write. */
 export class Fold {
   readonly triggers = new Map<Subject, Trigger[]>()
-  readonly #metrics: Metric[]
+  readonly #permit: (consent: Consent) => Permissions
   readonly #permissions = new Map<Subject, Permissions>()
-  readonly #sharedPermissions = new Map<string, Permissions>()
+  readonly #gaps = new Gaps()
   readonly #newEvents: EventRow[] = []
   readonly #changedFeatures = new Map<number, RunningFeatures>()
   readonly #changedSubjects = new Set<Subject>()
@@ -61,24 +58,25 @@ export class Fold {
     private readonly bundle: Bundle | undefined,
     private readonly now: number,
   ) {
-    this.#metrics = [...(bundle?.metrics.values() ?? [])]
+    this.#permit = permissionsUnder(bundle)
   }
 
   /** Reads all that the steps can need. Their subjects must be locked. */
   async load(tx: Transaction, steps: Step[]): Promise<void> {
-    const outlooks = new Map<Subject, Outlook>()
+    const outlooks = new Map<number, Outlook>()
     const keys: EventKey[] = []
     const revocations: RevocationKey[] = []
     for (const { subject, item } of steps) {
       const { key } = subject
-      const outlook = outlooks.get(subject) ?? {
-        subject: key,
+      const outlook = outlooks.get(key) ?? {
+        from: Infinity,
         until: -Infinity,
         mayRevoke: false,
         mayWant: this.#permissionsOf(subject).allows,
       }
-      outlooks.set(subject, outlook)
+      outlooks.set(key, outlook)
       if (item.kind === 'event') {
+        outlook.from = Math.min(outlook.from, item.emittedAt)
         outlook.until = Math.max(outlook.until, item.emittedAt)
         keys.push({ event_id: item.id, subject: key, source: item.source })
       } else {
@@ -90,7 +88,9 @@ export class Fold {
     }
     this.#seen = await findEvents(tx, keys)
     this.#revoked = await appliedRevocations(tx, revocations)
-    this.#features = await loadFeatures(tx, this.#metrics, [...outlooks.values()])
+    const layer = this.bundle ?? NO_LAYER
+    this.#features = await loadFeatures(tx, layer, outlooks)
+    await this.#gaps.load(tx, layer.aggregates)
   }
 
   apply({ subject, item }: Step): ItemResult {
@@ -107,12 +107,21 @@ export class Fold {
     await saveConsent(tx, this.#changedSubjects, this.#changes)
     await tx.insert(events, this.#newEvents)
     await saveFeatures(tx, this.#changedFeatures)
+    await this.#gaps.save(tx)
   }
 
   #event(subject: Subject, event: ScreenedEvent): ItemResult {
-    const { id, source, type, purposes, emittedAt, fields } = event
+    const { id, source, type, purposes, emittedAt, fields, sampled } = event
     if (!purposes.every((purpose) => subject.consent.holds(purpose, emittedAt))) return CONSENT_MISSING
 
+    if (sampled) this.#gaps.note(type, emittedAt)
+    if (sampled && !samplesSubject(sampled, subject.id)) return SAMPLED_OUT
+
+    const sample: Sample | undefined = sampled && {
+      rate: sampled.sampleRate,
+      strategy: sampled.sampleStrategy,
+    }
+    const running = this.#features.get(subject.key) as RunningFeatures
     const purpose = purposes[0].name
     const row: EventRow = {
       event_id: id,
@@ -124,6 +133,8 @@ export class Fold {
       purpose,
       contract_id: event.contract,
       fields: JSON.stringify(fields),
+      arrival: running.arrivals,
+      sample: sample ? JSON.stringify(sample) : null,
     }
     const key = eventKey(row)
     const earlier = this.#seen.get(key)
@@ -137,14 +148,16 @@ export class Fold {
     this.#newEvents.push(row)
 
     const { consent, allows, featurePurposes } = this.#permissionsOf(subject)
-    const features = this.#changing(subject).add({ type, purpose, emittedAt, fields }, allows)
+    this.#changing(subject).add({ type, purpose, emittedAt, fields }, allows)
     if (this.bundle?.rules.byEvent.has(type)) {
       const triggers = this.triggers.get(subject) ?? []
       this.triggers.set(subject, triggers)
+      const { features, subject: dimensions } = running.read(allows, this.#gaps)
       triggers.push({
         event: { type, emitted_at: emittedAt, fields: event.readable },
         eventId: id,
         features,
+        subject: dimensions,
         consent,
         purposes: featurePurposes.includes(purpose) ? featurePurposes : [...featurePurposes, purpose],
         isErased: false,
@@ -207,23 +220,9 @@ export class Fold {
     return features
   }
 
-  /** Most subjects have answered alike, and share one object. */
+  /** They are made anew when consent changes. */
   #permissionsOf(subject: Subject): Permissions {
-    const known = this.#permissions.get(subject)
-    if (known) return known
-    const purposes = [...(this.bundle?.purposes.values() ?? [])]
-    const answers = purposes.map((purpose) => subject.consent.holds(purpose))
-    const pattern = answers.join()
-    let permissions = this.#sharedPermissions.get(pattern)
-    if (!permissions) {
-      const consent = Object.fromEntries(purposes.map(({ name }, index) => [name, answers[index] as boolean]))
-      const allowed = new Set(
-        this.#metrics.filter((metric) => metric.purposes.every((name) => consent[name])),
-      )
-      const featurePurposes = [...new Set([...allowed].flatMap((metric) => metric.purposes))]
-      permissions = { consent, allows: (metric) => allowed.has(metric), featurePurposes }
-      this.#sharedPermissions.set(pattern, permissions)
-    }
+    const permissions = this.#permissions.get(subject) ?? this.#permit(subject.consent)
     this.#permissions.set(subject, permissions)
     return permissions
   }

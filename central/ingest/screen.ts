@@ -1,5 +1,7 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Purpose } from '../../contracts/purposes.ts'
+import { samplesEvent } from '../../contracts/sampling.ts'
+import type { EventType } from '../../contracts/telemetry.ts'
 import type { Id, Json } from '../../protocols/canonical.ts'
 import { describeIssue } from '../../protocols/parse.ts'
 import {
@@ -9,7 +11,7 @@ import {
   type Identity,
   parseItem,
 } from '../../protocols/telemetry/batch.ts'
-import { type ItemResult, rejected } from '../../protocols/telemetry/receipt.ts'
+import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
 import { CLOCK_TOLERANCE, DAY } from '../../protocols/time.ts'
 import { TIMELESS } from '../subjects/consent.ts'
 
@@ -27,6 +29,8 @@ export interface ScreenedEvent {
   /** Consent to all of these must hold. The first is the one that it is stored under. */
   purposes: [Purpose, ...Purpose[]]
   emittedAt: number
+  /** Its type in the sender's contract, if that samples it. */
+  sampled: EventType | undefined
   fields: Record<string, Json>
   /** The fields that today's rules may read, which for an older contract's event may be fewer. */
   readable: Record<string, Json>
@@ -62,7 +66,8 @@ const reject = (...args: Parameters<typeof rejected>): Screened => ({
 
 /** How long an event's key is kept. An older event could not be told from a duplicate. */
 function keyLifetime(type: string, retentionDays: number, current: Bundle): number {
-  const counting = [...current.metrics.values()].filter(({ events }) => events.includes(type))
+  const global = [...current.globalMetrics.values()].flatMap(({ aggregate }) => aggregate ?? [])
+  const counting = [...current.aggregates, ...global].filter(({ events }) => events.includes(type))
   return Math.max(
     MIN_KEY_DAYS * DAY,
     retentionDays * DAY,
@@ -93,6 +98,8 @@ function screenEvent(
     return reject('too_old', `emitted_at is past the retention of ${type.name}`)
   }
 
+  if (!samplesEvent(type, item)) return { kind: 'rejected', result: SAMPLED_OUT }
+
   // An older contract's event gets the stricter of what was promised then and what is promised now.
   const purposeOf = (name: string): Purpose =>
     (current.purposes.get(name) ?? version.purposes.get(name)) as Purpose
@@ -109,6 +116,7 @@ function screenEvent(
         ? [purposeOf(type.purpose)]
         : [purposeOf(type.purpose), purposeOf(today.purpose)],
     emittedAt,
+    sampled: type.sampleRate < 1 ? type : undefined,
     fields,
     readable: today === type ? fields : today.readable(fields),
   }

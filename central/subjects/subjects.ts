@@ -1,6 +1,6 @@
 import type { Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
-import { type NewRow, table } from '../db/table.ts'
+import { type NewRow, type Row, table } from '../db/table.ts'
 import type { SubjectId } from '../identity/mapping.ts'
 import { Consent } from './consent.ts'
 
@@ -40,6 +40,12 @@ export interface Subject {
   consent: Consent
 }
 
+const subjectOf = ({ key, subject_id, consent }: Row<typeof subjects>): Subject => ({
+  key,
+  id: subject_id as SubjectId,
+  consent: new Consent(consent),
+})
+
 /** Holding a subject's row is what allows a transaction to change anything about that person. */
 export async function lockSubjects(
   tx: Transaction,
@@ -53,8 +59,7 @@ export async function lockSubjects(
       wanted.map((id) => [id]),
       { lock: true },
     )) {
-      const id = row.subject_id as SubjectId
-      locked.set(id, { key: row.key, id, consent: new Consent(row.consent) })
+      locked.set(row.subject_id as SubjectId, subjectOf(row))
     }
   }
   // Sorted, so that two replicas never wait for each other.
@@ -68,6 +73,31 @@ export async function lockSubjects(
   )
   await lock(missing)
   return locked
+}
+
+/** Locks the subjects that follow the key `after`. `next` is where the next page starts, if there may be one. */
+export async function lockPage(
+  tx: Transaction,
+  after: number,
+  size: number,
+): Promise<{ subjects: Subject[]; next: number | undefined }> {
+  const page = await tx
+    .on(subjects)
+    .selectFrom('subjects')
+    .select(['key', 'subject_id'])
+    .where('key', '>', after)
+    .orderBy('key')
+    .limit(size)
+    .execute()
+  // In the order in which ingest locks them.
+  const ids = page.map(({ subject_id }) => subject_id).sort()
+  const rows = await tx.find(
+    subjects,
+    ['subject_id'],
+    ids.map((id) => [id]),
+    { lock: true },
+  )
+  return { subjects: rows.map(subjectOf), next: page[size - 1]?.key }
 }
 
 export type RevocationKey = Pick<ConsentChange, 'subject' | 'purpose' | 'change_id'>

@@ -1,6 +1,7 @@
 import { stat } from 'node:fs/promises'
 import { ContractError } from '../../contracts/diagnostics.ts'
 import { readDocument } from '../../contracts/document.ts'
+import { lineageOf } from '../../contracts/lineage.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { canonicalText, type Id } from '../../protocols/canonical.ts'
 import { type Answer, messageOf } from '../../protocols/errors.ts'
@@ -38,17 +39,26 @@ export const hash: Action<{ canonical?: boolean }, [string[]]> = async (output, 
   return answer
 }
 
+export const lineage: Action<object, [string]> = async (output, _options, path) => {
+  for (const node of lineageOf(await readBundleFolder(path))) {
+    const { id, reads, purposes } = node
+    const heading = purposes.length > 0 ? `${id}  (${purposes.join(', ')})` : id
+    output.result(node, [heading, ...reads.map((each) => `  <- ${each}`)].join('\n'))
+  }
+}
+
 export const check: Action<object, [string]> = async (output, _options, path) => {
   try {
-    const { id, purposes, events, metrics, actions, rules } = await readBundleFolder(path)
+    const { id, purposes, events, metrics, globalMetrics, actions, rules, edgeRules, clientRules } =
+      await readBundleFolder(path)
     output.result({
       path,
       id,
       purposes: purposes.size,
       events: events.size,
-      metrics: metrics.size,
+      metrics: metrics.size + globalMetrics.size,
       actions: actions.size,
-      rules: rules.all.length,
+      rules: rules.all.length + edgeRules.all.length + clientRules.all.length,
     })
     return undefined
   } catch (error) {

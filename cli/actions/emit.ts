@@ -25,6 +25,7 @@ class Tally {
   readonly counts = {
     accepted: 0,
     duplicate: 0,
+    sampled_out: 0,
     queued: 0,
     rejected: {} as Record<string, number>,
     consent_changes: 0,

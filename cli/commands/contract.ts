@@ -26,6 +26,13 @@ export function addContractCommands(program: Command): void {
     load: async () => (await actions()).check,
   })
 
+  addCommand(contract, {
+    usage: 'lineage <dir>',
+    description: 'print what each dimension, metric, cohort, rule and action is made from',
+    example: 'pulse contract lineage configs/bundle',
+    load: async () => (await actions()).lineage,
+  })
+
   withFederation(
     addCommand(contract, {
       usage: 'get <id>',

@@ -17,11 +17,14 @@ export type RejectionReason =
 
 /** `applied` answers a change of consent. A reader takes reasons that it does not know. */
 export const ItemResult = z.strictObject({
-  status: z.enum(['accepted', 'duplicate', 'applied', 'rejected']),
+  status: z.enum(['accepted', 'duplicate', 'applied', 'sampled_out', 'rejected']),
   reason: z.string().max(64).optional(),
   detail: z.string().optional(),
 })
 export type ItemResult = z.infer<typeof ItemResult>
+
+/** A sound event that its type's sampling leaves out. It is no failure, and nothing of it is kept. */
+export const SAMPLED_OUT: ItemResult = { status: 'sampled_out' }
 
 export function rejected(reason: RejectionReason, detail?: string): ItemResult {
   // A thousand results must fit in one frame.

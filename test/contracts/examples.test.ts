@@ -1,5 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { describe, expect, it } from 'vitest'
+import { Gaps } from '../../central/features/gaps.ts'
+import { RunningFeatures } from '../../central/features/running.ts'
 import { readBundleFolder } from '../../cli/bundle-folder.ts'
 import { decide } from '../../policy/decide.ts'
 import { hasShared, sharedPath } from '../support/shared.ts'
@@ -9,13 +11,15 @@ function decisionsOf(bundle, lines) {
   const people = new Map()
   const keys = new Set()
   return lines.flatMap(({ identity, consent, event_type: type, fields: sent }) => {
-    if (consent) people.set(identity, { consent, features: {}, issued: {} })
+    if (consent) people.set(identity, { consent, running: new RunningFeatures(bundle), issued: {} })
     const person = people.get(identity)
     if (!type || !person?.consent[bundle.events.get(type).purpose]) return []
     const { fields } = bundle.events.get(type).validate(sent)
-    for (const [key, { read, contribution }] of bundle.metrics) {
-      person.features[key] = read(BigInt(person.features[key] ?? 0) + contribution(type, fields))
-    }
+    person.running.add({ type, fields, emittedAt: 0 }, () => true)
+    Object.assign(
+      person,
+      person.running.read(() => true, new Gaps()),
+    )
     const [proposal] = decide(bundle.rules, {
       now: 0,
       event: { type, emitted_at: 0, fields },

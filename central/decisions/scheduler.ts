@@ -1,0 +1,133 @@
+import { setImmediate } from 'node:timers/promises'
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Schedule } from '../../contracts/schedules.ts'
+import { Job } from '../../dht/job.ts'
+import type { Log } from '../../dht/log.ts'
+import type { Peer } from '../../dht/peer.ts'
+import { messageOf } from '../../protocols/errors.ts'
+import { type Clock, instant } from '../../protocols/time.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { featuresAt } from '../features/store.ts'
+import { lockPage, type Subject } from '../subjects/subjects.ts'
+import { issueDecisions } from './issue.ts'
+import type { Trigger } from './plan.ts'
+import { scheduleRuns } from './tables.ts'
+
+const PAGE = 500
+
+/** The clock is looked at and not waited for, since it may jump. An idle look costs no query. */
+const POLL_MS = 250
+
+interface SchedulerInit {
+  database: Database
+  peer: Peer
+  channels: string[]
+  bundleOf(channel: string, now: number): Promise<Bundle | undefined>
+  /** Says why nothing may be written, if so. */
+  blocker(): object | undefined
+  clock: Clock
+  log: Log
+}
+
+/** A time at which a schedule's rules are due. */
+interface Turn {
+  channel: string
+  bundle: Bundle
+  schedule: Schedule
+  dueAt: number
+  /** When the bundle came into force. A new schedule does not make up for earlier times. */
+  since: number
+  now: number
+}
+
+/**
+ * Decides for the next page of subjects, and says whether there is more to do. The run's cursor commits with
+ * the decisions, so whichever replica or restart takes the next page, nobody is visited twice.
+ */
+async function runPage(
+  tx: Transaction,
+  { channel, bundle, schedule, dueAt, since, now }: Turn,
+): Promise<boolean> {
+  const { key } = schedule
+  await tx.exclusive(`${channel} ${key}`)
+  const [last] = await tx.find(scheduleRuns, ['channel', 'schedule'], [[channel, key]])
+  // An unfinished run goes first, or the last subjects might never have their turn.
+  const isResumed = last !== undefined && last.after_subject !== null
+  if (!isResumed && (last ? dueAt <= last.due_at : dueAt < since)) return false
+  const due_at = isResumed ? last.due_at : dueAt
+
+  const { subjects, next } = await lockPage(tx, last?.after_subject ?? 0, PAGE)
+  const event = { type: key, emitted_at: due_at, fields: {} }
+  const eventId = `${key} ${instant(due_at)}`
+  const triggers = new Map<Subject, Trigger[]>()
+  for (const { of, features, subject, consent, featurePurposes } of await featuresAt(
+    tx,
+    bundle,
+    subjects,
+    now,
+  ))
+    triggers.set(of, [
+      { event, eventId, features, subject, consent, purposes: featurePurposes, isErased: false },
+    ])
+  await tx.insert(scheduleRuns, [{ channel, schedule: key, due_at, after_subject: next ?? null }], 'replace')
+  await issueDecisions(tx, bundle, triggers, now)
+  return next !== undefined || due_at < dueAt
+}
+
+/** Runs the rules that have `on_schedule`. */
+export class Scheduler {
+  /** The last error, until a pass succeeds again. */
+  failure: string | undefined
+  /** By channel and schedule, the last due time that left nothing to do. */
+  readonly #settled = new Map<string, number>()
+  readonly #job: Job
+
+  constructor(private readonly init: SchedulerInit) {
+    this.#job = new Job(
+      () => this.#pass(),
+      (error) => {
+        const failure = messageOf(error) || String(error)
+        if (failure !== this.failure) init.log.error({ error: failure }, 'cannot run scheduled rules')
+        this.failure = failure
+      },
+    )
+  }
+
+  start(): void {
+    this.#job.wake()
+  }
+
+  stop(): Promise<void> {
+    return this.#job.stop()
+  }
+
+  /** One page of each schedule that is due. */
+  async #pass(): Promise<number> {
+    const { database, channels, bundleOf, clock } = this.init
+    let hasMore = false
+    for (const channel of channels) {
+      for (const key of (await bundleOf(channel, clock()))?.schedules.keys() ?? []) {
+        const turn = await this.#turnOf(channel, key)
+        if (!turn || this.#settled.get(`${channel} ${key}`) === turn.dueAt) continue
+        if (await database.transaction((tx) => runPage(tx, turn))) hasMore = true
+        else this.#settled.set(`${channel} ${key}`, turn.dueAt)
+        await setImmediate()
+      }
+    }
+    this.failure = undefined
+    return hasMore ? 0 : POLL_MS
+  }
+
+  /** Asked before every page, so that a halt or a new bundle takes effect within a run. */
+  async #turnOf(channel: string, key: string): Promise<Turn | undefined> {
+    const { peer, bundleOf, blocker, clock } = this.init
+    const now = clock()
+    const bundle = await bundleOf(channel, now)
+    const { status, inForce } = peer.ledger.channel(channel, now)
+    const schedule = bundle?.schedules.get(key)
+    if (!bundle || !schedule || !inForce || status === 'halted' || blocker()) return undefined
+    const dueAt = schedule.latest(now)
+    const since = Date.parse(inForce.payload.effective_from)
+    return dueAt === undefined ? undefined : { channel, bundle, schedule, dueAt, since, now }
+  }
+}

@@ -1,0 +1,46 @@
+import type { Aggregate } from '../../contracts/definitions.ts'
+import { DAY } from '../../protocols/time.ts'
+import type { Transaction } from '../db/database.ts'
+import { type Row, table } from '../db/table.ts'
+
+/** The UTC days, by their ends, on which an event type was sampled. */
+export const sampledDays = table('sampled_days', { event_type: 'text', ends_at: 'integer' }, [
+  'event_type',
+  'ends_at',
+])
+
+/**
+ * A contract may count for each subject what an earlier one sampled. The stored events then have gaps, and
+ * a value that reaches back into them would be wrong.
+ */
+export class Gaps {
+  readonly #ends = new Map<string, number>()
+  readonly #new = new Map<string, Row<typeof sampledDays>>()
+
+  async load(tx: Transaction, aggregates: readonly Aggregate[]): Promise<void> {
+    const types = [...new Set(aggregates.flatMap(({ events }) => events))].map((type) => [type])
+    for (const row of await tx.find(sampledDays, ['event_type'], types)) this.#extend(row)
+  }
+
+  note(event_type: string, emittedAt: number): void {
+    const row = { event_type, ends_at: (Math.floor(emittedAt / DAY) + 1) * DAY }
+    this.#new.set(`${event_type} ${row.ends_at}`, row)
+    this.#extend(row)
+  }
+
+  /** Whether an aggregate over the events after `edge` would miss some. */
+  spoils({ events, availableFrom = -Infinity }: Aggregate, edge: number): boolean {
+    if (this.#ends.size === 0) return false
+    return events.some((type) => (this.#ends.get(type) ?? -Infinity) > Math.max(edge, availableFrom))
+  }
+
+  /** Sorted, so that two replicas never wait for each other. */
+  save(tx: Transaction): Promise<void> {
+    const rows = [...this.#new].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, row]) => row)
+    return tx.insert(sampledDays, rows, 'keep')
+  }
+
+  #extend({ event_type, ends_at }: Row<typeof sampledDays>): void {
+    this.#ends.set(event_type, Math.max(ends_at, this.#ends.get(event_type) ?? -Infinity))
+  }
+}

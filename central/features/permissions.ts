@@ -1,0 +1,33 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Derived } from '../../contracts/definitions.ts'
+import type { Consent } from '../subjects/consent.ts'
+import type { Allows } from './running.ts'
+
+/** A subject's consent in the forms that rules and metrics read. */
+export interface Permissions {
+  consent: Record<string, boolean>
+  allows: Allows
+  /** The purposes behind the features and dimensions that it may have. */
+  featurePurposes: string[]
+}
+
+/** Most subjects have answered alike, and share one object. */
+export function permissionsUnder(bundle: Bundle | undefined): (given: Consent) => Permissions {
+  const purposes = [...(bundle?.purposes.values() ?? [])]
+  const personal: Derived[] = bundle ? [...bundle.aggregates, ...bundle.metrics.values()] : []
+  const shared = new Map<string, Permissions>()
+
+  const permissionsOf = (answers: boolean[]): Permissions => {
+    const consent = Object.fromEntries(purposes.map(({ name }, index) => [name, answers[index] as boolean]))
+    const allowed = new Set(personal.filter((each) => each.purposes.every((name) => consent[name])))
+    const featurePurposes = [...new Set([...allowed].flatMap((each) => each.purposes))]
+    return { consent, allows: (derived) => allowed.has(derived), featurePurposes }
+  }
+  return (given) => {
+    const answers = purposes.map((purpose) => given.holds(purpose))
+    const pattern = answers.join()
+    const permissions = shared.get(pattern) ?? permissionsOf(answers)
+    shared.set(pattern, permissions)
+    return permissions
+  }
+}

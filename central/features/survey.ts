@@ -1,0 +1,107 @@
+import { setImmediate } from 'node:timers/promises'
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Aggregate } from '../../contracts/definitions.ts'
+import { featuresOf } from '../../contracts/features.ts'
+import { compile } from '../../policy/compile.ts'
+import { inputsOf } from '../../policy/term.ts'
+import type { Json } from '../../protocols/canonical.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { lockPage, type Subject } from '../subjects/subjects.ts'
+import { eventsIn, type Span } from './events.ts'
+import { featuresAt } from './store.ts'
+import { Tally } from './tally.ts'
+
+// Figures about everyone are worked out when asked for. They cost ingest nothing, and a revocation has
+// nothing to take back.
+
+const PAGE = 200
+
+export interface GlobalValue {
+  metric: string
+  value: Json
+  /** `estimate` is scaled up from sampled events, and `sample` describes only those that were kept. */
+  basis: 'exact' | 'estimate' | 'sample'
+}
+
+export interface CohortSize {
+  cohort: string
+  members: number
+  /** Those of whom it cannot be told, for want of consent or of a value. */
+  unknown: number
+}
+
+/** Each page has a transaction of its own, so ingest never waits for more than one. */
+async function everyPage(
+  database: Database,
+  visit: (tx: Transaction, page: Subject[]) => Promise<void>,
+): Promise<void> {
+  for (let after: number | undefined = 0; after !== undefined; await setImmediate()) {
+    const start: number = after
+    after = await database.transaction(async (tx) => {
+      const { subjects, next } = await lockPage(tx, start, PAGE)
+      await visit(tx, subjects)
+      return next
+    })
+  }
+}
+
+export async function globalValues(database: Database, bundle: Bundle, now: number): Promise<GlobalValue[]> {
+  const tallies = new Map<Aggregate, Tally>()
+  for (const metric of bundle.globalMetrics.values()) {
+    const { aggregate } = metric
+    if (aggregate)
+      tallies.set(aggregate, new Tally(metric, aggregate, now - (aggregate.windowMs ?? Infinity)))
+  }
+  const after = Math.max(
+    Number.MIN_SAFE_INTEGER,
+    Math.min(now, ...[...tallies.values()].map((tally) => tally.after)),
+  )
+  if (tallies.size > 0) {
+    await everyPage(database, async (tx, page) => {
+      const spans = page.map(({ key }): Span => [key, after, Number.MAX_SAFE_INTEGER])
+      const histories = await eventsIn(tx, spans)
+      for (const { key, consent } of page) {
+        const held = [...bundle.purposes.values()]
+          .filter((purpose) => consent.holds(purpose))
+          .map(({ name }) => name)
+        for (const tally of tallies.values())
+          if (tally.metric.purposes.every((name) => held.includes(name))) tally.add(histories.get(key) ?? [])
+      }
+    })
+  }
+
+  const layer = { metrics: bundle.globalMetrics, dimensions: new Map() }
+  const { features } = featuresOf(
+    layer,
+    (aggregate) => tallies.get(aggregate)?.read() ?? null,
+    () => true,
+  )
+  const values = new Map<string, GlobalValue>()
+  for (const { key, aggregate, formula, isSampleOnly } of bundle.globalMetrics.values()) {
+    const bases = formula ? inputsOf(formula.term).map(({ name }) => values.get(name)?.basis) : []
+    if (aggregate && tallies.get(aggregate)?.isEstimate) bases.push('estimate')
+    if (isSampleOnly) bases.push('sample')
+    const basis = (['sample', 'estimate'] as const).find((each) => bases.includes(each)) ?? 'exact'
+    values.set(`subject.features.${key}`, { metric: key, value: features[key] ?? null, basis })
+  }
+  return [...values.values()]
+}
+
+export async function cohortSizes(database: Database, bundle: Bundle, now: number): Promise<CohortSize[]> {
+  const cohorts = [...bundle.cohorts.values()].map(({ name, definition }) => ({
+    size: { cohort: name, members: 0, unknown: 0 },
+    holds: compile(definition.term),
+  }))
+  if (cohorts.length === 0) return []
+  const event = { type: '', emitted_at: now, fields: {} }
+  await everyPage(database, async (tx, page) => {
+    for (const { features, subject, consent } of await featuresAt(tx, bundle, page, now)) {
+      for (const { size, holds } of cohorts) {
+        const isMember = holds({ now, event, features, subject, consent, issued: {} })
+        if (isMember === undefined) size.unknown++
+        else if (isMember) size.members++
+      }
+    }
+  })
+  return cohorts.map(({ size }) => size)
+}

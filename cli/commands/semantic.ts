@@ -1,0 +1,22 @@
+import type { Command } from 'commander'
+import { withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
+
+const LISTS = [
+  ['metric', 'the value of each global metric', 'listMetrics'],
+  ['cohort', 'the size of each cohort', 'listCohorts'],
+] as const
+
+export function addSemanticCommands(program: Command): void {
+  for (const [name, what, action] of LISTS) {
+    const example = `pulse ${name} list --dir central`
+    withAdmin(
+      addCommand(addGroup(program, name, `see ${what}`, example), {
+        usage: 'list',
+        description: `work out and print ${what}`,
+        example,
+        load: async () => (await import('../actions/semantic.ts'))[action],
+      }),
+    ).option('--channel <name>', "the channel whose bundle defines them (default: central's first)")
+  }
+}

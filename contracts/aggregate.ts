@@ -1,0 +1,120 @@
+import * as z from 'zod'
+import { isInteger } from '../policy/arithmetic.ts'
+import { compile } from '../policy/compile.ts'
+import { PURE_FUNCTIONS } from '../policy/functions.ts'
+import type { Exact } from '../policy/numbers.ts'
+import { decode, type Known, NUMBER } from '../policy/types.ts'
+import { toUtf8 } from '../protocols/bytes.ts'
+import { idOfBytes, type Json } from '../protocols/canonical.ts'
+import { readCondition } from './conditions.ts'
+import type { Aggregate, Names, Occurrence, Source } from './definitions.ts'
+import { eventNames, readableField } from './namespaces.ts'
+import type { Place } from './place.ts'
+import type { EventType } from './telemetry.ts'
+
+/** A source while its metric or dimension is being checked. */
+export interface PlacedSource extends Source {
+  place: Place
+  type: EventType
+}
+
+export const SOURCE = { event: z.string(), field: z.string().optional(), filter: z.unknown().optional() }
+
+/** The sound entries of a list of sources, in the order of their events' names. */
+export function readSources(list: Place, shape: Record<string, z.ZodType>, names: Names): PlacedSource[] {
+  const sources = new Map<string, PlacedSource>()
+  for (const place of list.items()) {
+    const source = place.ifSound(() => readSource(place, shape, names))
+    if (!source) continue
+    if (sources.has(source.event))
+      place.at('event').report('duplicate', `${source.event} is a source already`)
+    sources.set(source.event, source)
+  }
+  return [...sources.values()].sort((a, b) => (a.event < b.event ? -1 : 1))
+}
+
+function readSource(place: Place, shape: Record<string, z.ZodType>, names: Names): PlacedSource | undefined {
+  const { field: name, value } = place.read(shape)
+  const type = place.at('event').resolve(names.events)
+  if (!type) return undefined
+  const field =
+    typeof name === 'string' ? readableField(type, name, names, place.at('field').report) : undefined
+  const namespaces = [eventNames('event.', type, names), eventNames('', type, names)]
+  const filter = readCondition(
+    place.at('filter'),
+    { noun: 'a filter', namespaces, functions: PURE_FUNCTIONS },
+    true,
+  )
+  if (!filter || (name !== undefined && !field)) return undefined
+  return { place, type, event: type.name, field, filter, value: value as Json | undefined }
+}
+
+export function refuseSampled(sources: readonly PlacedSource[]): void {
+  for (const { place, type } of sources.filter((source) => source.type.sampleRate < 1)) {
+    const message = `${type.name} is sampled, so a value for each subject would be wrong for most of them`
+    place.at('event').report('sampled_source', message)
+  }
+}
+
+type Outline = Pick<Aggregate, 'kind' | 'windowMs' | 'availableFrom'> & {
+  sources: readonly PlacedSource[]
+  consent: string | undefined
+}
+
+type Observer = (event: Occurrence) => Known | undefined
+
+/** An event may be from an older contract, so nothing is assumed of its fields. */
+function valueReader({ field, value }: Source, kind: Aggregate['kind']): Observer {
+  if (kind === 'first' || kind === 'latest') {
+    if (!field) return ({ emittedAt }) => (value as Known | undefined) ?? new Date(emittedAt).toISOString()
+    return ({ fields }) => (field.type.normalize(fields[field.name]) as Known | null) ?? undefined
+  }
+  if (!field) return () => 1
+  // A duration counts in its own unit.
+  const type = field.type.number ? NUMBER : field.type.inRules
+  const isWhole = field.type.number?.kind === 'integer'
+  return ({ fields }) => {
+    const known = decode(type, fields[field.name]) as Known | undefined
+    return isWhole && known !== undefined && !isInteger(known as Exact) ? undefined : known
+  }
+}
+
+function observerOf(source: Source, kind: Aggregate['kind']): Observer {
+  const read = valueReader(source, kind)
+  const { term } = source.filter
+  if (term.kind === 'constant' && term.value) return read
+  const passes = compile(term)
+  return (occurrence) => {
+    const event = { type: occurrence.type, emitted_at: occurrence.emittedAt, fields: occurrence.fields }
+    return passes({ now: 0, event, features: {}, consent: {}, issued: {} }) === true
+      ? read(occurrence)
+      : undefined
+  }
+}
+
+export function aggregateOf({ kind, windowMs, availableFrom, sources, consent }: Outline): Aggregate {
+  const purposes = [...new Set([consent ?? [], sources.map(({ type }) => type.purpose)].flat())].sort()
+  const meanings = sources.map(({ event, field, filter, value }) => [
+    event,
+    field?.name,
+    field?.type.expected,
+    filter.term,
+    value,
+  ])
+  const text = JSON.stringify([kind, windowMs, availableFrom, purposes, meanings], (_, value) =>
+    typeof value === 'bigint' ? `${value}n` : value,
+  )
+  const observers = new Map(sources.map((source) => [source.event, observerOf(source, kind)]))
+  const start = availableFrom ?? -Infinity
+  return {
+    kind,
+    sources: sources.map(({ event, field, filter, value }) => ({ event, field, filter, value })),
+    events: [...observers.keys()],
+    windowMs,
+    availableFrom,
+    purposes,
+    hasFloats: sources.some(({ field }) => field?.type.number?.kind === 'float'),
+    fingerprint: idOfBytes(toUtf8(text)).slice(3, 19),
+    observe: (event) => (event.emittedAt < start ? undefined : observers.get(event.type)?.(event)),
+  }
+}

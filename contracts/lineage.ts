@@ -1,0 +1,68 @@
+import type { Rule } from '../policy/rule-set.ts'
+import { operandsOf, type Term } from '../policy/term.ts'
+import type { Bundle } from './bundle.ts'
+import type { Aggregate } from './definitions.ts'
+
+export interface LineageNode {
+  /** Its kind and name: `metric:spend@v1`. */
+  id: string
+  /** The ids of what it is made from directly. */
+  reads: string[]
+  /** Every purpose under which that data was collected or computed. */
+  purposes: string[]
+}
+
+const KINDS = [
+  ['subject.features.', 'metric'],
+  ['subject.', 'dimension'],
+  ['ml.', 'model'],
+] as const
+
+function readsOf(term: Term): string[] {
+  if ('cohort' in term) return [`cohort:${term.cohort}`]
+  if (term.kind !== 'input') return operandsOf(term).flatMap(readsOf)
+  const found = KINDS.find(([prefix]) => term.name.startsWith(prefix))
+  return found ? [`${found[1]}:${term.name.slice(found[0].length)}`] : []
+}
+
+const eventsOf = (aggregate: Aggregate | undefined): string[] =>
+  aggregate?.events.map((name) => `event:${name}`) ?? []
+
+function readsOfRule(rule: Rule, { events }: Bundle): string[] {
+  const isRanked = [rule, ...rule.variants].some(({ affinities }) =>
+    affinities.some((each) => each !== 'any'),
+  )
+  return [
+    ...(events.has(rule.event) ? [`event:${rule.event}`] : []),
+    ...[rule.condition, ...rule.computed.map(({ term }) => term)].flatMap(readsOf),
+    ...(isRanked ? ['dimension:archetype'] : []),
+  ]
+}
+
+/** From events to actions. Each node comes after all that it reads. */
+export function lineageOf(bundle: Bundle): LineageNode[] {
+  const nodes = new Map<string, LineageNode>()
+  const add = (id: string, given: string[], own: readonly string[] = []): void => {
+    const reads = [...new Set(given)].filter((each) => each !== id).sort()
+    for (const model of reads.filter((each) => !nodes.has(each))) add(model, [])
+    const inherited = reads.flatMap((each) => nodes.get(each)?.purposes ?? [])
+    nodes.set(id, { id, reads, purposes: [...new Set([...own, ...inherited])].sort() })
+  }
+  for (const { name, purpose } of bundle.events.values()) add(`event:${name}`, [], [purpose])
+  for (const { name, aggregate, purposes } of bundle.dimensions.values())
+    add(`dimension:${name}`, eventsOf(aggregate), purposes)
+  for (const { key, aggregate, formula, purposes } of [
+    ...bundle.metrics.values(),
+    ...bundle.globalMetrics.values(),
+  ])
+    add(`metric:${key}`, [...eventsOf(aggregate), ...(formula ? readsOf(formula.term) : [])], purposes)
+  for (const { name, definition } of bundle.cohorts.values()) add(`cohort:${name}`, readsOf(definition.term))
+
+  const rules = [bundle.rules, bundle.clientRules, bundle.edgeRules].flatMap(({ all }) => all)
+  for (const rule of rules) add(`rule:${rule.id}`, readsOfRule(rule, bundle))
+  for (const action of new Set(rules.map((rule) => rule.action))) {
+    const proposers = rules.filter((rule) => rule.action === action).map(({ id }) => `rule:${id}`)
+    add(`action:${action}`, proposers)
+  }
+  return [...nodes.values()]
+}

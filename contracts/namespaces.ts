@@ -1,0 +1,159 @@
+import type { Report } from '../policy/catalog.ts'
+import { CLOCK_FUNCTIONS, PURE_FUNCTIONS, type RuleFunction } from '../policy/functions.ts'
+import { intern } from '../policy/intern.ts'
+import { ARCHETYPE_REFUSAL, type Namespace, type Scope } from '../policy/names.ts'
+import { type Input, negated, type Term } from '../policy/term.ts'
+import { BOOLEAN, NUMBER } from '../policy/types.ts'
+import type { Cohort, Metric, Names } from './definitions.ts'
+import type { Field } from './fields.ts'
+import { rangeOfType } from './scalar-types.ts'
+import type { EventType } from './telemetry.ts'
+
+/** A field that a rule, a metric or a dimension may read. */
+export function readableField(
+  event: EventType,
+  name: string,
+  names: Names,
+  report: Report,
+): Field | undefined {
+  const field = event.fields.find(name, report)
+  if (field?.pii) report('reads_pii', `nothing can read "${name}": it is marked pii and never arrives`)
+  else if (names.archetypeFields.has(`${event.name}.${name}`)) report(...ARCHETYPE_REFUSAL)
+  else return field
+  return undefined
+}
+
+/** An event that is missing has been reported, and so none of its fields is. */
+export function eventNames(prefix: string, event: EventType | undefined, names: Names): Namespace {
+  return {
+    prefix,
+    has: (name) => event?.fields.has(name) === true,
+    resolve(name, report) {
+      const type = event && readableField(event, name, names, report)?.type
+      const read: Input['read'] = (snapshot) => snapshot.event.fields[name]
+      return (
+        type && { kind: 'input', name: `event.${name}`, type: type.inRules, range: rangeOfType(type), read }
+      )
+    },
+  }
+}
+
+export function featureInput({ key, type, range }: Pick<Metric, 'key' | 'type' | 'range'>): Input {
+  const known = intern(key)
+  return {
+    kind: 'input',
+    name: `subject.features.${key}`,
+    type,
+    range,
+    read: (snapshot) => snapshot.features[known],
+  }
+}
+
+/** Without a version, a name is its highest. */
+export function metricNames(prefix: string, { metrics }: Names, wantsGlobal = false): Namespace {
+  return {
+    prefix,
+    isVersioned: true,
+    has: (name) => metrics.has(name),
+    resolve(name, report, version) {
+      const versions = metrics.find(name, report)
+      if (!versions) return undefined
+      const latest = Math.max(...versions.keys())
+      const read = versions.get(version ?? latest)
+      if (!read)
+        report(
+          'unknown_name',
+          `the metric "${name}" has no version ${version}; did you mean "${name}@v${latest}"?`,
+        )
+      const metric = read?.(report)
+      if (!metric || metric.isGlobal === wantsGlobal) return metric && featureInput(metric)
+      if (wantsGlobal)
+        report('wrong_scope', `${name} has a value for each subject, so a global formula cannot read it`)
+      else
+        report('global_metric', `${name} is a global metric, so nothing about one subject can depend on it`)
+      return undefined
+    },
+  }
+}
+
+export function dimensionNames({ dimensions }: Names): Namespace {
+  return {
+    prefix: 'subject.',
+    has: (name) => dimensions.has(name),
+    resolve(name, report) {
+      const type = dimensions.find(name, report)?.type
+      const read: Input['read'] = (snapshot) => snapshot.subject?.[name]
+      return (
+        type && { kind: 'input', name: `subject.${name}`, type: type.inRules, range: rangeOfType(type), read }
+      )
+    },
+  }
+}
+
+function consentInput(purpose: string): Input {
+  return {
+    kind: 'input',
+    name: `consent.${purpose}`,
+    type: BOOLEAN,
+    read: (snapshot) => snapshot.consent[purpose],
+  }
+}
+
+export function cohortTerm({ name, definition }: Cohort): Term {
+  return { kind: 'all', type: BOOLEAN, operands: [definition.term], cohort: name }
+}
+
+export function cohortNames({ cohorts }: Names): Namespace {
+  return {
+    prefix: 'cohort.',
+    has: (name) => cohorts.has(name),
+    resolve(name, report) {
+      const cohort = cohorts.find(name, report)
+      return cohort && cohortTerm(cohort)
+    },
+  }
+}
+
+/** A bundle names no models, so any name is taken, and is unknown until a snapshot holds its score. */
+export const MODEL_NAMES: Namespace = {
+  prefix: 'ml.',
+  isVersioned: true,
+  has: () => false,
+  resolve(name, _report, version) {
+    const key = intern(version === undefined ? name : `${name}@v${version}`)
+    return { kind: 'input', name: `ml.${key}`, type: NUMBER, read: (snapshot) => snapshot.ml?.[key] }
+  },
+}
+
+/** "marketing" stands for `marketing.email` and `marketing.push` too, and lacking any of them is enough. */
+function optedOut({ purposes }: Names): RuleFunction {
+  const example = 'subject.opted_out("marketing")'
+  return {
+    example,
+    arity: [1, 1],
+    check({ operands: [given], report }) {
+      if (given?.kind !== 'constant' || given.type.kind !== 'string') {
+        report('type', `write out the purpose, as in ${example}`)
+        return undefined
+      }
+      const family = purposes.names().filter((name) => `${name}.`.startsWith(`${given.value}.`))
+      if (family.length === 0) purposes.find(given.value as string, report)
+      return { kind: 'any', type: BOOLEAN, operands: family.map((name) => negated(consentInput(name))) }
+    },
+  }
+}
+
+/** What is known of a person, whatever the occasion. */
+export function subjectScope(noun: string, names: Names): Scope {
+  const { purposes } = names
+  const consent: Namespace = {
+    prefix: 'consent.',
+    has: (name) => purposes.has(name),
+    resolve: (name, report) => purposes.find(name, report) && consentInput(name),
+  }
+  return {
+    noun,
+    namespaces: [metricNames('subject.features.', names), dimensionNames(names), consent],
+    functions: { ...PURE_FUNCTIONS, ...CLOCK_FUNCTIONS, 'subject.opted_out': optedOut(names) },
+  }
+}

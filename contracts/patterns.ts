@@ -1,0 +1,82 @@
+import * as z from 'zod'
+import { Catalog, suggestion } from '../policy/catalog.ts'
+import type { ActionType } from './actions.ts'
+import type { Contents, Entry } from './contents.ts'
+import type { Names } from './definitions.ts'
+import type { Place } from './place.ts'
+import { Label, Mapping, Prose } from './vocabulary.ts'
+
+/** A way of putting a message, which rules name so that it is on record and can rank them. */
+export interface Pattern {
+  id: string
+  version: string
+  /** The actions that it may be used with. Left out, any. */
+  appliesTo: readonly string[] | undefined
+  affinities: readonly string[]
+}
+
+export const Affinity = z.union(
+  [z.string(), z.array(z.string()).min(1)],
+  'expected an archetype, a list of them, or any',
+)
+
+const Notes = z.array(z.string()).optional()
+
+const PATTERN = {
+  id: Label,
+  name: Prose,
+  category: Prose,
+  description: Prose,
+  applies_to: Notes,
+  archetype_affinity: Affinity.optional(),
+  contraindications: Notes,
+  sources: Notes,
+  notes: Prose,
+}
+
+export function readAffinities(place: Place, dimensions: Names['dimensions']): string[] {
+  return (Array.isArray(place.value) ? place.items() : [place]).flatMap(({ value }, index) => {
+    if (typeof value !== 'string') return []
+    const { report } = Array.isArray(place.value) ? place.at(index) : place
+    const type = value === 'any' ? undefined : dimensions.find('archetype', report)?.type.inRules
+    if (type?.kind === 'string' && type.among && !type.among.includes(value))
+      report('unknown_name', `unknown archetype "${value}"${suggestion(value, [...type.among, 'any'])}`)
+    return value
+  })
+}
+
+/** The ids of one kind of document. `isComplete` is false if an unreadable file may have held another. */
+export function catalogOfIds<T>(
+  noun: 'rule' | 'pattern',
+  entries: readonly Entry[],
+  isComplete: boolean,
+): Catalog<T> {
+  const catalog = new Catalog<T>(noun)
+  if (!isComplete) catalog.markIncomplete()
+  for (const { place } of entries) {
+    const { value: id, report } = place.at(noun).at('id')
+    if (typeof id !== 'string') catalog.markIncomplete()
+    else if (catalog.has(id)) report('duplicate', `another ${noun} has the id "${id}" already`)
+    else catalog.define(id, undefined)
+  }
+  return catalog
+}
+
+export function readPatterns(
+  contents: Contents,
+  actions: Catalog<ActionType>,
+  dimensions: Names['dimensions'],
+): Catalog<Pattern> {
+  const patterns = catalogOfIds<Pattern>('pattern', contents.patterns, contents.isComplete)
+  for (const document of contents.patterns) {
+    if (!document.place.read({ pattern: Mapping }).pattern) continue
+    const place = document.place.at('pattern')
+    const { id, applies_to: appliesTo } = place.read(PATTERN, ['constraints', 'version'])
+    for (const action of place.at('applies_to').items()) action.resolve(actions)
+    const affinities = readAffinities(place.at('archetype_affinity'), dimensions).filter(
+      (each) => each !== 'any',
+    )
+    if (id) patterns.define(id, { id, version: document.id.slice(3, 19), appliesTo, affinities })
+  }
+  return patterns
+}

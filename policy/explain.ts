@@ -1,0 +1,38 @@
+import type { Json } from '../protocols/canonical.ts'
+import { compile } from './compile.ts'
+import type { Condition, Rule } from './rule-set.ts'
+import type { Snapshot } from './snapshot.ts'
+import { inputsOf } from './term.ts'
+
+/** A condition with its value, where null is unknown. */
+export type Explained = { value: boolean | null } & (
+  | { source: string; inputs: Record<string, Json> }
+  | { junction: 'all' | 'any'; parts: Explained[] }
+)
+
+export interface Explanation {
+  matches: boolean
+  cohort: Explained | undefined
+  applies_when: Explained
+  forbidden_when: Explained
+}
+
+export function explainCondition(condition: Condition, snapshot: Snapshot): Explained {
+  const value = (compile(condition.term)(snapshot) as boolean | undefined) ?? null
+  if ('parts' in condition) {
+    const parts = condition.parts.map((part) => explainCondition(part, snapshot))
+    return { value, junction: condition.junction, parts }
+  }
+  const inputs = inputsOf(condition.term).map(({ name, read }) => [name, read(snapshot) ?? null])
+  return { value, source: condition.source, inputs: Object.fromEntries(inputs) }
+}
+
+/** The value of each of a rule's clauses, whether it matches or not. The trigger is not looked at. */
+export function explain(rule: Rule, snapshot: Snapshot): Explanation {
+  return {
+    matches: compile(rule.condition)(snapshot) === true,
+    cohort: rule.cohort && explainCondition(rule.cohort.definition, snapshot),
+    applies_when: explainCondition(rule.appliesWhen, snapshot),
+    forbidden_when: explainCondition(rule.forbiddenWhen, snapshot),
+  }
+}
