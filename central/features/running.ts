@@ -21,7 +21,9 @@ export interface Outlook {
   from: number
   until: number
   mayRevoke: boolean
-  mayWant: Allows
+  mayGrant: boolean
+  /** Its consent so far. */
+  allows: Allows
 }
 
 /** The index of the first event later than `time`, in a list sorted by time. */
@@ -77,16 +79,16 @@ export class RunningFeatures {
   }
 
   /** The times, `after` excluded, of the stored events that it will have to look at. */
-  needs({ from, until, mayRevoke, mayWant }: Outlook): [after: number, until: number][] {
+  needs({ from, until, mayRevoke, mayGrant, allows }: Outlook): [after: number, until: number][] {
     if (!this.hasEvents) return []
     if (mayRevoke) return [[ALWAYS, NEVER]]
     const spans = new Map<number, number>()
     this.layer.aggregates.forEach((aggregate, index) => {
       const { windowMs = Infinity } = aggregate
-      const state = this.#states[index]
+      const state = allows(aggregate) ? this.#states[index] : undefined
       const after = Math.max(ALWAYS, this.#last - windowMs)
       const isLeft = until > this.#last && this.#first <= until - windowMs && from - windowMs < this.#last
-      if (!state && mayWant(aggregate)) spans.set(after, NEVER)
+      if (!state && (mayGrant || allows(aggregate))) spans.set(after, NEVER)
       else if (state?.remove && isLeft && !spans.has(after)) spans.set(after, until - windowMs)
     })
     return [...spans]

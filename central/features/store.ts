@@ -59,7 +59,10 @@ export async function featuresAt(
   const permissionsOf = permissionsUnder(bundle)
   const people = subjects.map((subject) => ({ of: subject, ...permissionsOf(subject.consent) }))
   const outlooks = new Map(
-    people.map(({ of, allows }) => [of.key, { from: now, until: now, mayRevoke: false, mayWant: allows }]),
+    people.map(({ of, allows }) => [
+      of.key,
+      { from: now, until: now, mayRevoke: false, mayGrant: false, allows },
+    ]),
   )
   const loaded = await loadFeatures(tx, bundle, outlooks)
   const gaps = new Gaps()

@@ -72,7 +72,8 @@ export class Fold {
         from: Infinity,
         until: -Infinity,
         mayRevoke: false,
-        mayWant: this.#permissionsOf(subject).allows,
+        mayGrant: false,
+        allows: this.#permissionsOf(subject).allows,
       }
       outlooks.set(key, outlook)
       if (item.kind === 'event') {
@@ -81,7 +82,7 @@ export class Fold {
         keys.push({ event_id: item.id, subject: key, source: item.source })
       } else {
         outlook.mayRevoke ||= item.revocations.length > 0
-        if (item.grants.length > 0) outlook.mayWant = () => true
+        outlook.mayGrant ||= item.grants.length > 0
         for (const purpose of item.revocations)
           revocations.push({ subject: key, purpose, change_id: item.revocationId })
       }

@@ -2,6 +2,20 @@
 contract: semantic
 version: 1.0.0
 
+# A dimension is set by events, and read as subject.<name>. Without a field, it is the event's time.
+dimensions:
+  last_ordered_at:
+    type: timestamp
+    keep: latest
+    sources:
+      - event: shop.order_placed
+
+# A cohort is a named condition. Scheduled rules run over one, and "pulse cohort list" counts it.
+cohorts:
+  lapsed:
+    description: Has ordered, but not for two months
+    definition: subject.last_ordered_at < now() - 60d
+
 metrics:
   order_count:
     description: Orders so far, with the one being decided on
@@ -22,3 +36,13 @@ metrics:
     window: rolling_30d # leave it out to count for ever
     consent_required: analytics.usage
     version: 1
+
+  # One value for everyone, shown by "pulse metric list". No rule can read it.
+  customers_30d:
+    description: People who ordered in the last 30 days
+    type: count_global
+    sources:
+      - event: shop.order_placed
+    aggregation: distinct()
+    window: rolling_30d
+    consent_required: analytics.usage

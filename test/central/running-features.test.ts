@@ -1,40 +1,127 @@
 import fc from 'fast-check'
 import { expect, it } from 'vitest'
+import { Gaps } from '../../central/features/gaps.ts'
 import { RunningFeatures } from '../../central/features/running.ts'
+import { MAX_KEPT_VALUES } from '../../contracts/accumulators.ts'
 import { DAY } from '../../protocols/time.ts'
 import { metric, shopBundle } from '../support/bundles.ts'
 
-const metrics = [
-  ...shopBundle((shop) => {
-    shop.metrics.recent = metric({ window: 'rolling_7d' })
-  }).metrics.values(),
-]
+const sum = (values) => values.reduce((a, b) => a + b, 0)
+const PLAIN = {
+  count: (values) => values.length,
+  sum,
+  average: (values) => (values.length ? sum(values) / values.length : null),
+  minimum: (values) => (values.length ? Math.min(...values) : null),
+  maximum: (values) => (values.length ? Math.max(...values) : null),
+  distinct: (values) => new Set(values).size,
+}
+const SHAPES = Object.keys(PLAIN).flatMap((kind) =>
+  [7, 30, Infinity].map((days) => ({ kind, days, name: `${kind}_${days}` })),
+)
 
-it('running totals equal totals recomputed from the events, with late events and expiring windows', () => {
-  const events = fc.record({ day: fc.integer({ min: 0, max: 100 }), cents: fc.nat(5000) })
+const bundle = shopBundle((shop) => {
+  const source = { event: 'shop.order', field: 'cents', filter: 'cents != 3' }
+  const definition = ({ kind, days }) =>
+    metric({
+      aggregation: `${kind}()`,
+      sources: [{ ...source, field: kind === 'count' ? undefined : 'cents' }],
+      window: days < Infinity ? `rolling_${days}d` : undefined,
+      consent_required: 'offers',
+    })
+  shop.metrics = Object.fromEntries(SHAPES.map((shape) => [shape.name, definition(shape)]))
+  shop.dimensions = Object.fromEntries(
+    ['first', 'latest'].map((keep) => [keep, { type: 'u32', keep, sources: [source] }]),
+  )
+  shop.rules = []
+})
+
+const byTime = (events) => events.toSorted((a, b) => a.emittedAt - b.emittedAt)
+const always = () => true
+const order = (emittedAt, cents) => ({
+  type: 'shop.order',
+  purpose: 'analytics',
+  emittedAt,
+  fields: { cents },
+})
+
+function recomputed(all, end, allows) {
+  const counted = byTime(all).filter(({ type, fields }) => type === 'shop.order' && fields.cents !== 3)
+  const within = (days) =>
+    counted.filter(({ emittedAt }) => emittedAt > end - days * DAY).map(({ fields }) => fields.cents)
+  const valueOf = ({ kind, days }) => (allows({ purposes: ['offers'] }) ? PLAIN[kind](within(days)) : null)
+  return {
+    features: Object.fromEntries(SHAPES.map((shape) => [`${shape.name}@v1`, valueOf(shape)])),
+    subject: { first: counted[0]?.fields.cents ?? null, latest: counted.at(-1)?.fields.cents ?? null },
+  }
+}
+
+it('running features equal features recomputed from the events, with late events, expiry and changes of consent', () => {
+  const event = fc.record({ day: fc.nat(100), cents: fc.nat(8), isCrash: fc.nat(4).map((n) => n === 0) })
+  const group = fc.record({
+    events: fc.array(event, { minLength: 1, maxLength: 5 }),
+    change: fc.constantFrom('none', 'none', 'none', 'no offers', 'revoke ops'),
+    wait: fc.nat(40),
+  })
   const holds = (groups) => {
-    const all = []
+    let all = []
     let stored
-    for (const group of groups) {
-      const running = new RunningFeatures(metrics, stored)
-      const spans = running.expiring(Math.max(...group.map(({ day }) => day * DAY)))
-      // Only what it asks for is loaded, as from the database.
-      running.history = all
-        .filter(({ emittedAt }) => spans.some(([after, until]) => emittedAt > after && emittedAt <= until))
-        .sort((a, b) => a.emittedAt - b.emittedAt)
-
-      for (const { day, cents } of group) {
-        all.push({ type: 'shop.order', purpose: 'analytics', emittedAt: day * DAY, fields: { cents } })
-        const newest = Math.max(...all.map(({ emittedAt }) => emittedAt))
-        const within = (days) => all.filter(({ emittedAt }) => emittedAt > newest - days * DAY)
-        expect(running.add(all.at(-1), () => true)).toEqual({
-          'orders@v1': all.length,
-          'recent@v1': within(7).length,
-          'spend@v1': within(30).reduce((sum, { fields }) => sum + fields.cents, 0),
-        })
+    // Only what it asks for is loaded, as from the database.
+    const load = (outlook) => {
+      const running = new RunningFeatures(bundle, stored)
+      const spans = running.needs(outlook)
+      running.history = byTime(all).filter(({ emittedAt }) =>
+        spans.some(([after, until]) => emittedAt > after && emittedAt <= until),
+      )
+      return running
+    }
+    const newest = () => Math.max(...all.map(({ emittedAt }) => emittedAt))
+    for (const { events, change, wait } of groups) {
+      const allows = ({ purposes }) => change !== 'no offers' || !purposes.includes('offers')
+      const times = events.map(({ day }) => day * DAY)
+      const mayRevoke = change === 'revoke ops'
+      const running = load({ from: Math.min(...times), until: Math.max(...times), mayRevoke, allows })
+      if (mayRevoke) {
+        running.forget('ops')
+        all = all.filter(({ purpose }) => purpose !== 'ops')
+      }
+      for (const { day, cents, isCrash } of events) {
+        all.push({ ...order(day * DAY, cents), ...(isCrash && { type: 'shop.crash', purpose: 'ops' }) })
+        running.add(all.at(-1), allows)
+        expect(running.read(allows, new Gaps())).toEqual(recomputed(all, newest(), allows))
       }
       stored = running.serialise()
+
+      const now = newest() + wait * DAY
+      const scheduled = load({ from: now, until: now, allows: always })
+      scheduled.backfill(always)
+      scheduled.advance(now)
+      expect(scheduled.read(always, new Gaps())).toEqual(recomputed(all, now, always))
     }
   }
-  fc.assert(fc.property(fc.array(fc.array(events, { minLength: 1, maxLength: 5 })), holds), { numRuns: 300 })
+  fc.assert(fc.property(fc.array(group), holds), { numRuns: 200 })
+})
+
+it('past the limit of kept values a metric is unknown, until those that it dropped leave its window', () => {
+  const running = new RunningFeatures(bundle)
+  const read = () => running.read(always, new Gaps()).features
+  for (let n = 0; n < MAX_KEPT_VALUES; n++) running.add(order(n, 5000 - n), always)
+  expect(read()).toMatchObject({ 'distinct_7@v1': MAX_KEPT_VALUES, 'maximum_7@v1': 5000 })
+  running.add(order(MAX_KEPT_VALUES, 10), always)
+  expect(read()).toMatchObject({ 'distinct_7@v1': null, 'maximum_7@v1': null, 'maximum_Infinity@v1': 5000 })
+  running.advance(7 * DAY)
+  expect(read()).toMatchObject({
+    'distinct_7@v1': MAX_KEPT_VALUES,
+    'maximum_7@v1': 4999,
+    'distinct_Infinity@v1': null,
+  })
+})
+
+it('an event in a long history needs only the events that leave a window', () => {
+  const running = new RunningFeatures(bundle)
+  for (let day = 0; day <= 100; day++) running.add(order(day * DAY, 1), always)
+  const spans = running.needs({ from: 101 * DAY, until: 101 * DAY, allows: always })
+  expect(spans.map((span) => span.map((time) => time / DAY))).toEqual([
+    [93, 94],
+    [70, 71],
+  ])
 })

@@ -25,6 +25,20 @@ export const metric = (more = {}) => ({
   ...more,
 })
 
+/** The parts that give a bundle an archetype. */
+export const SURVEY = {
+  events: {
+    survey: { purpose: 'usage', retention_days: 30, fields: { answer: field('enum[fighter, observer]') } },
+  },
+  dimensions: {
+    archetype: {
+      type: 'enum[fighter, observer]',
+      consent_required: 'offers',
+      sources: [{ event: 'shop.survey', field: 'answer' }],
+    },
+  },
+}
+
 export const action = (more = {}) => ({
   target: 'app',
   side_effect: 'ui_state',
@@ -48,6 +62,9 @@ export function files({
   events,
   purposes,
   metrics,
+  dimensions,
+  cohorts,
+  patterns = [],
   actions,
   rules = [],
   texts,
@@ -57,7 +74,7 @@ export function files({
   const contracts = {
     purposes: { purposes: { usage: consent, offers: consent, ...purposes } },
     telemetry: { categories: { shop: { events: { order, ...events } } } },
-    semantic: { metrics: { orders: metric(), ...metrics } },
+    semantic: { metrics: { orders: metric(), ...metrics }, dimensions, cohorts },
     action: { actions: { banner: action(), ...actions } },
   }
   const write = (value) => stringify(value, { aliasDuplicateObjects: false, lineWidth: 0 })
@@ -67,6 +84,7 @@ export function files({
       write({ contract, version: '1.0.0', ...body }),
     ]),
     ...rules.map((one, index) => [`rule${index}.yaml`, write({ rule: rule(one) })]),
+    ...patterns.map((pattern, index) => [`pattern${index}.yaml`, write({ pattern })]),
     ...Object.entries(texts ?? {}),
   ])
 }

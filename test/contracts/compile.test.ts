@@ -100,23 +100,15 @@ describe('a mistake', () => {
     [{ texts: { 'other.yaml': 'name: ci' } }, /^unknown_document/],
     [{ event: { notes: 'x'.repeat(MAX_BUNDLE_BYTES) } }, /^limit/],
     ...[
-      orders({ sources: [{ event: 'shop.order', filter: 'gift' }] }),
-      orders({ aggregation: 'count() / 7' }),
-      orders({ formula: 'not active' }),
+      orders({ aggregation: 'sum.over(30d)' }),
+      { event: { sample_rate_override_allowed: true } },
+      { texts: { 'p.yaml': 'pattern: { id: P1, constraints: [] }' } },
       banner({ requires_role: 'issuer' }),
-      { rules: [{ runtime: 'edge', applies_when: 'peer.rate > 1' }] },
       { rules: [{ experiment: { id: 'x' } }] },
-      { rules: [{ template_variants: [] }] },
-      { rules: [{ params: { banner_id: 'event.coupon' } }] },
       { texts: { 'mail.yaml': 'template: { id: hello }' } },
     ].map((parts) => [parts, /^unsupported: .*not supported/]),
   ])('%# is reported once', (parts, message) => {
     expect(mistakes(parts)).toEqual([expect.stringMatching(message)])
-  })
-
-  it('in sampling an event is also one in a metric over it', () => {
-    const codes = mistakes({ event: { sample_rate: 0.1 } }).map((text) => text.split(':')[0])
-    expect(codes).toEqual(['sampled_source', 'unsupported'])
   })
 
   it('is not repeated where the faulty definition is used', () => {

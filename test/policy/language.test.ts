@@ -38,6 +38,23 @@ describe('a condition', () => {
     ['event.gift or true', {}, true],
     ['event.gift and false', {}, false],
     ['event.gift or not event.gift', {}, undefined],
+    ['1 + 2 * 3 - 8 / 2 -1 == 2', {}, true],
+    ['-event.total % 4 == -3', { total: 7 }, true],
+    ['event.big + 2 == 9007199254740993', { big: 2 ** 53 - 1 }, true],
+    ['1 / event.total > 0', { total: 0 }, undefined],
+    ['event.ratio * event.ratio > 0', { ratio: 1e200 }, undefined],
+    ['event.took * 2 / 1m == 3', { took: 90 }, true],
+    ['event.at < now() - 3d', { at: '2026-01-27T23:59:59Z' }, true],
+    ['now() - event.at == "1d"', { at: '2026-01-30T00:00:00Z' }, true],
+    ['days_since(event.at) == 2', { at: '2026-01-28T00:00:01Z' }, true],
+    ['event.plan in ["free", "pro"]', { plan: 'pro' }, true],
+    ['event.total not in [1, 2]', {}, undefined],
+    ['"sale" in event.tags and length(event.tags) == 2', { tags: ['new', 'sale'] }, true],
+    ['contains(event.coupon, "é") and length(event.coupon) == 2', { coupon: 'é😀' }, true],
+    ['contains(event.tags, "a")', { tags: 'a' }, undefined],
+    ['coalesce(event.total, event.big, 7) == 7', {}, true],
+    ['min(event.total, 5) + max(1, 2, 3) + round(0.5) + floor(-0.5) == 8', { total: 9 }, true],
+    ['ml.churn@v2 > 0.5', {}, undefined],
     [{ any: [{ never: true }, { all: ['event.gift', true] }] }, { gift: true }, true],
   ])('%j of %j is %s', (condition, fields, expected) => {
     expect(truth(condition, { fields })).toBe(expected)
@@ -49,6 +66,15 @@ describe('a condition', () => {
       true,
     )
     expect(truth('consent.usage', state)).toBeUndefined()
+  })
+
+  it('reads a map as its keys, a score once there is one, and an opt-out of a purpose', () => {
+    const fields = { sizes: field('map<u8, string>') }
+    expect(
+      truth('7 in event.sizes and length(event.sizes) == 1', { fields: { sizes: { 7: 'x' } } }, fields),
+    ).toBe(true)
+    expect(truth('ml.churn@v2 > 0.5', { ml: { 'churn@v2': 0.7 } })).toBe(true)
+    expect(truth('subject.opted_out("offers")', { consent: { offers: false } })).toBe(true)
   })
 
   it('sees a rate limit lift at the end of its window', () => {
@@ -79,12 +105,23 @@ describe('the checker', () => {
     ['event.at > "2026-02-30T00:00:00Z"', /expected a timestamp/],
     ['event.total', /expected a condition/],
     ['event.note == "x"', /^reads_pii/],
-    ['event.tags == "x"', /^unsupported/],
+    ['event.tags == "x"', /does not apply to a list/],
     ['subject.archetype == "fighter"', /^archetype_condition/],
-    ['ml.churn > 0.5', /^unsupported/],
-    ['event.total + 1 > 2', /^unsupported/],
-    ['event.total -1 > 2', /^unsupported/],
-    ['days_since(event.at) > 2', /^unsupported/],
+    ['peer.queue_share > 0.5', /^wrong_scope.*central rule/],
+    ['subject.tier == "pro"', /unknown dimension "tier"/],
+    ['event.at + 3 > now()', /does not apply to a timestamp and a number/],
+    ['-event.coupon == 1', /does not apply to a string/],
+    ['event.plan in ["free", "pre"]', /did you mean "pro"/],
+    ['event.plan in []', /empty list/],
+    ['event.gift in [true]', /does not apply to a boolean/],
+    ['event.total in event.tags', /expected a string/],
+    ['length([1]) > 0', /only after "in"/],
+    ['length(event.total) > 0', /not a number/],
+    ['coalesce(event.total, "none") > 0', /expected a number/],
+    ['coalesce(event.total) > 0', /2 or more/],
+    ['coalesce(event.plan, "none") == "nome"', /did you mean "none"/],
+    ['days_sinse(event.at) > 2', /did you mean "days_since"/],
+    ['subject.opted_out("ofers")', /did you mean "offers"/],
     ['rate_limit_hit("R9", subject, 1d)', /unknown rule "R9"/],
     ['rate_limit_hit("R1", 1d)', /takes 3 arguments/],
     ['rate_limit_hit(event.coupon, subject, 1d)', /write out the rule/],
@@ -111,7 +148,7 @@ describe('the checker', () => {
   })
 
   it('answers any run of tokens with a diagnostic or a rule that does not throw', () => {
-    const words = `( ) , not and or == < 1 -2.5 3d "pro" ' true subject event.total event.gift rate_limit_hit @`
+    const words = `( ) , not and or == < 1 -2.5 3d "pro" ' true subject event.total event.gift rate_limit_hit @ + - in [ ] min`
     const tokens = fc.array(fc.constantFrom(...words.split(' ')), { maxLength: 6 })
     fc.assert(
       fc.property(tokens, (parts) => {

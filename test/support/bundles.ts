@@ -77,7 +77,13 @@ export function shopFiles(edit = () => {}) {
   const documents = {
     purposes: { contract: 'purposes', version, purposes: shop.purposes },
     telemetry: { contract: 'telemetry', version, categories: { shop: { events: shop.events } } },
-    semantic: { contract: 'semantic', version, metrics: shop.metrics },
+    semantic: {
+      contract: 'semantic',
+      version,
+      metrics: shop.metrics,
+      dimensions: shop.dimensions,
+      cohorts: shop.cohorts,
+    },
     actions: { contract: 'action', version, actions: shop.actions },
     ...Object.fromEntries(shop.rules.map((each) => [each.id, { rule: each }])),
   }
