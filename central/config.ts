@@ -10,6 +10,7 @@ export const CentralConfig = z.strictObject({
   public_listen: HostPort.default('127.0.0.1:0'),
   database: PostgresUrl.optional(),
   identity_database: PostgresUrl.optional(),
+  journal_dir: z.string().min(1).optional(),
   epoch_minutes: z.int().min(1).max(1440).default(60),
 })
 export type CentralConfig = z.infer<typeof CentralConfig>

@@ -1,20 +1,26 @@
+import { resolve } from 'node:path'
 import { createHttpServer, listen } from '../daemon/http.ts'
 import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
-import type { Peer } from '../dht/peer.ts'
 import { messageOf } from '../protocols/errors.ts'
-import { DAY, HOUR, MINUTE } from '../protocols/time.ts'
+import { DAY, HOUR, MINUTE, SECOND } from '../protocols/time.ts'
 import { auditSource } from './audit/proofs.ts'
+import { Recheck } from './audit/recheck.ts'
 import { auditRoutes } from './audit/routes.ts'
 import { Sealer } from './audit/sealer.ts'
+import { AuditState } from './audit/state.ts'
+import { TakeUp } from './audit/take-up.ts'
+import { centralParts } from './backup.ts'
 import type { CentralConfig } from './config.ts'
 import { decisionRoutes } from './decisions/routes.ts'
+import { Journal } from './identity/journal.ts'
 import { Contracts } from './ingest/contracts.ts'
 import { Intake } from './ingest/intake.ts'
 import { ingestRoutes } from './ingest/routes.ts'
 import { dropIdleResults } from './ingest/streams.ts'
 import { Writer } from './ingest/writer.ts'
-import type { Keyring } from './keys.ts'
+import { type Keyring, Keys } from './keys.ts'
+import { recoveryRoutes } from './recovery.ts'
 import { openStorage } from './storage.ts'
 
 /** Longer than a relay keeps a batch. */
@@ -23,48 +29,42 @@ const RESULTS_KEPT = 8 * DAY
 export interface CentralInit {
   dir: string
   config: CentralConfig
-  keys: Keyring
+  readKeyring(): Promise<Keyring>
   identityKey: Uint8Array
 }
 
-function keyProblem({ ledger, key }: Peer, keys: Keyring): Problem | undefined {
-  const named = ledger.registry?.central
-  const isNamed =
-    named?.peer_keys.includes(key.publicKey) &&
-    named.action_key === keys.action.publicKey &&
-    named.sealing_key === keys.sealing.publicKey
-  return isNamed
-    ? undefined
-    : { code: 'wrong_keys', message: "the registry does not name this node's keys as central's" }
-}
-
 /** The central profile: ingest, identity mapping, decisions and the audit log. */
-export function centralRole({ dir, config, keys, identityKey }: CentralInit): CreateRole {
+export function centralRole({ dir, config, readKeyring, identityKey }: CentralInit): CreateRole {
   return async ({ peer, clock, log }) => {
+    const { channels, journal_dir } = config
+    const keys = new Keys(peer, await readKeyring(), readKeyring)
+    const replica = peer.host.libp2p.peerId.toString()
+    const journal = journal_dir ? await Journal.open(resolve(dir, journal_dir), replica) : undefined
     const storage = await openStorage(dir, config, peer.ledger.network, identityKey)
     const { database, identities } = storage
-    const { channels } = config
 
-    const sealer = new Sealer({
-      database,
-      peer,
-      key: keys.audit,
-      channel: channels[0] as string,
-      interval: config.epoch_minutes * MINUTE,
-      clock,
-      log,
-    })
-    const blocker = (): Problem | undefined => keyProblem(peer, keys) ?? sealer.divergence
+    const state = new AuditState(database, peer.ledger)
+    const audit = { database, state, peer, clock, log }
+    const interval = config.epoch_minutes * MINUTE
+    const sealer = new Sealer({ ...audit, key: () => keys.audit, channel: channels[0] as string, interval })
+    const recheck = new Recheck(audit)
+    const takeUp = new TakeUp(database, peer.ledger, clock)
+    const blocker = (): Problem | undefined => keys.problem ?? state.blocker
+
     const contracts = new Contracts(peer)
-    const writer = new Writer({ database, identities, contracts, blocker, clock, log })
-    const intake = new Intake({
-      peer,
-      writer,
-      channels,
-      actionKey: keys.action,
-      openingKey: keys.sealing,
-      clock,
-    })
+    const recordAuthority = (): Promise<void> => takeUp.record()
+    const writer = new Writer({ database, identities, contracts, blocker, recordAuthority, clock, log })
+    const intake = new Intake({ peer, writer, channels, keys, clock })
+
+    const following = new Job(
+      async () => {
+        await keys.refresh()
+        if (!blocker() && sealer.hasHeardFederation) await takeUp.record()
+        return SECOND
+      },
+      (error) => log.error({ error: messageOf(error) }, 'cannot take up the registry and pointers'),
+      MINUTE,
+    )
     const tidying = new Job(
       () => database.transaction((tx) => dropIdleResults(tx, clock() - RESULTS_KEPT)).then(() => HOUR),
       (error) => log.warn({ error: messageOf(error) }, 'cannot drop old batch results'),
@@ -74,12 +74,12 @@ export function centralRole({ dir, config, keys, identityKey }: CentralInit): Cr
     const server = createHttpServer(log)
     ingestRoutes(server, intake)
     const stop = async (): Promise<void> => {
-      await Promise.all([writer.stop(), sealer.stop(), tidying.stop()])
-      await server.close()
+      await Promise.all([writer, sealer, recheck, following, tidying].map((part) => part.stop()))
+      await Promise.all([server.close(), state.idle()])
       await storage.close()
     }
-    const publicUrl = await sealer
-      .open()
+    const publicUrl = await state
+      .open(clock())
       .then(() => listen(server, config.public_listen))
       .catch(async (error: unknown) => {
         await stop()
@@ -87,7 +87,7 @@ export function centralRole({ dir, config, keys, identityKey }: CentralInit): Cr
       })
 
     const problems = (): (Problem | undefined)[] => [
-      blocker(),
+      blocker() ?? sealer.problem,
       writer.failure === undefined ? undefined : { code: 'ingest_failing', message: writer.failure },
       ...channels
         .map((channel) => contracts.flawOf(channel, clock()))
@@ -98,13 +98,16 @@ export function centralRole({ dir, config, keys, identityKey }: CentralInit): Cr
       receive: (_sender, parcel) => intake.acceptParcel(parcel),
       audit: auditSource(database),
       status: () => ({ queue_depth: writer.depth, problems: problems().flatMap((problem) => problem ?? []) }),
+      backupParts: (backup) => centralParts({ dir, config, storage, journal }, backup),
       adminRoutes(admin) {
-        auditRoutes(admin, sealer, peer)
+        auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)
+        recoveryRoutes(admin, { state, sealer, peer, journal, replay: async () => 0, clock })
       },
       start() {
-        sealer.start()
-        tidying.wake()
+        peer.records.subscribe(() => following.wake())
+        for (const part of [sealer, recheck]) part.start()
+        for (const job of [following, tidying]) job.wake()
       },
       stop,
     }

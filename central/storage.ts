@@ -1,3 +1,6 @@
+import { randomUUID } from 'node:crypto'
+import { existsSync } from 'node:fs'
+import { readFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
@@ -6,28 +9,33 @@ import { auditSchema } from './audit/tables.ts'
 import type { CentralConfig } from './config.ts'
 import type { Database } from './db/database.ts'
 import { openDatabase } from './db/open.ts'
-import { isBoundTo, migrate } from './db/schema.ts'
+import { bind, migrate } from './db/schema.ts'
 import { decisionsSchema } from './decisions/tables.ts'
 import { featuresSchema } from './features/store.ts'
 import { IdentityMapping } from './identity/mapping.ts'
 import { ingestSchema } from './ingest/streams.ts'
 import { subjectsSchema } from './subjects/subjects.ts'
 
-const SCHEMAS = [auditSchema, subjectsSchema, featuresSchema, actionsSchema, decisionsSchema, ingestSchema]
+export const SCHEMAS = [
+  auditSchema,
+  subjectsSchema,
+  featuresSchema,
+  actionsSchema,
+  decisionsSchema,
+  ingestSchema,
+]
 
 export interface Storage {
   database: Database
+  identityDatabase: Database
   identities: IdentityMapping
   close(): Promise<void>
 }
 
-/** Opens central's two databases, and makes sure that they belong to the network and to each other. */
-export async function openStorage(
+export async function openDatabases(
   dir: string,
   config: CentralConfig,
-  network: Id,
-  identityKey: Uint8Array,
-): Promise<Storage> {
+): Promise<Omit<Storage, 'identities'>> {
   if (config.database && config.database === config.identity_database) {
     throw new PulseError(
       'config',
@@ -40,17 +48,41 @@ export async function openStorage(
   const close = async (): Promise<void> => {
     await Promise.all([identityDatabase.close(), database.close()])
   }
+  return { database, identityDatabase, close }
+}
+
+/** A folder keeps to its first database. A start that lacks the URL must not begin a second history. */
+export async function claimDatabase(dir: string, database: Database): Promise<void> {
+  const file = join(dir, 'database.id')
+  const id = await bind(database, 'id', randomUUID())
+  if (!existsSync(file)) await writeFile(file, `${id}\n`, { flush: true })
+  if ((await readFile(file, 'utf8')).trim() !== id) {
+    const advice = `Check central.database and PULSE_DATABASE. To begin again with an empty one, delete ${file}`
+    throw new PulseError('wrong_database', `this is not the database that central has been using. ${advice}`)
+  }
+}
+
+/** Opens central's two databases, and makes sure that they belong to the folder, the network and each other. */
+export async function openStorage(
+  dir: string,
+  config: CentralConfig,
+  network: Id,
+  identityKey: Uint8Array,
+): Promise<Storage> {
+  const databases = await openDatabases(dir, config)
+  const { database, identityDatabase, close } = databases
   try {
     await migrate(database, SCHEMAS, "central's database")
-    if (!(await isBoundTo(database, 'network', network))) {
+    if ((await bind(database, 'network', network)) !== network) {
       throw new PulseError('wrong_network', "central's database belongs to another network")
     }
+    await claimDatabase(dir, database)
     const identities = await IdentityMapping.open(identityDatabase, identityKey)
     // With another mapping, everyone would get a new pseudonym and lose their consent and history.
-    if (!(await isBoundTo(database, 'identity_mapping', identities.fingerprint))) {
+    if ((await bind(database, 'identity_mapping', identities.fingerprint)) !== identities.fingerprint) {
       throw new PulseError('wrong_database', "central's database was used with another identity database")
     }
-    return { database, identities, close }
+    return { ...databases, identities }
   } catch (error) {
     await close()
     throw error

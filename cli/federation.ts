@@ -1,8 +1,8 @@
 import { tcp } from '@libp2p/tcp'
 import { multiaddr } from '@multiformats/multiaddr'
 import { Address } from '../daemon/config.ts'
-import type { Level } from '../dht/storage.ts'
 import { Visitor } from '../dht/visitor.ts'
+import { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
 import type { ChannelState } from '../protocols/trust/channel.ts'
 import { argument, networkOf, wrongUsage } from './arguments.ts'
@@ -10,7 +10,7 @@ import type { FederationOptions } from './options.ts'
 
 /** Catches up from the given peers, runs `use`, and leaves. */
 export async function visit<T>(
-  options: FederationOptions & { roots?: boolean; level?: Level },
+  options: FederationOptions & { roots?: boolean },
   use: (visitor: Visitor) => Promise<T>,
 ): Promise<T> {
   const network = networkOf(options)
@@ -23,9 +23,9 @@ export async function visit<T>(
     peers,
     transports: [tcp()],
     clock: Date.now,
-    level: options.level,
   })
   try {
+    if (options.pinRegistry) visitor.ledger.pinRegistry(argument(Id, options.pinRegistry, '--pin-registry'))
     await visitor.refresh(options)
     return await use(visitor)
   } finally {

@@ -3,7 +3,7 @@ import { dirname } from 'node:path'
 import writeFileAtomic from 'write-file-atomic'
 import type * as z from 'zod'
 import { PulseError } from '../protocols/errors.ts'
-import { parseJson } from '../protocols/parse.ts'
+import { parseJson, parseUnambiguous } from '../protocols/parse.ts'
 
 export const PRIVATE = 0o600
 const MAX_JSON_BYTES = 32 * 1024 * 1024
@@ -15,7 +15,7 @@ export async function readJsonFile<S extends z.ZodType>(schema: S, file: string)
   if (stats.isDirectory()) throw new PulseError('not_a_file', `${file} is a folder, not a file`, 'usage')
   if (stats.size > MAX_JSON_BYTES)
     throw new PulseError('too_large', `${file} is over ${MAX_JSON_BYTES} bytes`)
-  return parseJson(schema, await readFile(file), file)
+  return parseJson(schema, await readFile(file), file, parseUnambiguous)
 }
 
 /** A crash leaves the old file or the new one, never a part. */

@@ -4,6 +4,7 @@ import { xchacha20poly1305 } from '@noble/ciphers/chacha.js'
 import * as z from 'zod'
 import { fromHex, toHex, toUtf8 } from '../protocols/bytes.ts'
 import { isUsableKey, PublicKey, Seed, type SigningKey, signingKey } from '../protocols/crypto/keys.ts'
+import { openingKey, SealingKey } from '../protocols/crypto/sealing.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { formatVersion } from '../protocols/parse.ts'
 import { NamedKey } from '../protocols/records/registry.ts'
@@ -30,6 +31,8 @@ const KeyFile = z.strictObject({
   version: formatVersion(1),
   name: NamedKey.shape.name,
   public_key: PublicKey,
+  /** What others encrypt for this key's holder, such as a backup. It derives from the same seed. */
+  sealing_key: SealingKey,
   /** A bare seed only if the key was made without a passphrase. */
   secret: z.union([Seed, Encrypted]),
 })
@@ -46,14 +49,19 @@ function cipherFor(
   return xchacha20poly1305(key, fromHex(box.nonce), toUtf8(publicKey))
 }
 
-export function keyFileFor(name: string, seed: Uint8Array, passphrase: string | undefined): KeyFile {
+export async function keyFileFor(
+  name: string,
+  seed: Uint8Array,
+  passphrase: string | undefined,
+): Promise<KeyFile> {
   const { publicKey } = signingKey(seed)
   const box = { scrypt_log_n: LOG_N, salt: toHex(randomBytes(16)), nonce: toHex(randomBytes(24)) }
   const secret =
     passphrase === undefined
       ? toHex(seed)
       : { ...box, ciphertext: toHex(cipherFor(passphrase, publicKey, box).encrypt(seed)) }
-  return { type: 'key', version: 1, name, public_key: publicKey, secret }
+  const { publicKey: sealing_key } = await openingKey(seed)
+  return { type: 'key', version: 1, name, public_key: publicKey, sealing_key, secret }
 }
 
 export const readKeyFile = (file: string): Promise<KeyFile> => readJsonFile(KeyFile, file)

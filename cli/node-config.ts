@@ -4,15 +4,19 @@ import type * as z from 'zod'
 import { CentralConfig } from '../central/config.ts'
 import { ContractError, type Diagnostic } from '../contracts/diagnostics.ts'
 import { type Path, readYaml, type Source } from '../contracts/yaml.ts'
+import { BackupConfig } from '../daemon/backup/config.ts'
 import { NodeConfig } from '../daemon/config.ts'
 import { suggestion } from '../policy/catalog.ts'
 import type { Profile } from '../protocols/records/node.ts'
+import { argument } from './arguments.ts'
 
 const Config = NodeConfig.extend({ central: CentralConfig.prefault({}) })
 export type Config = z.infer<typeof Config>
 
+const SECTIONS: Record<string, z.ZodObject> = { central: CentralConfig, backup: BackupConfig }
+
 /** New values by their dotted path. An undefined one changes nothing. */
-export type Settings = Record<string, string | string[] | undefined>
+export type Settings = Record<string, string | string[] | boolean | undefined>
 
 const template = (name: string): Promise<string> =>
   readFile(new URL(`../../configs/${name}.yaml`, import.meta.url), 'utf8')
@@ -40,7 +44,7 @@ function diagnose(issue: z.core.$ZodIssue, source: Source): Diagnostic[] {
   if (issue.code !== 'unrecognized_keys') {
     return [{ ...source.locate(path), code: 'invalid_value', message: `${path.join('.')}: ${issue.message}` }]
   }
-  const known = Object.keys((path.length > 0 ? CentralConfig : Config).shape)
+  const known = Object.keys((SECTIONS[path[0] as string] ?? Config).shape)
   return issue.keys.map((key) => ({
     ...source.locate([...path, key], 'key'),
     code: 'unknown_key',
@@ -52,5 +56,20 @@ export function parseConfig(file: string, text: string): Config {
   const source = readYaml(file, text)
   const { data, error } = Config.safeParse(source.value)
   if (error) throw new ContractError(error.issues.flatMap((issue) => diagnose(issue, source)))
+  if (data.profile !== 'central' && (source.value as { central?: unknown }).central) {
+    const message = 'only a node with "profile: central" has this section'
+    throw new ContractError([{ ...source.locate(['central'], 'key'), code: 'invalid_value', message }])
+  }
   return data
+}
+
+export function withEnvironment(config: Config): Config {
+  const { database, identity_database } = config.central
+  const read = (name: string): string | undefined =>
+    argument(CentralConfig.shape.database, process.env[name] || undefined, name)
+  const urls = {
+    database: read('PULSE_DATABASE') ?? database,
+    identity_database: read('PULSE_IDENTITY_DATABASE') ?? identity_database,
+  }
+  return { ...config, central: { ...config.central, ...urls } }
 }

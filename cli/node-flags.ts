@@ -11,6 +11,7 @@ export interface NodeFlags {
   peer?: string[]
   listen?: string[]
   announce?: string[]
+  archive?: boolean
   adminListen?: string
   publicListen?: string
   database?: string
@@ -22,6 +23,7 @@ const COMMON = {
   peer: 'peers',
   listen: 'listen',
   announce: 'announce',
+  archive: 'archive',
   adminListen: 'admin_listen',
 } as const
 const CENTRAL = {

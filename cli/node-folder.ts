@@ -1,13 +1,14 @@
 import { randomBytes } from 'node:crypto'
 import { existsSync } from 'node:fs'
-import { chmod, mkdir, readFile } from 'node:fs/promises'
-import { join } from 'node:path'
+import { mkdir, readFile } from 'node:fs/promises'
+import { basename, join } from 'node:path'
 import * as z from 'zod'
-import { CentralSeeds, type Keyring, keyringOf, newCentralSeeds, publicKeysOf } from '../central/keys.ts'
+import { CentralSeeds, type Keyring, KeyUse, keyringOf, publicKeysOf, withNewSeeds } from '../central/keys.ts'
 import { fromHex, toHex } from '../protocols/bytes.ts'
 import { newSeed, Seed, signingKey } from '../protocols/crypto/keys.ts'
 import { formatVersion } from '../protocols/parse.ts'
 import type { Profile } from '../protocols/records/node.ts'
+import type { CentralKeys } from '../protocols/records/registry.ts'
 import { createFile, PRIVATE, prettyJson, readJsonFile, replaceFile } from './files.ts'
 import { keyFileFor, unlockSeed } from './key-file.ts'
 
@@ -42,22 +43,38 @@ export class NodeFolder {
 
   /** Keys that are already there are kept. The config comes last, and marks the folder as complete. */
   async setUp(profile: Profile, configText: string): Promise<void> {
-    await mkdir(this.dir, { recursive: true })
-    await chmod(this.dir, 0o700)
+    await mkdir(this.dir, { recursive: true, mode: 0o700 })
     const secrets = new Map([
-      [this.peerKey, prettyJson(keyFileFor(profile, newSeed(), undefined))],
+      [this.peerKey, prettyJson(await keyFileFor(profile, newSeed(), undefined))],
       [this.adminToken, `${randomBytes(32).toString('base64url')}\n`],
     ])
     if (profile === 'central') {
-      secrets.set(this.centralKey, prettyJson(newCentralSeeds()))
+      secrets.set(this.centralKey, prettyJson(withNewSeeds(undefined, KeyUse.options)))
       secrets.set(this.identityKey, prettyJson({ version: 1, key: toHex(newSeed()) }))
     }
     for (const [file, text] of secrets) if (!existsSync(file)) await createFile(file, text, PRIVATE)
-    if (profile === 'central') {
-      const { publicKey } = signingKey(await this.readPeerSeed())
-      await replaceFile(this.centralPublic, prettyJson(publicKeysOf(await this.readKeyring(), publicKey)))
-    }
+    if (profile === 'central') await this.#writePublicKeys()
     await createFile(this.config, configText, PRIVATE)
+  }
+
+  /** The files that a backup's node part holds. Identity mapping's key goes with its own part. */
+  filesToBackUp(profile: Profile): string[] {
+    return [this.config, this.peerKey, ...(profile === 'central' ? [this.centralKey] : [])].map((file) =>
+      basename(file),
+    )
+  }
+
+  /** Adds new keys beside the old ones. Central goes on using the old until a registry names the new. */
+  async addCentralKeys(uses: KeyUse[]): Promise<CentralKeys> {
+    const seeds = withNewSeeds(await readJsonFile(CentralSeeds, this.centralKey), uses)
+    await replaceFile(this.centralKey, prettyJson(seeds), PRIVATE)
+    return this.#writePublicKeys()
+  }
+
+  async #writePublicKeys(): Promise<CentralKeys> {
+    const keys = publicKeysOf(await this.readKeyring(), signingKey(await this.readPeerSeed()).publicKey)
+    await replaceFile(this.centralPublic, prettyJson(keys))
+    return keys
   }
 
   readPeerSeed(): Promise<Uint8Array> {

@@ -5,6 +5,7 @@ import { type Command, InvalidArgumentError, Option } from 'commander'
 export interface FederationOptions {
   network?: string
   peer?: string[]
+  pinRegistry?: string
 }
 
 export interface AdminOptions {
@@ -32,9 +33,16 @@ export function withNetwork(command: Command): Command {
 
 export function withFederation(command: Command): Command {
   const peer = new Option('--peer <multiaddr>', 'any node of the network; repeat it, or separate with commas')
-  return withNetwork(command).addOption(
-    peer.env('PULSE_PEER').argParser((text, earlier: string[] = []) => [...earlier, ...text.split(/[\s,]+/)]),
+  const pin = new Option('--pin-registry <id>', 'of rival registries, the one to follow').env(
+    'PULSE_PIN_REGISTRY',
   )
+  return withNetwork(command)
+    .addOption(pin)
+    .addOption(
+      peer
+        .env('PULSE_PEER')
+        .argParser((text, earlier: string[] = []) => [...earlier, ...text.split(/[\s,]+/)]),
+    )
 }
 
 export function withAdmin(command: Command): Command {

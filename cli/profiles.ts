@@ -15,8 +15,9 @@ async function roleOf(folder: NodeFolder, config: Config): Promise<CreateRole> {
   if (config.profile === 'edge') return edgeRole({ queueBytes: config.queue_mib * MIB })
   // An edge never loads central's code or its database drivers.
   const { centralRole } = await import('../central/role.ts')
-  const [keys, identityKey] = [await folder.readKeyring(), await folder.readIdentityKey()]
-  return centralRole({ dir: folder.dir, config: config.central, keys, identityKey })
+  const readKeyring = () => folder.readKeyring()
+  const identityKey = await folder.readIdentityKey()
+  return centralRole({ dir: folder.dir, config: config.central, readKeyring, identityKey })
 }
 
 /** The one place where a profile is wired together. */
@@ -33,5 +34,6 @@ export async function startProfile(
     )
   }
   const [peerSeed, createRole] = [await folder.readPeerSeed(), await roleOf(folder, config)]
-  return startNode({ ...context, dir: folder.dir, config, peerSeed, adminToken, createRole })
+  const files = folder.filesToBackUp(config.profile)
+  return startNode({ ...context, dir: folder.dir, files, config, peerSeed, adminToken, createRole })
 }

@@ -13,7 +13,7 @@ export type Action<Options, Args extends unknown[] = []> = (
 ) => Promise<Answer | undefined>
 
 export function createProgram(name: string, description: string, example: string): Command {
-  const { version } = createRequire(import.meta.url)('../../package.json') as { version: string }
+  const { version } = createRequire(import.meta.url)('kontinuum-pulse/package.json') as { version: string }
   return withExample(new Command(name), example)
     .description(description)
     .version(version)

@@ -9,6 +9,7 @@ export class Progress {
     barIncompleteChar: '░',
     clearOnComplete: true,
     linewrap: true,
+    etaBuffer: 500,
   })
 
   constructor(

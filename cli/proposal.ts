@@ -1,7 +1,6 @@
 import * as z from 'zod'
 import type { Bundle } from '../contracts/bundle.ts'
 import { loadBundle } from '../contracts/compile.ts'
-import { followRegistries } from '../protocols/audit/receipt.ts'
 import { fromUtf8 } from '../protocols/bytes.ts'
 import { canonicalBytes, type Id, idOf, idOfBytes } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
@@ -11,6 +10,7 @@ import { Registry } from '../protocols/records/registry.ts'
 import { bare, type Signed, signed, type Verified, verify } from '../protocols/records/signed.ts'
 import { possibleSigners } from '../protocols/trust/authority.ts'
 import type { Ledger } from '../protocols/trust/ledger.ts'
+import { followRegistries } from '../protocols/trust/offline.ts'
 import { readJsonFile } from './files.ts'
 
 /** The file that signers pass around. Nothing attached is trusted: all of it is tied to the payload by id. */
@@ -45,6 +45,7 @@ export interface Examined {
   network: Id
   /** The registry that says who must sign. The first registry has none before it. */
   registry: Registry | undefined
+  previous?: Pointer
   artifacts: Artifacts
   /** The bundle that a pointer names, compiled. */
   bundle: Bundle | undefined
@@ -86,10 +87,18 @@ export function examine({ payload, signatures, attachments }: Proposal): Examine
     }
     return { record, network, registry, artifacts, bundle: undefined }
   }
-  checkPrevious(payload, attachments.previous)
+  const { previous } = attachments
+  checkPrevious(payload, previous)
   const id = payload.current_contract
   try {
-    return { record, network, registry, artifacts, bundle: id ? loadBundle(id, artifacts) : undefined }
+    return {
+      record,
+      network,
+      registry,
+      previous,
+      artifacts,
+      bundle: id ? loadBundle(id, artifacts) : undefined,
+    }
   } catch (error) {
     throw inconsistent(`the attached documents are not a sound bundle ${id}\n${messageOf(error)}`)
   }

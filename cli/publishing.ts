@@ -4,10 +4,11 @@ import { PulseError } from '../protocols/errors.ts'
 import { PUBLISH } from '../protocols/exchanges/records.ts'
 import type { Artifacts } from '../protocols/manifest.ts'
 import { parse } from '../protocols/parse.ts'
-import { chainOf, describeRecord, positionOf } from '../protocols/records/any.ts'
+import { chainOf, describeRecord, type Linked, positionOf } from '../protocols/records/any.ts'
 import { DEFAULT_LIFETIME_DAYS, lastContract, Pointer } from '../protocols/records/pointer.ts'
 import { encodeRecord, type Signed } from '../protocols/records/signed.ts'
 import { DAY, instant } from '../protocols/time.ts'
+import { Ledger } from '../protocols/trust/ledger.ts'
 import { channelOf } from './federation.ts'
 import { examine, type Proposal, proposalOf } from './proposal.ts'
 
@@ -55,25 +56,41 @@ export async function proposePointer(
   })
 }
 
+/** The pointers that are valid now and that a registry would void, such as a halt made since its proposal. */
+function voidedBy(ledger: Ledger, registry: Signed<Linked>): string[] {
+  const after = new Ledger(ledger.network)
+  for (const record of [...ledger.registries, registry]) after.restore(record)
+  return ledger.channelNames.flatMap((name) => {
+    const { history } = ledger.channel(name, Date.now())
+    for (const pointer of history) after.restore(pointer)
+    const voided = after.channelNames.includes(name)
+      ? history.filter(({ id }) => !after.chain(name)?.get(id))
+      : []
+    return voided.map(({ payload }) => `${describeRecord(payload)}${payload.halt ? ', a halt' : ''}`)
+  })
+}
+
 /** Hands a signed proposal to the visitor's peers, and returns how many of them stored it. */
 export async function publishProposal(
   visitor: Visitor,
   proposal: Proposal,
+  { allowVoid = false } = {},
 ): Promise<{ id: Id; stored_by: number }> {
   const { ledger, host, peers } = visitor
-  const { bundle, network } = examine(proposal)
+  const { bundle, network, record } = examine(proposal)
   const { payload, signatures } = proposal
   if (network !== ledger.network)
     throw new PulseError('foreign', `the proposal is for the network ${network}`)
 
-  const verdict = ledger.judge({ payload, signatures })
   const chain = ledger.chain(chainOf(payload))
-  const [position, height] = [positionOf(payload), chain?.height ?? 0]
-  const isHeld = verdict.status !== 'refused' && chain?.get(verdict.record.id) !== undefined
-  if (height > position || (height === position && !isHeld)) {
+  const height =
+    payload.type === 'registry' && !ledger.isFrozen ? ledger.registries.length : (chain?.height ?? 0)
+  const position = positionOf(payload)
+  if (height > position || (height === position && !chain?.get(record.id))) {
     const message = `${describeRecord(payload)} was overtaken: the network is at ${height}. Propose it again`
     throw new PulseError('overtaken', message)
   }
+  const verdict = ledger.judge({ payload, signatures })
   if (verdict.status === 'refused') {
     throw new PulseError(verdict.code, verdict.message, verdict.code === 'unlinked' ? 'unknown' : 'no')
   }
@@ -82,6 +99,11 @@ export async function publishProposal(
       'expired',
       `${describeRecord(payload)} expired at ${payload.expires}. Propose it again`,
     )
+  }
+  const voided = payload.type === 'registry' && !allowVoid ? voidedBy(ledger, verdict.record) : []
+  if (voided.length > 0) {
+    const advice = 'If that is meant, add --allow-void. If not, propose the registry again'
+    throw new PulseError('would_void', `this registry would void ${voided.join('; ')}. ${advice}`)
   }
 
   const publication = {

@@ -1,8 +1,12 @@
 #!/usr/bin/env node
 import './runtime.ts'
 import { type Command, Option } from 'commander'
+import { addUpkeepCommands } from './commands/upkeep.ts'
 import { repeatable, withAdmin, withDatabases } from './options.ts'
 import { addCommand, createProgram, runProgram } from './program.ts'
+
+// Databases and stores create their own files, and none of them is for other users.
+process.umask(0o077)
 
 const JOIN = 'pulse-node start --dir edge --network "$NETWORK" --peer /dns4/pulse.example.org/tcp/7400'
 const program = createProgram('pulse-node', 'Run a node of a Pulse network.', JOIN)
@@ -17,6 +21,7 @@ function withSettings(command: Command): Command {
     .option('--peer <multiaddr>', 'a node to stay connected to; repeatable', repeatable)
     .option('--listen <multiaddr>', 'where to accept peers; repeatable (default: loopback)', repeatable)
     .option('--announce <multiaddr>', 'an address to tell others instead; repeatable', repeatable)
+    .option('--archive', "keep the audit log's headers, for proofs with central gone")
     .option('--admin-listen <host:port>', 'where to serve the admin API (default: loopback)')
     .option('--public-listen <host:port>', 'where central takes events over HTTP (default: loopback)')
   return withDatabases(command).addHelpText('after', "\nThese flags are saved in the folder's config.yaml.")
@@ -50,5 +55,7 @@ withAdmin(
     load: async () => (await import('./actions/admin.ts')).status,
   }),
 )
+
+addUpkeepCommands(program)
 
 await runProgram(program)

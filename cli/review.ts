@@ -7,7 +7,16 @@ import { registryDiff } from './registry-diff.ts'
 
 // What a signature will do, in plain words. Text that the proposer wrote is always quoted.
 
-function describePointer(pointer: Pointer, { artifacts }: Examined): string[] {
+function whatItEnds({ effective_from }: Pointer, previous: Pointer | undefined): string[] {
+  if (previous?.halt) return [`It ENDS THE HALT, whose reason was ${JSON.stringify(previous.reason)}.`]
+  if (!previous || previous.effective_from <= effective_from) return []
+  return [
+    `It overrules pointer ${previous.monotonic_seq}, which would take effect only at ${previous.effective_from}.`,
+    "What follows compares with that pointer's bundle, so that pointer's own changes come on top.",
+  ]
+}
+
+function describePointer(pointer: Pointer, { artifacts, previous }: Examined): string[] {
   const { channel, monotonic_seq, current_contract: next, previous_contract: old, effective_from } = pointer
   const title = `Pointer ${monotonic_seq} of ${channel}`
   const reason = pointer.reason ? [`The proposer's reason: ${JSON.stringify(pointer.reason)}`] : []
@@ -22,6 +31,7 @@ function describePointer(pointer: Pointer, { artifacts }: Examined): string[] {
   return [
     `${title} ${pointer.rollback ? 'ROLLS BACK to' : 'puts in force'} the bundle ${next}`,
     `from ${effective_from}, and expires at ${pointer.expires}.`,
+    ...whatItEnds(pointer, previous),
     ...reason,
     ...(old && old !== next ? [`It replaces ${old}. Events under that bundle ${fate}.`] : []),
     ...(old === next ? ['The bundle is the same as before.'] : []),

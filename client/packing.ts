@@ -14,6 +14,8 @@ import type { Route } from './route.ts'
 
 export interface Packed {
   parcel: Parcel
+  /** For each item, its result if it was settled here and left out of the parcel. */
+  settled: (ItemResult | undefined)[]
   /** Verifies central's receipt. Its results are for all the items, those rejected here included. */
   readReply(reply: Uint8Array): Outcome
 }
@@ -62,6 +64,7 @@ export async function pack(
       sealed_for: sealing_key,
       sealed,
     },
+    settled: screened.map((each) => ('result' in each ? each.result : undefined)),
     readReply(reply) {
       const message = verifyMessage('receipt', (signer) => signer === action_key, openReply(reply))
       const receipt = parseJson(BatchReceipt, message.body, 'the receipt')

@@ -14,8 +14,8 @@ import type { FindRoute, Route } from './route.ts'
 const SILENCE = 10 * SECOND
 const MAX_RETRY_DELAY = 2 * SECOND
 
-/** How a batch ended: with central's results, on a relay's disk, or with the sender still holding it. */
-export type Delivery = ItemResult[] | 'queued' | 'unsent'
+/** How an item ended: with a result, on a relay's disk, or with the sender still holding it. */
+export type Delivery = ItemResult | 'queued' | 'unsent'
 
 export interface SenderInit {
   key: SigningKey
@@ -30,8 +30,14 @@ export interface SenderInit {
 interface Held {
   items: Item[]
   sentOver?: Route
+  /** The results that packing gave, which stand whatever becomes of the rest. */
+  settled?: Packed['settled']
   isQueued: boolean
-  settle(delivery: Delivery): void
+  settle(deliveries: Delivery[]): void
+}
+
+function withoutReceipt({ items, settled, isQueued }: Held): Delivery[] {
+  return items.map((_, index) => settled?.[index] ?? (isQueued ? 'queued' : 'unsent'))
 }
 
 /** Sends one ordered stream of batches, and holds each until central has answered for it. */
@@ -59,8 +65,8 @@ export class Sender {
   constructor(private readonly init: SenderInit) {}
 
   /** Never rejects. The caller bounds how many batches it has out at once. */
-  send(items: Item[]): Promise<Delivery> {
-    if (this.failure) return Promise.resolve('unsent')
+  send(items: Item[]): Promise<Delivery[]> {
+    if (this.failure) return Promise.resolve(items.map(() => 'unsent'))
     if (this.#held.size === 0) this.#progressAt = performance.now()
     const sequence = ++this.#sequence
     this.#unreceipted.add(sequence)
@@ -72,7 +78,7 @@ export class Sender {
 
   /** Settles what is still held as `queued` or `unsent`. */
   async close(): Promise<void> {
-    this.#release()
+    this.#giveUp(new PulseError('closed', 'stopped before everything was delivered', 'unknown'))
     await this.#job.stop()
     this.#route?.link.close()
   }
@@ -92,6 +98,7 @@ export class Sender {
       const packed = await pack(held.items, { route, key: this.init.key, stream, now: this.init.clock() })
       if (this.#route !== route) return 0
       held.sentOver = route
+      held.settled = packed.settled
       route.link
         .deliver(packed.parcel, () => this.#onQueued(sequence))
         .then((answer) => this.#onAnswer(sequence, packed, answer))
@@ -123,7 +130,7 @@ export class Sender {
     held.isQueued = true
     this.#progressAt = performance.now()
     this.#lastError = undefined
-    if (this.init.until === 'queued') this.#settle(sequence, 'queued')
+    if (this.init.until === 'queued') this.#settle(sequence, withoutReceipt(held))
   }
 
   #onAnswer(sequence: number, packed: Packed, { reply, reason, outcome }: Answer): void {
@@ -145,8 +152,8 @@ export class Sender {
     this.#settle(sequence, receipt.results)
   }
 
-  #settle(sequence: number, delivery: Delivery): void {
-    this.#held.get(sequence)?.settle(delivery)
+  #settle(sequence: number, deliveries: Delivery[]): void {
+    this.#held.get(sequence)?.settle(deliveries)
     this.#held.delete(sequence)
     this.#progressAt = performance.now()
     this.#failures = 0
@@ -171,11 +178,7 @@ export class Sender {
     const cause = this.#lastError ? messageOf(this.#lastError) : 'no receipt came from central'
     const message = `gave up after ${this.init.patience / SECOND} s without progress: ${cause}`
     this.failure ??= error ?? new PulseError('timeout', message, 'unknown')
-    this.#release()
-  }
-
-  #release(): void {
-    for (const { isQueued, settle } of this.#held.values()) settle(isQueued ? 'queued' : 'unsent')
+    for (const held of this.#held.values()) held.settle(withoutReceipt(held))
     this.#held.clear()
   }
 }

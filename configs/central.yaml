@@ -12,5 +12,9 @@ central:
   database:
   identity_database:
 
+  # Where revocations are also written, so that a restore cannot undo them. Backups need it. It must
+  # survive whatever destroys this folder, and must never be restored from a backup itself.
+  journal_dir:
+
   # How often an epoch of the audit log is sealed.
   epoch_minutes: 60

@@ -22,6 +22,10 @@ peers: []
 # The channels to relay and keep bundles for, such as [pulse/main]. By default, all of them.
 channels:
 
+# Keep every header of the audit log, about 250 bytes a record, so that proofs and deep checks work
+# with central gone.
+archive: false
+
 # The admin API. Every request needs the token in admin.token.
 admin_listen: "127.0.0.1:0"
 
@@ -30,3 +34,20 @@ queue_mib: 512
 
 # debug, info, warn, error or silent. Logs go to standard error, one JSON object a line.
 log_level: info
+
+backup:
+  # Where backups go. Choose another disk, or a folder that is copied off this machine.
+  dir:
+
+  # Operators' sealing keys, as `pulse key show` prints them. Any one of them opens a backup.
+  keys: []
+
+  # On central, at least two more. It takes any two of them together to open identity mapping's part.
+  identity_keys: []
+
+  # Back up this often. By default, only when `pulse-node backup` asks.
+  every_minutes:
+
+  # When backups are removed. After two days, only the first of each day is kept.
+  keep_days: 30
+  identity_keep_days: 90

@@ -4,6 +4,7 @@ import { Id } from '../protocols/canonical.ts'
 import { formatVersion } from '../protocols/parse.ts'
 import { Profile } from '../protocols/records/node.ts'
 import { ChannelName } from '../protocols/records/registry.ts'
+import { BackupConfig } from './backup/config.ts'
 import { HostPort } from './http.ts'
 
 export const Address = z
@@ -19,6 +20,8 @@ export const NodeConfig = z.strictObject({
   announce: z.array(Address).default([]),
   peers: z.array(Address).default([]),
   channels: z.array(ChannelName).optional(),
+  archive: z.boolean().default(false),
+  backup: BackupConfig.prefault({}),
   admin_listen: HostPort.default('127.0.0.1:0'),
   queue_mib: z.int().min(1).default(512),
   log_level: z.enum(['debug', 'info', 'warn', 'error', 'silent']).default('info'),

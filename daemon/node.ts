@@ -12,13 +12,21 @@ import { serveLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
 import { describeRecord } from '../protocols/records/any.ts'
 import type { Clock } from '../protocols/time.ts'
 import { createAdminServer } from './admin.ts'
+import { Archive } from './archive.ts'
+import { BackupKeeper } from './backup/keeper.ts'
+import { nodeFrames } from './backup/node-part.ts'
 import type { NodeConfig } from './config.ts'
+import { healthLog } from './health-log.ts'
 import { listen } from './http.ts'
+import { registryRoutes } from './registry-routes.ts'
 import type { CreateRole, Role } from './role.ts'
 import { type Status, statusOf } from './status.ts'
+import { Witness } from './witness.ts'
 
 export interface NodeInit {
   dir: string
+  /** The files in `dir` that a backup holds. */
+  files: string[]
   network: Id
   config: NodeConfig
   peerSeed: Uint8Array
@@ -90,12 +98,33 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     peer.records.subscribe((records) => logRecords(log, records))
     if (init.genesis) await peer.publish({ record: init.genesis, artifacts: [] })
 
-    const role = await init.createRole({ peer, level, clock, log })
-    // The peer stops together with the role, so that nothing in the role waits on the network.
-    closers.push(() => Promise.all([peer.stop(), role.stop()]))
+    const context = { peer, level, clock, log }
+    const role = await init.createRole(context)
+    // The peer stops together with the other parts, so that none of them waits on the network.
+    const parts: { start(): void; stop(): Promise<void> }[] = [role]
+    closers.push(() => Promise.all([peer, ...parts].map((part) => part.stop())))
+    const witness = new Witness(context)
+    const archive = config.archive ? await Archive.open(context) : undefined
+    const backups = new BackupKeeper({
+      ...context,
+      dir: init.dir,
+      profile: config.profile,
+      config: config.backup,
+      parts: () => [
+        {
+          name: 'node',
+          custody: { keys: config.backup.keys, operators: 1 },
+          frames: () => nodeFrames(init.dir, init.files, level),
+        },
+        ...(role.backupParts?.(config.backup) ?? []),
+      ],
+    })
+    parts.push(witness, backups, ...(archive ? [archive] : []))
+
+    const audit = archive?.before(role.audit) ?? role.audit
     const { host } = peer
-    await host.serve(PROOF, (recordId) => role.audit.proof(recordId))
-    await host.serve(HEADERS, (range) => role.audit.headers(range))
+    await host.serve(PROOF, (recordId) => audit.proof(recordId))
+    await host.serve(HEADERS, (range) => audit.headers(range))
     await host.handle(TELEMETRY, (stream, sender) =>
       serveLink(stream, peer.accepted, (parcel, onQueued) => role.receive(`${sender}`, parcel, onQueued)),
     )
@@ -104,10 +133,23 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       const cause = /^.*\bE[A-Z]{4,}\b.*$/m.exec(error.message)?.[0].trim() ?? config.listen.join(', ')
       throw new PulseError('cannot_listen', `cannot listen on ${cause}`)
     })
-    role.start()
+    for (const part of parts) part.start()
 
-    const status = (): Status => statusOf(peer, role, clock())
+    const status = (): Status => {
+      const report = role.status()
+      const problems = [
+        ...report.problems,
+        ...[witness, archive, backups].flatMap((part) => part?.problem ?? []),
+      ]
+      return statusOf(peer, { ...report, archived_epochs: archive?.epochs, problems }, clock())
+    }
+    const health = healthLog(status, log)
+    closers.push(() => health.stop())
+    health.wake()
+
     const admin = createAdminServer(init.adminToken, log).get('/api/status', async () => status())
+    registryRoutes(admin, peer.records)
+    backups.routes(admin)
     role.adminRoutes?.(admin)
     closers.push(() => admin.close())
     const adminUrl = await listen(admin, config.admin_listen)

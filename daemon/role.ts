@@ -5,6 +5,8 @@ import type { Level } from '../dht/storage.ts'
 import type { AuditSource } from '../protocols/exchanges/audit.ts'
 import type { Answer, Parcel } from '../protocols/exchanges/delivery.ts'
 import type { Clock } from '../protocols/time.ts'
+import type { Part } from './backup/backup.ts'
+import type { BackupConfig } from './backup/config.ts'
 
 /** Something that makes a node DEGRADED, or that will unless somebody acts. */
 export interface Problem {
@@ -27,6 +29,8 @@ export interface Role {
   status(): { queue_depth: number; problems: Problem[] }
   /** Adds the profile's routes to the admin API. */
   adminRoutes?(admin: FastifyInstance): void
+  /** The profile's own parts of a backup. Throws if a backup could not be restored safely. */
+  backupParts?(config: BackupConfig): Part[]
   /** Where the profile takes requests from outside, if it does. */
   publicUrl?: string
   /** Called once the peer is running. */

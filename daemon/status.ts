@@ -1,8 +1,14 @@
 import type { Peer } from '../dht/peer.ts'
 import { isOverdue } from '../protocols/audit/roots.ts'
 import type { Id } from '../protocols/canonical.ts'
-import type { ChannelStatus } from '../protocols/trust/channel.ts'
-import type { Problem, Role } from './role.ts'
+import { describeRecord, type Linked } from '../protocols/records/any.ts'
+import type { Verified } from '../protocols/records/signed.ts'
+import { type ChannelStatus, expiresSoon } from '../protocols/trust/channel.ts'
+import { type CheckedConflict, summarise } from '../protocols/trust/evidence.ts'
+import type { Conflict } from '../protocols/trust/ledger.ts'
+import type { Problem } from './role.ts'
+
+const MAX_CONFLICTS_SHOWN = 32
 
 interface ChannelSummary {
   status: ChannelStatus
@@ -12,16 +18,36 @@ interface ChannelSummary {
   expires: string | null
 }
 
-export interface Status {
-  health: 'LIVE' | 'DEGRADED'
+/** What the parts of a node say of themselves. */
+export interface Report {
+  queue_depth: number
+  archived_epochs?: number
   problems: Problem[]
+}
+
+export interface Status extends Report {
+  health: 'LIVE' | 'DEGRADED'
+  /** What will become a problem unless somebody acts. */
+  warnings: Problem[]
+  conflicts: (CheckedConflict & { open: boolean })[]
   network: Id
   peer_id: string
   peers: number
-  queue_depth: number
   registry: number
   epoch: number
   channels: Record<string, ChannelSummary>
+}
+
+const REMEDIES = {
+  registry: 'authority stays at the one before until the operator runs `pulse registry pin`',
+  pointer: 'every node follows the same one until the signers publish a higher',
+  audit_root: 'the anchors must pin one',
+}
+
+function conflictProblem({ records }: Conflict): Problem {
+  const { payload } = records[0] as Verified<Linked>
+  const message = `there are ${records.length} versions of ${describeRecord(payload)}; ${REMEDIES[payload.type]}`
+  return { code: `${payload.type}_conflict`, message }
 }
 
 function* problemsOf(peer: Peer, now: number): Generator<Problem> {
@@ -43,29 +69,43 @@ function* problemsOf(peer: Peer, now: number): Generator<Problem> {
   }
 }
 
-export function statusOf(peer: Peer, role: Role, now: number): Status {
+export function statusOf(peer: Peer, report: Report, now: number): Status {
   const { ledger } = peer
-  const own = role.status()
-  const problems = [...problemsOf(peer, now), ...own.problems]
-  const summarise = (name: string): ChannelSummary => {
-    const { status, inForce } = ledger.channel(name, now)
+  const conflicts = ledger
+    .conflicts()
+    .sort((a, b) => Number(b.isOpen) - Number(a.isOpen))
+    .slice(0, MAX_CONFLICTS_SHOWN)
+  const problems = [
+    ...conflicts.filter(({ isOpen }) => isOpen).map(conflictProblem),
+    ...problemsOf(peer, now),
+    ...report.problems,
+  ]
+  const channels = ledger.channelNames.map((name) => ({ name, ...ledger.channel(name, now) }))
+  const summaries = channels.map(({ name, status, inForce }) => {
     const {
       monotonic_seq = 0,
       current_contract = null,
       halt = false,
       expires = null,
     } = inForce?.payload ?? {}
-    return { status, monotonic_seq, current_contract, halt, expires }
-  }
+    return [name, { status, monotonic_seq, current_contract, halt, expires }]
+  })
   return {
     health: problems.length > 0 ? 'DEGRADED' : 'LIVE',
-    problems,
     network: ledger.network,
     peer_id: peer.host.libp2p.peerId.toString(),
     peers: peer.neighbours.all.length,
-    queue_depth: own.queue_depth,
     registry: ledger.registries.length,
     epoch: ledger.roots.height,
-    channels: Object.fromEntries(ledger.channelNames.map((name) => [name, summarise(name)])),
+    ...report,
+    channels: Object.fromEntries(summaries),
+    problems,
+    warnings: channels
+      .filter((channel) => expiresSoon(channel, now))
+      .map(({ name, inForce }) => ({
+        code: 'pointer_expiring',
+        message: `${name} expires at ${inForce?.payload.expires}; the signers should renew it`,
+      })),
+    conflicts: conflicts.map(({ records, isOpen }) => ({ ...summarise(records), open: isOpen })),
   }
 }

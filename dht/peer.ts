@@ -28,6 +28,8 @@ export interface PeerInit {
   profile: Profile
   /** The channels to keep bundles for and relay. Without it, all that the registry names. */
   channels: string[] | undefined
+  /** Whether to tell others that this node keeps the audit log's headers. */
+  archive?: boolean
   transports: Transports
   listen: string[]
   announce: string[]
@@ -105,6 +107,7 @@ export class Peer {
     })
     host.libp2p.addEventListener('self:peer:update', () => this.#selfJob.wake())
 
+    await records.markReached(this.key.publicKey)
     await host.libp2p.start()
     await this.#describeSelf()
     this.#selfJob.wake()
@@ -157,6 +160,7 @@ export class Peer {
       profile: this.init.profile,
       addresses: this.host.libp2p.getMultiaddrs().slice(0, MAX_ADDRESSES).map(String),
       channels: this.channels,
+      archive: this.init.archive ? (true as const) : undefined,
     }
     const held = this.records.directory.get(this.key.publicKey)?.payload
     const issued = held ? Date.parse(held.issued_at) : 0

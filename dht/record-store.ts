@@ -1,3 +1,4 @@
+import { fromUtf8, toUtf8 } from '../protocols/bytes.ts'
 import { Id } from '../protocols/canonical.ts'
 import { PublicKey } from '../protocols/crypto/keys.ts'
 import { messageOf } from '../protocols/errors.ts'
@@ -26,7 +27,7 @@ function storageKey({ id, payload }: Held): string {
 }
 const nodeKey = (key: PublicKey): string => `3/${key}`
 const REACHED = '4/'
-const PINNED = '5/'
+const PINNED = '5/pinned'
 
 /** The one door for records, whether they come by DHT put, from a peer or from this node. */
 export class RecordStore {
@@ -58,8 +59,8 @@ export class RecordStore {
     await claimStore(level, network)
     const store = new RecordStore(level, network, clock)
     const entries = (range: { gte: string; lt?: string }) => store.#shelf.entries(range)
-    for await (const [key] of entries({ gte: REACHED })) {
-      if (key.startsWith(PINNED)) store.ledger.pinRegistry(Id.parse(key.slice(PINNED.length)))
+    for await (const [key, value] of entries({ gte: REACHED })) {
+      if (key === PINNED) store.ledger.pinRegistry(Id.parse(fromUtf8(value)))
       else store.#reached.add(PublicKey.parse(key.slice(REACHED.length)))
     }
     for await (const [key, bytes] of entries({ gte: '', lt: REACHED })) {
@@ -99,9 +100,9 @@ export class RecordStore {
     return admissions
   }
 
-  /** Chooses between rival registries, for this node and for good. */
+  /** Chooses between rival registries, for this node. */
   async pinRegistry(id: Id): Promise<void> {
-    this.#note(PINNED + id, MARK)
+    this.#note(PINNED, toUtf8(id))
     await this.#save()
     this.ledger.pinRegistry(id)
     this.#announce([])

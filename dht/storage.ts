@@ -22,8 +22,12 @@ export class Shelf {
     return this.#level.get(key)
   }
 
-  entries(range: { gte?: string; lt?: string } = {}): AsyncIterable<[string, Uint8Array]> {
+  entries(range: { gte?: string; lt?: string; reverse?: boolean } = {}): AsyncIterable<[string, Uint8Array]> {
     return this.#level.iterator(range)
+  }
+
+  clear(range: { gte: string; lt: string }): Promise<void> {
+    return this.#level.clear(range)
   }
 
   keys(): Promise<string[]> {

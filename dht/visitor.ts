@@ -1,23 +1,27 @@
-import type { PeerId } from '@libp2p/interface'
+import type { Connection, PeerId } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { MemoryLevel } from 'memory-level'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { catchUp } from '../protocols/exchanges/catch-up.ts'
-import { HEADS } from '../protocols/exchanges/records.ts'
+import { HEADS, NODES } from '../protocols/exchanges/records.ts'
 import type { Ask } from '../protocols/exchanges/wire.ts'
 import type { Artifacts } from '../protocols/manifest.ts'
 import { AUDIT_CHAIN } from '../protocols/records/any.ts'
+import type { NodeRecord } from '../protocols/records/node.ts'
 import type { Registry } from '../protocols/records/registry.ts'
 import { type Clock, SECOND } from '../protocols/time.ts'
 import type { Ledger } from '../protocols/trust/ledger.ts'
 import { fetchArtifacts, fetchBundle } from './artifact-store.ts'
 import { fromAnyPeer } from './bundle-fetcher.ts'
+import { shuffled } from './discovery.ts'
 import { Host, type Transports, within } from './host.ts'
+import { addressesOf } from './peer-keys.ts'
 import { RecordStore } from './record-store.ts'
 import type { Level } from './storage.ts'
 
 const DIAL_TIMEOUT = 5 * SECOND
+const MAX_ARCHIVES_TRIED = 8
 
 export interface VisitorInit {
   network: Id
@@ -65,9 +69,7 @@ export class Visitor {
   /** Catches up from every peer that answers, so that one honest peer outweighs any that are stale. */
   async refresh({ roots = false } = {}): Promise<Registry> {
     const visit = async (address: Multiaddr): Promise<PeerId> => {
-      const { remotePeer } = await within(DIAL_TIMEOUT, this.host.signal, (signal) =>
-        this.host.libp2p.dial(address, { signal }),
-      )
+      const { remotePeer } = await this.#dial(address)
       const ask = this.host.asker(remotePeer)
       const heads = (await ask(HEADS, [])).filter(({ chain }) => roots || chain !== AUDIT_CHAIN)
       await catchUp({ ledger: this.ledger, ask, admit: (records) => this.records.admit(records) }, heads)
@@ -98,6 +100,38 @@ export class Visitor {
       }
     }
     throw errors[0]
+  }
+
+  /** Like `firstAnswer`, but when the peers cannot say, as with central gone, it turns to archives they know. */
+  async fromAuditSource<T>(use: (ask: Ask) => Promise<T>): Promise<T> {
+    try {
+      return await this.firstAnswer(use)
+    } catch (error) {
+      if (!(error instanceof PulseError) || error.answer !== 'unknown') throw error
+      for (const record of await this.#archives()) {
+        try {
+          const { remotePeer } = await this.#dial(addressesOf(record))
+          const answer = await use(this.host.asker(remotePeer))
+          this.#peers = [remotePeer, ...this.#peers.filter((peer) => !peer.equals(remotePeer))]
+          return answer
+        } catch {
+          // Anyone can claim to be an archive, so what one gets wrong says nothing about central.
+        }
+      }
+      throw error
+    }
+  }
+
+  async #archives(): Promise<NodeRecord[]> {
+    await Promise.allSettled(
+      this.#peers.map(async (peer) => this.records.admit(await this.host.asker(peer)(NODES, []))),
+    )
+    const records = this.records.directory.all().map(({ payload }) => payload)
+    return shuffled(records.filter(({ archive }) => archive)).slice(0, MAX_ARCHIVES_TRIED)
+  }
+
+  #dial(address: Multiaddr | Multiaddr[]): Promise<Connection> {
+    return within(DIAL_TIMEOUT, this.host.signal, (signal) => this.host.libp2p.dial(address, { signal }))
   }
 
   bundle(id: Id): Promise<Artifacts> {

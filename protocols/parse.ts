@@ -26,12 +26,32 @@ export function parse<S extends z.ZodType>(schema: S, value: unknown, what: stri
   return result.data
 }
 
-export function parseJson<S extends z.ZodType>(schema: S, bytes: Uint8Array, what: string): z.output<S> {
+export function parseJson<S extends z.ZodType>(
+  schema: S,
+  bytes: Uint8Array,
+  what: string,
+  read: (text: string) => unknown = JSON.parse,
+): z.output<S> {
   let value: unknown
   try {
-    value = JSON.parse(fromUtf8(bytes))
+    value = read(fromUtf8(bytes))
   } catch (error) {
-    throw new PulseError('malformed', `${what} is not JSON in UTF-8: ${messageOf(error)}`)
+    throw new PulseError('malformed', `${what} is not sound JSON in UTF-8: ${messageOf(error)}`)
   }
   return parse(schema, value, what)
+}
+
+function countKeys(value: unknown): number {
+  if (typeof value !== 'object' || value === null) return 0
+  const items = Object.values(value)
+  return items.reduce((sum: number, item) => sum + countKeys(item), Array.isArray(value) ? 0 : items.length)
+}
+
+/** For JSON that people read too. Of two equal keys `JSON.parse` keeps the last, and a person sees the first. */
+export function parseUnambiguous(text: string): unknown {
+  const value: unknown = JSON.parse(text)
+  let written = 0
+  for (const [, colon] of text.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"(\s*:)?/g)) if (colon) written++
+  if (written !== countKeys(value)) throw new PulseError('malformed', 'an object has the same key twice')
+  return value
 }

@@ -1,3 +1,4 @@
+import { splitHashes } from '../../protocols/audit/epoch.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { parse } from '../../protocols/parse.ts'
 import { Root } from '../../protocols/records/root.ts'
@@ -10,6 +11,7 @@ const SignedRoot = signed(Root)
 
 export interface Epoch {
   root: Verified<Root>
+  /** None if the epoch is empty, or if its headers were lost in a restore. */
   tiles: Uint8Array[]
 }
 
@@ -17,9 +19,7 @@ function epochOf({ epoch, root, tiles }: Row<typeof auditEpochs>): Epoch {
   const record = parse(SignedRoot, JSON.parse(root), `the stored root of epoch ${epoch}`)
   return {
     root: { ...record, id: idOf(record.payload) },
-    tiles: Array.from({ length: tiles.length / 32 }, (_, index) =>
-      tiles.subarray(32 * index, 32 * index + 32),
-    ),
+    tiles: splitHashes(tiles),
   }
 }
 
@@ -29,8 +29,8 @@ export async function lastEpoch(tx: Transaction): Promise<Epoch | undefined> {
   return (await epochs(tx).orderBy('epoch', 'desc').limit(1).execute()).map(epochOf)[0]
 }
 
-export async function epochsAfter(tx: Transaction, epoch: number, limit: number): Promise<Epoch[]> {
-  return (await epochs(tx).where('epoch', '>', epoch).orderBy('epoch').limit(limit).execute()).map(epochOf)
+export async function epochsAfter(tx: Transaction, epoch: number): Promise<Epoch[]> {
+  return (await epochs(tx).where('epoch', '>', epoch).orderBy('epoch').execute()).map(epochOf)
 }
 
 export async function epochHolding(tx: Transaction, position: number): Promise<Epoch | undefined> {

@@ -5,6 +5,7 @@ import { hashBody, hashHeader, hashRecordId, packHeader } from '../../protocols/
 import { canonicalText } from '../../protocols/canonical.ts'
 import { MAX_HEADERS } from '../../protocols/exchanges/audit.ts'
 import type { IndexRange } from '../../protocols/records/root.ts'
+import { instant } from '../../protocols/time.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
 import { auditHead, auditRecords } from './tables.ts'
@@ -27,31 +28,43 @@ export async function readHead(tx: Transaction, lock = false): Promise<Row<typeo
   return head as Row<typeof auditHead>
 }
 
-/** Call this last in a transaction: from here to its commit, every other writer waits. */
-export async function appendRecords(tx: Transaction, entries: AuditEntry[]): Promise<void> {
-  if (entries.length === 0) return
-  const hashed = entries.map(({ id, auditClass, recordedAt, body: value }) => {
-    const [salt, body] = [randomBytes(16), canonicalText(value)]
-    return {
-      id,
-      auditClass,
-      recordedAt,
-      salt,
-      body,
-      idHash: hashRecordId(id),
-      bodyHash: hashBody(salt, body),
-    }
-  })
+type Unplaced = Omit<Row<typeof auditRecords>, 'position' | 'header'> & {
+  idHash: Uint8Array
+  bodyHash: Uint8Array
+}
 
+/** Gives records their places at the end of the chain. */
+export async function chainRecords(tx: Transaction, records: Unplaced[]): Promise<void> {
   const head = await readHead(tx, true)
-  const rows = hashed.map(({ id, auditClass, recordedAt, salt, body, idHash, bodyHash }) => {
+  const rows = records.map((record) => {
     const position = head.size++
-    const header = packHeader(position, head.last_hash, idHash, bodyHash)
+    const header = packHeader(position, head.last_hash, record.idHash, record.bodyHash)
     head.last_hash = hashHeader(header)
-    return { position, record_id: id, header, audit_class: auditClass, recorded_at: recordedAt, salt, body }
+    return { ...record, position, header }
   })
   await tx.insert(auditRecords, rows)
   await tx.insert(auditHead, [head], 'replace')
+}
+
+/** Call this last in a transaction: from here to its commit, every other writer waits. */
+export async function appendRecords(tx: Transaction, entries: AuditEntry[]): Promise<void> {
+  const records = entries.map(({ id, auditClass, recordedAt, body: value }) => {
+    const [salt, body] = [randomBytes(16), canonicalText(value)]
+    const [idHash, bodyHash] = [hashRecordId(id), hashBody(salt, body)]
+    return { record_id: id, audit_class: auditClass, recorded_at: recordedAt, salt, body, idHash, bodyHash }
+  })
+  if (records.length > 0) await chainRecords(tx, records)
+}
+
+/** An entry for something that central did by itself or that its operator asked for. */
+export function metaEntry(kind: string, now: number, details: object): AuditEntry {
+  const id = newRecordId(now)
+  return {
+    id,
+    auditClass: 'meta',
+    recordedAt: now,
+    body: { kind, record_id: id, recorded_at: instant(now), ...details },
+  }
 }
 
 /** The first page of the headers in a range, packed. */

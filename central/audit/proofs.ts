@@ -2,7 +2,7 @@ import { proveInEpoch, tileAround } from '../../protocols/audit/epoch.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { AuditSource } from '../../protocols/exchanges/audit.ts'
 import type { Database } from '../db/database.ts'
-import { epochHolding, lastEpoch } from './epochs.ts'
+import { epochHolding } from './epochs.ts'
 import { readHeaders } from './log.ts'
 import { auditRecords } from './tables.ts'
 
@@ -25,9 +25,13 @@ export function auditSource(database: Database): AuditSource {
       }),
     headers: ({ from, to }) =>
       database.transaction(async (tx) => {
-        const sealed = (await lastEpoch(tx))?.root.payload.range.to ?? 0
-        if (from >= sealed) throw new PulseError('not_sealed', `record ${from} is not sealed yet`, 'unknown')
-        return readHeaders(tx, { from, to: Math.min(to, sealed) })
+        const epoch = await epochHolding(tx, from)
+        if (!epoch) throw new PulseError('not_sealed', `record ${from} is not sealed yet`, 'unknown')
+        const { epoch: number, range } = epoch.root.payload
+        if (epoch.tiles.length === 0) {
+          throw new PulseError('lost', `central lost the headers of epoch ${number} in a restore`, 'unknown')
+        }
+        return readHeaders(tx, { from, to: Math.min(to, range.to) })
       }),
   }
 }

@@ -11,13 +11,19 @@ import type { IndexRange, Root } from '../../protocols/records/root.ts'
 import { encodeRecord, sign, type Verified } from '../../protocols/records/signed.ts'
 import { type Clock, instant, SECOND } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
-import { epochsAfter, lastEpoch, storeEpoch } from './epochs.ts'
+import { epochsAfter, storeEpoch } from './epochs.ts'
 import { readHead, readHeaders } from './log.ts'
+import { type AuditState, setFlag } from './state.ts'
+
+/** How often the state is read again, to see what other replicas did. */
+const REFRESH_INTERVAL = 5 * SECOND
 
 interface SealerInit {
   database: Database
+  state: AuditState
   peer: Peer
-  key: SigningKey
+  /** The audit key that the registry in force names, if central has it. */
+  key(): SigningKey | undefined
   /** The channel whose contract a root names. */
   channel: string
   interval: number
@@ -28,12 +34,10 @@ interface SealerInit {
 /** Closes an epoch when it is due or on request. A root is committed before it leaves. */
 export class Sealer {
   readonly #job: Job
-  #last: Verified<Root> | undefined
-  #firstDue: number
-  #turn: Promise<unknown> = Promise.resolve()
+  #refreshedAt = 0
+  #hasHeard = false
 
   constructor(private readonly init: SealerInit) {
-    this.#firstDue = init.clock() + init.interval
     this.#job = new Job(
       () => this.#pass(),
       (error) => init.log.error({ error: messageOf(error) }, 'cannot seal the epoch'),
@@ -41,66 +45,78 @@ export class Sealer {
     )
   }
 
-  /** Set when the federation holds a root that this database lacks. Writing on would fork the log. */
-  get divergence(): Problem | undefined {
-    const { roots } = this.init.peer.ledger
-    const epoch = this.#last?.payload.epoch ?? 0
-    const [theirs] = roots.at(epoch)
-    if (roots.height <= epoch && (!theirs || roots.get(this.#last?.id ?? null))) return undefined
-    const message = `the federation holds epoch ${roots.height}, which this database does not; it may be an old copy`
-    return { code: 'audit_diverged', message }
+  /** Only a peer can tell central that its database is an old copy. A node that knows none need not wait. */
+  get hasHeardFederation(): boolean {
+    const { neighbours, records, key } = this.init.peer
+    this.#hasHeard ||= neighbours.all.some(({ caughtUp }) => caughtUp)
+    return this.#hasHeard || records.directory.all().every(({ payload }) => payload.key === key.publicKey)
   }
 
-  async open(): Promise<void> {
-    await this.#refresh()
+  get problem(): Problem | undefined {
+    const message = 'an epoch is due, and waits until central has heard from a peer'
+    return this.#isDue && !this.hasHeardFederation ? { code: 'no_peer', message } : undefined
   }
 
   start(): void {
     this.#job.wake()
   }
 
-  async stop(): Promise<void> {
-    await Promise.all([this.#job.stop(), this.#turn])
+  stop(): Promise<void> {
+    return this.#job.stop()
   }
 
   seal(): Promise<Verified<Root>> {
-    const sealed = this.#turn.then(() => this.#seal())
-    this.#turn = sealed.catch(() => {})
-    return sealed
-  }
-
-  async #refresh(): Promise<void> {
-    this.#last = (await this.init.database.transaction(lastEpoch))?.root
+    return this.init.state.inTurn(() => this.sealInTurn())
   }
 
   get #isDue(): boolean {
-    return this.init.clock() >= (this.#last ? Date.parse(this.#last.payload.next_due) : this.#firstDue)
+    const { state, clock, interval } = this.init
+    const { last, flags } = state
+    const due = last ? Date.parse(last.payload.next_due) : (flags.created_at ?? 0) + interval
+    return flags.gap !== undefined || clock() >= due
   }
 
   async #pass(): Promise<number> {
-    // Another replica may have sealed since we last looked.
-    if (this.#isDue || this.divergence) await this.#refresh()
-    if (this.divergence) return SECOND
-    await this.#announce()
-    if (this.#isDue) await this.seal()
+    const { state, peer, key } = this.init
+    const mayWrite = (): boolean => !state.blocker && key() !== undefined && this.hasHeardFederation
+    const hasWork = this.#isDue || peer.ledger.roots.height !== (state.last?.payload.epoch ?? 0)
+    if (
+      (hasWork && (mayWrite() || state.hasDiverged)) ||
+      performance.now() - this.#refreshedAt > REFRESH_INTERVAL
+    ) {
+      this.#refreshedAt = performance.now()
+      await state.inTurn(async () => {
+        if (mayWrite()) await (this.#isDue ? this.sealInTurn() : this.#announce())
+      })
+    }
     return SECOND / 4
   }
 
-  async #seal(): Promise<Verified<Root>> {
-    const { database, peer, key, channel, interval, clock } = this.init
-    await this.#refresh()
-    if (this.divergence) throw new PulseError(this.divergence.code, this.divergence.message)
-    if (peer.ledger.registry?.central.audit_key !== key.publicKey) {
-      throw new PulseError('wrong_keys', "the registry does not name this node's audit key")
-    }
+  #requireKey(): SigningKey {
+    const { state, key } = this.init
+    const { blocker } = state
+    if (blocker) throw new PulseError(blocker.code, blocker.message)
+    const auditKey = key()
+    if (!auditKey) throw new PulseError('wrong_keys', 'central lacks the audit key that the registry names')
+    return auditKey
+  }
 
-    const previous = this.#last
+  /** For a caller that already has the state's turn. */
+  async sealInTurn(): Promise<Verified<Root>> {
+    const { database, state, peer, channel, interval, clock } = this.init
+    await this.#announce()
+    const previous = state.last
     const [from, to] = [previous?.payload.range.to ?? 0, (await database.transaction(readHead)).size]
     const headers = async (range: IndexRange): Promise<Uint8Array> => {
       await setImmediate(undefined, { signal: peer.host.signal })
       return database.transaction((tx) => readHeaders(tx, range))
     }
-    const { tiles, ...digest } = await digestEpoch(previous?.payload, to, headers)
+    const { tiles, ...digest } = await digestEpoch(previous?.payload, to, headers).catch(
+      async (error: unknown) => {
+        if (error instanceof PulseError) await state.update((tx) => setFlag(tx, 'broken', error.message))
+        throw error
+      },
+    )
     const now = clock()
     const payload: Root = {
       type: 'audit_root',
@@ -114,22 +130,29 @@ export class Sealer {
       contract_id: peer.ledger.channel(channel, now).inForce?.payload.current_contract ?? null,
       timestamp: instant(now),
       next_due: instant(now + interval),
+      restored: state.flags.gap,
     }
-    const root = { ...sign(payload, key), id: idOf(payload) }
-    await database.transaction((tx) => storeEpoch(tx, { root, tiles }))
-    this.#last = root
+    const root = { ...sign(payload, this.#requireKey()), id: idOf(payload) }
+    await state.update(async (tx) => {
+      await storeEpoch(tx, { root, tiles })
+      await setFlag(tx, 'gap', undefined)
+    })
     await this.#announce()
     return root
   }
 
-  /** Hands the record store every committed root that it lacks, as after a crash between the two. */
+  /**
+   * Signs and hands over every committed root that the record store lacks: after a crash between the two,
+   * and after a new audit key, for the epochs that the old key sealed beyond the pin.
+   */
   async #announce(): Promise<void> {
     const { database, peer } = this.init
+    const key = this.#requireKey()
     const { roots } = peer.ledger
-    while (peer.ledger.registry && roots.height < (this.#last?.payload.epoch ?? 0)) {
-      for (const { root } of await database.transaction((tx) => epochsAfter(tx, roots.height, 100))) {
-        await peer.publish({ record: encodeRecord(root), artifacts: [] })
-      }
+    for (const { root } of await database.transaction((tx) =>
+      epochsAfter(tx, Math.max(roots.height, roots.settled)),
+    )) {
+      await peer.publish({ record: encodeRecord(sign(root.payload, key)), artifacts: [] })
     }
   }
 }

@@ -28,11 +28,17 @@ export const auditEpochs = table(
   { columns: ['end_position', 'epoch'] },
 )
 
+/** Facts about the log as a whole, as JSON by name. */
+export const auditFlags = table('audit_flags', { name: 'text', value: 'text' }, ['name'])
+
+/** The ids of the registries and pointers that have a record in the log. */
+export const takenUp = table('audit_taken_up', { id: 'text' }, ['id'])
+
 export const auditSchema: Schema = {
   name: 'audit',
   migrations: [
     async (tx, database) => {
-      await createTables(auditRecords, auditHead, auditEpochs)(tx, database)
+      await createTables(auditRecords, auditHead, auditEpochs, auditFlags, takenUp)(tx, database)
       await tx.insert(auditHead, [{ id: 1, size: 0, last_hash: NO_HASH }])
     },
   ],

@@ -1,4 +1,4 @@
-import type { ColumnDataType, Kysely } from 'kysely'
+import type { ColumnDataType, Kysely, TableMetadata } from 'kysely'
 import { type BaseType, type NewRow, type Row, type Table, writtenColumns } from './table.ts'
 
 /** For a row whose key is taken: leave the old one, replace it, or add the new numbers to it. */
@@ -23,14 +23,29 @@ export interface Transaction {
     options?: { lock?: boolean; columns?: Column[] },
   ): Promise<Pick<Row<T>, Column>[]>
   remove<T extends Table>(table: T, conditions: Condition<T>[], tuples: readonly Tuple[]): Promise<void>
+  /** The tables that exist, with their columns but not their keys. */
+  tables(): Promise<Table[]>
+  /** After rows were inserted with their serial numbers, makes new rows go on from the highest. */
+  resumeSerials(): Promise<void>
   /** Keeps every other transaction out of the named section until this one ends. */
   exclusive(section: string): Promise<void>
+}
+
+export const PAGE_ROWS = 1000
+
+/** Each row is a list of values in the order of `columns`. */
+export interface Page {
+  table: string
+  columns: string[]
+  rows: unknown[][]
 }
 
 export interface Database {
   readonly types: Record<BaseType, ColumnDataType>
   /** Commits durably when `work` resolves. On SQLite there is one at a time, so they must not nest. */
   transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T>
+  /** Every row as of one moment, a page at a time, on a connection of its own that holds no writer up. */
+  snapshot(): AsyncIterable<Page>
   close(): Promise<void>
 }
 
@@ -61,4 +76,18 @@ export function conflictClause(table: Table, onConflict: OnConflict | undefined)
       (name) => `"${name}" = ${onConflict === 'add' ? `"${table.name}"."${name}" + ` : ''}excluded."${name}"`,
     )
   return `on conflict (${quoted(table.key)}) do update set ${changes.join(', ')}`
+}
+
+/** Tables with a type that Pulse never uses are somebody else's, and are left out. */
+export function describeTables(found: TableMetadata[], types: Record<string, BaseType>): Table[] {
+  return found.flatMap(({ name, isView, columns: all }) => {
+    const columns = Object.fromEntries(
+      all.map((column) => [column.name, types[column.dataType.toLowerCase()]]),
+    )
+    const isOurs =
+      !isView &&
+      Object.values(columns).every(Boolean) &&
+      [name, ...Object.keys(columns)].every((text) => /^\w+$/.test(text))
+    return isOurs ? [{ name, columns: columns as Table['columns'], key: [], indexes: [] }] : []
+  })
 }

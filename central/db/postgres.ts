@@ -1,4 +1,4 @@
-import { CompiledQuery, Kysely, PostgresDialect } from 'kysely'
+import { CompiledQuery, Kysely, PostgresDialect, type TableMetadata } from 'kysely'
 import pg from 'pg'
 import { SECOND } from '../../protocols/time.ts'
 import {
@@ -6,6 +6,8 @@ import {
   columnOf,
   conflictClause,
   type Database,
+  describeTables,
+  PAGE_ROWS,
   quoted,
   type Transaction,
   type Tuple,
@@ -14,6 +16,7 @@ import {
 import { baseType, type ColumnType, type Table, writtenColumns } from './table.ts'
 
 const ELEMENTS = { serial: 'bigint', integer: 'bigint', text: 'text', bytes: 'bytea' } as const
+const TYPES = { int8: 'integer', text: 'text', bytea: 'bytes' } as const
 
 /** Rows travel as one array for each column. */
 function unnest(table: Table, columns: string[]): string {
@@ -39,6 +42,10 @@ function transactionOn(connection: Kysely<unknown>): Transaction {
           tuples[0].map((_, index) => tuples.map((tuple) => tuple[index])),
         )
       : []
+  const ownTables = async (): Promise<TableMetadata[]> => {
+    const [{ current_schema }] = (await run('select current_schema()', [])) as [{ current_schema: string }]
+    return (await connection.introspection.getTables()).filter(({ schema }) => schema === current_schema)
+  }
   return {
     on: () => connection as never,
     async insert(table, rows, onConflict) {
@@ -56,6 +63,15 @@ function transactionOn(connection: Kysely<unknown>): Transaction {
       const rows = matching(table, conditions, 'ctid', false)
       await runWith(`delete from "${table.name}" where ctid = any(array(${rows}))`, tuples)
     },
+    tables: async () => describeTables(await ownTables(), TYPES),
+    async resumeSerials() {
+      for (const { name, columns } of await ownTables()) {
+        for (const column of columns.filter(({ isAutoIncrementing }) => isAutoIncrementing)) {
+          const highest = `(select max("${column.name}") from "${name}")`
+          await run(`select setval(pg_get_serial_sequence($1, $2), ${highest})`, [name, column.name])
+        }
+      }
+    },
     async exclusive(section) {
       await run('select pg_advisory_xact_lock(hashtext($1))', [`pulse:${section}`])
     },
@@ -66,13 +82,42 @@ export function openPostgres(url: string): Database {
   // Pulse stores no integer past 2^53, and pg would return every bigint as a string.
   const types = new pg.TypeOverrides()
   types.setTypeParser(pg.types.builtins.INT8, Number)
-  const pool = new pg.Pool({ connectionString: url, types, max: 4, connectionTimeoutMillis: 10 * SECOND })
+  const pool = new pg.Pool({
+    connectionString: url,
+    types,
+    max: 6,
+    keepAlive: true,
+    connectionTimeoutMillis: 10 * SECOND,
+    // A stall must become an error that status shows and senders retry.
+    lock_timeout: 20 * SECOND,
+    query_timeout: 300 * SECOND,
+  })
   // A lost connection fails its own query and leaves the pool. Unheard, these events would end the process.
   pool.on('error', () => {}).on('connect', (client) => client.on('error', () => {}))
   const kysely = new Kysely<unknown>({ dialect: new PostgresDialect({ pool }) })
   return {
     types: { ...ELEMENTS, serial: 'bigserial' },
     transaction: (work) => kysely.transaction().execute((connection) => work(transactionOn(connection))),
+    async *snapshot() {
+      const tables = await kysely.connection().execute((connection) => transactionOn(connection).tables())
+      const client = await pool.connect()
+      try {
+        await client.query('begin isolation level repeatable read read only')
+        for (const table of tables) {
+          const columns = Object.keys(table.columns)
+          await client.query(`declare page cursor for select ${quoted(columns)} from "${table.name}"`)
+          for (let isFull = true; isFull; ) {
+            const { rows } = await client.query({ text: `fetch ${PAGE_ROWS} from page`, rowMode: 'array' })
+            isFull = rows.length === PAGE_ROWS
+            yield { table: table.name, columns, rows }
+          }
+          await client.query('close page')
+        }
+      } finally {
+        // Closing the connection ends the transaction, in whatever state it was left.
+        client.release(true)
+      }
+    },
     close: () => kysely.destroy(),
   }
 }

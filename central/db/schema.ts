@@ -1,6 +1,6 @@
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import type { Database, Transaction } from './database.ts'
-import { baseType, type Table, table } from './table.ts'
+import { baseType, type Row, type Table, table } from './table.ts'
 
 export type Migration = (tx: Transaction, database: Database) => Promise<void>
 
@@ -33,35 +33,52 @@ export function createTables(...tables: Table[]): Migration {
   }
 }
 
-/** Brings a database up to date in one transaction. One from a newer release is refused untouched. */
-export async function migrate(database: Database, schemas: Schema[], what: string): Promise<void> {
-  const upgrade = async (tx: Transaction): Promise<void> => {
-    await tx.exclusive('migrations')
-    await createTables(versions, bindings)(tx, database)
-    const stored = await tx.on(versions).selectFrom('schema_versions').selectAll().execute()
-    for (const { name, version } of stored) {
-      if (version > (schemas.find((schema) => schema.name === name)?.migrations.length ?? 0)) {
-        const cause = `its "${name}" tables are from a newer release, or from another kind of database`
-        throw new PulseError('newer_format', `cannot use ${what}: ${cause}`)
-      }
-    }
-    for (const { name, migrations } of schemas) {
-      const version = stored.find((row) => row.name === name)?.version ?? 0
-      for (const migration of migrations.slice(version)) await migration(tx, database)
-      await tx.insert(versions, [{ name, version: migrations.length }], 'replace')
-    }
-  }
-  await database.transaction(upgrade).catch((error: unknown) => {
-    if (error instanceof PulseError) throw error
-    throw new PulseError('database', `cannot open ${what}: ${messageOf(error) || String(error)}`, 'unknown')
-  })
+export type Version = Row<typeof versions>
+
+export function storedVersions(tx: Transaction): Promise<Version[]> {
+  return tx.on(versions).selectFrom('schema_versions').selectAll().execute()
 }
 
-/** Remembers a value the first time, and says whether it is still the same. */
-export function isBoundTo(database: Database, name: string, value: string): Promise<boolean> {
+export function refuseNewer(found: Version[], schemas: Schema[], what: string): void {
+  for (const { name, version } of found) {
+    if (version > (schemas.find((schema) => schema.name === name)?.migrations.length ?? 0)) {
+      const cause = `its "${name}" tables are from a newer release, or from another kind of database`
+      throw new PulseError('newer_format', `cannot use ${what}: ${cause}`)
+    }
+  }
+}
+
+export async function upgrade(
+  tx: Transaction,
+  database: Database,
+  schemas: Schema[],
+  what: string,
+): Promise<void> {
+  await tx.exclusive('migrations')
+  await createTables(versions, bindings)(tx, database)
+  const stored = await storedVersions(tx)
+  refuseNewer(stored, schemas, what)
+  for (const { name, migrations } of schemas) {
+    const version = stored.find((row) => row.name === name)?.version ?? 0
+    for (const migration of migrations.slice(version)) await migration(tx, database)
+    await tx.insert(versions, [{ name, version: migrations.length }], 'replace')
+  }
+}
+
+/** Brings a database up to date in one transaction. One from a newer release is refused untouched. */
+export async function migrate(database: Database, schemas: Schema[], what: string): Promise<void> {
+  await database
+    .transaction((tx) => upgrade(tx, database, schemas, what))
+    .catch((error: unknown) => {
+      if (error instanceof PulseError) throw error
+      throw new PulseError('database', `cannot open ${what}: ${messageOf(error) || String(error)}`, 'unknown')
+    })
+}
+
+/** Stores a value the first time, and returns the one that is stored. */
+export function bind(database: Database, name: string, value: string): Promise<string | undefined> {
   return database.transaction(async (tx) => {
     await tx.insert(bindings, [{ name, value }], 'keep')
-    const [row] = await tx.find(bindings, ['name'], [[name]])
-    return row?.value === value
+    return (await tx.find(bindings, ['name'], [[name]]))[0]?.value
   })
 }

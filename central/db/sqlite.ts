@@ -1,7 +1,18 @@
 import Sqlite from 'better-sqlite3'
 import { Kysely, SqliteDialect } from 'kysely'
-import { conflictClause, type Database, quoted, type Transaction, whereClause } from './database.ts'
+import {
+  conflictClause,
+  type Database,
+  describeTables,
+  PAGE_ROWS,
+  type Page,
+  quoted,
+  type Transaction,
+  whereClause,
+} from './database.ts'
 import { writtenColumns } from './table.ts'
+
+const TYPES = { integer: 'integer', text: 'text', blob: 'bytes' } as const
 
 export function openSqlite(file: string): Database {
   const sqlite = new Sqlite(file)
@@ -49,11 +60,14 @@ export function openSqlite(file: string): Database {
       )
       for (const tuple of tuples) statement.run(...tuple)
     },
+    tables: async () => describeTables(await connection.introspection.getTables(), TYPES),
+    // A new row's number is always one above the highest.
+    async resumeSerials() {},
     // The transaction already holds the database's only write lock.
     async exclusive() {},
   })
 
-  return {
+  const database: Database = {
     types: { serial: 'integer', integer: 'integer', text: 'text', bytes: 'blob' },
     transaction: (work) =>
       kysely.connection().execute(async (connection) => {
@@ -66,7 +80,26 @@ export function openSqlite(file: string): Database {
           if (sqlite.inTransaction) prepared('rollback').run()
         }
       }),
+    async *snapshot() {
+      const tables = await database.transaction((tx) => tx.tables())
+      const reader = new Sqlite(file, { readonly: true }).exec('begin')
+      try {
+        for (const table of tables) {
+          const page: Page = { table: table.name, columns: Object.keys(table.columns), rows: [] }
+          for (const row of reader
+            .prepare(`select ${quoted(page.columns)} from "${table.name}"`)
+            .raw()
+            .iterate()) {
+            if (page.rows.push(row as unknown[]) === PAGE_ROWS) yield { ...page, rows: page.rows.splice(0) }
+          }
+          yield page
+        }
+      } finally {
+        reader.close()
+      }
+    },
     // Waiting for the connection lets a transaction in progress finish.
     close: () => kysely.connection().execute(async () => void sqlite.close()),
   }
+  return database
 }

@@ -5,7 +5,7 @@ import { toHex, toUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Identity } from '../../protocols/telemetry/batch.ts'
 import type { Database, Transaction } from '../db/database.ts'
-import { createTables, migrate } from '../db/schema.ts'
+import { createTables, migrate, type Schema } from '../db/schema.ts'
 import { type Row, table } from '../db/table.ts'
 
 /** A person's pseudonym, which is all that the rest of central knows them by. */
@@ -19,6 +19,8 @@ const identities = table(
   { columns: ['subject_id'], unique: true },
 )
 const salts = table('salt_generations', { generation: 'integer', sealed: 'bytes' }, ['generation'])
+
+export const identitySchema: Schema = { name: 'identity', migrations: [createTables(identities, salts)] }
 
 const GENERATION = 1
 const [NONCE_BYTES, TAG_BYTES] = [12, 16]
@@ -49,8 +51,7 @@ export class IdentityMapping {
   ) {}
 
   static async open(database: Database, masterKey: Uint8Array): Promise<IdentityMapping> {
-    const schema = { name: 'identity', migrations: [createTables(identities, salts)] }
-    await migrate(database, [schema], "identity mapping's database")
+    await migrate(database, [identitySchema], "identity mapping's database")
 
     const storageKey = subkey(masterKey, 'storage')
     const place = `salt/${GENERATION}`

@@ -2,7 +2,7 @@ import type { Peer } from '../../dht/peer.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { idOfBytes } from '../../protocols/canonical.ts'
 import type { PublicKey, SigningKey } from '../../protocols/crypto/keys.ts'
-import type { OpenedRequest, OpeningKey } from '../../protocols/crypto/sealing.ts'
+import type { OpenedRequest, OpeningKey, SealingKey } from '../../protocols/crypto/sealing.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type Answer, type Parcel, plainAnswer } from '../../protocols/exchanges/delivery.ts'
 import { parseJson } from '../../protocols/parse.ts'
@@ -15,18 +15,24 @@ import type { Writer } from './writer.ts'
 
 const FOR_THE_RELAY = { processed: 'final', refused: 'final', resend: 'resend', later: 'later' } as const
 
+/** Central's keys as the registry in force names them. */
+export interface KeysInUse {
+  readonly action: SigningKey | undefined
+  /** Also a retired one, since batches that were sealed for it may still wait at a relay. */
+  opening(key: SealingKey): OpeningKey | undefined
+}
+
 interface IntakeInit {
   peer: Peer
   writer: Writer
   /** The channels that central acts on. */
   channels: string[]
-  actionKey: SigningKey
-  openingKey: OpeningKey
+  keys: KeysInUse
   clock: Clock
 }
 
 export interface Receipted {
-  status: Outcome['status']
+  outcome: Outcome
   /** The receipt's JSON. */
   body: Uint8Array
 }
@@ -55,16 +61,25 @@ export class Intake {
     return this.#submit(body, signer, sourceOf(signer) as string).then((outcome) => {
       const received_at = instant(this.init.clock())
       const receipt: BatchReceipt = { version: 1, batch: idOfBytes(body), received_at, ...outcome }
-      return { status: outcome.status, body: toUtf8(JSON.stringify(receipt)) }
+      return { outcome, body: toUtf8(JSON.stringify(receipt)) }
     })
   }
 
   sign(receipt: Uint8Array, detached: boolean): Uint8Array {
-    return signMessage('receipt', this.init.actionKey, receipt, detached)
+    const { action } = this.init.keys
+    if (!action)
+      throw new PulseError('wrong_keys', 'central lacks the action key that the registry names', 'unknown')
+    return signMessage('receipt', action, receipt, detached)
   }
 
-  async acceptParcel({ sealed }: Parcel): Promise<Answer> {
-    const opening = this.init.openingKey.open(sealed).catch(() => undefined)
+  async acceptParcel({ sealed, sealed_for }: Parcel): Promise<Answer> {
+    const { keys, peer } = this.init
+    const key = keys.opening(sealed_for)
+    // A key that a registry names may yet be put back, so its batches are not given up.
+    if (!key && peer.ledger.registries.some(({ payload }) => payload.central.sealing_key === sealed_for)) {
+      return plainAnswer('later', 'wrong_keys')
+    }
+    const opening = key?.open(sealed).catch(() => undefined)
     const submitted = this.#order.then(async () => ({ answer: this.#answer(await opening) }))
     this.#order = submitted
     return (await submitted).answer
@@ -73,8 +88,13 @@ export class Intake {
   async #answer(opened: OpenedRequest | undefined): Promise<Answer> {
     if (!opened) return plainAnswer('final', 'cannot_open')
     try {
-      const { status, body } = await this.accept(opened.plaintext)
-      return { outcome: FOR_THE_RELAY[status], reply: opened.sealReply(this.sign(body, false)), reason: null }
+      const { outcome, body } = await this.accept(opened.plaintext)
+      const reason = 'reason' in outcome ? outcome.reason : null
+      return {
+        outcome: FOR_THE_RELAY[outcome.status],
+        reply: opened.sealReply(this.sign(body, false)),
+        reason,
+      }
     } catch (error) {
       if (!(error instanceof PulseError)) throw error
       return plainAnswer(error.answer === 'unknown' ? 'later' : 'final', error.code)

@@ -21,10 +21,10 @@ export function ingestRoutes(server: FastifyInstance, intake: Intake): void {
         const signature = request.headers[SIGNATURE_HEADER]
         if (typeof signature !== 'string')
           throw new PulseError('unauthorised', 'the Pulse-Signature header is missing')
-        const { status, body } = await intake.accept(Buffer.from(signature, 'base64url'), request.body)
-        if (status === 'later') reply.header('retry-after', 5)
+        const { outcome, body } = await intake.accept(Buffer.from(signature, 'base64url'), request.body)
+        if (outcome.status === 'later') reply.header('retry-after', 5)
         return reply
-          .code(HTTP_STATUS[status])
+          .code(HTTP_STATUS[outcome.status])
           .type('application/json')
           .header(SIGNATURE_HEADER, Buffer.from(intake.sign(body, true)).toString('base64url'))
           .send(body)

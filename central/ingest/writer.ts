@@ -36,6 +36,8 @@ interface WriterInit {
   contracts: Contracts
   /** Says why nothing may be written, if so. */
   blocker(): Problem | undefined
+  /** Puts the pointers and registries in force into the audit log, ahead of any decision under them. */
+  recordAuthority(): Promise<void>
   clock: Clock
   log: Log
 }
@@ -137,6 +139,7 @@ export class Writer {
       else taken.push({ slot: slotOf(each), content, answer: each.answer })
     }
     if (taken.length === 0) return
+    await this.init.recordAuthority()
     const context = { bundle: terms.current, identities, now }
     const outcomes = await database.transaction((tx) => ingestGroup(tx, taken, context))
     for (const [index, { answer }] of taken.entries()) answer(outcomes[index] as Outcome)

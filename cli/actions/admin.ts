@@ -8,14 +8,18 @@ import type { Action } from '../program.ts'
 
 export const status: Action<AdminOptions> = async (output, options) => {
   const report = await callAdmin<Status>(options, '/api/status')
-  const { channels, problems, ...rest } = report
+  const { channels, problems, warnings, conflicts, ...rest } = report
   const summaries = Object.entries(channels).map(([name, { status, monotonic_seq, current_contract }]) => [
     name,
     `${status}, pointer ${monotonic_seq} ${current_contract ?? ''}`,
   ])
   const lines = [
     aligned({ ...rest, ...Object.fromEntries(summaries) }),
-    ...problems.map(({ message }) => `! ${message}`),
+    ...problems.map(({ message }) => `problem: ${message}`),
+    ...warnings.map(({ message }) => `warning: ${message}`),
+    ...conflicts.map(
+      ({ chain, position, open }) => `conflict: ${chain} ${position}, ${open ? 'open' : 'passed'}`,
+    ),
   ]
   output.result(report, lines.join('\n'))
 }
@@ -53,4 +57,25 @@ export const listDecisions: Action<AdminOptions & { rule?: string }> = async (ou
     if (after === '' && page.decisions.length === 0) output.note('There are no decisions yet.')
     after = page.next
   }
+}
+
+export const recheck: Action<AdminOptions> = async (output, options) => {
+  output.result(await callAdmin<object>(options, '/api/audit/recheck', {}))
+}
+
+export const pinRegistry: Action<AdminOptions, [string]> = async (output, options, id) => {
+  output.result(await callAdmin<object>(options, '/api/registry/pin', { id }))
+}
+
+export const backup: Action<AdminOptions> = async (output, options) => {
+  let result = await callAdmin<object>(options, '/api/backup', {})
+  while ('running' in result) result = await callAdmin<object>(options, '/api/backup')
+  output.result(result)
+}
+
+type RecoverOptions = AdminOptions & { alone?: boolean; withoutJournal?: boolean; ownRestore?: boolean }
+
+export const recover: Action<RecoverOptions> = async (output, options) => {
+  const { alone, withoutJournal: without_journal, ownRestore: own_restore } = options
+  output.result(await callAdmin<object>(options, '/api/recover', { alone, without_journal, own_restore }))
 }

@@ -1,13 +1,41 @@
+import { open } from 'node:fs/promises'
 import * as z from 'zod'
+import { checkExport } from '../../protocols/audit/export.ts'
 import { checkReceipt } from '../../protocols/audit/receipt.ts'
+import { checkEvidence } from '../../protocols/trust/evidence.ts'
 import { networkOf } from '../arguments.ts'
+import { conclude, doubtsFor, type GapOptions, summaryOf } from '../audit-report.ts'
 import { readJsonFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
-export const check: Action<FederationOptions, [string]> = async (output, options, file) => {
+/** An export may be far too large to read whole, so its type is taken from its first bytes. */
+async function isExport(file: string): Promise<boolean> {
+  const handle = await open(file)
+  const { buffer } = await handle.read(Buffer.alloc(64), 0, 64, 0).finally(() => handle.close())
+  return buffer.includes('"audit_export"')
+}
+
+export const check: Action<FederationOptions & GapOptions, [string]> = async (output, options, file) => {
   const network = networkOf(options)
-  const checked = checkReceipt(await readJsonFile(z.unknown(), file), network)
-  output.result(checked)
-  output.note(`The receipt holds as of registry ${checked.as_of_registry}. A file cannot know of later ones.`)
+  const holds = (what: string, registry: number): void =>
+    output.note(`The ${what} holds as of registry ${registry}. A file cannot know what came later.`)
+
+  if (await isExport(file)) {
+    const { chain, as_of_registry, lost } = await checkExport((await open(file)).readLines(), network)
+    output.result({ ...summaryOf(chain), lost_epochs: lost, as_of_registry })
+    holds('export, with every root recomputed from its headers,', as_of_registry)
+    return conclude(output, doubtsFor(chain, options))
+  }
+  const content = await readJsonFile(z.unknown(), file)
+  if ((content as { type?: unknown } | null)?.type === 'conflict_evidence') {
+    const conflicts = checkEvidence(content, network)
+    for (const conflict of conflicts) output.result(conflict)
+    holds('evidence', Math.max(...conflicts.map(({ as_of_registry }) => as_of_registry)))
+  } else {
+    const receipt = checkReceipt(content, network)
+    output.result(receipt)
+    holds('receipt', receipt.as_of_registry)
+  }
+  return undefined
 }

@@ -1,38 +1,25 @@
-import { checkEpoch } from '../../protocols/audit/epoch.ts'
-import { Ulid } from '../../protocols/audit/header.ts'
+import { open, rename, rm } from 'node:fs/promises'
+import { checkDeep } from '../../protocols/audit/deep.ts'
+import { openingLines, pageLine } from '../../protocols/audit/export.ts'
+import { HEADER_BYTES, Ulid } from '../../protocols/audit/header.ts'
 import { buildReceipt, checkReceipt } from '../../protocols/audit/receipt.ts'
-import { checkRoots, isOverdue } from '../../protocols/audit/roots.ts'
+import { checkRoots } from '../../protocols/audit/roots.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
 import { HEADERS, PROOF } from '../../protocols/exchanges/audit.ts'
 import { argument } from '../arguments.ts'
+import { summaryOf } from '../audit-report.ts'
 import { visit } from '../federation.ts'
 import { prettyJson, replaceFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
+import { Progress } from '../progress.ts'
 
-export const verify: Action<FederationOptions & { deep?: boolean }> = (output, options) =>
-  visit({ ...options, roots: true }, async (visitor) => {
-    const { roots, epochs, records, head } = checkRoots(visitor.ledger)
-    for (const [index, { payload }] of options.deep ? roots.entries() : []) {
-      await visitor.firstAnswer((ask) =>
-        checkEpoch(payload, roots[index - 1]?.payload, (range) => ask(HEADERS, range)),
-      )
-    }
-    const newest = (roots.at(-1) as (typeof roots)[number]).payload
-    const overdue = isOverdue(newest, Date.now())
-    output.result({ epochs, records, head, deep: options.deep ?? false, next_due: newest.next_due })
-    output.note(
-      options.deep
-        ? 'Checked the chain of signed roots, and recomputed every root from its headers.'
-        : 'Checked the chain of signed roots. Add --deep to also recompute them from the headers.',
-    )
-    if (overdue) output.note(`The chain may not be current: the next root was due at ${newest.next_due}.`)
-    return overdue ? 'unknown' : undefined
-  })
+type Options = FederationOptions & { out: string }
 
-export const prove: Action<FederationOptions & { out: string }, [string]> = (output, options, text) => {
+export const prove: Action<Options, [string]> = (output, options, text) => {
   const decisionId = argument(Ulid, text.toUpperCase(), 'DECISION')
   return visit(options, async (visitor) => {
-    const receipt = await visitor.firstAnswer(async (ask) => {
+    const receipt = await visitor.fromAuditSource(async (ask) => {
       const proof = await ask(PROOF, decisionId)
       // After the proof, so that the root of an epoch sealed a moment ago is among them.
       await visitor.refresh({ roots: true })
@@ -43,3 +30,52 @@ export const prove: Action<FederationOptions & { out: string }, [string]> = (out
     return undefined
   })
 }
+
+/** Every epoch is verified as it is written, and the file gets its name only when it is whole. */
+export const exportLog: Action<Options> = (output, options) =>
+  visit({ ...options, roots: true }, async (visitor) => {
+    const chain = checkRoots(visitor.ledger)
+    const draft = `${options.out}.unfinished`
+    const file = await open(draft, 'w')
+    const progress = new Progress(output, chain.records)
+    let size = 0
+    const write = async (line: string): Promise<void> => {
+      for (let rest = toUtf8(`${line}\n`); rest.length > 0; ) {
+        const { bytesWritten } = await file.write(rest, 0, rest.length, size)
+        size += bytesWritten
+        rest = rest.subarray(bytesWritten)
+      }
+    }
+    try {
+      for (const line of openingLines(visitor.ledger, chain)) await write(line)
+      const lost = await checkDeep(chain, {
+        withHeaders({ epoch }, check) {
+          const start = size
+          const attempts = visitor.fromAuditSource((ask) => {
+            size = start
+            return check(async (range) => {
+              progress.update(range.from, `epoch ${epoch} of ${chain.roots.length}`)
+              const given = await ask(HEADERS, range)
+              const count = Math.min(Math.floor(given.length / HEADER_BYTES), range.to - range.from)
+              await write(pageLine(given.subarray(0, count * HEADER_BYTES)))
+              return given
+            })
+          })
+          return attempts.catch(async (error: unknown) => {
+            size = start
+            await write(pageLine(new Uint8Array()))
+            throw error
+          })
+        },
+      })
+      await file.truncate(size)
+      await file.sync()
+      await rename(draft, options.out)
+      output.result({ file: options.out, ...summaryOf(chain), lost_epochs: lost })
+      return undefined
+    } finally {
+      progress.stop()
+      await file.close()
+      await rm(draft, { force: true })
+    }
+  })

@@ -1,14 +1,15 @@
 import { newSeed } from '../../protocols/crypto/keys.ts'
 import { NamedKey } from '../../protocols/records/registry.ts'
 import { argument, wrongUsage } from '../arguments.ts'
-import { createFile, PRIVATE, prettyJson } from '../files.ts'
-import { type KeyFile, keyFileFor, nameFromPath, readKeyFile } from '../key-file.ts'
+import { createFile, PRIVATE, prettyJson, replaceFile } from '../files.ts'
+import { type KeyFile, keyFileFor, nameFromPath, readKeyFile, unlockSeed } from '../key-file.ts'
 import type { Action } from '../program.ts'
 import { readPassphrase } from '../prompts.ts'
 
-const summary = ({ name, public_key, secret }: KeyFile): object => ({
+const summary = ({ name, public_key, sealing_key, secret }: KeyFile): object => ({
   name,
   public_key,
+  sealing_key,
   encrypted: typeof secret !== 'string',
 })
 
@@ -28,11 +29,30 @@ export const create: Action<NewOptions, [string?]> = async (output, options, fil
     prompt: 'New passphrase',
     isNew: true,
   }
-  const key = keyFileFor(name, newSeed(), options.passphrase ? await readPassphrase(source) : undefined)
+  const key = await keyFileFor(name, newSeed(), options.passphrase ? await readPassphrase(source) : undefined)
   await createFile(file, prettyJson(key), PRIVATE)
   output.result({ file, ...summary(key) })
 }
 
 export const show: Action<object, [string]> = async (output, _options, file) => {
   output.result(summary(await readKeyFile(file)))
+}
+
+type PassphraseOptions = { passphraseFile?: string; newPassphraseFile?: string }
+
+export const changePassphrase: Action<PassphraseOptions, [string]> = async (output, options, file) => {
+  const { name } = await readKeyFile(file)
+  const seed = await unlockSeed({ key: file, passphraseFile: options.passphraseFile })
+  const source = {
+    file: options.newPassphraseFile,
+    variable: 'PULSE_NEW_PASSPHRASE',
+    prompt: 'New passphrase',
+    isNew: true,
+  }
+  const key = await keyFileFor(name, seed, await readPassphrase(source))
+  await replaceFile(file, prettyJson(key), PRIVATE)
+  output.result({ file, ...summary(key) })
+  output.note(
+    'Old copies of the file still open with the old passphrase. If one has leaked, replace the key.',
+  )
 }

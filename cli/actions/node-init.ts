@@ -1,3 +1,4 @@
+import type { KeyUse } from '../../central/keys.ts'
 import { peerIdOf } from '../../dht/peer-keys.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { readKeyFile } from '../key-file.ts'
@@ -25,4 +26,13 @@ export const init: Action<NodeFlags> = async (output, flags) => {
     public_key,
     central_keys: flags.profile === 'central' ? folder.centralPublic : undefined,
   })
+}
+
+export const rotate: Action<{ dir: string }, [KeyUse[]]> = async (output, { dir }, uses) => {
+  const folder = new NodeFolder(dir)
+  const { peer_keys: _, ...keys } = await folder.addCentralKeys(uses)
+  output.result({ ...keys, file: folder.centralPublic })
+  output.note(
+    `Next, take a backup, and then: pulse registry propose --central ${folder.centralPublic} --out registry.json`,
+  )
 }

@@ -1,23 +1,24 @@
 import { rm } from 'node:fs/promises'
 import { destination, pino } from 'pino'
-import { CentralConfig } from '../../central/config.ts'
 import type { Log } from '../../dht/log.ts'
 import { type Id, idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { encodeRecord } from '../../protocols/records/signed.ts'
-import { argument, wrongUsage } from '../arguments.ts'
+import { SECOND } from '../../protocols/time.ts'
+import { wrongUsage } from '../arguments.ts'
 import { readText } from '../bundle-folder.ts'
-import { PRIVATE, prettyJson, replaceFile } from '../files.ts'
+import { PRIVATE, prettyJson, readJsonFile, replaceFile } from '../files.ts'
 import { freePorts } from '../free-ports.ts'
-import { type Config, parseConfig, withSettings } from '../node-config.ts'
+import { type Config, parseConfig, withEnvironment, withSettings } from '../node-config.ts'
 import { type NodeFlags, settingsOf } from '../node-flags.ts'
-import { NodeFolder } from '../node-folder.ts'
+import { NodeFolder, Running } from '../node-folder.ts'
 import { startProfile } from '../profiles.ts'
-import type { Action } from '../program.ts'
+import { type Action, EXIT } from '../program.ts'
 import { readProposal } from '../proposal.ts'
 import { stopSignal, untilAborted } from '../signals.ts'
 import { setUpNode } from './node-init.ts'
 
+const STOP_TIMEOUT = 8 * SECOND
 const NO_NETWORK = 'give the network id with --network, or the first registry with --genesis'
 
 async function readGenesis(file: string): Promise<{ network: Id; record: Uint8Array }> {
@@ -25,17 +26,6 @@ async function readGenesis(file: string): Promise<{ network: Id; record: Uint8Ar
   if (proposal.payload.network)
     throw new PulseError('not_genesis', `${file} is not a network's first registry`)
   return { network: idOf(proposal.payload), record: encodeRecord(proposal) }
-}
-
-export function withEnvironment(config: Config): Config {
-  const { database, identity_database } = config.central
-  const read = (name: string): string | undefined =>
-    argument(CentralConfig.shape.database, process.env[name] || undefined, name)
-  const urls = {
-    database: read('PULSE_DATABASE') ?? database,
-    identity_database: read('PULSE_IDENTITY_DATABASE') ?? identity_database,
-  }
-  return { ...config, central: { ...config.central, ...urls } }
 }
 
 function createLog(level: Config['log_level']): Log {
@@ -84,8 +74,15 @@ export const start: Action<NodeFlags & { genesis?: string }> = async (output, op
     output.result(ready)
     await untilAborted(stopping)
   } finally {
-    await rm(folder.running, { force: true })
+    // Whatever was acknowledged is on the disk, so a database that does not answer need not be waited for.
+    setTimeout(() => {
+      log.error({}, 'a part did not stop in time')
+      process.exit(EXIT.unknown)
+    }, STOP_TIMEOUT).unref()
     await node.stop()
+    // By now another daemon may have the folder.
+    const running = await readJsonFile(Running, folder.running).catch(() => undefined)
+    if (running?.pid === process.pid) await rm(folder.running)
     log.info({}, 'stopped')
   }
 }

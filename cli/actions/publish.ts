@@ -5,7 +5,11 @@ import type { Action } from '../program.ts'
 import { mergeCopies, readProposal } from '../proposal.ts'
 import { publishProposal } from '../publishing.ts'
 
-export const publish: Action<FederationOptions, [string[]]> = async (output, options, files) => {
+export const publish: Action<FederationOptions & { allowVoid?: boolean }, [string[]]> = async (
+  output,
+  options,
+  files,
+) => {
   const proposal = mergeCopies(await Promise.all(files.map(readProposal)), files)
   if (!proposal.payload.network) {
     throw new PulseError(
@@ -13,5 +17,5 @@ export const publish: Action<FederationOptions, [string[]]> = async (output, opt
       'the first registry is not published; give it to pulse-node start --genesis',
     )
   }
-  output.result(await visit(options, (visitor) => publishProposal(visitor, proposal)))
+  output.result(await visit(options, (visitor) => publishProposal(visitor, proposal, options)))
 }

@@ -1,12 +1,84 @@
+import { existsSync } from 'node:fs'
+import { idOf } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { CentralKeys, type NamedKey } from '../../protocols/records/registry.ts'
 import { visit } from '../federation.ts'
+import { prettyJson, readJsonFile, replaceFile } from '../files.ts'
+import { readPublicKey } from '../key-file.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
-import { statementsOf } from '../registry-diff.ts'
+import { proposalOf } from '../proposal.ts'
+import { nextRegistry, type RegistryChange, type RoleChange } from '../registry-change.ts'
+import { registryDiff, statementsOf } from '../registry-diff.ts'
+import { readService } from './network.ts'
+
+const FROZEN =
+  'rival registries have frozen authority; see `pulse conflict list`, and choose one with --pin-registry'
 
 export const show: Action<FederationOptions> = (output, options) =>
   visit(options, async ({ ledger, registry }) => {
     const id = ledger.registries.at(-1)?.id
     const lines = statementsOf(registry).map((line) => `  ${line}`)
-    output.result({ id, ...registry }, [`Registry ${registry.number} (${id}):`, ...lines].join('\n'))
+    const text = [`Registry ${registry.number} (${id}):`, ...lines].join('\n')
+    output.result({ id, ...registry, frozen: ledger.isFrozen }, text)
+    if (ledger.isFrozen) throw new PulseError('frozen', FROZEN)
     return undefined
   })
+
+type Role = 'Anchor' | 'Signer' | 'Service' | 'Witness' | 'CentralPeer'
+
+interface Options extends FederationOptions, Partial<Record<`${'add' | 'remove'}${Role}`, string[]>> {
+  anchorThreshold?: number
+  threshold?: number
+  haltThreshold?: number
+  witnessThreshold?: number
+  channel?: string[]
+  removeChannel?: string[]
+  pinPointer?: string
+  pinRoot?: string
+  central?: string
+  note?: string
+  out: string
+}
+
+async function changeOf(options: Options): Promise<RegistryChange> {
+  const role = async <Key extends NamedKey>(
+    name: Role,
+    read: (text: string, option: string) => Promise<Key>,
+    threshold?: number,
+  ): Promise<RoleChange<Key>> => {
+    const nameOrKey = async (text: string): Promise<string> =>
+      existsSync(text) && /[./]/.test(text) ? (await readPublicKey(text, 'the key to remove')).key : text
+    return {
+      add: await Promise.all((options[`add${name}`] ?? []).map((text) => read(text, 'the key to add'))),
+      remove: await Promise.all((options[`remove${name}`] ?? []).map(nameOrKey)),
+      threshold,
+    }
+  }
+  const { haltThreshold, channel: channels, pinPointer: pin } = options
+  return {
+    anchors: await role('Anchor', readPublicKey, options.anchorThreshold),
+    signers: { ...(await role('Signer', readPublicKey, options.threshold)), haltThreshold, channels, pin },
+    removeChannels: options.removeChannel ?? [],
+    services: await role('Service', readService),
+    witnesses: await role('Witness', readPublicKey, options.witnessThreshold),
+    centralPeers: await role('CentralPeer', readPublicKey),
+    central: options.central ? await readJsonFile(CentralKeys, options.central) : undefined,
+    rootPin: options.pinRoot,
+    note: options.note,
+  }
+}
+
+export const propose: Action<Options> = async (output, options) => {
+  const change = await changeOf(options)
+  const roots = change.central !== undefined || change.rootPin !== undefined
+  return visit({ ...options, roots }, async ({ ledger, registry: before }) => {
+    if (ledger.isFrozen) throw new PulseError('frozen', FROZEN)
+    const registry = nextRegistry(ledger, before, change)
+    await replaceFile(options.out, prettyJson(proposalOf(registry, ledger)))
+    output.note(registryDiff(before, registry).join('\n'))
+    output.result({ id: idOf(registry), file: options.out, number: registry.number })
+    output.note(`Next, the anchors run: pulse sign ${options.out} --key KEY`)
+    return undefined
+  })
+}

@@ -1,8 +1,23 @@
 import type { Command } from 'commander'
-import { withAdmin, withFederation, withNetwork } from '../options.ts'
+import { wholeNumber, withAdmin, withFederation, withNetwork } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 const actions = () => import('../actions/audit.ts')
+
+function withGaps(command: Command): Command {
+  const add = (text: string, earlier: number[] = []): number[] => [...earlier, wholeNumber(text)]
+  return command.option(
+    '--accept-gap <epoch>',
+    'a restore declared in this epoch is known to you; repeatable',
+    add,
+  )
+}
+
+function withScrutiny(command: Command): Command {
+  return withGaps(command)
+    .option('--deep', 'also fetch the headers and recompute every root')
+    .option('--state <file>', 'remember what was verified here: go on from it, and notice if history changes')
+}
 
 export function addAuditCommands(program: Command): void {
   const audit = addGroup(
@@ -21,14 +36,42 @@ export function addAuditCommands(program: Command): void {
     }),
   )
 
+  withAdmin(
+    addCommand(audit, {
+      usage: 'recheck',
+      description: 'have central check its whole log now, bodies included',
+      example: 'pulse audit recheck --dir central',
+      load: async () => (await import('../actions/admin.ts')).recheck,
+    }),
+  )
+
+  const verify = addCommand(audit, {
+    usage: 'verify',
+    description: 'check that the chain of roots is signed, gapless and current',
+    example: 'pulse audit verify --deep',
+    load: async () => (await import('../actions/audit-verify.ts')).verify,
+  })
+  withScrutiny(withFederation(verify)).option(
+    '--from-start',
+    'recompute the epochs that an earlier run already did',
+  )
+
+  const watch = addCommand(audit, {
+    usage: 'watch',
+    description: 'follow the chain, and exit at a fork, a gap or an overdue root',
+    example: 'pulse audit watch --deep --state audit.json',
+    load: async () => (await import('../actions/audit-verify.ts')).watch,
+  })
+  withScrutiny(withFederation(watch)).option('--interval <seconds>', 'how often to ask', wholeNumber, 10)
+
   withFederation(
     addCommand(audit, {
-      usage: 'verify',
-      description: 'check that the chain of roots is signed, gapless and current',
-      example: 'pulse audit verify --deep',
-      load: async () => (await actions()).verify,
+      usage: 'export',
+      description: 'write every registry, root and header to a file, to verify offline',
+      example: 'pulse audit export --out audit.ndjson',
+      load: async () => (await actions()).exportLog,
     }),
-  ).option('--deep', 'also fetch the headers and recompute every root')
+  ).requiredOption('--out <file>', 'where to write the export')
 
   withFederation(
     addCommand(audit, {
@@ -39,12 +82,37 @@ export function addAuditCommands(program: Command): void {
     }),
   ).requiredOption('--out <file>', 'where to write the receipt')
 
-  withNetwork(
-    addCommand(audit, {
-      usage: 'check <file>',
-      description: 'verify a receipt offline',
-      example: 'pulse audit check receipt.json --network "$NETWORK"',
-      load: async () => (await import('../actions/audit-check.ts')).check,
+  const check = addCommand(audit, {
+    usage: 'check <file>',
+    description: 'verify a receipt, an export or evidence of a conflict, offline',
+    example: 'pulse audit check receipt.json --network "$NETWORK"',
+    load: async () => (await import('../actions/audit-check.ts')).check,
+  })
+  withGaps(withNetwork(check))
+}
+
+export function addConflictCommands(program: Command): void {
+  const conflict = addGroup(
+    program,
+    'conflict',
+    'see records that contradict each other',
+    'pulse conflict list',
+  )
+
+  withFederation(
+    addCommand(conflict, {
+      usage: 'list',
+      description: 'print each conflict, and exit 1 if one is open',
+      example: 'pulse conflict list',
+      load: async () => (await import('../actions/conflict.ts')).list,
     }),
   )
+  withFederation(
+    addCommand(conflict, {
+      usage: 'export',
+      description: 'write the conflicts to a file that `pulse audit check` verifies offline',
+      example: 'pulse conflict export --out evidence.json',
+      load: async () => (await import('../actions/conflict.ts')).exportEvidence,
+    }),
+  ).requiredOption('--out <file>', 'where to write the evidence')
 }

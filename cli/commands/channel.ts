@@ -2,8 +2,6 @@ import type { Command } from 'commander'
 import { wholeNumber, withFederation, withKey, withNetwork } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
-const actions = () => import('../actions/channel.ts')
-
 function withTiming(command: Command): Command {
   return command
     .option('--effective-from <time>', 'when it takes effect, such as 2027-03-01T09:00:00Z (default: now)')
@@ -19,23 +17,63 @@ export function addChannelCommands(program: Command): void {
     'pulse channel show pulse/main',
   )
 
-  const propose = addCommand(channel, {
-    usage: 'propose <name>',
-    description: 'write a proposal that puts a bundle in force',
-    example: 'pulse channel propose pulse/main --bundle configs/bundle --out proposal.json',
-    load: async () => (await actions()).propose,
-  })
+  type Name = 'propose' | 'promote' | 'renew' | 'rollback' | 'halt' | 'resume'
+  const proposing = (name: Name, description: string, flags: string): Command =>
+    withFederation(
+      addCommand(channel, {
+        usage: `${name} <name>`,
+        description: `write a proposal that ${description}`,
+        example: `pulse channel ${name} pulse/main ${flags} --out proposal.json`,
+        load: async () => (await import('../actions/channel-propose.ts'))[name],
+      }).requiredOption('--out <file>', 'where to write the proposal'),
+    )
+  const reason = ['--reason <text>', 'why, for the signers and the public log'] as const
+
+  withTiming(proposing('propose', 'puts a bundle in force', '--bundle configs/bundle'))
     .requiredOption('--bundle <folder>', 'the bundle')
-    .requiredOption('--out <file>', 'where to write the proposal')
-    .option('--reason <text>', 'why, for the signers and the public log')
-  withFederation(withTiming(propose))
+    .option(...reason)
+  withTiming(proposing('promote', "puts another channel's bundle in force", '--from pulse/beta'))
+    .requiredOption('--from <name>', 'the channel whose bundle to take')
+    .option(...reason)
+  withTiming(proposing('renew', 'keeps the same bundle, with a new expiry', '--reason "no change"')).option(
+    ...reason,
+  )
+  withTiming(
+    proposing(
+      'rollback',
+      'returns to an earlier bundle, and refuses those since',
+      '--reason "R0007 misfires"',
+    ),
+  )
+    .option(
+      '--to <sequence>',
+      "the pointer whose bundle to return to (default: the last different one's)",
+      wholeNumber,
+    )
+    .requiredOption(...reason)
+  proposing(
+    'halt',
+    'stops all ingest and dispatch at once',
+    '--reason "a field leaks addresses"',
+  ).requiredOption(...reason)
+  withTiming(proposing('resume', 'ends a halt', '--reason "false alarm"'))
+    .option('--bundle <folder>', 'resume with this bundle (default: the one before the halt)')
+    .option(...reason)
 
   withFederation(
     addCommand(channel, {
       usage: 'show <name>',
       description: 'print the verified pointer in force',
       example: 'pulse channel show pulse/main',
-      load: async () => (await actions()).show,
+      load: async () => (await import('../actions/channel-show.ts')).show,
+    }),
+  )
+  withFederation(
+    addCommand(channel, {
+      usage: 'log <name>',
+      description: "print the channel's verified history, oldest first",
+      example: 'pulse channel log pulse/main',
+      load: async () => (await import('../actions/channel-show.ts')).log,
     }),
   )
 }
@@ -56,5 +94,5 @@ export function addSigningCommands(program: Command): void {
       example: 'pulse publish from-alice.json from-bob.json',
       load: async () => (await import('../actions/publish.ts')).publish,
     }),
-  )
+  ).option('--allow-void', 'publish a registry although it voids pointers that are valid now')
 }

@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
-import { repeatable, wholeNumber, withFederation, withPassphrase } from '../options.ts'
+import { repeatable, wholeNumber, withPassphrase } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
-const KEY_FORMS =
+export const KEY_FORMS =
   '\nA key is a key file, the output of `pulse key show --json`, or ed25519:HEX. NAME=KEY renames it.'
 
 export function addKeyCommands(program: Command): void {
@@ -27,6 +27,15 @@ export function addKeyCommands(program: Command): void {
     example: 'pulse key show alice.key --json > alice.pub',
     load: async () => (await actions()).show,
   })
+
+  withPassphrase(
+    addCommand(key, {
+      usage: 'passphrase <file>',
+      description: "change a key file's passphrase, or give it one",
+      example: 'pulse key passphrase alice.key',
+      load: async () => (await actions()).changePassphrase,
+    }),
+  ).option('--new-passphrase-file <file>', 'read the new one here, not from PULSE_NEW_PASSPHRASE or a prompt')
 }
 
 export function addNetworkCommands(program: Command): void {
@@ -52,18 +61,4 @@ export function addNetworkCommands(program: Command): void {
     .option('--note <text>', 'a note for the anchors, kept in the registry')
     .requiredOption('--out <file>', 'where to write the proposal')
     .addHelpText('after', KEY_FORMS)
-}
-
-export function addRegistryCommands(program: Command): void {
-  const actions = () => import('../actions/registry.ts')
-  const registry = addGroup(program, 'registry', 'see who may sign what', 'pulse registry show')
-
-  withFederation(
-    addCommand(registry, {
-      usage: 'show',
-      description: 'print the verified registry in force',
-      example: 'pulse registry show',
-      load: async () => (await actions()).show,
-    }),
-  )
 }

@@ -26,7 +26,7 @@ export interface DevNetwork {
 
 async function throwawayKey(file: string): Promise<NamedKey> {
   if (!existsSync(file))
-    await createFile(file, prettyJson(keyFileFor(nameFromPath(file), newSeed(), undefined)), PRIVATE)
+    await createFile(file, prettyJson(await keyFileFor(nameFromPath(file), newSeed(), undefined)), PRIVATE)
   return readPublicKey(file, file)
 }
 

@@ -144,6 +144,11 @@ export class Forwarder {
     // The sender hears nothing of `later`: for it, the batch is still queued.
     if (answer.outcome !== 'later') entry.answer(answer)
     if (answer.outcome !== 'final') return this.#rest(lane)
+    if (answer.reason) {
+      // A stranger can cause the other refusals at will, and must not fill the log with them.
+      const level = answer.reply && answer.reason !== 'superseded' ? 'warn' : 'debug'
+      this.log[level]({ channel: entry.channel, reason: answer.reason }, 'central refused a batch for good')
+    }
     this.#resting.delete(lane)
     await this.queue.remove(entry)
   }

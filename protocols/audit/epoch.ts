@@ -89,3 +89,8 @@ export function proveInEpoch(root: Root, index: number, tile: Uint8Array, tiles:
     ...inclusionProof(blake3, tiles, Math.floor(offset / TILE)),
   ]
 }
+
+/** The hashes in a run of them, as tiles are stored. */
+export function splitHashes(bytes: Uint8Array): Uint8Array[] {
+  return Array.from({ length: bytes.length / 32 }, (_, index) => bytes.subarray(32 * index, 32 * index + 32))
+}

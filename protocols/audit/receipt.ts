@@ -4,12 +4,13 @@ import { Id, idFromDigest } from '../canonical.ts'
 import { bytesOf } from '../crypto/keys.ts'
 import { PulseError } from '../errors.ts'
 import { formatVersion, parse } from '../parse.ts'
-import { describeRecord, type Linked } from '../records/any.ts'
+import { describeRecord } from '../records/any.ts'
 import { Registry } from '../records/registry.ts'
 import { Root } from '../records/root.ts'
-import { bare, type Signed, signed, type Verified, verify } from '../records/signed.ts'
-import { possibleSigners, shortfall } from '../trust/authority.ts'
-import { Ledger } from '../trust/ledger.ts'
+import { bare, signed, verify } from '../records/signed.ts'
+import { isWitnessed, possibleSigners, shortfall } from '../trust/authority.ts'
+import type { Ledger } from '../trust/ledger.ts'
+import { followRegistries, invalid, requireEverySignature } from '../trust/offline.ts'
 import { Header, hashHeader, hashRecordId, headerFromJson, headerToJson, Ulid } from './header.ts'
 import { verifyInclusion } from './merkle.ts'
 
@@ -36,29 +37,6 @@ export interface CheckedReceipt {
   as_of_registry: number
 }
 
-const invalid = (problem: string): PulseError => new PulseError('invalid_receipt', problem)
-
-/** A store skips a bad signature. Evidence may not hold one, or part of the file would go unverified. */
-export function requireEverySignature(given: Signed<Linked>, verified: Verified<Linked>): void {
-  if (verified.signatures.length !== given.signatures.length) {
-    throw invalid(
-      `${describeRecord(given.payload)} has a signature that is invalid, repeated or a stranger's`,
-    )
-  }
-}
-
-/** Follows a list of registries from the network id, each the successor of the one before. */
-export function followRegistries(network: Id, registries: Signed<Registry>[]): Ledger {
-  const ledger = new Ledger(network)
-  for (const [index, registry] of registries.entries()) {
-    const admission = ledger.admit(registry)
-    if (admission.status === 'refused') throw invalid(admission.message)
-    if (registry.payload.number !== index + 1) throw invalid(`registry ${index + 1} is missing`)
-    requireEverySignature(registry, admission.record)
-  }
-  return ledger
-}
-
 /** Verifies every value in a receipt, offline, or throws a `PulseError` that names the first flaw. */
 export function checkReceipt(input: unknown, network: Id): CheckedReceipt {
   const receipt = parse(AuditReceipt, input, 'the receipt')
@@ -72,6 +50,8 @@ export function checkReceipt(input: unknown, network: Id): CheckedReceipt {
   const missing = shortfall(verified, registry)
   if (missing) throw invalid(`${describeRecord(root.payload)} ${missing}`)
   requireEverySignature(root, verified)
+  if (!isWitnessed(verified, registry))
+    throw invalid(`${describeRecord(root.payload)} lacks its cosignatures`)
 
   if (header.id_hash !== idFromDigest(hashRecordId(receipt.decision_id))) {
     throw invalid(`the header is not that of decision ${receipt.decision_id}`)
@@ -107,8 +87,17 @@ export function buildReceipt(ledger: Ledger, decisionId: string, proof: Proof): 
   if (!root) throw new PulseError('incomplete', `no peer has the root of epoch ${proof.epoch} yet`, 'unknown')
   if (rival) throw new PulseError('fork', `epoch ${proof.epoch}: central signed different roots`)
 
-  // The receipt ends at the last registry that names the key which signed this root.
-  const last = ledger.registries.findLastIndex(({ payload }) => !shortfall(root, payload))
+  // The receipt ends at the last registry under which this root has all that it needs.
+  const last = ledger.registries.findLastIndex(
+    ({ payload }) => !shortfall(root, payload) && isWitnessed(root, payload),
+  )
+  if (last < 0 || !isWitnessed(root, ledger.registry)) {
+    throw new PulseError(
+      'not_witnessed',
+      `the witnesses have not cosigned epoch ${proof.epoch} yet`,
+      'unknown',
+    )
+  }
   const signers = possibleSigners(root.payload, ledger.registries[last]?.payload)
   const receipt: AuditReceipt = {
     type: 'audit_receipt',

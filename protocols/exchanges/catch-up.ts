@@ -1,5 +1,6 @@
-import { type Linked, positionOf } from '../records/any.ts'
+import { AUDIT_CHAIN, type Linked, positionOf } from '../records/any.ts'
 import type { NodeRecord } from '../records/node.ts'
+import { isWitnessed } from '../trust/authority.ts'
 import type { Chain } from '../trust/chain.ts'
 import type { Admission, Ledger } from '../trust/ledger.ts'
 import { digestAt, type Head, pageSize, RECORDS } from './records.ts'
@@ -44,7 +45,17 @@ export async function catchUp({ ledger, ask, admit }: CatchUp, heads: Head[]): P
     for (const fork of head.forks) {
       if (fork > chain.settled && chain.at(fork).length < 2) await pull(fork, fork)
     }
+    const unwitnessed = name === AUDIT_CHAIN ? missingCosignatures(ledger) : undefined
+    if (unwitnessed) await pull(unwitnessed, Math.min(chain.height, head.height))
   }
+}
+
+/** A witness signs every root up to the newest, so a witnessed tip means that older cosignatures exist too. */
+function missingCosignatures({ roots, registry }: Ledger): number | undefined {
+  const isConfirmed = (epoch: number): boolean => roots.at(epoch).some((root) => isWitnessed(root, registry))
+  if (!registry?.witnesses.threshold || !isConfirmed(roots.height)) return undefined
+  for (let epoch = roots.pinnedGap + 1; epoch < roots.height; epoch++) if (!isConfirmed(epoch)) return epoch
+  return undefined
 }
 
 async function pullUpwards(

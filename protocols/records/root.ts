@@ -1,8 +1,11 @@
 import * as z from 'zod'
 import { Id } from '../canonical.ts'
 import { formatVersion } from '../parse.ts'
-import { Instant } from '../time.ts'
+import { DAY, Instant } from '../time.ts'
 import { Position } from './registry.ts'
+
+/** Otherwise central could put off being overdue for ever. */
+export const MAX_EPOCH = DAY
 
 /** Indexes of the audit log, `from` included and `to` not. */
 export const IndexRange = z
@@ -26,6 +29,19 @@ export const Root = z
     contract_id: Id.nullable(),
     timestamp: Instant,
     next_due: Instant,
+    /**
+     * Central came back from a backup. It no longer has the headers in `lost`, and all that it did since
+     * the backup is unaccounted for, but for `carried_over` records that it logs again in this epoch.
+     */
+    restored: z
+      .strictObject({ backup_taken_at: Instant.nullable(), lost: IndexRange, carried_over: z.int().min(0) })
+      .optional(),
+  })
+  .refine(({ timestamp, next_due }) => Date.parse(next_due) - Date.parse(timestamp) <= MAX_EPOCH, {
+    error: 'the next root must be due within a day',
+  })
+  .refine(({ range, restored }) => !restored || restored.lost.to === range.from, {
+    error: 'what was lost must end where the range begins',
   })
   .refine(({ range, record_count }) => range.to - range.from === record_count, {
     error: 'record_count is not the length of the range',

@@ -89,3 +89,13 @@ export function revocationIn(item: Item): Item | undefined {
   const withdrawn = Object.entries(item.consent).filter(([, isGranted]) => !isGranted)
   return isRevocation(item) ? item : { ...item, consent: Object.fromEntries(withdrawn) }
 }
+
+/** What can be saved of a malformed change of consent. A wrong date must not cost a person their "no". */
+export function salvageRevocation(value: unknown): ConsentItem | undefined {
+  const { identity, consent, change_id } = (isObject(value) ? value : {}) as Record<string, unknown>
+  const withdrawn = Object.entries(isObject(consent) ? (consent as object) : {}).filter(
+    ([purpose, answer]) => answer === false && PurposeName.safeParse(purpose).success,
+  )
+  const rest = { identity, change_id: Opaque.safeParse(change_id).data }
+  return ConsentItem.safeParse({ ...rest, consent: Object.fromEntries(withdrawn) }).data
+}

@@ -15,9 +15,9 @@ export type RejectionReason =
   | 'consent_missing'
   | 'event_id_reused'
 
-/** `applied` answers a change of consent. A reader takes reasons that it does not know. */
+/** A change of consent is `applied`, or `outdated` if it holds a grant that is no later than a revocation. */
 export const ItemResult = z.strictObject({
-  status: z.enum(['accepted', 'duplicate', 'applied', 'rejected']),
+  status: z.enum(['accepted', 'duplicate', 'applied', 'outdated', 'rejected']),
   reason: z.string().max(64).optional(),
   detail: z.string().optional(),
 })

@@ -1,6 +1,7 @@
 import type { PublicKey } from '../crypto/keys.ts'
 import type { Linked } from '../records/any.ts'
 import type { Quorum, Registry } from '../records/registry.ts'
+import type { Root } from '../records/root.ts'
 import type { Verified } from '../records/signed.ts'
 
 // Who must sign a record. The answer comes from a registry, never from the record that it guards.
@@ -49,4 +50,9 @@ export function shortfall(record: Verified<Linked>, registry: Registry | undefin
     }
   }
   return undefined
+}
+
+/** Whether a root has the cosignatures that `registry` asks for. One without them is held, but unconfirmed. */
+export function isWitnessed(root: Verified<Root>, registry: Registry | undefined): boolean {
+  return !registry || countSigners(registry.witnesses, root) >= registry.witnesses.threshold
 }

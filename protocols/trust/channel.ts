@@ -94,3 +94,11 @@ export function timeHalted({ history }: ChannelState, since: number, now: number
   }
   return total
 }
+
+/** Gathering signatures takes days, so the warning starts three weeks ahead, or a third of a short life. */
+export function expiresSoon({ status, inForce, pending }: ChannelState, now: number): boolean {
+  if (status !== 'active' || !inForce?.payload.expires) return false
+  const expires = Date.parse(inForce.payload.expires)
+  const isReplacedInTime = pending.some((pointer) => startOf(pointer) <= expires)
+  return !isReplacedInTime && expires - now <= Math.min(21 * DAY, (expires - startOf(inForce)) / 3)
+}

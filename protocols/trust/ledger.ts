@@ -15,6 +15,8 @@ export interface Conflict {
   chain: string
   position: number
   records: Verified<Linked>[]
+  /** Whether somebody still has to act. */
+  isOpen: boolean
 }
 
 /**
@@ -25,7 +27,7 @@ export class Ledger {
   readonly registryChain: Chain<Registry>
   readonly roots: Chain<Root>
   readonly #channels = new Map<string, Chain<Pointer>>()
-  readonly #operatorPins = new Set<Id>()
+  #operatorPin: Id | null = null
   #registries: Verified<Registry>[] = []
 
   constructor(readonly network: Id) {
@@ -62,12 +64,31 @@ export class Ledger {
     return [REGISTRY_CHAIN, ...this.channelNames, AUDIT_CHAIN]
   }
 
-  /** Every position at which valid records contradict each other. */
+  /** Whether rival registries hold authority at the one before them. */
+  get isFrozen(): boolean {
+    return this.#successors().length > 1
+  }
+
+  /** Valid records that contradict each other. Branches are listed where they part, and not again above. */
   conflicts(): Conflict[] {
     return this.chainNames.flatMap((name) => {
       const chain = this.chain(name) as Chain<Linked>
-      return chain.forks.map((position) => ({ chain: name, position, records: chain.at(position) }))
+      return chain.forks.flatMap((position) => {
+        const all = chain.at(position)
+        const records = all.filter((one) =>
+          all.some((other) => other !== one && other.payload.previous_hash === one.payload.previous_hash),
+        )
+        const isOpen = this.#isOpen(name, position)
+        return records.length > 0 ? [{ chain: name, position, records, isOpen }] : []
+      })
     })
+  }
+
+  /** A pin ends a conflict of roots, the operator one of registries, and a higher pointer one of pointers. */
+  #isOpen(name: string, position: number): boolean {
+    if (name === REGISTRY_CHAIN) return this.isFrozen && position === this.#registries.length + 1
+    const chain = this.chain(name) as Chain<Linked>
+    return name === AUDIT_CHAIN || chain.at(chain.height).length > 1
   }
 
   /** What `admit` would answer. Nothing changes. */
@@ -103,9 +124,9 @@ export class Ledger {
     if ((record.payload.network ?? record.id) === this.network) this.#hold(record)
   }
 
-  /** The operator's choice between rival registries: this one, and its ancestors. */
+  /** The operator's choice between rival registries: this one and its ancestors. It replaces any earlier choice. */
   pinRegistry(id: Id): void {
-    this.#operatorPins.add(id)
+    this.#operatorPin = id
     this.#followRegistries()
   }
 
@@ -124,18 +145,22 @@ export class Ledger {
     if (name === REGISTRY_CHAIN) this.#followRegistries()
   }
 
+  #successors(): Verified<Registry>[] {
+    const previous = this.#registries.at(-1)?.id ?? null
+    const next = this.registryChain.at(this.#registries.length + 1)
+    return next.filter(({ payload }) => payload.previous_hash === previous)
+  }
+
   #followRegistries(): void {
     const chain = this.registryChain
-    const chosen = new Set([...this.#operatorPins].flatMap((id) => chain.lineTo(chain.get(id))))
-    const line: Verified<Registry>[] = []
+    const chosen = new Set(chain.lineTo(chain.get(this.#operatorPin)))
+    this.#registries = []
     for (;;) {
-      const previous = line.at(-1)?.id ?? null
-      const next = chain.at(line.length + 1).filter(({ payload }) => payload.previous_hash === previous)
-      const [only, rival] = next.length > 1 ? next.filter((record) => chosen.has(record)) : next
-      if (!only || rival) break
-      line.push(only)
+      const next = this.#successors()
+      const only = next.length > 1 ? next.find((record) => chosen.has(record)) : next[0]
+      if (!only) break
+      this.#registries.push(only)
     }
-    this.#registries = line
 
     this.roots.setRules(this.#rules(AUDIT_CHAIN))
     for (const [name, channel] of this.#channels) channel.setRules(this.#rules(name))

@@ -228,16 +228,18 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     }
     const items = [grant('ann'), order('ann', 'order-a', 4242), order('ann', 'order-b', 4242)]
 
+    // The registry and the pointer have records of their own.
+    await expect.poll(sizes).toEqual([0, 0, 0, 0, 2])
     await rename('audit_head', 'elsewhere')
     expect(await federation.post(central, items)).toMatchObject({ code: 503, reason: 'unavailable' })
     expect(central.problems()).toEqual(['ingest_failing'])
     await rename('elsewhere', 'audit_head')
-    expect(await sizes()).toEqual([0, 0, 0, 0, 0])
+    expect(await sizes()).toEqual([0, 0, 0, 0, 2])
 
     await send(...items)
-    expect(await sizes()).toEqual([2, 1, 1, 1, 1])
+    expect(await sizes()).toEqual([2, 1, 1, 1, 3])
     expect(central.problems()).toEqual([])
-    expect((await federation.rows('audit_records'))[0].body).not.toMatch(/order-b|:4242/)
+    expect((await federation.rows('audit_records'))[2].body).not.toMatch(/order-b|:4242/)
   })
 
   test('keeps a stream in order, and repeats its results to a sender that lost them', async () => {

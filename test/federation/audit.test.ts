@@ -4,7 +4,7 @@ import { buildReceipt, checkReceipt } from '../../protocols/audit/receipt.ts'
 import { checkRoots } from '../../protocols/audit/roots.ts'
 import { HEADERS, PROOF } from '../../protocols/exchanges/audit.ts'
 import { HOUR } from '../../protocols/time.ts'
-import { grant, order } from '../support/bundles.ts'
+import { grant, shopBundle } from '../support/bundles.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { rootAfter, signedBy } from '../support/records.ts'
@@ -16,14 +16,7 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
     const { federation, central } = await Federation.withCentral({ urls: await urls() })
     const edge = await federation.edgeBeside('edge', central)
     const visitor = await federation.visitor(edge)
-    const decide = async (from, to) => {
-      const people = Array.from({ length: to - from }, (_, index) => `person-${from + index}`)
-      federation.now++
-      await federation.post(
-        central,
-        people.flatMap((each) => [grant(each), order(each, 'a'), order(each, 'b')]),
-      )
-    }
+    const decide = (count) => federation.decide(central, count)
     const prove = async ({ decision_id }) => {
       await visitor.refresh({ roots: true })
       const proof = await visitor.firstAnswer((ask) => ask(PROOF, decision_id))
@@ -36,15 +29,15 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
       visitor,
       decide,
       prove,
-      seal: () => central.admin('/api/audit/seal', 'POST'),
+      seal: central.seal,
     }
   }
 
   test('proves a sealed record through an edge, and says of a later one that it is not sealed yet', async () => {
     const { central, decide, prove, seal } = await audited()
-    await decide(0, 7)
+    await decide(7)
     expect(await seal()).toMatchObject({ epoch: 1 })
-    await decide(7, 9)
+    await decide(2)
     const decisions = await central.decisions()
     expect(await prove(decisions[6])).toMatchObject({ epoch: 1, decision_id: decisions[6].decision_id })
     await expect(prove(decisions[8])).rejects.toMatchObject({ code: 'not_sealed', answer: 'unknown' })
@@ -56,14 +49,14 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
 
   test('chains epochs, empty ones too, whose roots the headers give again', async () => {
     const { central, visitor, decide, prove, seal } = await audited()
-    await decide(0, 3)
+    await decide(3)
     await Promise.all([seal(), seal()])
-    await decide(3, 303)
+    await decide(300)
     await seal()
     expect(await prove((await central.decisions()).at(-1))).toMatchObject({ epoch: 3 })
 
-    const { roots, epochs } = checkRoots(visitor.ledger)
-    expect([epochs, roots[1].payload.record_count, roots[2].payload.record_count]).toEqual([3, 0, 300])
+    const { roots } = checkRoots(visitor.ledger)
+    expect([roots.length, roots[1].payload.record_count, roots[2].payload.record_count]).toEqual([3, 0, 300])
     for (const [index, { payload }] of roots.entries()) {
       await visitor.firstAnswer((ask) =>
         checkEpoch(payload, roots[index - 1]?.payload, (range) => ask(HEADERS, range)),
@@ -94,5 +87,55 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
       reason: 'audit_diverged',
     })
     expect(edge.ledger.conflicts()).toEqual([])
+  })
+
+  test('records each registry and pointer once, ahead of the decisions under it', async () => {
+    const { federation, central, decide } = await audited()
+    await decide(1)
+    await federation.amend(central, { note: 'the second' })
+    await federation.publish(central, shopBundle(), { at: federation.now + HOUR })
+    await decide(1)
+    await central.stop()
+    federation.now += HOUR
+    await federation.decide(await federation.central(), 1)
+    const rows = (await federation.rows('audit_records')).sort((a, b) => a.position - b.position)
+    const kinds = rows.map(({ body }) => JSON.parse(body).kind)
+    expect(kinds).toEqual(['registry', 'pointer', 'decision', 'registry', 'decision', 'pointer', 'decision'])
+  })
+
+  test('finds a changed body by itself within six hours, and stops writing until it is mended', async () => {
+    const { federation, central, decide, seal } = await audited()
+    await decide(3)
+    await seal()
+    const { body } = (await federation.rows('audit_records')).find(({ position }) => position === 3)
+    const setBody = (text) =>
+      federation.inDatabase((tx) =>
+        tx.on().updateTable('audit_records').set({ body: text }).where('position', '=', 3).execute(),
+      )
+    await setBody(body.replace('banner', 'credit'))
+    federation.now += 6 * HOUR
+    await expect.poll(central.problems).toContain('audit_broken')
+    await central.stop()
+
+    const restarted = await federation.central()
+    expect(await federation.decide(restarted, 1)).toMatchObject({
+      code: 503,
+      message: expect.stringContaining('record 3 '),
+    })
+    expect((await restarted.seal()).error.code).toBe('audit_broken')
+    await setBody(body)
+    expect(await restarted.admin('/api/audit/recheck', 'POST')).toEqual({ records: 5 })
+    expect((await federation.decide(restarted, 1)).code).toBe(207)
+  })
+
+  test('seals nothing after a start until it has heard from a peer that it knows of', async () => {
+    const { federation, central, edge } = await audited()
+    await expect.poll(() => central.peer.records.directory.all()).toHaveLength(2)
+    await Promise.all([central.stop(), edge.stop()])
+    federation.now += HOUR
+    const alone = await federation.central()
+    expect([alone.problems(), alone.status().epoch]).toEqual([['no_peer'], 0])
+    await federation.edge('edge', { peers: [alone] })
+    await expect.poll(() => alone.status().epoch).toBe(1)
   })
 })

@@ -58,9 +58,9 @@ describe('a relay', () => {
     await central.stop()
     const sender = await federation.sender(edge, { until: 'queued' })
     expect(await Promise.all(TWO_ORDERS.map((items) => sender.send(items)))).toEqual([
-      'queued',
-      'queued',
-      'queued',
+      ['queued'],
+      ['queued'],
+      ['queued'],
     ])
     await sender.close()
     await expect.poll(edge.problems).toEqual(['central_unreachable'])
@@ -187,12 +187,12 @@ describe('a sender', () => {
     const federation = await Federation.found()
     const edge = await federation.edge('edge', { founds: true })
     const patient = await federation.sender(edge, { patience: 1000 })
-    expect(await patient.send([order('ann', 'a')])).toBe('unsent')
+    expect(await patient.send([order('ann', 'a')])).toEqual(['unsent'])
     expect(patient.failure.answer).toBe('unknown')
     expect(edge.status().queue_depth).toBe(0)
 
     const stranger = await federation.sender(edge, { as: 'mallory' })
-    expect(await stranger.send([grant('ann')])).toBe('unsent')
+    expect(await stranger.send([grant('ann')])).toEqual(['unsent'])
     expect(stranger.failure).toMatchObject({ code: 'unknown_key', answer: 'no' })
   })
 })

@@ -97,7 +97,7 @@ describe('the chain of roots', () => {
 
   it('counts epochs and records, empty epochs too', () => {
     const ledger = ledgerWith((network, first) => [first, rootAfter(network, first, 0)])
-    expect(checkRoots(ledger)).toMatchObject({ epochs: 2, records: 5 })
+    expect(checkRoots(ledger)).toMatchObject({ roots: { length: 2 }, records: 5 })
   })
 
   it('names the epoch of a gap or a fork', () => {

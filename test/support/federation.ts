@@ -17,29 +17,49 @@ import { idOf } from '../../protocols/canonical.ts'
 import { encodeRecord } from '../../protocols/records/signed.ts'
 import { signMessage } from '../../protocols/telemetry/message.ts'
 import { instant } from '../../protocols/time.ts'
-import { shopBundle } from './bundles.ts'
-import { ANCHORS, genesis, key, pointerAfter, SIGNERS, seedOf, signedBy, T0 } from './records.ts'
+import { grant, order, shopBundle } from './bundles.ts'
+import {
+  ANCHORS,
+  genesis,
+  key,
+  pointerAfter,
+  registryAfter,
+  SIGNERS,
+  seedOf,
+  signedBy,
+  T0,
+} from './records.ts'
 import { scratch } from './scratch.ts'
 
-const TOKEN = 'the admin token of every test node'
+export const TOKEN = 'the admin token of every test node'
 
 export const centralSeeds = (names = {}) => ({
   version: 1,
-  ...Object.fromEntries(['action', 'sealing', 'audit'].map((use) => [use, toHex(seedOf(names[use] ?? use))])),
+  ...Object.fromEntries(
+    ['action', 'sealing', 'audit'].map((use) => [
+      use,
+      (names[use] ?? [use]).map((name) => toHex(seedOf(name))),
+    ]),
+  ),
 })
 
 /** Real nodes in this process, on loopback, under one clock that the test moves. All stop with the test. */
 export class Federation {
+  /** Unset, the nodes run on the real clock, as commands do. */
   now = T0
-  clock = () => this.now
+  clock = () => this.now ?? Date.now()
   logs = []
+  /** What central's key file holds. */
+  seeds = centralSeeds()
   #running = new Set()
+  #people = 0
   #dirs = new Map()
 
-  static async found({ registry = {}, urls = {} } = {}) {
+  static async found({ registry = {}, urls = {}, isLive = false } = {}) {
     const keys = await keyringOf(centralSeeds())
     const first = genesis({ central: publicKeysOf(keys, key('central').publicKey), ...registry })
     const federation = Object.assign(new Federation(), { first, network: idOf(first), urls })
+    if (isLive) federation.now = undefined
     onTestFinished(() => Promise.all([...federation.#running].map((part) => part.stop())))
     return federation
   }
@@ -57,13 +77,14 @@ export class Federation {
     return this.#dirs.get(name)
   }
 
-  async #start(name, createRole, { peers = [], founds = false, ...config }) {
+  async #start(name, createRole, { peers = [], founds = false, peerKey = name, ...config }) {
     const write = (details, message) => this.logs.push({ node: name, message, ...details })
     const node = await startNode({
       dir: this.dirOf(name),
+      files: [],
       network: this.network,
       config: NodeConfig.parse({ version: 1, peers: peers.map(({ address }) => address), ...config }),
-      peerSeed: seedOf(name),
+      peerSeed: seedOf(peerKey),
       adminToken: TOKEN,
       genesis: founds ? encodeRecord(signedBy(this.first, ...ANCHORS)) : undefined,
       createRole,
@@ -71,13 +92,20 @@ export class Federation {
       log: { debug: write, info: write, warn: write, error: write },
     })
     this.#running.add(node)
-    const admin = async (path, method = 'GET') =>
-      (await fetch(node.adminUrl + path, { method, headers: { authorization: `Bearer ${TOKEN}` } })).json()
+    const admin = async (path, method = 'GET', body = {}) =>
+      (
+        await fetch(node.adminUrl + path, {
+          method,
+          headers: { authorization: `Bearer ${TOKEN}`, 'content-type': 'application/json' },
+          body: method === 'POST' ? JSON.stringify(body) : undefined,
+        })
+      ).json()
     return Object.assign(node, {
       name,
       address: node.peer.host.libp2p.getMultiaddrs()[0]?.toString(),
       ledger: node.peer.ledger,
       admin,
+      seal: () => admin('/api/audit/seal', 'POST'),
       decisions: async () => (await admin('/api/decisions')).decisions,
       sequence: (channel = 'pulse/main') => node.status().channels[channel]?.monotonic_seq,
       problems: () => node.status().problems.map(({ code }) => code),
@@ -89,11 +117,11 @@ export class Federation {
     return this.#start(name, edgeRole({ queueBytes }), options)
   }
 
-  async central({ name = 'central', seeds = centralSeeds(), central = {}, ...options } = {}) {
+  async central({ name = 'central', central = {}, ...options } = {}) {
     const role = centralRole({
       dir: this.dirOf(name),
       config: CentralConfig.parse({ ...this.urls, ...central }),
-      keys: await keyringOf(seeds),
+      readKeyring: () => keyringOf(this.seeds),
       identityKey: seedOf('identity'),
     })
     return this.#start(name, role, { profile: 'central', founds: true, ...options })
@@ -109,14 +137,31 @@ export class Federation {
 
   /** Signs the next pointer and hands it to a node. No bundle means a halt. */
   async publish(node, bundle, { signers = SIGNERS, channel = 'pulse/main', ...overrides } = {}) {
-    const previous = node.ledger.channel(channel, this.now).history.at(-1)?.payload
+    const previous = node.ledger.channel(channel, this.clock()).history.at(-1)?.payload
     const payload = pointerAfter(this.network, previous, bundle?.id ?? null, {
-      at: this.now,
+      at: this.clock(),
       channel,
       ...overrides,
     })
     await this.hand(node, signedBy(payload, ...signers), bundle)
     return payload
+  }
+
+  /** Signs the next registry and hands it to a node. */
+  async amend(node, overrides, anchors = ANCHORS) {
+    const payload = registryAfter(node.ledger.registry, overrides)
+    await this.hand(node, signedBy(payload, ...anchors))
+    return payload
+  }
+
+  /** Makes central decide once for each of some new people. */
+  async decide(central, count) {
+    const people = Array.from({ length: count }, () => `person-${this.#people++}`)
+    if (this.now) this.now++
+    return this.post(
+      central,
+      people.flatMap((each) => [grant(each), order(each, 'a'), order(each, 'b')]),
+    )
   }
 
   hand(node, record, bundle) {
@@ -147,13 +192,13 @@ export class Federation {
 
   /** Posts a batch to central over HTTP. `outcomes` has each item's status, or its reason if rejected. */
   async post(central, items, { as = 'billing', channel = 'pulse/main', ...overrides } = {}) {
-    const contract_id = central.ledger.channel(channel, this.now).accepted[0] ?? null
+    const contract_id = central.ledger.channel(channel, this.clock()).accepted[0] ?? null
     const batch = {
       version: 1,
       network: this.network,
       channel,
       contract_id,
-      signed_at: instant(this.now),
+      signed_at: instant(this.clock()),
       items,
     }
     const body = toUtf8(JSON.stringify({ ...batch, ...overrides }))

@@ -1,0 +1,125 @@
+import { setImmediate } from 'node:timers/promises'
+import { Job } from '../../dht/job.ts'
+import type { Log } from '../../dht/log.ts'
+import type { Peer } from '../../dht/peer.ts'
+import { isDeclaredLost } from '../../protocols/audit/deep.ts'
+import { checkEpoch, digestEpoch, type HeaderSource } from '../../protocols/audit/epoch.ts'
+import { bodyHashOf, hashBody, hashRecordId, idHashOf } from '../../protocols/audit/header.ts'
+import { gapsIn } from '../../protocols/audit/roots.ts'
+import { idFromDigest } from '../../protocols/canonical.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import { type Clock, HOUR, MINUTE, SECOND } from '../../protocols/time.ts'
+import { type Database, PAGE_ROWS } from '../db/database.ts'
+import { epochsAfter } from './epochs.ts'
+import { readHead } from './log.ts'
+import { type AuditState, setFlag } from './state.ts'
+import { auditRecords } from './tables.ts'
+
+const INTERVAL = 6 * HOUR
+
+interface RecheckInit {
+  database: Database
+  state: AuditState
+  peer: Peer
+  clock: Clock
+  log: Log
+}
+
+const broken = (problem: string): PulseError => new PulseError('tampered', problem)
+const isSame = (a: Uint8Array, b: Uint8Array): boolean => Buffer.compare(a, b) === 0
+
+/** Central's check of its own log. Only central has the bodies, so only this can see one change. */
+export class Recheck {
+  readonly #job: Job
+
+  constructor(private readonly init: RecheckInit) {
+    const { state, clock, log } = init
+    const pass = async (): Promise<number> => {
+      const { checked_at, created_at = 0, restored } = state.flags
+      if (!restored && clock() >= (checked_at ?? created_at) + INTERVAL) await this.run()
+      return SECOND / 2
+    }
+    this.#job = new Job(pass, (error) => log.error({ error: messageOf(error) }, 'the recheck failed'), MINUTE)
+  }
+
+  start(): void {
+    this.#job.wake()
+  }
+
+  stop(): Promise<void> {
+    return this.#job.stop()
+  }
+
+  /** A flaw stops all writing, across restarts too, until a later run finds none. */
+  async run(): Promise<{ records: number }> {
+    const { state, clock } = this.init
+    const result = await this.#verify().catch((error: unknown) => {
+      if (error instanceof PulseError && error.answer === 'no') return error
+      throw error
+    })
+    await state.inTurn(() =>
+      state.update(async (tx) => {
+        await setFlag(tx, 'broken', result instanceof PulseError ? result.message : undefined)
+        await setFlag(tx, 'checked_at', clock())
+      }),
+    )
+    if (result instanceof PulseError) throw result
+    return { records: result }
+  }
+
+  async #verify(): Promise<number> {
+    const { database, state, peer } = this.init
+    const [epochs, head, gap] = await state.inTurn(() =>
+      database.transaction(
+        async (tx) => [await epochsAfter(tx, 0), await readHead(tx), state.flags.gap] as const,
+      ),
+    )
+    const gaps = [...gapsIn(epochs.map(({ root }) => root)), ...(gap ? [{ ...gap, epoch: 0 }] : [])]
+
+    for (const [index, { root, tiles }] of epochs.entries()) {
+      const previous = epochs[index - 1]?.root
+      const { epoch, previous_hash } = root.payload
+      const theirs = peer.ledger.roots.at(epoch)
+      if (
+        previous_hash !== (previous?.id ?? null) ||
+        (theirs.length > 0 && !peer.ledger.roots.get(root.id))
+      ) {
+        throw broken(`epoch ${epoch}: the stored root is not the one that was published`)
+      }
+      if (isDeclaredLost({ gaps }, root.payload)) continue
+      const digest = await checkEpoch(root.payload, previous?.payload, this.#checkedHeaders)
+      if (!isSame(Buffer.concat(digest.tiles), Buffer.concat(tiles))) {
+        throw broken(`epoch ${epoch}: its stored subtree hashes were changed`)
+      }
+    }
+    const last = epochs.at(-1)?.root.payload
+    const unsealed = await digestEpoch(last, head.size, this.#checkedHeaders)
+    if (unsealed.last_hash !== idFromDigest(head.last_hash) || head.size < (last?.range.to ?? 0)) {
+      throw broken('the records since the last epoch do not lead to the head of the log')
+    }
+    return head.size
+  }
+
+  /** A page at a time, so that ingest goes on in between. */
+  readonly #checkedHeaders: HeaderSource = async ({ from, to }) => {
+    await setImmediate(undefined, { signal: this.init.peer.host.signal })
+    const rows = await this.init.database.transaction((tx) =>
+      tx
+        .on(auditRecords)
+        .selectFrom('audit_records')
+        .selectAll()
+        .where('position', '>=', from)
+        .where('position', '<', to)
+        .orderBy('position')
+        .limit(PAGE_ROWS)
+        .execute(),
+    )
+    for (const { position, record_id, header, salt, body } of rows) {
+      const hasItsBody = salt && body && isSame(hashBody(salt, body), bodyHashOf(header))
+      if (!hasItsBody || !isSame(hashRecordId(record_id), idHashOf(header))) {
+        throw broken(`record ${position} (${record_id}) no longer matches its header`)
+      }
+    }
+    return Buffer.concat(rows.map(({ header }) => header))
+  }
+}

@@ -1,0 +1,95 @@
+import type { Problem } from '../../daemon/role.ts'
+import type { Root } from '../../protocols/records/root.ts'
+import type { Verified } from '../../protocols/records/signed.ts'
+import type { Ledger } from '../../protocols/trust/ledger.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { lastEpoch } from './epochs.ts'
+import { auditFlags } from './tables.ts'
+
+export interface Flags {
+  /** When the log began, from which the first epoch is due. */
+  created_at?: number
+  checked_at?: number
+  /** What the last recheck found wrong. */
+  broken?: string
+  /** Set by a restore and cleared by recovery. `journal` is the id of the journal that was in use. */
+  restored?: { taken_at: string; journal: string | null }
+  /** What the next root must declare. */
+  gap?: Root['restored']
+}
+
+export function setFlag<Name extends keyof Flags>(
+  tx: Transaction,
+  name: Name,
+  value: Flags[Name],
+): Promise<void> {
+  if (value === undefined) return tx.remove(auditFlags, ['name'], [[name]])
+  return tx.insert(auditFlags, [{ name, value: JSON.stringify(value) }], 'replace')
+}
+
+/** Where the log stands, and whether it may be written to. It is in the database, for restarts and replicas. */
+export class AuditState {
+  last: Verified<Root> | undefined
+  flags: Flags = {}
+  #turn: Promise<unknown> = Promise.resolve()
+
+  constructor(
+    private readonly database: Database,
+    private readonly ledger: Ledger,
+  ) {}
+
+  async open(now: number): Promise<void> {
+    await this.database.transaction((tx) =>
+      tx.insert(auditFlags, [{ name: 'created_at', value: `${now}` }], 'keep'),
+    )
+    await this.refresh()
+  }
+
+  /** Whether the federation holds a root that this database lacks. Writing on would fork the log. */
+  get hasDiverged(): boolean {
+    const { roots } = this.ledger
+    const epoch = this.last?.payload.epoch ?? 0
+    return roots.height > epoch || (roots.at(epoch).length > 0 && !roots.get(this.last?.id ?? null))
+  }
+
+  get blocker(): Problem | undefined {
+    const { restored, broken } = this.flags
+    if (restored) {
+      return {
+        code: 'restored',
+        message: `restored to ${restored.taken_at}; run \`pulse-node recover\` to go on`,
+      }
+    }
+    if (broken) return { code: 'audit_broken', message: `the audit log is broken: ${broken}` }
+    const message = `the federation's epoch ${this.ledger.roots.height} is not in this database`
+    return this.hasDiverged ? { code: 'audit_diverged', message } : undefined
+  }
+
+  /** Runs `work` with a fresh state, while nothing else in this process seals or changes it. */
+  inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#turn.then(async () => {
+      await this.refresh()
+      return work()
+    })
+    this.#turn = result.catch(() => {})
+    return result
+  }
+
+  /** Changes the database and this view of it together. Call it in a turn. */
+  async update(change: (tx: Transaction) => Promise<unknown>): Promise<void> {
+    await this.database.transaction(change)
+    await this.refresh()
+  }
+
+  async idle(): Promise<void> {
+    await this.#turn
+  }
+
+  private async refresh(): Promise<void> {
+    await this.database.transaction(async (tx) => {
+      const rows = await tx.on(auditFlags).selectFrom('audit_flags').selectAll().execute()
+      this.last = (await lastEpoch(tx))?.root
+      this.flags = Object.fromEntries(rows.map(({ name, value }) => [name, JSON.parse(value)]))
+    })
+  }
+}

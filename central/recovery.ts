@@ -1,0 +1,78 @@
+import type { FastifyInstance } from 'fastify'
+import * as z from 'zod'
+import type { Peer } from '../dht/peer.ts'
+import { checkRoots } from '../protocols/audit/roots.ts'
+import { PulseError } from '../protocols/errors.ts'
+import { parse } from '../protocols/parse.ts'
+import type { Clock } from '../protocols/time.ts'
+import { appendRecords, metaEntry } from './audit/log.ts'
+import { rejoin } from './audit/rejoin.ts'
+import { awaitPeer } from './audit/routes.ts'
+import type { Sealer } from './audit/sealer.ts'
+import { type AuditState, setFlag } from './audit/state.ts'
+import type { Journal } from './identity/journal.ts'
+
+/** What the operator vouches for, where central cannot see for itself. */
+const Assurances = z.strictObject({
+  alone: z.boolean().optional(),
+  without_journal: z.boolean().optional(),
+  own_restore: z.boolean().optional(),
+})
+type Assurances = z.infer<typeof Assurances>
+
+interface RecoveryInit {
+  state: AuditState
+  sealer: Sealer
+  peer: Peer
+  journal: Journal | undefined
+  /** Applies the revocations that the database lacks, and returns how many those were. */
+  replay(journal: Journal): Promise<number>
+  clock: Clock
+}
+
+function checkGrounds({ state, journal }: RecoveryInit, { own_restore, without_journal }: Assurances): void {
+  const { restored } = state.flags
+  if (!restored && !own_restore) {
+    const message = state.hasDiverged
+      ? 'the federation holds a root that central lacks. If you restored the database by other means, add ' +
+        '--own-restore. If not, the audit key has leaked and must be replaced'
+      : 'central was not restored, so there is nothing to recover from'
+    throw new PulseError('not_restored', message)
+  }
+  if (!without_journal && (!journal || journal.id !== (restored?.journal ?? journal.id))) {
+    const message =
+      'central.journal_dir does not hold the journal that was in use. Point it there and restart. If the ' +
+      'journal is gone, --without-journal goes on, and forgets every revocation since the backup'
+    throw new PulseError('no_journal', message)
+  }
+}
+
+/** Revocations come first, and the gap is declared in a root. Only then does central work again. */
+async function recover(init: RecoveryInit, assurances: Assurances): Promise<object> {
+  const { state, sealer, peer, journal, replay, clock } = init
+  checkGrounds(init, assurances)
+  if (!assurances.alone) {
+    const problem = 'recovery needs a peer, to learn which epochs were sealed; add --alone if there is none'
+    await awaitPeer(peer, () => peer.neighbours.all.some(({ caughtUp }) => caughtUp), problem)
+  }
+  const revocations = journal ? await replay(journal) : 0
+
+  return state.inTurn(async () => {
+    checkGrounds(init, assurances)
+    const { roots } = peer.ledger
+    const federation = roots.height + roots.settled > 0 ? checkRoots(peer.ledger).roots : []
+    const backup_taken_at = state.flags.restored?.taken_at ?? null
+    await state.update(async (tx) => {
+      const gap = { backup_taken_at, ...(await rejoin(tx, federation)) }
+      await appendRecords(tx, [metaEntry('recovery', clock(), { ...gap, revocations, ...assurances })])
+      await setFlag(tx, 'gap', gap)
+      await setFlag(tx, 'restored', undefined)
+    })
+    const { epoch, restored } = (await sealer.sealInTurn()).payload
+    return { epoch, ...restored, revocations_replayed: revocations }
+  })
+}
+
+export function recoveryRoutes(admin: FastifyInstance, init: RecoveryInit): void {
+  admin.post('/api/recover', ({ body }) => recover(init, parse(Assurances, body, 'the request')))
+}

@@ -1,0 +1,24 @@
+import { type Doubt, doubtsAbout, type RootChain } from '../protocols/audit/roots.ts'
+import type { Answer } from '../protocols/errors.ts'
+import type { Output } from './output.ts'
+
+export interface GapOptions {
+  acceptGap?: number[]
+}
+
+export function summaryOf({ roots, records, head, witnessed, gaps }: RootChain): object {
+  return { epochs: roots.length, records, head: head.id, witnessed, next_due: head.payload.next_due, gaps }
+}
+
+/** `now` is left out for a file, which cannot be expected to be current. */
+export function doubtsFor(chain: RootChain, { acceptGap }: GapOptions, now?: number): Doubt[] {
+  return doubtsAbout(chain, { now, acceptedGaps: acceptGap })
+}
+
+export function conclude(output: Output, doubts: Doubt[]): Answer | undefined {
+  for (const { message } of doubts) output.note(`But ${message}.`)
+  if (doubts.some(({ code }) => code === 'declared_gap')) {
+    output.note('Once you have had that explained, pass it with --accept-gap EPOCH.')
+  }
+  return doubts.length > 0 ? 'unknown' : undefined
+}

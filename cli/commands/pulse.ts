@@ -1,0 +1,30 @@
+import type { Command } from 'commander'
+import { createProgram } from '../program.ts'
+import { addAuditCommands, addConflictCommands } from './audit.ts'
+import { addChannelCommands, addSigningCommands } from './channel.ts'
+import { addContractCommands } from './contract.ts'
+import { addDevCommand } from './dev.ts'
+import { addDecisionCommands, addEmitCommand } from './events.ts'
+import { addKeyCommands, addNetworkCommands } from './keys.ts'
+import { addRegistryCommands } from './registry.ts'
+
+export function pulseProgram(): Command {
+  const program = createProgram(
+    'pulse',
+    'Sign, publish, send and verify on a Pulse network.',
+    'pulse dev --demo',
+  )
+
+  addDevCommand(program)
+  addKeyCommands(program)
+  addNetworkCommands(program)
+  addRegistryCommands(program)
+  addContractCommands(program)
+  addChannelCommands(program)
+  addSigningCommands(program)
+  addEmitCommand(program)
+  addDecisionCommands(program)
+  addAuditCommands(program)
+  addConflictCommands(program)
+  return program
+}

@@ -1,0 +1,66 @@
+import type { Command } from 'commander'
+import { repeatable, wholeNumber, withAdmin, withFederation } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
+import { KEY_FORMS } from './keys.ts'
+
+const actions = () => import('../actions/registry.ts')
+
+export function addRegistryCommands(program: Command): void {
+  const registry = addGroup(program, 'registry', 'see and change who may sign what', 'pulse registry show')
+
+  withFederation(
+    addCommand(registry, {
+      usage: 'show',
+      description: 'print the verified registry in force',
+      example: 'pulse registry show',
+      load: async () => (await actions()).show,
+    }),
+  )
+
+  const propose = addCommand(registry, {
+    usage: 'propose',
+    description: 'write a proposal for the next registry, for the anchors to sign',
+    example: 'pulse registry propose --remove-signer dan --add-signer gina.pub --out registry.json',
+    load: async () => (await actions()).propose,
+  })
+  const role = (name: string, key = '<key>'): Command =>
+    propose
+      .option(`--add-${name} ${key}`, 'repeatable', repeatable)
+      .option(`--remove-${name} <name>`, 'by name or key; repeatable', repeatable)
+  role('anchor').option('--anchor-threshold <count>', 'how many anchors must sign', wholeNumber)
+  role('signer')
+    .option('--threshold <count>', 'how many signers must sign', wholeNumber)
+    .option('--halt-threshold <count>', 'how many signers can halt', wholeNumber)
+    .option(
+      '--channel <name>',
+      'whose signers change, new or not; repeatable (default: see below)',
+      repeatable,
+    )
+    .option('--remove-channel <name>', 'repeatable', repeatable)
+    .option(
+      '--pin-pointer <sequence>',
+      "the channel's last good pointer, by sequence or id (default: its highest)",
+    )
+  role('service', '<source=key>')
+  role('witness').option('--witness-threshold <count>', 'how many must cosign a root', wholeNumber)
+  role('central-peer')
+    .option('--central <file>', 'take the action, sealing and audit keys from this central.pub.json')
+    .option('--pin-root <epoch>', 'the last good audit root, by epoch or id (default: the highest)')
+    .option('--note <text>', 'a note for the anchors, kept in the registry')
+    .requiredOption('--out <file>', 'where to write the proposal')
+  withFederation(propose)
+    .addHelpText('after', KEY_FORMS)
+    .addHelpText(
+      'after',
+      'Without --channel, a signer is removed from every channel, and the rest applies to pulse/main.',
+    )
+
+  withAdmin(
+    addCommand(registry, {
+      usage: 'pin <id>',
+      description: 'make a node that you run follow one of two rival registries',
+      example: 'pulse registry pin "$ID" --dir edge',
+      load: async () => (await import('../actions/admin.ts')).pinRegistry,
+    }),
+  )
+}

@@ -1,0 +1,138 @@
+import { canonicalText, type Id } from '../protocols/canonical.ts'
+import { PulseError } from '../protocols/errors.ts'
+import { AUDIT_CHAIN, positionOf } from '../protocols/records/any.ts'
+import {
+  type CentralKeys,
+  MAIN_CHANNEL,
+  type NamedKey,
+  type Quorum,
+  Registry,
+} from '../protocols/records/registry.ts'
+import { instant } from '../protocols/time.ts'
+import type { Ledger } from '../protocols/trust/ledger.ts'
+import { argument, wrongUsage } from './arguments.ts'
+import { majority, refuseRepeats } from './founding.ts'
+import { registryDiff } from './registry-diff.ts'
+
+export interface RoleChange<Key extends NamedKey = NamedKey> {
+  add: Key[]
+  /** Names or public keys. */
+  remove: string[]
+  threshold?: number
+}
+
+export interface RegistryChange {
+  anchors: RoleChange
+  signers: RoleChange & { haltThreshold?: number; channels?: string[]; pin?: string }
+  removeChannels: string[]
+  services: RoleChange<Registry['services'][number]>
+  witnesses: RoleChange
+  centralPeers: RoleChange
+  central?: CentralKeys
+  rootPin?: string
+  note?: string
+}
+
+const matches = ({ name, key }: NamedKey, text: string): boolean => text === name || text === key
+
+/** A name that matches nothing is an error: a typing slip must not leave a leaked key in place. */
+function requireAll(removals: string[], keys: NamedKey[], role: string): void {
+  for (const text of removals) {
+    const found = new Set(keys.filter((key) => matches(key, text)).map(({ key }) => key))
+    const known = [...new Set(keys.map(({ name }) => name))].join(', ')
+    if (found.size === 0)
+      throw new PulseError('not_found', `no ${role} is called ${text}; there are: ${known}`)
+    if (found.size > 1)
+      throw wrongUsage(`several keys are called ${text}; give the public key of the ${role}`)
+  }
+}
+
+function changedKeys<Key extends NamedKey>(keys: Key[], { add, remove }: RoleChange<Key>): Key[] {
+  return [...keys.filter((key) => !remove.some((text) => matches(key, text))), ...add]
+}
+
+function changedQuorum(quorum: Quorum, change: RoleChange, role: string): Quorum {
+  requireAll(change.remove, quorum.keys, role)
+  return { threshold: change.threshold ?? quorum.threshold, keys: changedKeys(quorum.keys, change) }
+}
+
+/** The last good record of a chain: the one chosen, by number or id, or else the highest. 0 chooses none. */
+function lastGood(
+  ledger: Ledger,
+  name: string,
+  choice: string | undefined,
+): { position: number; id: Id } | undefined {
+  const chain = ledger.chain(name)
+  const position = choice === undefined ? (chain?.height ?? 0) : Number(choice)
+  if (position === 0) return undefined
+  const [record, rival] = Number.isNaN(position) ? [chain?.get(choice as Id)] : (chain?.at(position) ?? [])
+  if (!record) throw new PulseError('not_found', `${name} has no valid record ${choice} to pin`)
+  if (rival)
+    throw wrongUsage(
+      `${name} has rival records at ${position}; pin one by its id: ${record.id} or ${rival.id}`,
+    )
+  return { position: positionOf(record.payload), id: record.id }
+}
+
+function changedChannels(ledger: Ledger, before: Registry, change: RegistryChange): Registry['channels'] {
+  const { signers, removeChannels } = change
+  const chosen = signers.channels ?? [MAIN_CHANNEL]
+  const reached = Object.entries(before.channels).filter(([name]) => signers.channels?.includes(name) ?? true)
+  requireAll(
+    signers.remove,
+    reached.flatMap(([, { keys }]) => keys),
+    'signer',
+  )
+  const mustExist = [...removeChannels, ...(signers.add.length > 0 ? [] : (signers.channels ?? []))]
+  const unknown = mustExist.find((name) => !before.channels[name])
+  if (unknown) throw new PulseError('not_found', `there is no channel ${unknown}`)
+
+  const names = [...new Set([...Object.keys(before.channels), ...(signers.add.length > 0 ? chosen : [])])]
+  const entries = names.map((name) => {
+    const old = before.channels[name]
+    const own = chosen.includes(name) ? signers : undefined
+    const remove = own || !signers.channels ? signers.remove : []
+    const keys = changedKeys(old?.keys ?? [], { add: own?.add ?? [], remove })
+    const threshold = own?.threshold ?? old?.threshold ?? majority(keys)
+    const next = { ...old, keys, threshold, halt_threshold: own?.haltThreshold ?? old?.halt_threshold }
+    // History that was signed under the old terms stays valid only behind a pin.
+    if (!old || (canonicalText(next) === canonicalText(old) && own?.pin === undefined))
+      return [name, next] as const
+    const pin = lastGood(ledger, name, own?.pin)
+    return [name, { ...next, pin: pin && { monotonic_seq: pin.position, id: pin.id } }] as const
+  })
+  return Object.fromEntries(entries.filter(([name]) => !removeChannels.includes(name)))
+}
+
+/** The registry after the one in force, with the pins that keep history verifiable. */
+export function nextRegistry(ledger: Ledger, before: Registry, change: RegistryChange): Registry {
+  const peers = before.central.peer_keys.map((key) => ({ name: key, key }))
+  requireAll(change.centralPeers.remove, peers, 'peer key of central')
+  requireAll(change.services.remove, before.services, 'service')
+  const peer_keys = changedKeys<NamedKey>(peers, change.centralPeers).map(({ key }) => key)
+  const central = { ...before.central, ...change.central, peer_keys: [...new Set(peer_keys)] }
+
+  let { audit_pin } = before
+  if (central.audit_key !== before.central.audit_key || change.rootPin !== undefined) {
+    const pin = lastGood(ledger, AUDIT_CHAIN, change.rootPin)
+    audit_pin = pin && { epoch: pin.position, id: pin.id }
+  }
+  const draft = {
+    ...before,
+    network: ledger.network,
+    number: before.number + 1,
+    previous_hash: ledger.registries.at(-1)?.id,
+    issued_at: instant(Date.now()),
+    note: change.note,
+    anchors: changedQuorum(before.anchors, change.anchors, 'anchor'),
+    channels: changedChannels(ledger, before, change),
+    central,
+    audit_pin,
+    witnesses: changedQuorum(before.witnesses, change.witnesses, 'witness'),
+    services: changedKeys(before.services, change.services),
+  }
+  const registry = argument(Registry, draft, 'the new registry')
+  refuseRepeats(registry)
+  if (registryDiff(before, registry).length === 0) throw wrongUsage('that would change nothing; see --help')
+  return registry
+}

@@ -1,0 +1,67 @@
+import type { Delivery } from '../client/sender.ts'
+import type { Line } from './event-file.ts'
+import type { Progress } from './progress.ts'
+
+/** Counts what became of each line of a file, and reports those that need the sender's attention. */
+export class Tally {
+  readonly counts = {
+    accepted: 0,
+    duplicate: 0,
+    queued: 0,
+    rejected: {} as Record<string, number>,
+    consent_changes: 0,
+    consent_outdated: 0,
+    unsent: 0,
+  }
+  /** Lines that only a relay has vouched for, changes of consent included. */
+  awaited = 0
+  /** Whether reading stopped before the end. */
+  isCutShort = false
+  #bytes = 0
+
+  constructor(
+    private readonly file: string,
+    private readonly progress: Progress,
+  ) {}
+
+  get hasFaults(): boolean {
+    return Object.keys(this.counts.rejected).some((reason) => reason !== 'consent_missing')
+  }
+
+  addAll(lines: Line[], deliveries: Delivery[]): void {
+    for (const [index, line] of lines.entries()) {
+      const { problem } = line
+      this.#add(
+        line,
+        problem
+          ? { status: 'rejected', reason: 'malformed', detail: problem }
+          : (deliveries[index] as Delivery),
+      )
+      this.#bytes += line.size
+    }
+    if (lines.length > 0)
+      this.progress.update(this.#bytes, `${this.counts.accepted + this.counts.queued} sent`)
+  }
+
+  #add({ number, item }: Line, delivery: Delivery): void {
+    const { counts } = this
+    const report = (text: string): void => this.progress.note(`${this.file}:${number}: ${text}`)
+    if (delivery === 'unsent') {
+      counts.unsent++
+    } else if (delivery === 'queued') {
+      this.awaited++
+      counts[item && 'consent' in item ? 'consent_changes' : 'queued']++
+    } else if (delivery.status === 'applied') {
+      counts.consent_changes++
+    } else if (delivery.status === 'outdated') {
+      counts.consent_outdated++
+      report('the grant does not undo a revocation, since it has no later changed_at')
+    } else if (delivery.status === 'rejected') {
+      const { reason = 'unknown', detail } = delivery
+      counts.rejected[reason] = (counts.rejected[reason] ?? 0) + 1
+      if (reason !== 'consent_missing') report(`${reason}: ${detail}`)
+    } else {
+      counts[delivery.status]++
+    }
+  }
+}

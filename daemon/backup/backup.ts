@@ -1,0 +1,98 @@
+import { randomUUID } from 'node:crypto'
+import { mkdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import * as z from 'zod'
+import { Id } from '../../protocols/canonical.ts'
+import type { OpeningKey } from '../../protocols/crypto/sealing.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { formatVersion, parse, parseJson } from '../../protocols/parse.ts'
+import { Profile } from '../../protocols/records/node.ts'
+import { Instant } from '../../protocols/time.ts'
+import { type Custody, type Frames, PartKey, readPart, unlockPart, writePart } from './part.ts'
+
+export const MANIFEST = 'backup.json'
+export const UNFINISHED = '.unfinished'
+
+export const PartName = z.enum(['node', 'central', 'identity'])
+export type PartName = z.infer<typeof PartName>
+
+const Summary = z.strictObject({
+  type: z.literal('backup'),
+  version: formatVersion(1),
+  network: Id,
+  profile: Profile,
+  taken_at: Instant,
+})
+export type Summary = z.infer<typeof Summary>
+
+const Manifest = Summary.extend({ parts: z.partialRecord(PartName, PartKey) })
+
+/** The first frame of every part. Operators' keys are public, so only `bond` shows that parts belong together. */
+const Opening = z.strictObject({ summary: Summary, bond: z.string() })
+
+export interface Part {
+  name: PartName
+  custody: Custody
+  frames(): Frames
+}
+
+export const partFile = (folder: string, name: PartName): string => join(folder, `${name}.age`)
+
+/** The folder gets its name only once everything in it is on the disk. Parts are read in the order given. */
+export async function writeBackup(
+  folder: string,
+  summary: Summary,
+  parts: Part[],
+  signal: AbortSignal,
+): Promise<void> {
+  const draft = folder + UNFINISHED
+  const bond = randomUUID()
+  await mkdir(draft, { recursive: true, mode: 0o700 })
+  try {
+    const keys: Partial<Record<PartName, PartKey>> = {}
+    for (const { name, custody, frames } of parts) {
+      const all = async function* (): AsyncGenerator<unknown> {
+        yield { summary, bond }
+        for await (const frame of frames()) {
+          signal.throwIfAborted()
+          yield frame
+        }
+      }
+      keys[name] = await writePart(partFile(draft, name), all(), custody)
+    }
+    await writeFile(join(draft, MANIFEST), `${JSON.stringify({ ...summary, parts: keys }, null, 2)}\n`, {
+      flush: true,
+    })
+    await rename(draft, folder)
+  } finally {
+    await rm(draft, { recursive: true, force: true })
+  }
+}
+
+export interface OpenBackup {
+  summary: Summary
+  frames(part: PartName): Frames
+}
+
+/** Unlocks every part first, so that a missing operator is found before anything is restored. */
+export async function openBackup(folder: string, keys: OpeningKey[]): Promise<OpenBackup> {
+  const file = join(folder, MANIFEST)
+  const { parts, ...summary } = parseJson(Manifest, await readFile(file), file)
+  const identities = new Map<string, string>()
+  for (const [name, key] of Object.entries(parts)) identities.set(name, await unlockPart(name, key, keys))
+
+  let bond: string | undefined
+  return {
+    summary,
+    async *frames(name) {
+      const frames = readPart(partFile(folder, name), identities.get(name) ?? '')
+      const opening = parse(Opening, (await frames.next()).value, `the ${name} part`)
+      bond ??= opening.bond
+      if (opening.bond !== bond || JSON.stringify(opening.summary) !== JSON.stringify(summary)) {
+        await frames.return()
+        throw new PulseError('damaged', `the ${name} part does not belong to this backup`)
+      }
+      yield* frames
+    },
+  }
+}

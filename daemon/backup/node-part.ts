@@ -1,0 +1,45 @@
+import { readFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import * as z from 'zod'
+import type { Level } from '../../dht/storage.ts'
+import { Bytes } from '../../protocols/cbor.ts'
+import { MIB } from '../../protocols/exchanges/wire.ts'
+import { parse } from '../../protocols/parse.ts'
+import type { Frames } from './part.ts'
+
+/** A file of the node's folder. Its name can lead nowhere else. */
+export const FileFrame = z.strictObject({ file: z.string().regex(/^[a-z]+\.[a-z]+$/), bytes: Bytes })
+const StoreFrame = z.strictObject({ entries: z.array(z.tuple([z.string(), Bytes])) })
+
+export async function fileFrame(dir: string, file: string): Promise<z.infer<typeof FileFrame>> {
+  return { file, bytes: await readFile(join(dir, file)) }
+}
+
+/** The named files, then the whole store as one snapshot. */
+export async function* nodeFrames(dir: string, files: string[], level: Level): Frames {
+  for (const file of files) yield await fileFrame(dir, file)
+  let [entries, size]: [[string, Uint8Array][], number] = [[], 0]
+  for await (const entry of level.iterator<string, Uint8Array>({ valueEncoding: 'view' })) {
+    entries.push(entry)
+    size += entry[0].length + entry[1].length
+    if (size < MIB) continue
+    yield { entries }
+    ;[entries, size] = [[], 0]
+  }
+  yield { entries }
+}
+
+/** Fills the store, and returns the files by name. */
+export async function restoreNode(frames: Frames, level: Level): Promise<Map<string, Uint8Array>> {
+  const files = new Map<string, Uint8Array>()
+  for await (const frame of frames) {
+    const content = parse(z.union([FileFrame, StoreFrame]), frame, 'the node part')
+    if ('file' in content) {
+      files.set(content.file, content.bytes)
+    } else {
+      const puts = content.entries.map(([key, value]) => ({ type: 'put' as const, key, value }))
+      await level.batch<string, Uint8Array>(puts, { valueEncoding: 'view', sync: true } as object)
+    }
+  }
+  return files
+}
