@@ -1,14 +1,23 @@
+import { readFileSync } from 'node:fs'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
 import { blake3 } from '#primitives'
 import { checkEpoch, digestEpoch, proveInEpoch, tileAround } from '../../protocols/audit/epoch.ts'
-import { HEADER_BYTES, hashHeader, hashRecordId, NO_HASH, packHeader } from '../../protocols/audit/header.ts'
+import {
+  HEADER_BYTES,
+  hashBody,
+  hashHeader,
+  hashRecordId,
+  NO_HASH,
+  packHeader,
+} from '../../protocols/audit/header.ts'
 import { merkleRoot, verifyInclusion } from '../../protocols/audit/merkle.ts'
 import { buildReceipt, checkReceipt } from '../../protocols/audit/receipt.ts'
 import { checkRoots } from '../../protocols/audit/roots.ts'
 import { concat } from '../../protocols/bytes.ts'
 import { idFromDigest, idOf } from '../../protocols/canonical.ts'
-import { bytesOf } from '../../protocols/crypto/keys.ts'
+import { bytesOf, signingKey } from '../../protocols/crypto/keys.ts'
+import { signatureOf } from '../../protocols/records/signed.ts'
 import { withEachValueChanged } from '../support/processes.ts'
 import {
   ANCHORS,
@@ -156,4 +165,16 @@ describe('a receipt', () => {
     )
     expect(checkReceipt(await build(), network).as_of_registry).toBe(2)
   })
+})
+
+it('the worked example in the protocol page is what the code gives', () => {
+  const signer = signingKey(new Uint8Array(32))
+  const payload = { type: 'example' }
+  const hashes = [hashRecordId('0'.repeat(26)), hashBody(new Uint8Array(16), '{}')]
+  const values = [
+    ...[signer.publicKey, idOf(payload), signatureOf(payload, signer).sig],
+    ...[...hashes, hashHeader(packHeader(0, NO_HASH, ...hashes))].map(idFromDigest),
+  ]
+  const page = readFileSync(new URL('../../docs/protocol.md', import.meta.url), 'utf8')
+  expect(page.match(/(?<= {2})\w+:[0-9a-f]{64,}$/gm)).toEqual(values)
 })
