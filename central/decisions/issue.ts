@@ -104,19 +104,17 @@ export async function issueDecisions(
  */
 export async function eraseInputs(tx: Transaction, subject: number, purpose: string): Promise<void> {
   const rows = await tx.find(decisions, ['subject'], [[subject]])
+  const drawsOn = (purposes: string): boolean => purposes.split(' ').includes(purpose)
+  const withdrawn: [decisionId: string][] = []
   const affected = rows.filter(
-    (row) => row.snapshot !== null && row.input_purposes.split(' ').includes(purpose),
+    (row) => (row.snapshot !== null && drawsOn(row.input_purposes)) || drawsOn(row.param_purposes),
   )
-  await tx.insert(
-    decisions,
-    affected.map((row) => ({
-      ...row,
-      params: row.plain_params ?? row.params,
-      variant: null,
-      snapshot: null,
-    })),
-    'replace',
-  )
-  const withdrawn = affected.filter((row) => row.plain_params !== null).map((row) => [row.decision_id])
+  for (const row of affected) {
+    row.snapshot = null
+    if (!drawsOn(row.param_purposes)) continue
+    Object.assign(row, { params: row.plain_params, variant: null, param_purposes: '', plain_params: null })
+    withdrawn.push([row.decision_id])
+  }
+  await tx.insert(decisions, affected, 'replace')
   await tx.remove(outbox, ['decision_id'], withdrawn)
 }

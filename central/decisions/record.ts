@@ -6,7 +6,7 @@ import { instant } from '../../protocols/time.ts'
 import type { outbox } from '../actions/outbox.ts'
 import type { AuditEntry } from '../audit/log.ts'
 import type { NewRow } from '../db/table.ts'
-import { carriesInputs, type Decision } from './plan.ts'
+import type { Decision } from './plan.ts'
 import type { decisions } from './tables.ts'
 
 export interface DecisionRecord {
@@ -17,7 +17,7 @@ export interface DecisionRecord {
 
 /** The three things that are written for a decision. */
 export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
-  const { id, subject, trigger, snapshot, proposal, action } = decision
+  const { id, subject, trigger, snapshot, proposal, action, paramPurposes } = decision
   const { rule, params, variant = null, also_matched } = proposal
   const { now } = snapshot
   const paramsText = JSON.stringify(params)
@@ -69,9 +69,10 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
       action_type: action.name,
       params: paramsText,
       variant,
-      plain_params: carriesInputs(rule, action) ? JSON.stringify(rule.params) : null,
+      param_purposes: paramPurposes.join(' '),
+      plain_params: paramPurposes.length > 0 ? JSON.stringify(rule.params) : null,
       input_purposes: trigger.purposes.join(' '),
-      snapshot: trigger.isErased ? null : inputs,
+      snapshot: trigger.revoked.some((name) => trigger.purposes.includes(name)) ? null : inputs,
     },
     outboxRow: {
       decision_id: id,

@@ -25,6 +25,8 @@ interface SchedulerInit {
   bundleOf(channel: string, now: number): Promise<Bundle | undefined>
   /** Says why nothing may be written, if so. */
   blocker(): object | undefined
+  /** Puts the registry and pointers in force on the audit log, ahead of what is decided under them. */
+  recordAuthority(): Promise<void>
   clock: Clock
   log: Log
 }
@@ -66,9 +68,7 @@ async function runPage(
     subjects,
     now,
   ))
-    triggers.set(of, [
-      { event, eventId, features, subject, consent, purposes: featurePurposes, isErased: false },
-    ])
+    triggers.set(of, [{ event, eventId, features, subject, consent, purposes: featurePurposes, revoked: [] }])
   await tx.insert(scheduleRuns, [{ channel, schedule: key, due_at, after_subject: next ?? null }], 'replace')
   await issueDecisions(tx, bundle, triggers, now)
   return next !== undefined || due_at < dueAt
@@ -103,12 +103,13 @@ export class Scheduler {
 
   /** One page of each schedule that is due. */
   async #pass(): Promise<number> {
-    const { database, channels, bundleOf, clock } = this.init
+    const { database, channels, bundleOf, recordAuthority, clock } = this.init
     let hasMore = false
     for (const channel of channels) {
       for (const key of (await bundleOf(channel, clock()))?.schedules.keys() ?? []) {
         const turn = await this.#turnOf(channel, key)
         if (!turn || this.#settled.get(`${channel} ${key}`) === turn.dueAt) continue
+        await recordAuthority()
         if (await database.transaction((tx) => runPage(tx, turn))) hasMore = true
         else this.#settled.set(`${channel} ${key}`, turn.dueAt)
         await setImmediate()

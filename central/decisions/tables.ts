@@ -2,8 +2,8 @@ import { createTables, type Schema } from '../db/schema.ts'
 import { table } from '../db/table.ts'
 
 /**
- * `snapshot` holds the inputs. It is erased when consent to any of `input_purposes` is withdrawn. If `params`
- * or `variant` derive from it, they go with it, and `plain_params` is what is left of them.
+ * `snapshot` holds the inputs. It is erased when consent to any of `input_purposes` is withdrawn. Likewise
+ * `param_purposes` guard `variant` and what is computed in `params`, of which `plain_params` is then left.
  */
 export const decisions = table(
   'decisions',
@@ -18,6 +18,7 @@ export const decisions = table(
     action_type: 'text',
     params: 'text',
     variant: 'text?',
+    param_purposes: 'text',
     plain_params: 'text?',
     input_purposes: 'text',
     snapshot: 'text?',

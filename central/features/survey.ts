@@ -84,7 +84,7 @@ export async function globalValues(database: Database, bundle: Bundle, now: numb
     const basis = (['sample', 'estimate'] as const).find((each) => bases.includes(each)) ?? 'exact'
     values.set(`subject.features.${key}`, { metric: key, value: features[key] ?? null, basis })
   }
-  return [...values.values()]
+  return [...values.values()].sort((a, b) => (a.metric < b.metric ? -1 : 1))
 }
 
 export async function cohortSizes(database: Database, bundle: Bundle, now: number): Promise<CohortSize[]> {

@@ -161,7 +161,7 @@ export class Fold {
         subject: dimensions,
         consent,
         purposes: featurePurposes.includes(purpose) ? featurePurposes : [...featurePurposes, purpose],
-        isErased: false,
+        revoked: [],
       })
     }
     return ACCEPTED
@@ -211,8 +211,7 @@ export class Fold {
     for (const row of this.#seen.values()) {
       if (row.subject === subject.key && row.purpose === purpose) Object.assign(row, DELETED)
     }
-    for (const trigger of this.triggers.get(subject) ?? [])
-      trigger.isErased ||= trigger.purposes.includes(purpose)
+    for (const trigger of this.triggers.get(subject) ?? []) trigger.revoked = [...trigger.revoked, purpose]
   }
 
   #changing({ key }: Subject): RunningFeatures {

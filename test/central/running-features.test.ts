@@ -48,9 +48,9 @@ function recomputed(all, end, allows) {
   const counted = byTime(all).filter(({ type, fields }) => type === 'shop.order' && fields.cents !== 3)
   const within = (days) =>
     counted.filter(({ emittedAt }) => emittedAt > end - days * DAY).map(({ fields }) => fields.cents)
-  const valueOf = ({ kind, days }) => (allows({ purposes: ['offers'] }) ? PLAIN[kind](within(days)) : null)
+  const plainly = ({ kind, days }) => (allows({ purposes: ['offers'] }) ? PLAIN[kind](within(days)) : null)
   return {
-    features: Object.fromEntries(SHAPES.map((shape) => [`${shape.name}@v1`, valueOf(shape)])),
+    features: Object.fromEntries(SHAPES.map((shape) => [`${shape.name}@v1`, plainly(shape)])),
     subject: { first: counted[0]?.fields.cents ?? null, latest: counted.at(-1)?.fields.cents ?? null },
   }
 }

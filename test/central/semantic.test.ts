@@ -2,7 +2,7 @@ import { describe, expect, it } from 'vitest'
 import { decide } from '../../policy/decide.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
-import { Federation } from '../support/federation.ts'
+import { centralSeeds, Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { T0 } from '../support/records.ts'
 
@@ -39,7 +39,7 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
     return { federation, central, bundle, send, runs }
   }
 
-  test('a scheduled rule sees windows end at the clock, fires once a turn, and waits out a halt', async () => {
+  test('a scheduled rule sees windows end at the clock, fires once a turn, and waits out a halt or wrong keys', async () => {
     const { federation, central, bundle, send, runs } = await setUp(lapsing)
     await send(grant('ann'), order('ann', 'a'), grant('bob'), order('bob', 'a'), revoke('eve', 'analytics'))
     federation.now = T0 + DAY + 8 * HOUR
@@ -56,8 +56,13 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
     await (await federation.central()).stop()
     expect(await runs()).toEqual([[T0 + 9 * HOUR, null]])
 
+    const blocked = await federation.central({ seeds: centralSeeds({ action: 'stranger' }) })
+    await federation.publish(blocked, bundle)
+    await blocked.stop()
+    await (await federation.central({ seeds: centralSeeds({ action: 'stranger' }) })).stop()
+    expect(await runs()).toEqual([[T0 + 9 * HOUR, null]])
+
     const again = await federation.central()
-    await federation.publish(again, bundle)
     await expect.poll(runs).toEqual([[federation.now, null]])
     await again.stop()
     await (await federation.central()).stop()
@@ -95,6 +100,7 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
       shop.dimensions = {
         archetype: { type, consent_required: 'offers', sources: [{ event: 'shop.survey', field: 'answer' }] },
       }
+      shop.metrics.crashes = metric({ sources: [{ event: 'shop.crash' }] })
       shop.actions.banner.parameters.n = { type: 'u16' }
       shop.rules = [
         rule('R1', 'true', {
@@ -119,6 +125,8 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
       count: 1,
     })
 
+    await send(other('crash', 'ann', 'c'), revoke('ann', 'ops'))
+    expect(await federation.rows('outbox')).toHaveLength(1)
     await send(revoke('ann', 'offers'))
     expect(await federation.rows('decisions')).toMatchObject([
       { variant: null, params: '{"banner_id":"R1"}', snapshot: null },
@@ -137,6 +145,7 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
         shop.metrics[kind] = overall('', { ...cents, aggregation: `${kind}()`, consent_required: 'offers' })
       shop.metrics.each = { type: 'money_global', formula: 'sum / buyers', consent_required: 'analytics' }
     })
+    // In the order of their names: average, buyers, distinct, each, maximum, sum.
     const values = async () =>
       (await central.admin('/api/semantic/metrics')).metrics.map(({ value }) => value)
     await send(
@@ -146,10 +155,10 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
       grant('bob'),
       order('bob', 'a', 70),
     )
-    expect(await values()).toEqual([2, 90, 30, 70, 2, 45])
+    expect(await values()).toEqual([30, 2, 2, 45, 70, 90])
     await send(revoke('bob', 'offers'))
     federation.now += 7 * DAY
-    expect(await values()).toEqual([0, 20, 10, 10, 1, null])
+    expect(await values()).toEqual([10, 0, 1, null, 10, 20])
   })
 
   test('sampling keeps a share, is made up for by the rate of its time, and never feeds a wrong feature', async () => {

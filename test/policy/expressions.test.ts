@@ -24,6 +24,7 @@ const call =
   (name) =>
   (...operands) =>
     `${name}(${operands.join(', ')})`
+const ascending = (integers) => integers.toSorted((a, b) => Number(a - b))
 const floorOf = (a, b) => a / b - (a % b < 0n ? 1n : 0n)
 
 const text = fc.oneof(named('coupon'), leaf('"a"', 'a'), leaf('"ab"', 'ab'))
@@ -58,8 +59,8 @@ const { integer } = fc.letrec((tie) => {
         (a) => floorOf(a % 1000n, 8n),
         tie('integer'),
       ),
-      strict(call('min'), (a, b) => (a < b ? a : b), ...two),
-      strict(call('max'), (a, b) => (a > b ? a : b), ...two),
+      strict(call('min'), (...both) => ascending(both)[0], ...two),
+      strict(call('max'), (...both) => ascending(both)[1], ...two),
       lazy(call('coalesce'), (a, b) => a ?? b, ...two),
       strict(call('length'), (whole) => BigInt(whole.length), fc.oneof(text, named('tags'))),
       strict(call('days_since'), (then) => floorOf(BigInt(NOW) - then, DAY), time),
