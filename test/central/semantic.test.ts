@@ -2,6 +2,7 @@ import { describe, expect, it } from 'vitest'
 import { decide } from '../../policy/decide.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
+import { desk } from '../support/commands.ts'
 import { centralSeeds, Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { T0 } from '../support/records.ts'
@@ -36,18 +37,18 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
     const send = async (...items) => (await federation.post(central, items)).outcomes
     const runs = async () =>
       (await federation.rows('schedule_runs')).map((row) => [row.due_at, row.after_subject])
-    return { federation, central, bundle, send, runs }
+    const listed = async (what) =>
+      (await desk(federation, central).run(`${what} list --url`, central.adminUrl)).lines
+    return { federation, central, bundle, send, runs, listed }
   }
 
   test('a scheduled rule sees windows end at the clock, fires once a turn, and waits out a halt or wrong keys', async () => {
-    const { federation, central, bundle, send, runs } = await setUp(lapsing)
+    const { federation, central, bundle, send, runs, listed } = await setUp(lapsing)
     await send(grant('ann'), order('ann', 'a'), grant('bob'), order('bob', 'a'), revoke('eve', 'analytics'))
     federation.now = T0 + DAY + 8 * HOUR
     await expect.poll(runs).toEqual([[T0 + 9 * HOUR, null]])
     await send(order('bob', 'b'))
-    expect((await central.admin('/api/semantic/cohorts')).cohorts).toEqual([
-      { cohort: 'lapsed', members: 1, unknown: 1 },
-    ])
+    expect(await listed('cohort')).toEqual([{ cohort: 'lapsed', members: 1, unknown: 1 }])
 
     await federation.publish(central, null)
     federation.now += HOUR
@@ -56,10 +57,10 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
     await (await federation.central()).stop()
     expect(await runs()).toEqual([[T0 + 9 * HOUR, null]])
 
-    const blocked = await federation.central({ seeds: centralSeeds({ action: 'stranger' }) })
+    const blocked = await federation.central({ seeds: centralSeeds({ action: ['stranger'] }) })
     await federation.publish(blocked, bundle)
     await blocked.stop()
-    await (await federation.central({ seeds: centralSeeds({ action: 'stranger' }) })).stop()
+    await (await federation.central({ seeds: centralSeeds({ action: ['stranger'] }) })).stop()
     expect(await runs()).toEqual([[T0 + 9 * HOUR, null]])
 
     const again = await federation.central()
@@ -138,7 +139,7 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
   })
 
   test('global metrics follow the clock and consent', async () => {
-    const { federation, central, send } = await setUp((shop) => {
+    const { federation, send, listed } = await setUp((shop) => {
       const cents = { sources: [{ event: 'shop.order', field: 'cents' }] }
       shop.metrics.buyers = overall('shop.order', { aggregation: 'distinct()', window: 'rolling_7d' })
       for (const kind of ['sum', 'average', 'maximum', 'distinct'])
@@ -146,8 +147,7 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
       shop.metrics.each = { type: 'money_global', formula: 'sum / buyers', consent_required: 'analytics' }
     })
     // In the order of their names: average, buyers, distinct, each, maximum, sum.
-    const values = async () =>
-      (await central.admin('/api/semantic/metrics')).metrics.map(({ value }) => value)
+    const values = async () => (await listed('metric')).map(({ value }) => value)
     await send(
       grant('ann'),
       order('ann', 'a', 10),
