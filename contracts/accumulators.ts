@@ -16,6 +16,7 @@ export interface Accumulator {
   /** Forgets all that happened up to `edge`. */
   expire?(edge: number): void
   read(): Json
+  /** Never null. */
   save(): Json
 }
 
@@ -177,16 +178,17 @@ class Distinct extends Candidates {
 class Setting implements Accumulator {
   constructor(
     private readonly aggregate: Aggregate,
-    private held: Entry | null = null,
+    private held: Entry | [] = [],
   ) {}
 
   add(value: Known, time: number): void {
-    const isLater = this.held !== null && time >= this.held[0]
-    if (!this.held || isLater === (this.aggregate.kind === 'latest')) this.held = [time, value as Json]
+    const [since] = this.held
+    if (since === undefined || time >= since === (this.aggregate.kind === 'latest'))
+      this.held = [time, value as Json]
   }
 
   read(): Json {
-    return this.held?.[1] ?? null
+    return this.held[1] ?? null
   }
 
   save(): Json {

@@ -6,8 +6,19 @@ import type { Json } from '../../protocols/canonical.ts'
 import type { PastEvent } from './events.ts'
 import type { Gaps } from './gaps.ts'
 
-/** `first` and `last` are the times of the subject's oldest and newest events. States are by fingerprint. */
-type Stored = [first: number, last: number, arrivals: number, states: Record<string, Json>]
+/**
+ * `first` and `last` are the times of the subject's oldest and newest events. Fingerprints and their states
+ * stand in two lists, which are much cheaper to write and to parse than an object.
+ */
+type Stored = [first: number, last: number, arrivals: number, fingerprints: string, states: Json[]]
+
+const FINGERPRINTS = new WeakMap<Layer, string>()
+
+function fingerprintsOf(layer: Layer): string {
+  if (!FINGERPRINTS.has(layer))
+    FINGERPRINTS.set(layer, layer.aggregates.map(({ fingerprint }) => fingerprint).join())
+  return FINGERPRINTS.get(layer) as string
+}
 
 const [NEVER, ALWAYS] = [Number.MAX_SAFE_INTEGER, Number.MIN_SAFE_INTEGER]
 
@@ -55,23 +66,28 @@ export class RunningFeatures {
     private readonly layer: Layer,
     stored: string | undefined,
   ) {
-    const [first, last, arrivals, states]: Stored = stored ? JSON.parse(stored) : [NEVER, ALWAYS, 0, {}]
+    const [first, last, arrivals, fingerprints, states]: Stored = stored
+      ? JSON.parse(stored)
+      : [NEVER, ALWAYS, 0, '', []]
     this.#first = first
     this.#last = last
     this.arrivals = arrivals
-    this.#states = layer.aggregates.map((aggregate) => {
-      const state = states[aggregate.fingerprint]
-      return state === undefined ? undefined : accumulatorOf(aggregate, state)
+    const order = fingerprints === fingerprintsOf(layer) ? undefined : fingerprints.split(',')
+    this.#states = layer.aggregates.map((aggregate, index) => {
+      const state = states[order ? order.indexOf(aggregate.fingerprint) : index] ?? null
+      return state === null ? undefined : accumulatorOf(aggregate, state)
     })
   }
 
   serialise(): string {
-    const states: Stored[3] = {}
-    this.layer.aggregates.forEach(({ fingerprint }, index) => {
-      const state = this.#states[index]
-      if (state) states[fingerprint] = state.save()
-    })
-    return JSON.stringify([this.#first, this.#last, this.arrivals, states] satisfies Stored)
+    const states = this.#states.map((state) => state?.save() ?? null)
+    return JSON.stringify([
+      this.#first,
+      this.#last,
+      this.arrivals,
+      fingerprintsOf(this.layer),
+      states,
+    ] satisfies Stored)
   }
 
   get hasEvents(): boolean {

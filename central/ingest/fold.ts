@@ -87,10 +87,14 @@ export class Fold {
           revocations.push({ subject: key, purpose, change_id: item.revocationId })
       }
     }
-    this.#seen = await findEvents(tx, keys)
     this.#revoked = await appliedRevocations(tx, revocations)
     const layer = this.bundle ?? NO_LAYER
     this.#features = await loadFeatures(tx, layer, outlooks)
+    // A subject's first events cannot be duplicates of stored ones.
+    this.#seen = await findEvents(
+      tx,
+      keys.filter(({ subject }) => this.#features.get(subject)?.arrivals !== 0),
+    )
     await this.#gaps.load(tx, layer.aggregates)
   }
 

@@ -116,6 +116,24 @@ it('past the limit of kept values a metric is unknown, until those that it dropp
   })
 })
 
+it('a new bundle keeps the states that it shares with the old one, and asks for history only for the others', () => {
+  const running = new RunningFeatures(bundle)
+  running.add(order(50 * DAY, 7), always)
+  const aggregates = bundle.aggregates.toReversed()
+  const outlook = { from: 0, until: 0, allows: always }
+  const reordered = new RunningFeatures({ aggregates }, running.serialise())
+  expect(reordered.needs(outlook)).toEqual([])
+  expect(new RunningFeatures(bundle, reordered.serialise()).read(always, new Gaps())).toEqual(
+    running.read(always, new Gaps()),
+  )
+  const weekly = shopBundle((shop) =>
+    Object.assign(shop, { metrics: { m: metric({ window: 'rolling_7d' }) }, rules: [] }),
+  )
+  expect(new RunningFeatures(weekly, running.serialise()).needs(outlook)).toEqual([
+    [43 * DAY, Number.MAX_SAFE_INTEGER],
+  ])
+})
+
 it('an event in a long history needs only the events that leave a window', () => {
   const running = new RunningFeatures(bundle)
   for (let day = 0; day <= 100; day++) running.add(order(day * DAY, 1), always)

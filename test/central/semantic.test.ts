@@ -57,12 +57,14 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
     await (await federation.central()).stop()
     expect(await runs()).toEqual([[T0 + 9 * HOUR, null]])
 
-    const blocked = await federation.central({ seeds: centralSeeds({ action: ['stranger'] }) })
+    federation.seeds = centralSeeds({ action: ['stranger'] })
+    const blocked = await federation.central()
     await federation.publish(blocked, bundle)
     await blocked.stop()
-    await (await federation.central({ seeds: centralSeeds({ action: ['stranger'] }) })).stop()
+    await (await federation.central()).stop()
     expect(await runs()).toEqual([[T0 + 9 * HOUR, null]])
 
+    federation.seeds = centralSeeds()
     const again = await federation.central()
     await expect.poll(runs).toEqual([[federation.now, null]])
     await again.stop()
