@@ -1,4 +1,5 @@
 import { resolve } from 'node:path'
+import type { Bundle } from '../contracts/bundle.ts'
 import { createHttpServer, listen } from '../daemon/http.ts'
 import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
@@ -13,9 +14,12 @@ import { TakeUp } from './audit/take-up.ts'
 import { centralParts } from './backup.ts'
 import type { CentralConfig } from './config.ts'
 import { decisionRoutes } from './decisions/routes.ts'
+import { Scheduler } from './decisions/scheduler.ts'
+import { featureRoutes } from './features/routes.ts'
 import { Journal } from './identity/journal.ts'
 import { Contracts } from './ingest/contracts.ts'
 import { Intake } from './ingest/intake.ts'
+import { replayJournal } from './ingest/replay.ts'
 import { ingestRoutes } from './ingest/routes.ts'
 import { dropIdleResults } from './ingest/streams.ts'
 import { Writer } from './ingest/writer.ts'
@@ -53,13 +57,19 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
 
     const contracts = new Contracts(peer)
     const recordAuthority = (): Promise<void> => takeUp.record()
-    const writer = new Writer({ database, identities, contracts, blocker, recordAuthority, clock, log })
-    const intake = new Intake({ peer, writer, channels, keys, clock })
+    const deciding = { database, channels, recordAuthority, clock, log }
+    const writer = new Writer({ ...deciding, identities, journal, contracts, blocker })
+    const intake = new Intake({ peer, writer, keys, clock })
+    const bundleOf = async (channel: string, now: number): Promise<Bundle | undefined> =>
+      (await contracts.termsOf(channel, now)).current
+    // What central does unasked waits until it has heard from a peer, who may know of a halt.
+    const mayAct = (): boolean => !blocker() && sealer.hasHeardFederation
+    const scheduler = new Scheduler({ ...deciding, peer, bundleOf, mayAct })
 
     const following = new Job(
       async () => {
         await keys.refresh()
-        if (!blocker() && sealer.hasHeardFederation) await takeUp.record()
+        if (mayAct()) await takeUp.record()
         return SECOND
       },
       (error) => log.error({ error: messageOf(error) }, 'cannot take up the registry and pointers'),
@@ -74,7 +84,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     const server = createHttpServer(log)
     ingestRoutes(server, intake)
     const stop = async (): Promise<void> => {
-      await Promise.all([writer, sealer, recheck, following, tidying].map((part) => part.stop()))
+      await Promise.all([writer, scheduler, sealer, recheck, following, tidying].map((part) => part.stop()))
       await Promise.all([server.close(), state.idle()])
       await storage.close()
     }
@@ -89,6 +99,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     const problems = (): (Problem | undefined)[] => [
       blocker() ?? sealer.problem,
       writer.failure === undefined ? undefined : { code: 'ingest_failing', message: writer.failure },
+      scheduler.failure === undefined ? undefined : { code: 'schedule_failing', message: scheduler.failure },
       ...channels
         .map((channel) => contracts.flawOf(channel, clock()))
         .map((flaw) => flaw && { code: flaw.reason, message: flaw.message }),
@@ -102,11 +113,13 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       adminRoutes(admin) {
         auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)
-        recoveryRoutes(admin, { state, sealer, peer, journal, replay: async () => 0, clock })
+        featureRoutes(admin, { database, channels, bundleOf, clock })
+        const replay = (from: Journal): Promise<number> => replayJournal(from, storage, clock)
+        recoveryRoutes(admin, { state, sealer, peer, journal, replay, clock })
       },
       start() {
         peer.records.subscribe(() => following.wake())
-        for (const part of [sealer, recheck]) part.start()
+        for (const part of [sealer, recheck, scheduler]) part.start()
         for (const job of [following, tidying]) job.wake()
       },
       stop,

@@ -3,7 +3,7 @@ import { actionHistory, actionKeys, actionKeyText, outbox, usedKeys } from '../a
 import { appendRecords } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
-import type { Subject } from '../subjects/subjects.ts'
+import { REAL, type Subject } from '../subjects/subjects.ts'
 import { type Plan, plan, type Trigger } from './plan.ts'
 import { recordOf } from './record.ts'
 import { decisions, ruleCounters } from './tables.ts'
@@ -62,12 +62,16 @@ function countOutcomes(plans: Plan[]): Row<typeof ruleCounters>[] {
   return [...counts.keys()].sort().map((key) => counts.get(key) as Row<typeof ruleCounters>)
 }
 
-/** Decides, and writes each decision with its outbox row, its counters and, last of all, its audit record. */
+/**
+ * Decides, and writes each decision with its outbox row, its counters and, last of all, its audit record.
+ * In a sandbox the decision is only noted.
+ */
 export async function issueDecisions(
   tx: Transaction,
   bundle: Bundle,
   triggers: Triggers,
   now: number,
+  sandbox: string,
 ): Promise<void> {
   const plans = await planAll(tx, bundle, triggers, now)
   const issuing = plans.filter((each) => each.decisions.length > 0)
@@ -83,14 +87,15 @@ export async function issueDecisions(
     records.map(({ row }) => row),
   )
   await tx.insert(
-    outbox,
-    records.map(({ outboxRow }) => outboxRow),
-  )
-  await tx.insert(
     actionKeys,
     issued.flatMap(({ key }) => key ?? []),
   )
   await tx.insert(actionHistory, histories, 'replace')
+  if (sandbox !== REAL) return
+  await tx.insert(
+    outbox,
+    records.map(({ outboxRow }) => outboxRow),
+  )
   await tx.insert(ruleCounters, countOutcomes(plans), 'add')
   await appendRecords(
     tx,
@@ -98,7 +103,10 @@ export async function issueDecisions(
   )
 }
 
-/** Erases the inputs of a subject's decisions that drew on a purpose. The decisions themselves stay. */
+/**
+ * Erases the inputs of a subject's decisions that drew on a purpose, and what was computed from them. The
+ * decisions themselves stay, but an action that would carry such values out is withdrawn.
+ */
 export async function eraseInputs(tx: Transaction, subject: number, purpose: string): Promise<void> {
   const rows = await tx.find(decisions, ['subject'], [[subject]])
   const affected = rows.filter(
@@ -106,7 +114,14 @@ export async function eraseInputs(tx: Transaction, subject: number, purpose: str
   )
   await tx.insert(
     decisions,
-    affected.map((row) => ({ ...row, snapshot: null })),
+    affected.map((row) => ({
+      ...row,
+      params: row.plain_params ?? row.params,
+      variant: null,
+      snapshot: null,
+    })),
     'replace',
   )
+  const withdrawn = affected.filter((row) => row.plain_params !== null).map((row) => [row.decision_id])
+  await tx.remove(outbox, ['decision_id'], withdrawn)
 }

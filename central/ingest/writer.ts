@@ -9,8 +9,10 @@ import type { Batch } from '../../protocols/telemetry/batch.ts'
 import type { Outcome } from '../../protocols/telemetry/receipt.ts'
 import type { Clock } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
+import type { Journal } from '../identity/journal.ts'
 import type { IdentityMapping } from '../identity/mapping.ts'
-import { type Contracts, later, type Terms } from './contracts.ts'
+import { sandboxOf } from '../subjects/subjects.ts'
+import { type Contracts, later } from './contracts.ts'
 import { ingestGroup, type Prepared } from './group.ts'
 import { screenBatch } from './screen.ts'
 import type { Slot } from './streams.ts'
@@ -33,7 +35,10 @@ interface Waiting extends Submission {
 interface WriterInit {
   database: Database
   identities: IdentityMapping
+  journal: Journal | undefined
   contracts: Contracts
+  /** The channels that central acts on. It dry-runs the others. */
+  channels: string[]
   /** Says why nothing may be written, if so. */
   blocker(): Problem | undefined
   /** Puts the pointers and registries in force into the audit log, ahead of any decision under them. */
@@ -127,27 +132,28 @@ export class Writer {
   }
 
   async #write(group: Waiting[]): Promise<void> {
-    const { database, identities, contracts, blocker, clock } = this.init
+    const { database, identities, journal, contracts, channels, blocker, clock } = this.init
     const now = clock()
-    const terms = await contracts.termsOf((group[0] as Waiting).batch.channel, now)
+    const { channel } = (group[0] as Waiting).batch
+    const terms = await contracts.termsOf(channel, now)
     const blocked = blocker()
 
     const taken: (Prepared & Pick<Waiting, 'answer'>)[] = []
     for (const each of group) {
-      const content = blocked ? later(blocked.code, blocked.message) : await this.#screen(each, terms, now)
-      if (!Array.isArray(content) && content.status === 'later') each.answer(content)
-      else taken.push({ slot: slotOf(each), content, answer: each.answer })
+      const { batch, source, answer } = each
+      const found = batch.contract_id === null ? undefined : await terms.versionFor(batch.contract_id)
+      const [version, refusal] = found && 'reason' in found ? [undefined, found] : [found, undefined]
+      if (blocked) answer(later(blocked.code, blocked.message))
+      else if (refusal?.status === 'later') answer(refusal)
+      else {
+        const items = screenBatch(batch, { version, current: terms.current, source, now })
+        taken.push({ slot: slotOf(each), items, refusal, answer })
+      }
     }
     if (taken.length === 0) return
     await this.init.recordAuthority()
-    const context = { bundle: terms.current, identities, now }
+    const context = { bundle: terms.current, sandbox: sandboxOf(channel, channels), identities, journal, now }
     const outcomes = await database.transaction((tx) => ingestGroup(tx, taken, context))
     for (const [index, { answer }] of taken.entries()) answer(outcomes[index] as Outcome)
-  }
-
-  async #screen({ batch, source }: Submission, terms: Terms, now: number): Promise<Prepared['content']> {
-    const version = batch.contract_id === null ? undefined : await terms.versionFor(batch.contract_id)
-    if (version && 'reason' in version) return version
-    return screenBatch(batch, { version, current: terms.current, source, now })
   }
 }

@@ -39,9 +39,16 @@ interface DecisionPage {
   next: string | null
 }
 
-export const listDecisions: Action<AdminOptions & { rule?: string }> = async (output, options) => {
+export const listDecisions: Action<AdminOptions & { rule?: string; dryRun?: string }> = async (
+  output,
+  options,
+) => {
   for (let after: string | null = ''; after !== null; ) {
-    const query = new URLSearchParams({ after, ...(options.rule && { rule: options.rule }) })
+    const query = new URLSearchParams({
+      after,
+      ...(options.rule && { rule: options.rule }),
+      ...(options.dryRun && { dry_run: options.dryRun }),
+    })
     const page: DecisionPage = await callAdmin(options, `/api/decisions?${query}`)
     for (const each of page.decisions) {
       const { decision_id, rule_id, subject_id, action_type, params } = each

@@ -24,5 +24,7 @@ export function addDecisionCommands(program: Command): void {
       example,
       load: async () => (await import('../actions/admin.ts')).listDecisions,
     }),
-  ).option('--rule <id>', "only this rule's decisions")
+  )
+    .option('--rule <id>', "only this rule's decisions")
+    .option('--dry-run <channel>', 'what central would have decided on a channel that it does not act on')
 }

@@ -15,13 +15,16 @@ export type RejectionReason =
   | 'consent_missing'
   | 'event_id_reused'
 
-/** A change of consent is `applied`, or `outdated` if it holds a grant that is no later than a revocation. */
+/** A change of consent is `applied`, or `outdated` if a revocation overrides its grant. A reader takes reasons that it does not know. */
 export const ItemResult = z.strictObject({
-  status: z.enum(['accepted', 'duplicate', 'applied', 'outdated', 'rejected']),
+  status: z.enum(['accepted', 'duplicate', 'applied', 'outdated', 'sampled_out', 'rejected']),
   reason: z.string().max(64).optional(),
   detail: z.string().optional(),
 })
 export type ItemResult = z.infer<typeof ItemResult>
+
+/** A sound event that its type's sampling leaves out. It is no failure, and nothing of it is kept. */
+export const SAMPLED_OUT: ItemResult = { status: 'sampled_out' }
 
 export function rejected(reason: RejectionReason, detail?: string): ItemResult {
   // A thousand results must fit in one frame.

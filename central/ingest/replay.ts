@@ -1,0 +1,46 @@
+import type { Clock } from '../../protocols/time.ts'
+import { type Database, PAGE_ROWS } from '../db/database.ts'
+import type { Journal, JournalEntry } from '../identity/journal.ts'
+import type { IdentityMapping, SubjectId } from '../identity/mapping.ts'
+import { lockSubjects, REAL } from '../subjects/subjects.ts'
+import { type ConsentStep, Fold } from './fold.ts'
+
+interface Stores {
+  database: Database
+  identities: IdentityMapping
+}
+
+function stepOf({ purpose, change_id, revoked_at, source }: JournalEntry): ConsentStep {
+  const revocation = { revocations: [purpose], revokedAt: revoked_at, revocationId: change_id }
+  return { kind: 'consent', source, grants: [], grantedAt: 0, ...revocation, result: { status: 'applied' } }
+}
+
+async function replayPage(
+  entries: JournalEntry[],
+  { database, identities }: Stores,
+  now: number,
+): Promise<number> {
+  const pseudonyms = await identities.reserve(entries)
+  return database.transaction(async (tx) => {
+    const people = await lockSubjects(tx, new Map(Array.from(pseudonyms.values(), (id) => [id, [REAL]])))
+    const steps = entries.flatMap((entry) =>
+      (people.get(pseudonyms.get(entry.lookup) as SubjectId) ?? []).map((subject) => ({
+        subject,
+        item: stepOf(entry),
+      })),
+    )
+    const fold = new Fold(undefined, now)
+    await fold.run(tx, steps)
+    return fold.revocations.filter(({ subject }) => subject.sandbox === REAL).length
+  })
+}
+
+/** Applies the journal's revocations that the database lacks, and returns how many those were. */
+export async function replayJournal(journal: Journal, stores: Stores, clock: Clock): Promise<number> {
+  const page: JournalEntry[] = []
+  let applied = 0
+  for await (const entry of journal.entries()) {
+    if (page.push(entry) === PAGE_ROWS) applied += await replayPage(page.splice(0), stores, clock())
+  }
+  return applied + (await replayPage(page, stores, clock()))
+}
