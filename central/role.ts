@@ -19,6 +19,7 @@ import { featureRoutes } from './features/routes.ts'
 import { Journal } from './identity/journal.ts'
 import { Contracts } from './ingest/contracts.ts'
 import { Intake } from './ingest/intake.ts'
+import { replayJournal } from './ingest/replay.ts'
 import { ingestRoutes } from './ingest/routes.ts'
 import { dropIdleResults } from './ingest/streams.ts'
 import { Writer } from './ingest/writer.ts'
@@ -56,25 +57,19 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
 
     const contracts = new Contracts(peer)
     const recordAuthority = (): Promise<void> => takeUp.record()
-    const writer = new Writer({ database, identities, contracts, blocker, recordAuthority, clock, log })
-    const intake = new Intake({ peer, writer, channels, keys, clock })
+    const deciding = { database, channels, recordAuthority, clock, log }
+    const writer = new Writer({ ...deciding, identities, journal, contracts, blocker })
+    const intake = new Intake({ peer, writer, keys, clock })
     const bundleOf = async (channel: string, now: number): Promise<Bundle | undefined> =>
       (await contracts.termsOf(channel, now)).current
-    const scheduler = new Scheduler({
-      database,
-      peer,
-      channels,
-      bundleOf,
-      blocker,
-      recordAuthority,
-      clock,
-      log,
-    })
+    // What central does unasked waits until it has heard from a peer, who may know of a halt.
+    const mayAct = (): boolean => !blocker() && sealer.hasHeardFederation
+    const scheduler = new Scheduler({ ...deciding, peer, bundleOf, mayAct })
 
     const following = new Job(
       async () => {
         await keys.refresh()
-        if (!blocker() && sealer.hasHeardFederation) await takeUp.record()
+        if (mayAct()) await takeUp.record()
         return SECOND
       },
       (error) => log.error({ error: messageOf(error) }, 'cannot take up the registry and pointers'),
@@ -119,7 +114,8 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
         auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)
         featureRoutes(admin, { database, channels, bundleOf, clock })
-        recoveryRoutes(admin, { state, sealer, peer, journal, replay: async () => 0, clock })
+        const replay = (from: Journal): Promise<number> => replayJournal(from, storage, clock)
+        recoveryRoutes(admin, { state, sealer, peer, journal, replay, clock })
       },
       start() {
         peer.records.subscribe(() => following.wake())

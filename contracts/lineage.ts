@@ -34,6 +34,7 @@ export function paramPurposesOf(
   { event, computed, variants }: Rule,
   { events, metrics, dimensions }: Bundle,
 ): string[] {
+  if (computed.length + variants.length === 0) return []
   const purposesOf = (name: string): readonly string[] | undefined => {
     if (name.startsWith('event.')) return [(events.get(event) as EventType).purpose]
     return (

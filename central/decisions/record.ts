@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto'
 import type { Bundle } from '../../contracts/bundle.ts'
+import type { Rule } from '../../policy/rule-set.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
-import { idOf, idOfBytes } from '../../protocols/canonical.ts'
+import { type Id, idOf, idOfBytes } from '../../protocols/canonical.ts'
 import { instant } from '../../protocols/time.ts'
 import type { outbox } from '../actions/outbox.ts'
 import type { AuditEntry } from '../audit/log.ts'
@@ -13,6 +14,14 @@ export interface DecisionRecord {
   row: NewRow<typeof decisions>
   outboxRow: NewRow<typeof outbox>
   audit: AuditEntry
+}
+
+const WRITTEN_HASHES = new WeakMap<Rule, Id>()
+
+/** Parameters that are written out are the same in every decision of their rule. */
+function writtenHashOf(rule: Rule): Id {
+  if (!WRITTEN_HASHES.has(rule)) WRITTEN_HASHES.set(rule, idOf(rule.params))
+  return WRITTEN_HASHES.get(rule) as Id
 }
 
 /** The three things that are written for a decision. */
@@ -35,9 +44,10 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
     contract_id: bundle.id,
     action: {
       type: action.name,
-      params_hash: idOf(
-        rule.computed.length + rule.variants.length > 0 ? { nonce, params, variant } : params,
-      ),
+      params_hash:
+        rule.computed.length + rule.variants.length > 0
+          ? idOf({ nonce, params, variant })
+          : writtenHashOf(rule),
       target: action.target,
       audit_class: action.auditClass,
     },
@@ -62,6 +72,7 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
       decision_id: id,
       subject: subject.key,
       subject_id: subject.id,
+      sandbox: subject.sandbox,
       decided_at: now,
       contract_id: bundle.id,
       rule_id: rule.id,

@@ -8,7 +8,7 @@ import { messageOf } from '../../protocols/errors.ts'
 import { type Clock, instant } from '../../protocols/time.ts'
 import type { Database, Transaction } from '../db/database.ts'
 import { featuresAt } from '../features/store.ts'
-import { lockPage, type Subject } from '../subjects/subjects.ts'
+import { lockPage, type Subject, sandboxOf } from '../subjects/subjects.ts'
 import { issueDecisions } from './issue.ts'
 import type { Trigger } from './plan.ts'
 import { scheduleRuns } from './tables.ts'
@@ -21,11 +21,10 @@ const POLL_MS = 250
 interface SchedulerInit {
   database: Database
   peer: Peer
+  /** The channels that central acts on. The others' rules run in their sandboxes. */
   channels: string[]
   bundleOf(channel: string, now: number): Promise<Bundle | undefined>
-  /** Says why nothing may be written, if so. */
-  blocker(): object | undefined
-  /** Puts the registry and pointers in force on the audit log, ahead of what is decided under them. */
+  mayAct(): boolean
   recordAuthority(): Promise<void>
   clock: Clock
   log: Log
@@ -34,6 +33,7 @@ interface SchedulerInit {
 /** A time at which a schedule's rules are due. */
 interface Turn {
   channel: string
+  sandbox: string
   bundle: Bundle
   schedule: Schedule
   dueAt: number
@@ -48,7 +48,7 @@ interface Turn {
  */
 async function runPage(
   tx: Transaction,
-  { channel, bundle, schedule, dueAt, since, now }: Turn,
+  { channel, sandbox, bundle, schedule, dueAt, since, now }: Turn,
 ): Promise<boolean> {
   const { key } = schedule
   await tx.exclusive(`${channel} ${key}`)
@@ -58,7 +58,7 @@ async function runPage(
   if (!isResumed && (last ? dueAt <= last.due_at : dueAt < since)) return false
   const due_at = isResumed ? last.due_at : dueAt
 
-  const { subjects, next } = await lockPage(tx, last?.after_subject ?? 0, PAGE)
+  const { subjects, next } = await lockPage(tx, last?.after_subject ?? 0, PAGE, sandbox)
   const event = { type: key, emitted_at: due_at, fields: {} }
   const eventId = `${key} ${instant(due_at)}`
   const triggers = new Map<Subject, Trigger[]>()
@@ -70,7 +70,7 @@ async function runPage(
   ))
     triggers.set(of, [{ event, eventId, features, subject, consent, purposes: featurePurposes, revoked: [] }])
   await tx.insert(scheduleRuns, [{ channel, schedule: key, due_at, after_subject: next ?? null }], 'replace')
-  await issueDecisions(tx, bundle, triggers, now)
+  await issueDecisions(tx, bundle, triggers, now, sandbox)
   return next !== undefined || due_at < dueAt
 }
 
@@ -103,9 +103,9 @@ export class Scheduler {
 
   /** One page of each schedule that is due. */
   async #pass(): Promise<number> {
-    const { database, channels, bundleOf, recordAuthority, clock } = this.init
+    const { database, peer, bundleOf, recordAuthority, clock } = this.init
     let hasMore = false
-    for (const channel of channels) {
+    for (const channel of peer.channels) {
       for (const key of (await bundleOf(channel, clock()))?.schedules.keys() ?? []) {
         const turn = await this.#turnOf(channel, key)
         if (!turn || this.#settled.get(`${channel} ${key}`) === turn.dueAt) continue
@@ -121,14 +121,16 @@ export class Scheduler {
 
   /** Asked before every page, so that a halt or a new bundle takes effect within a run. */
   async #turnOf(channel: string, key: string): Promise<Turn | undefined> {
-    const { peer, bundleOf, blocker, clock } = this.init
+    const { peer, channels, bundleOf, mayAct, clock } = this.init
     const now = clock()
     const bundle = await bundleOf(channel, now)
     const { status, inForce } = peer.ledger.channel(channel, now)
     const schedule = bundle?.schedules.get(key)
-    if (!bundle || !schedule || !inForce || status === 'halted' || blocker()) return undefined
+    if (!bundle || !schedule || !inForce || status === 'halted' || !mayAct()) return undefined
     const dueAt = schedule.latest(now)
     const since = Date.parse(inForce.payload.effective_from)
-    return dueAt === undefined ? undefined : { channel, bundle, schedule, dueAt, since, now }
+    return dueAt === undefined
+      ? undefined
+      : { channel, sandbox: sandboxOf(channel, channels), bundle, schedule, dueAt, since, now }
   }
 }

@@ -11,6 +11,7 @@ export const decisions = table(
     decision_id: 'text',
     subject: 'integer',
     subject_id: 'text',
+    sandbox: 'text',
     decided_at: 'integer',
     contract_id: 'text',
     rule_id: 'text',

@@ -98,16 +98,21 @@ export class RunningFeatures {
   needs({ from, until, mayRevoke, mayGrant, allows }: Outlook): [after: number, until: number][] {
     if (!this.hasEvents) return []
     if (mayRevoke) return [[ALWAYS, NEVER]]
-    const spans = new Map<number, number>()
+    const spans: [after: number, until: number][] = []
     this.layer.aggregates.forEach((aggregate, index) => {
       const { windowMs = Infinity } = aggregate
-      const state = allows(aggregate) ? this.#states[index] : undefined
+      const state = this.#states[index]
       const after = Math.max(ALWAYS, this.#last - windowMs)
       const isLeft = until > this.#last && this.#first <= until - windowMs && from - windowMs < this.#last
-      if (!state && (mayGrant || allows(aggregate))) spans.set(after, NEVER)
-      else if (state?.remove && isLeft && !spans.has(after)) spans.set(after, until - windowMs)
+      const isAllowed = allows(aggregate)
+      const isLacking = isAllowed ? !state : mayGrant
+      if (!isLacking && !(isAllowed && state?.remove && isLeft)) return
+      const end = isLacking ? NEVER : until - windowMs
+      const same = spans.find(([start]) => start === after)
+      if (same) same[1] = Math.max(same[1], end)
+      else spans.push([after, end])
     })
-    return [...spans]
+    return spans
   }
 
   /** Builds the states that are new, changed or newly allowed, and drops those without consent. */
@@ -159,7 +164,8 @@ export class RunningFeatures {
       const value = state && emittedAt > this.#edgeOf(aggregate) ? aggregate.observe(event) : undefined
       if (value !== undefined) state?.add(value, emittedAt)
     })
-    this.history.splice(firstAfter(this.history, emittedAt), 0, event)
+    if (emittedAt === this.#last) this.history.push(event)
+    else this.history.splice(firstAfter(this.history, emittedAt), 0, event)
   }
 
   /** The values as of the last `add` or `advance`. Those without consent, or with a gap, are unknown. */

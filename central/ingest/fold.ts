@@ -22,6 +22,7 @@ import { type Consent, TIMELESS } from '../subjects/consent.ts'
 import {
   appliedRevocations,
   type ConsentChange,
+  REAL,
   type RevocationKey,
   revocationKey,
   type Subject,
@@ -29,20 +30,32 @@ import {
 } from '../subjects/subjects.ts'
 import type { ScreenedConsent, ScreenedEvent } from './screen.ts'
 
+export type ConsentStep = Omit<ScreenedConsent, 'identity'>
+
 export interface Step {
   subject: Subject
-  item: ScreenedEvent | ScreenedConsent
+  item: ScreenedEvent | ConsentStep
 }
 
 const ACCEPTED: ItemResult = { status: 'accepted' }
 const DUPLICATE: ItemResult = { status: 'duplicate' }
+const OUTDATED: ItemResult = { status: 'outdated' }
 export const CONSENT_MISSING: ItemResult = rejected('consent_missing')
 
+const NOTHING_REVOKED: readonly string[] = []
 const NO_LAYER: Layer = { aggregates: [], metrics: new Map(), dimensions: new Map() }
 
 /** Applies a group's items in order, in memory, between one bulk read and one bulk write. */
 export class Fold {
   readonly triggers = new Map<Subject, Trigger[]>()
+  /** The revocations that took effect, with the time up to which they override grants. */
+  readonly revocations: {
+    subject: Subject
+    purpose: string
+    change_id: string
+    revoked_at: number
+    source: string
+  }[] = []
   readonly #permit: (consent: Consent) => Permissions
   readonly #permissions = new Map<Subject, Permissions>()
   readonly #gaps = new Gaps()
@@ -57,12 +70,23 @@ export class Fold {
   constructor(
     private readonly bundle: Bundle | undefined,
     private readonly now: number,
+    private readonly sandbox: string = REAL,
   ) {
     this.#permit = permissionsUnder(bundle)
   }
 
-  /** Reads all that the steps can need. Their subjects must be locked. */
-  async load(tx: Transaction, steps: Step[]): Promise<void> {
+  /** Returns each step's result. The steps' subjects must be locked. */
+  async run(tx: Transaction, steps: Step[]): Promise<ItemResult[]> {
+    if (steps.length === 0) return []
+    await this.#load(tx, steps)
+    const results = steps.map(({ subject, item }) =>
+      item.kind === 'event' ? this.#event(subject, item) : this.#consent(subject, item),
+    )
+    await this.#save(tx)
+    return results
+  }
+
+  async #load(tx: Transaction, steps: Step[]): Promise<void> {
     const outlooks = new Map<number, Outlook>()
     const keys: EventKey[] = []
     const revocations: RevocationKey[] = []
@@ -90,20 +114,12 @@ export class Fold {
     this.#revoked = await appliedRevocations(tx, revocations)
     const layer = this.bundle ?? NO_LAYER
     this.#features = await loadFeatures(tx, layer, outlooks)
-    // A subject's first events cannot be duplicates of stored ones.
-    this.#seen = await findEvents(
-      tx,
-      keys.filter(({ subject }) => this.#features.get(subject)?.arrivals !== 0),
-    )
+    this.#seen = await findEvents(tx, keys)
     await this.#gaps.load(tx, layer.aggregates)
   }
 
-  apply({ subject, item }: Step): ItemResult {
-    return item.kind === 'event' ? this.#event(subject, item) : this.#consent(subject, item)
-  }
-
   /** What a revocation deletes goes before the new rows, which it has already dealt with. */
-  async save(tx: Transaction): Promise<void> {
+  async #save(tx: Transaction): Promise<void> {
     for (const { subject, purpose, change } of this.#changes) {
       if (change !== 'revoke' || !this.#changedFeatures.has(subject)) continue
       await deleteEvents(tx, subject, purpose)
@@ -112,7 +128,8 @@ export class Fold {
     await saveConsent(tx, this.#changedSubjects, this.#changes)
     await tx.insert(events, this.#newEvents)
     await saveFeatures(tx, this.#changedFeatures)
-    await this.#gaps.save(tx)
+    // Sampling in a sandbox leaves nothing out of the real history.
+    if (this.sandbox === REAL) await this.#gaps.save(tx)
   }
 
   #event(subject: Subject, event: ScreenedEvent): ItemResult {
@@ -153,7 +170,8 @@ export class Fold {
     this.#newEvents.push(row)
 
     const { consent, allows, featurePurposes } = this.#permissionsOf(subject)
-    this.#changing(subject).add({ type, purpose, emittedAt, fields }, allows)
+    this.#changedFeatures.set(subject.key, running)
+    running.add({ type, purpose, emittedAt, fields }, allows)
     if (this.bundle?.rules.byEvent.has(type)) {
       const triggers = this.triggers.get(subject) ?? []
       this.triggers.set(subject, triggers)
@@ -165,13 +183,13 @@ export class Fold {
         subject: dimensions,
         consent,
         purposes: featurePurposes.includes(purpose) ? featurePurposes : [...featurePurposes, purpose],
-        revoked: [],
+        revoked: NOTHING_REVOKED,
       })
     }
     return ACCEPTED
   }
 
-  #consent(subject: Subject, item: ScreenedConsent): ItemResult {
+  #consent(subject: Subject, item: ConsentStep): ItemResult {
     const note = (
       purpose: string,
       change: ConsentChange['change'],
@@ -202,9 +220,19 @@ export class Fold {
       this.#revoked.add(key)
       subject.consent.revoke(purpose, item.revokedAt)
       note(purpose, 'revoke', item.revocationId, item.revokedAt)
+      const revoked_at = subject.consent.revokedAt(purpose) as number
+      this.revocations.push({
+        subject,
+        purpose,
+        change_id: item.revocationId,
+        revoked_at,
+        source: item.source,
+      })
       this.#forget(subject, purpose)
     }
-    return item.result
+    const isOverridden = (purpose: string): boolean =>
+      item.grantedAt <= (subject.consent.revokedAt(purpose) ?? -Infinity)
+    return item.grants.some(isOverridden) ? OUTDATED : item.result
   }
 
   #forget(subject: Subject, purpose: string): void {

@@ -25,8 +25,6 @@ export interface KeysInUse {
 interface IntakeInit {
   peer: Peer
   writer: Writer
-  /** The channels that central acts on. */
-  channels: string[]
   keys: KeysInUse
   clock: Clock
 }
@@ -102,13 +100,13 @@ export class Intake {
   }
 
   #submit(body: Uint8Array, signer: PublicKey, source: string): Promise<Outcome> {
-    const { peer, writer, channels } = this.init
+    const { peer, writer } = this.init
     const batch = parseJson(Batch, body, 'the batch')
     if (batch.network !== peer.ledger.network) {
       return Promise.resolve(refused('wrong_network', `this is the network ${peer.ledger.network}`))
     }
-    if (!channels.includes(batch.channel)) {
-      return Promise.resolve(refused('channel_not_acted_on', `central acts only on ${channels.join(', ')}`))
+    if (!peer.channels.includes(batch.channel)) {
+      return Promise.resolve(refused('unknown_channel', `central follows only ${peer.channels.join(', ')}`))
     }
     return writer.submit({ batch, signer, source })
   }

@@ -10,6 +10,7 @@ import {
   type EventItem,
   type Identity,
   parseItem,
+  salvageRevocation,
 } from '../../protocols/telemetry/batch.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
 import { CLOCK_TOLERANCE, DAY } from '../../protocols/time.ts'
@@ -126,7 +127,7 @@ function screenConsent(
   item: ConsentItem,
   signedAt: number,
   { version, current, source, now }: ScreenContext,
-): Screened {
+): ScreenedConsent {
   const purposes = Object.keys(item.consent)
   const grants = purposes.filter((purpose) => item.consent[purpose])
   const changedAt = item.changed_at === undefined ? undefined : Date.parse(item.changed_at)
@@ -159,7 +160,13 @@ export function screenBatch(batch: Batch, context: ScreenContext): Screened[] {
   const signedAt = Date.parse(batch.signed_at)
   return batch.items.map((value) => {
     const { data: item, error } = parseItem(value)
-    if (error) return reject('malformed', describeIssue(error))
+    if (error) {
+      const revocation = salvageRevocation(value)
+      const result = rejected('malformed', describeIssue(error))
+      return revocation
+        ? { ...screenConsent(revocation, signedAt, context), result }
+        : { kind: 'rejected', result }
+    }
     return 'consent' in item ? screenConsent(item, signedAt, context) : screenEvent(item, signedAt, context)
   })
 }

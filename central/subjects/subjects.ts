@@ -1,14 +1,30 @@
 import type { Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
-import { type NewRow, type Row, table } from '../db/table.ts'
+import { type NewRow, table } from '../db/table.ts'
 import type { SubjectId } from '../identity/mapping.ts'
 import { Consent } from './consent.ts'
 
-/** Other tables refer to a person by `key`, which stays when a new salt changes the pseudonym. */
-const subjects = table('subjects', { key: 'serial', subject_id: 'text', consent: 'text' }, ['key'], {
-  columns: ['subject_id'],
-  unique: true,
-})
+/**
+ * Other tables refer to a person by `key`, which stays when a new salt changes the pseudonym. On a channel
+ * that central only dry-runs, the person is another subject, in the `sandbox` named after that channel.
+ */
+const subjects = table(
+  'subjects',
+  { key: 'serial', subject_id: 'text', sandbox: 'text', consent: 'text' },
+  ['key'],
+  {
+    columns: ['subject_id', 'sandbox'],
+    unique: true,
+  },
+)
+
+/** The `sandbox` of everything that has real effects. */
+export const REAL = ''
+
+/** Where a channel's events go, given the channels that central acts on. */
+export function sandboxOf(channel: string, actedOn: string[]): string {
+  return actedOn.includes(channel) ? REAL : channel
+}
 
 /** The same table, for writing rows whose key is already known. */
 const existingSubjects = table('subjects', { ...subjects.columns, key: 'integer' }, ['key'])
@@ -37,41 +53,52 @@ export const subjectsSchema: Schema = {
 export interface Subject {
   key: number
   id: SubjectId
+  sandbox: string
   consent: Consent
 }
 
-const subjectOf = ({ key, subject_id, consent }: Row<typeof subjects>): Subject => ({
-  key,
-  id: subject_id as SubjectId,
-  consent: new Consent(consent),
-})
+/** Locks all of each person's subjects, in sorted order so that two replicas never wait for each other. */
+async function lockRows(tx: Transaction, ids: string[]): Promise<Subject[]> {
+  const rows = await tx.find(
+    subjects,
+    ['subject_id'],
+    ids.toSorted().map((id) => [id]),
+    { lock: true },
+  )
+  return rows.map(({ key, subject_id, sandbox, consent }) => {
+    return { key, id: subject_id as SubjectId, sandbox, consent: new Consent(consent) }
+  })
+}
 
-/** Holding a subject's row is what allows a transaction to change anything about that person. */
+/**
+ * Holding a subject's row is what allows a transaction to change anything about that person. Returns all
+ * the subjects of each person. One is made in each sandbox that is `wanted`, starting from the real consent.
+ */
 export async function lockSubjects(
   tx: Transaction,
-  ids: Iterable<SubjectId>,
-): Promise<Map<SubjectId, Subject>> {
-  const locked = new Map<SubjectId, Subject>()
-  const lock = async (wanted: SubjectId[]): Promise<void> => {
-    for (const row of await tx.find(
-      subjects,
-      ['subject_id'],
-      wanted.map((id) => [id]),
-      { lock: true },
-    )) {
-      locked.set(row.subject_id as SubjectId, subjectOf(row))
+  wanted: ReadonlyMap<SubjectId, readonly string[]>,
+): Promise<Map<SubjectId, Subject[]>> {
+  const locked = new Map<SubjectId, Subject[]>()
+  const lock = async (ids: SubjectId[]): Promise<void> => {
+    for (const id of ids) locked.set(id, [])
+    for (const subject of await lockRows(tx, ids)) locked.get(subject.id)?.push(subject)
+  }
+  await lock([...wanted.keys()])
+
+  const missing: NewRow<typeof subjects>[] = []
+  for (const [subject_id, held] of locked) {
+    for (const sandbox of wanted.get(subject_id) ?? []) {
+      if (held.some((subject) => subject.sandbox === sandbox)) continue
+      const real = held.find((subject) => subject.sandbox === REAL)
+      missing.push({ subject_id, sandbox, consent: real?.consent.serialise() ?? Consent.NONE })
     }
   }
-  // Sorted, so that two replicas never wait for each other.
-  const sorted = [...ids].sort()
-  await lock(sorted)
-  const missing = sorted.filter((id) => !locked.has(id))
   await tx.insert(
     subjects,
-    missing.map((subject_id) => ({ subject_id, consent: Consent.NONE })),
+    missing.sort((a, b) => (a.subject_id < b.subject_id ? -1 : 1)),
     'keep',
   )
-  await lock(missing)
+  await lock([...new Set(missing.map(({ subject_id }) => subject_id as SubjectId))])
   return locked
 }
 
@@ -80,24 +107,22 @@ export async function lockPage(
   tx: Transaction,
   after: number,
   size: number,
+  sandbox: string = REAL,
 ): Promise<{ subjects: Subject[]; next: number | undefined }> {
   const page = await tx
     .on(subjects)
     .selectFrom('subjects')
     .select(['key', 'subject_id'])
     .where('key', '>', after)
+    .where('sandbox', '=', sandbox)
     .orderBy('key')
     .limit(size)
     .execute()
-  // In the order in which ingest locks them.
-  const ids = page.map(({ subject_id }) => subject_id).sort()
-  const rows = await tx.find(
-    subjects,
-    ['subject_id'],
-    ids.map((id) => [id]),
-    { lock: true },
+  const locked = await lockRows(
+    tx,
+    page.map(({ subject_id }) => subject_id),
   )
-  return { subjects: rows.map(subjectOf), next: page[size - 1]?.key }
+  return { subjects: locked.filter((subject) => subject.sandbox === sandbox), next: page[size - 1]?.key }
 }
 
 export type RevocationKey = Pick<ConsentChange, 'subject' | 'purpose' | 'change_id'>
@@ -120,8 +145,9 @@ export async function saveConsent(
   changed: Iterable<Subject>,
   changes: ConsentChange[],
 ): Promise<void> {
-  const rows = [...changed].map(({ key, id, consent }) => ({
+  const rows = [...changed].map(({ key, id, sandbox, consent }) => ({
     key,
+    sandbox,
     subject_id: id,
     consent: consent.serialise(),
   }))

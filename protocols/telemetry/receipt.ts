@@ -15,7 +15,7 @@ export type RejectionReason =
   | 'consent_missing'
   | 'event_id_reused'
 
-/** A change of consent is `applied`, or `outdated` if it holds a grant that is no later than a revocation. */
+/** A change of consent is `applied`, or `outdated` if a revocation overrides its grant. A reader takes reasons that it does not know. */
 export const ItemResult = z.strictObject({
   status: z.enum(['accepted', 'duplicate', 'applied', 'outdated', 'sampled_out', 'rejected']),
   reason: z.string().max(64).optional(),

@@ -1,7 +1,7 @@
 import { readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
-import { startNodeProcess, statusOf } from '../support/processes.ts'
+import { startNodeProcess } from '../support/processes.ts'
 import { pulse, pulseNode } from '../support/programs.ts'
 import { scratch } from '../support/scratch.ts'
 
@@ -35,7 +35,7 @@ it('a network is founded from public keys and an encrypted anchor key, and start
   expect(signed).toMatchObject({ json: { complete: true }, stderr: expect.stringContaining('"sam"') })
 
   const central = await startNodeProcess(dir, '--genesis', genesis)
-  expect(await statusOf(central)).toMatchObject({
+  expect((await pulseNode(['status', '--dir', dir, '--json'])).json).toMatchObject({
     health: 'LIVE',
     network,
     peers: 0,

@@ -1,7 +1,8 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, expect } from 'vitest'
-import { launch, pulse, pulseNode } from './programs.ts'
+import { callAdmin } from '../../cli/admin-client.ts'
+import { launch, pulse } from './programs.ts'
 import { scratch } from './scratch.ts'
 
 const started = []
@@ -40,7 +41,7 @@ export async function startDev(...args) {
   return { ...dev, dir, central, edges, via }
 }
 
-export const statusOf = async ({ dir }) => (await pulseNode(['status', '--dir', dir, '--json'])).json
+export const statusOf = ({ dir }) => callAdmin({ dir }, '/api/status')
 
 function isAlive(pid) {
   try {

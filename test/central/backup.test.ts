@@ -1,0 +1,202 @@
+import { copyFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { describe, expect, it } from 'vitest'
+import { restoreCentral } from '../../central/backup.ts'
+import { CentralConfig } from '../../central/config.ts'
+import { openBackup } from '../../daemon/backup/backup.ts'
+import { openingKey } from '../../protocols/crypto/sealing.ts'
+import { DAY, HOUR } from '../../protocols/time.ts'
+import { grant, order, shopBundle } from '../support/bundles.ts'
+import { desk } from '../support/commands.ts'
+import { Federation } from '../support/federation.ts'
+import { DATABASES } from '../support/postgres.ts'
+import { filesHolding } from '../support/processes.ts'
+import { seedOf } from '../support/records.ts'
+import { scratch } from '../support/scratch.ts'
+
+const [olga, omar, otto] = await Promise.all(['olga', 'omar', 'otto'].map((name) => openingKey(seedOf(name))))
+
+async function backedUp({ backup: overrides, ...options } = {}) {
+  const federation = await Federation.found(options)
+  const identity_keys = [olga, omar, otto].map(({ publicKey }) => publicKey)
+  const settings = {
+    backup: { dir: scratch(), keys: [olga.publicKey], identity_keys, ...overrides },
+    central: { journal_dir: scratch() },
+  }
+  writeFileSync(join(federation.dirOf('central'), 'identity.key'), 'the key file')
+  const central = await federation.central(settings)
+  await federation.publish(central, shopBundle())
+  const take = async () => (await central.admin('/api/backup', 'POST')).backup
+
+  /** Central's folder and databases are gone, and it comes back from a backup. */
+  const restore = async (from, urls = {}, keys = [olga, otto]) => {
+    await central.stop()
+    const dir = federation.dirOf('central')
+    for (const name of readdirSync(dir)) rmSync(join(dir, name), { recursive: true })
+    federation.urls = urls
+    return restoreCentral(await openBackup(from, keys), dir, CentralConfig.parse(urls))
+  }
+  return { federation, central, settings, take, restore }
+}
+
+describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
+  const test = it.skipIf(isMissing)
+
+  test('refuses to fork the log, and after recovery shows auditors the gap', async () => {
+    const { federation, central, settings, take, restore } = await backedUp({
+      urls: await urls(),
+      isLive: true,
+    })
+    const edge = await federation.edgeBeside('edge', central)
+    await federation.decide(central, 3)
+    const survivors = await central.decisions()
+    const backup = await take()
+    await federation.decide(central, 3)
+    expect(await central.seal()).toMatchObject({ epoch: 1, record_count: 8 })
+
+    await restore(backup, await urls())
+    const restored = await federation.central({ ...settings, peers: [edge] })
+    expect(await federation.decide(restored, 4)).toMatchObject({ code: 503, reason: 'restored' })
+    expect((await restored.seal()).error.code).toBe('restored')
+
+    const gap = { epoch: 2, lost: { from: 0, to: 8 }, carried_over: 5 }
+    expect(await restored.admin('/api/recover', 'POST')).toMatchObject(gap)
+    await federation.decide(restored, 4)
+    await restored.seal()
+    expect([restored.problems(), edge.ledger.conflicts(), (await restored.decisions()).length]).toEqual([
+      [],
+      [],
+      7,
+    ])
+    expect(await restored.admin('/api/audit/recheck', 'POST')).toEqual({ records: 18 })
+
+    const { run } = desk(federation, edge)
+    expect(await run('audit verify')).toMatchObject({ code: 3, json: { epochs: 3, gaps: [gap] } })
+    expect(await run('audit verify --deep --accept-gap 2')).toMatchObject({
+      code: 0,
+      json: { lost_epochs: [1] },
+    })
+    expect((await run(`audit prove ${survivors[0].decision_id} --out @receipt.json`)).json).toMatchObject({
+      epoch: 2,
+    })
+    await run('audit export --out @log.ndjson')
+    expect(await run('audit check @log.ndjson')).toMatchObject({ code: 3, json: { lost_epochs: [1] } })
+  })
+
+  test('keeps the revocations made since the backup, also of people whom it has forgotten', async () => {
+    const { federation, central, settings, take, restore } = await backedUp({ urls: await urls() })
+    const revoke = (identity) => ({ identity, consent: { analytics: false } })
+    await federation.post(central, [
+      grant('ann@example.org'),
+      order('ann@example.org', 'a'),
+      grant('bob'),
+      order('bob', 'a'),
+    ])
+    const backup = await take()
+    await federation.post(central, [
+      revoke('ann@example.org'),
+      grant('cat@example.org'),
+      revoke('cat@example.org'),
+    ])
+    expect(filesHolding(settings.central.journal_dir, '@example.org')).toEqual([])
+
+    await restore(backup, await urls())
+    const misled = await federation.central({ central: { journal_dir: scratch() } })
+    expect((await misled.admin('/api/recover', 'POST', { alone: true })).error.code).toBe('no_journal')
+    await misled.stop()
+    const restored = await federation.central(settings)
+    expect(await restored.admin('/api/recover', 'POST', { alone: true })).toMatchObject({
+      revocations_replayed: 2,
+    })
+    await federation.publish(restored, shopBundle())
+
+    expect((await federation.rows('events')).filter(({ fields }) => fields)).toHaveLength(1)
+    const again = ['ann@example.org', 'cat@example.org', 'bob', 'dan'].flatMap((name) => [
+      grant(name),
+      order(name, 'a'),
+    ])
+    expect((await federation.post(restored, again)).outcomes).toEqual([
+      ...['outdated', 'consent_missing', 'outdated', 'consent_missing'],
+      ...['applied', 'duplicate', 'applied', 'accepted'],
+    ])
+  })
+
+  test('holds every row of a SQLite backup, and only an empty database is restored into', async () => {
+    const { federation, central, take, restore } = await backedUp()
+    for (const count of [300, 300]) await federation.decide(central, count)
+    const tables = ['events', 'decisions', 'audit_records', 'subjects', 'outbox', 'features']
+    const contents = async () => {
+      const all = []
+      for (const name of tables)
+        all.push(
+          (await federation.rows(name)).map((row) => JSON.stringify(row, Object.keys(row).sort())).sort(),
+        )
+      return all
+    }
+    const [before, backup, target] = [await contents(), await take(), await urls()]
+    expect(filesHolding(backup, 'shop.order')).toEqual([])
+    expect(Buffer.from(await restore(backup, target)).toString()).toBe('the key file')
+    expect(await contents()).toEqual(before)
+
+    const again = restoreCentral(
+      await openBackup(backup, [olga, omar]),
+      federation.dirOf('central'),
+      CentralConfig.parse(target),
+    )
+    await expect(again).rejects.toThrow('already holds')
+  })
+})
+
+describe('a backup', () => {
+  it('gives up identity mapping only to two different operators, and the rest only to its own keys', async () => {
+    const backup = await (await backedUp()).take()
+    await expect(openBackup(backup, [olga])).rejects.toThrow(
+      'the identity part needs 2 of these keys, and has 1',
+    )
+    await expect(openBackup(backup, [olga, olga])).rejects.toThrow('and has 1')
+    await expect(openBackup(backup, [omar, otto])).rejects.toThrow('the node part needs 1')
+  })
+
+  it("is refused when it is cut short, or holds another backup's part", async () => {
+    const { federation, take, restore } = await backedUp()
+    const first = await take()
+    federation.now++
+    const second = await take()
+    const manifestOf = (folder) => JSON.parse(readFileSync(join(folder, 'backup.json'), 'utf8'))
+    const mixed = manifestOf(second)
+    mixed.parts.identity = manifestOf(first).parts.identity
+    writeFileSync(join(second, 'backup.json'), JSON.stringify(mixed))
+    copyFileSync(join(first, 'identity.age'), join(second, 'identity.age'))
+    await expect(restore(second)).rejects.toThrow('does not belong to this backup')
+
+    writeFileSync(join(first, 'central.age'), readFileSync(join(first, 'central.age')).subarray(0, -1))
+    await expect(restore(first)).rejects.toThrow('cannot read')
+  })
+
+  it('is not taken without a journal that would outlive the node', async () => {
+    const { federation, central, settings } = await backedUp()
+    await central.stop()
+    const careless = await federation.central({ ...settings, central: { journal_dir: 'journal' } })
+    expect((await careless.admin('/api/backup', 'POST')).error.message).toContain('outside')
+    expect([careless.problems(), readdirSync(settings.backup.dir)]).toEqual([['backup_failed'], []])
+  })
+
+  it('is taken on schedule, thinned to one a day, and expires part by part', async () => {
+    const { federation, settings } = await backedUp({ backup: { every_minutes: 60 } })
+    const { dir } = settings.backup
+    const held = () =>
+      readdirSync(dir)
+        .sort()
+        .map((name) => `${name.slice(-19, -11)} ${readdirSync(join(dir, name)).length - 1}`)
+    const after = async (time, ...expected) => {
+      federation.now += time
+      await expect.poll(held).toEqual(expected)
+      await expect.poll(() => readdirSync(dir).join()).not.toContain('unfinished')
+    }
+    await after(0, '01-01T00 3')
+    await after(HOUR, '01-01T00 3', '01-01T01 3')
+    await after(3 * DAY, '01-01T00 3', '01-04T01 3')
+    await after(28 * DAY, '01-01T00 1', '01-04T01 3', '02-01T01 3')
+    await after(60 * DAY, '01-04T01 1', '02-01T01 1', '04-02T01 3')
+  })
+})
