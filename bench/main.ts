@@ -2,9 +2,10 @@ import '../cli/runtime.ts'
 import { parseArgs } from 'node:util'
 import { ingest } from './ingest.ts'
 import { measure } from './measure.ts'
+import { halt, haltDegraded } from './propagation.ts'
 import { rules } from './rules.ts'
 
-const ROWS = [ingest, rules]
+const ROWS = [ingest, rules, halt, haltDegraded]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
 const unknown = positionals.find((name) => !ROWS.some((row) => row.name === name))
@@ -20,6 +21,7 @@ for (const row of ROWS.filter(({ name }) => positionals.length === 0 || position
     `${result.name}, in ${result.unit}: ratio ${result.ratio}`,
     `  ${figure(result.pulse, result.pulse_spread)}  Pulse`,
     `  ${figure(result.baseline, result.baseline_spread)}  ${result.against}`,
+    ...Object.entries(result.figures).map(([name, value]) => `  ${value}  ${name.replaceAll('_', ' ')}`),
   ]
   console.log(values.json ? JSON.stringify(result) : text.join('\n'))
 }

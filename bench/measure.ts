@@ -1,4 +1,4 @@
-/** Runs one round, checks its answers, and returns its rate. */
+/** Runs one round, checks its answers, and returns its rate or its duration. */
 export type Side = () => Promise<number>
 
 export interface Row {
@@ -6,7 +6,16 @@ export interface Row {
   unit: string
   /** What Pulse is compared with. */
   baseline: string
-  setup(): Promise<{ pulse: Side; baseline: Side; close?(): Promise<void> }>
+  /** Set where less is better. */
+  isDuration?: boolean
+  rounds?: number
+  /** `figures` gives other measures of the round that has just ended. */
+  setup(): Promise<{
+    pulse: Side
+    baseline: Side
+    figures?(): Record<string, number>
+    close?(): Promise<void>
+  }>
 }
 
 const ROUNDS = 7
@@ -23,17 +32,20 @@ const rounded = (value: number): number => Number(value.toPrecision(3))
 export async function measure(row: Row) {
   const sides = await row.setup()
   const rates = { pulse: [] as number[], baseline: [] as number[] }
+  const figures: Record<string, number>[] = []
   try {
-    for (let round = 0; round <= ROUNDS; round++) {
+    for (let round = 0; round <= (row.rounds ?? ROUNDS); round++) {
       for (const side of ['pulse', 'baseline'] as const) {
         const rate = await sides[side]()
         if (round > 0) rates[side].push(rate)
       }
+      if (round > 0) figures.push({ ...sides.figures?.() })
     }
   } finally {
     await sides.close?.()
   }
   const [pulse, baseline] = [summarise(rates.pulse), summarise(rates.baseline)]
+  const medianOf = (name: string): number => rounded(summarise(figures.map((each) => each[name] ?? 0)).median)
   return {
     name: row.name,
     unit: row.unit,
@@ -41,7 +53,8 @@ export async function measure(row: Row) {
     baseline: rounded(baseline.median),
     pulse_spread: rounded(pulse.spread),
     baseline_spread: rounded(baseline.spread),
-    ratio: rounded(pulse.median / baseline.median),
+    ratio: rounded(row.isDuration ? baseline.median / pulse.median : pulse.median / baseline.median),
     against: row.baseline,
+    figures: Object.fromEntries(Object.keys(figures[0] ?? {}).map((name) => [name, medianOf(name)])),
   }
 }

@@ -11,6 +11,8 @@ export interface NodeFlags {
   peer?: string[]
   listen?: string[]
   announce?: string[]
+  reachableVia?: string[]
+  circuitsFor?: string[]
   adminListen?: string
   publicListen?: string
   database?: string
@@ -22,6 +24,8 @@ const COMMON = {
   peer: 'peers',
   listen: 'listen',
   announce: 'announce',
+  reachableVia: 'reachable_via',
+  circuitsFor: 'circuits_for',
   adminListen: 'admin_listen',
 } as const
 const CENTRAL = {

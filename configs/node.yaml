@@ -19,6 +19,14 @@ announce: []
 # Nodes to stay connected to. One is enough: the rest are found through it, and remembered.
 peers: []
 
+# For a node that cannot be dialled, as behind NAT: up to four nodes to be reached through, each as
+# /ip4/192.0.2.7/tcp/7400/p2p/<its peer id>. Others are then told these and `announce`, not `listen`.
+reachable_via: []
+
+# The peer ids of up to 64 nodes that may be reached through this one. Central always may, and nobody else.
+# Their traffic is encrypted from end to end, and uses this node's bandwidth without limit.
+circuits_for: []
+
 # The channels to relay and keep bundles for, such as [pulse/main]. By default, all of them.
 channels:
 

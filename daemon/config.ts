@@ -1,5 +1,6 @@
 import * as z from 'zod'
-import { parseAddress } from '../dht/peer-keys.ts'
+import { MAX_SLOTS } from '../dht/circuits.ts'
+import { parseAddress, parsePeerId, peerAt } from '../dht/peer-keys.ts'
 import { Id } from '../protocols/canonical.ts'
 import { formatVersion } from '../protocols/parse.ts'
 import { Profile } from '../protocols/records/node.ts'
@@ -10,6 +11,13 @@ export const Address = z
   .string()
   .refine((text) => parseAddress(text), 'expected a multiaddr, such as /ip4/192.0.2.7/tcp/7400')
 
+const RelayAddress = z.string().refine((text) => {
+  const address = parseAddress(text)
+  return address && peerAt(address) && !text.includes('/p2p-circuit')
+}, "expected a node's direct address with its id, such as /ip4/192.0.2.7/tcp/7400/p2p/12D3KooW...")
+
+const PeerIdText = z.string().refine((text) => parsePeerId(text), 'expected a peer id, such as 12D3KooW...')
+
 /** What every profile reads from `config.yaml`. `configs/node.yaml` explains each setting. */
 export const NodeConfig = z.strictObject({
   version: formatVersion(1),
@@ -18,6 +26,11 @@ export const NodeConfig = z.strictObject({
   listen: z.array(Address).default(['/ip4/127.0.0.1/tcp/0']),
   announce: z.array(Address).default([]),
   peers: z.array(Address).default([]),
+  reachable_via: z.array(RelayAddress).max(4).default([]),
+  circuits_for: z
+    .array(PeerIdText)
+    .max(MAX_SLOTS / 2)
+    .default([]),
   channels: z.array(ChannelName).optional(),
   admin_listen: HostPort.default('127.0.0.1:0'),
   queue_mib: z.int().min(1).default(512),

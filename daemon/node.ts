@@ -84,6 +84,8 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       channels: config.channels,
       transports: [tcp()],
       peers: config.peers.map((address) => multiaddr(address)),
+      reachableVia: config.reachable_via.map((address) => multiaddr(address)),
+      circuitsFor: config.circuits_for,
       clock,
       log,
     })

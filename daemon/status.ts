@@ -27,6 +27,9 @@ export interface Status {
 function* problemsOf(peer: Peer, now: number): Generator<Problem> {
   const { ledger } = peer
   if (!ledger.registry) yield { code: 'no_registry', message: 'no peer has supplied the first registry yet' }
+  for (const relay of peer.slots.missing) {
+    yield { code: 'no_slot', message: `${relay} is down, or does not list this node in circuits_for` }
+  }
   for (const name of peer.channels) {
     const { status, inForce } = ledger.channel(name, now)
     const bundle = inForce?.payload.current_contract

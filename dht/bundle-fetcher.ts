@@ -1,4 +1,4 @@
-import type { PeerId } from '@libp2p/interface'
+import { type PeerId, setMaxListeners } from '@libp2p/interface'
 import type { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { pause, SECOND } from '../protocols/time.ts'
@@ -7,8 +7,9 @@ import { type ArtifactSource, fromPeer } from './artifact-store.ts'
 import { type Host, REQUEST_TIMEOUT, within } from './host.ts'
 import { providersOf } from './kademlia.ts'
 
-/** A peer gets this long to itself before the next is asked too, so a silent one delays little. */
-const HEAD_START = SECOND / 2
+/** After this long twice as many peers are asked too, so 300 silent ones cost about two seconds. */
+const HEAD_START = SECOND / 4
+const MAX_PROVIDERS = 64
 
 /** Every bundle that valid pointers of the channels name, newest first. */
 export function bundlesNamed(ledger: Ledger, channels: string[], now: number): Id[] {
@@ -16,33 +17,55 @@ export function bundlesNamed(ledger: Ledger, channels: string[], now: number): I
   return [...new Set(pointers.flatMap(({ payload }) => payload.current_contract ?? []))]
 }
 
-/** Tries `fetch` on the given peers, then on those that the DHT lists as providers of `id`. */
+/**
+ * Tries `fetch` on the given peers, then on those that the DHT lists as providers of `id`. Peers given as
+ * a function are read again as it goes, so that one that connects meanwhile is asked too.
+ */
 export async function fromAnyPeer<T>(
   host: Host,
-  peers: PeerId[],
+  peers: PeerId[] | (() => PeerId[]),
   id: Id,
   fetch: (source: ArtifactSource) => Promise<T>,
 ): Promise<T> {
-  const found = new AbortController()
-  const attempts: Promise<T>[] = []
+  const over = new AbortController()
+  setMaxListeners(Infinity, over.signal)
+  const asked = new Set([`${host.libp2p.peerId}`])
+  const providers: PeerId[] = []
+  let found: { value: T } | undefined
+  let [pending, hasSearched, news] = [0, false, new AbortController()]
+
+  const begin = (work: Promise<void>): void => {
+    pending++
+    // What fails leaves the others to decide.
+    void work.catch(() => {}).finally(() => (--pending === 0 || found) && news.abort())
+  }
   const attempt = async (peer: PeerId): Promise<void> => {
-    const result = fetch(fromPeer(host.asker(peer)))
-    attempts.push(result)
-    await Promise.race([result.then(() => found.abort()).catch(() => {}), pause(HEAD_START, found.signal)])
+    asked.add(`${peer}`)
+    found = { value: await fetch(fromPeer(host.asker(peer, over.signal))) }
   }
   const search = async (signal: AbortSignal): Promise<void> => {
+    hasSearched = true
     for await (const { id: peer, multiaddrs } of providersOf(host.dht, id, signal)) {
-      if (found.signal.aborted) return
-      if (peer.equals(host.libp2p.peerId) || peers.some((tried) => tried.equals(peer))) continue
       await host.libp2p.peerStore.merge(peer, { multiaddrs })
-      await attempt(peer)
+      if (providers.push(peer) >= MAX_PROVIDERS) return
+      news.abort()
     }
   }
 
-  for (const peer of peers) if (!found.signal.aborted) await attempt(peer)
-  // A search that fails leaves the attempts so far to decide.
-  if (!found.signal.aborted) await within(REQUEST_TIMEOUT, host.signal, search).catch(() => {})
-  return Promise.any(attempts).catch(() => {
-    throw new PulseError('artifact_missing', `no peer supplied ${id}`, 'unknown')
-  })
+  try {
+    for (let width = 1; !found && !host.signal.aborted; ) {
+      news = new AbortController()
+      const known = [...(Array.isArray(peers) ? peers : peers()), ...providers]
+      const next = known.filter((peer) => !asked.has(`${peer}`)).slice(0, width)
+      for (const peer of next) begin(attempt(peer))
+      if (next.length > 0) width *= 2
+      else if (!hasSearched) begin(within(REQUEST_TIMEOUT, [host.signal, over.signal], search))
+      else if (pending === 0) break
+      await pause(HEAD_START, news.signal)
+    }
+  } finally {
+    over.abort(new PulseError('not_needed', 'the search is over', 'unknown'))
+  }
+  if (!found) throw new PulseError('artifact_missing', `no peer supplied ${id}`, 'unknown')
+  return found.value
 }

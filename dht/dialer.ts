@@ -59,9 +59,12 @@ export class Dialer {
       try {
         return await this.#dialNode(key)
       } catch {
-        await within(DIAL_TIMEOUT, this.host.signal, (signal) =>
-          lookUp(this.host.dht, this.records, `/node/${peerIdOf(key)}`, signal),
-        )
+        await within(
+          DIAL_TIMEOUT,
+          this.host.signal,
+          (signal) => lookUp(this.host.dht, this.records, `/node/${peerIdOf(key)}`, signal),
+          // A silent peer makes the query run out of time, with the answer already in.
+        ).catch(() => {})
         return this.#dialNode(key)
       }
     }
@@ -75,7 +78,9 @@ export class Dialer {
   }
 
   async #dial(addresses: Multiaddr[]): Promise<PeerId> {
-    const connection = await within(DIAL_TIMEOUT, this.host.signal, (signal) =>
+    // libp2p tries addresses in turn, and one that swallows packets must leave time for the next.
+    const timeout = DIAL_TIMEOUT * Math.min(addresses.length, 3)
+    const connection = await within(timeout, this.host.signal, (signal) =>
       this.host.libp2p.dial(addresses, { signal }),
     )
     return connection.remotePeer
@@ -83,8 +88,10 @@ export class Dialer {
 
   async #dialNode(key: PublicKey): Promise<PeerId> {
     const record = this.records.directory.get(key)
-    if (!record) throw new PulseError('unreachable', `no address is known for ${key}`, 'unknown')
-    const peer = await this.#dial(addressesOf(record.payload))
+    const addresses = record ? addressesOf(record.payload) : []
+    if (addresses.length === 0)
+      throw new PulseError('unreachable', `no address is known for ${key}`, 'unknown')
+    const peer = await this.#dial(addresses)
     await this.records.markReached(key)
     return peer
   }
@@ -94,10 +101,13 @@ export class Dialer {
     for (const address of this.configured) this.#attempt(`${address}`, 'warn', () => this.#dial([address]))
 
     const self = keyOf(this.host.libp2p.peerId)
-    const others = this.records.directory.all().flatMap(({ payload: { key } }) => (key === self ? [] : [key]))
+    const others = this.records.directory
+      .all()
+      .flatMap(({ payload: { key, addresses } }) => (key === self || addresses.length === 0 ? [] : [key]))
     const chosen = (): number =>
       others.filter((key) => this.#answered.has(key) || this.#dialling.has(key)).length
     let wanted = WANTED_PEERS - chosen()
+    if (wanted <= 0) return SECOND / 2
     for (const key of shuffled(others, (each) => this.records.wasReached(each))) {
       if (wanted > 0 && this.#attempt(key, 'debug', () => this.#dialNode(key))) wanted--
     }

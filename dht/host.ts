@@ -1,15 +1,26 @@
 import { noise } from '@chainsafe/libp2p-noise'
 import { identify } from '@libp2p/identify'
-import { type PeerId, type PrivateKey, type Stream, setMaxListeners } from '@libp2p/interface'
+import {
+  type Libp2pEvents,
+  type PeerId,
+  type PrivateKey,
+  type Stream,
+  setMaxListeners,
+  type TypedEventTarget,
+} from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
 import { ping } from '@libp2p/ping'
 import { yamux } from '@libp2p/yamux'
+import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type Libp2p, type Libp2pOptions } from 'libp2p'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { type Ask, answer, ask, type Exchange } from '../protocols/exchanges/wire.ts'
 import { type Clock, SECOND } from '../protocols/time.ts'
-import { kademlia, RecordDatastore } from './kademlia.ts'
+import { Budget } from './budget.ts'
+import { Circuits, circuitServer } from './circuits.ts'
+import { RecordDatastore } from './datastore.ts'
+import { kademlia } from './kademlia.ts'
 import type { Log } from './log.ts'
 import type { RecordStore } from './record-store.ts'
 
@@ -27,6 +38,8 @@ export interface HostInit {
     listen: string[]
     announce: string[]
     peerDiscovery: Libp2pOptions['peerDiscovery']
+    /** Whether a peer may be reached through this host. */
+    grantsSlot(peer: PeerId): boolean
     log: Log
   }
 }
@@ -42,37 +55,58 @@ export function connectionStack(): Libp2pOptions {
     connectionEncrypters: [noise()],
     streamMuxers: [yamux()],
     // The defaults admit five connections a second from one host, which an office behind NAT exceeds.
-    connectionManager: { inboundConnectionThreshold: 100, maxIncomingPendingConnections: 100 },
+    connectionManager: {
+      inboundConnectionThreshold: 100,
+      maxIncomingPendingConnections: 100,
+      addressDialTimeout: 5 * SECOND,
+    },
   }
 }
 
-/** Runs `use` with a signal that aborts with `parent` or after `timeout`, and leaves no listener behind. */
+interface AddressComponents {
+  events: TypedEventTarget<Libp2pEvents>
+  addressManager: { confirmObservedAddr(address: Multiaddr, options: { type: 'transport' }): void }
+}
+
+/** libp2p hides a public address until AutoNAT confirms it. Here the operator's word is enough. */
+function listenAddresses({ events, addressManager }: AddressComponents): object {
+  events.addEventListener('transport:listening', ({ detail: listener }) => {
+    for (const address of listener.getAddrs())
+      addressManager.confirmObservedAddr(address, { type: 'transport' })
+  })
+  return {}
+}
+
+/** Runs `use` with a signal that aborts with a parent or after `timeout`, and leaves no listener behind. */
 export async function within<T>(
   timeout: number,
-  parent: AbortSignal,
+  parent: AbortSignal | AbortSignal[],
   use: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  parent.throwIfAborted()
+  const parents = [parent].flat()
+  for (const each of parents) each.throwIfAborted()
   const controller = new AbortController()
-  const forward = (): void => controller.abort(parent.reason)
+  const forward = (): void => controller.abort(parents.find(({ aborted }) => aborted)?.reason)
   const late = (): void =>
     controller.abort(new PulseError('timeout', `no answer within ${timeout / SECOND} s`, 'unknown'))
   const timer = setTimeout(late, timeout)
-  parent.addEventListener('abort', forward)
+  for (const each of parents) each.addEventListener('abort', forward)
   try {
     return await use(controller.signal)
   } finally {
     clearTimeout(timer)
-    parent.removeEventListener('abort', forward)
+    for (const each of parents) each.removeEventListener('abort', forward)
   }
 }
 
 /** A libp2p node that speaks one network's protocols. */
 export class Host {
   readonly #stopping = new AbortController()
+  readonly #budget = new Budget()
 
   private constructor(
     readonly libp2p: Libp2p<{ dht: KadDHT }>,
+    readonly circuits: Circuits,
     private readonly network: Id,
     private readonly log: Log | undefined,
   ) {
@@ -82,21 +116,28 @@ export class Host {
   /** The host is not started yet, so that handlers can be in place before the first connection. */
   static async create({ records, clock, transports, serving }: HostInit): Promise<Host> {
     const { network } = records.ledger
+    const circuits = new Circuits()
+    const datastore = new RecordDatastore(records, clock)
     const libp2p = await createLibp2p({
       ...connectionStack(),
       start: false,
-      transports,
+      transports: [...transports, circuits.transport],
       privateKey: serving?.privateKey,
       addresses: { listen: serving?.listen ?? [], announce: serving?.announce ?? [] },
       peerDiscovery: serving?.peerDiscovery,
-      datastore: new RecordDatastore(records, clock),
+      datastore,
+      connectionGater: { denyInboundRelayReservation: (peer) => !serving?.grantsSlot(peer) },
       services: {
         identify: identify(),
         ping: ping(),
+        listenAddresses,
         dht: kademlia(protocolName(network, 'kad'), records, serving !== undefined),
+        ...(serving && { circuits: circuitServer() }),
       },
     })
-    return new Host(libp2p, network, serving?.log)
+    circuits.guard(libp2p)
+    datastore.keepPeersOf(libp2p)
+    return new Host(libp2p, circuits, network, serving?.log)
   }
 
   /** Aborts when the host stops. */
@@ -112,15 +153,16 @@ export class Host {
     return protocolName(this.network, name)
   }
 
-  /** Opens a stream for `use`, and resets it if `use` takes longer than `timeout`. */
+  /** Opens a stream for `use`, and resets it if `use` takes longer than `timeout` or is cancelled. */
   async withStream<T>(
     peer: PeerId,
     name: string,
     use: (stream: Stream) => Promise<T>,
     timeout: number = REQUEST_TIMEOUT,
+    cancel: AbortSignal = this.signal,
   ): Promise<T> {
     try {
-      return await within(timeout, this.signal, async (signal) => {
+      return await within(timeout, [this.signal, cancel], async (signal) => {
         const options = { signal, runOnLimitedConnection: true }
         const stream = await this.libp2p.dialProtocol(peer, this.protocol(name), options)
         signal.addEventListener('abort', () => stream.abort(signal.reason))
@@ -134,9 +176,11 @@ export class Host {
     }
   }
 
-  asker(peer: PeerId): Ask {
-    return (exchange, request) =>
-      this.withStream(peer, exchange.name, (stream) => ask(stream, exchange, request))
+  asker(peer: PeerId, cancel?: AbortSignal): Ask {
+    return (exchange, request) => {
+      const use = (stream: Stream) => this.#budget.spend(stream, (counted) => ask(counted, exchange, request))
+      return this.withStream(peer, exchange.name, use, REQUEST_TIMEOUT, cancel)
+    }
   }
 
   /** Whatever goes wrong in `handler` costs its stream alone. */
@@ -159,7 +203,9 @@ export class Host {
     return this.handle(exchange.name, (stream, peer) =>
       within(2 * REQUEST_TIMEOUT, this.signal, (signal) => {
         signal.addEventListener('abort', () => stream.abort(signal.reason))
-        return answer(stream, exchange, (request) => respond(request, peer))
+        return this.#budget.spend(stream, (counted) =>
+          answer(counted, exchange, (request) => respond(request, peer)),
+        )
       }),
     )
   }

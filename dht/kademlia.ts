@@ -1,64 +1,15 @@
-import { NotFoundError, type PeerInfo } from '@libp2p/interface'
+import type { PeerInfo } from '@libp2p/interface'
 import { type KadDHT, kadDHT, passthroughMapper } from '@libp2p/kad-dht'
-import { Libp2pRecord } from '@libp2p/record'
-import { MemoryDatastore } from 'datastore-core/memory'
-import type { Key } from 'interface-datastore'
-import { LRUCache } from 'lru-cache'
-import { base32 } from 'multiformats/bases/base32'
 import { fromUtf8, toUtf8 } from '../protocols/bytes.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { parseJson } from '../protocols/parse.ts'
 import { AnyRecord, positionOf } from '../protocols/records/any.ts'
 import { encodeRecord } from '../protocols/records/signed.ts'
-import type { Clock } from '../protocols/time.ts'
-import { cidOf, keysFor, NAMESPACES, recordAt } from './dht-keys.ts'
+import { cidOf, keysFor, NAMESPACES } from './dht-keys.ts'
 import type { Held, RecordStore } from './record-store.ts'
 
-// Kademlia finds things; it does not keep them. kad-dht overwrites a value without asking the selector
-// and forgets it after two days, so its datastore is a view of the record store.
-
-const RECORD_PREFIX = '/dht/record/'
-const PROVIDER_PREFIX = '/dht/provider/'
-const MAX_PROVIDER_RECORDS = 4096
 const MAX_STREAMS = 512
-
-export class RecordDatastore extends MemoryDatastore {
-  readonly #providers = new LRUCache<string, Key>({
-    max: MAX_PROVIDER_RECORDS,
-    dispose: (key, _, reason) => {
-      if (reason === 'evict') void this.delete(key)
-    },
-  })
-
-  constructor(
-    private readonly records: RecordStore,
-    private readonly clock: Clock,
-  ) {
-    super()
-  }
-
-  override async put(key: Key, value: Uint8Array): Promise<Key> {
-    const name = key.toString()
-    if (name.startsWith(PROVIDER_PREFIX)) this.#providers.set(name, key)
-    if (!name.startsWith(RECORD_PREFIX)) return super.put(key, value)
-
-    const [admission] = await this.records.admit([Libp2pRecord.deserialize(value).value])
-    if (admission?.status === 'refused') throw new PulseError(admission.code, admission.message)
-    return key
-  }
-
-  override async get(key: Key): Promise<Uint8Array> {
-    const name = key.toString()
-    if (!name.startsWith(RECORD_PREFIX)) return super.get(key)
-
-    const dhtKey = base32.baseDecode(name.slice(RECORD_PREFIX.length))
-    const record = recordAt(this.records, fromUtf8(dhtKey), this.clock())
-    if (!record) throw new NotFoundError()
-    // kad-dht compares this time with the real one, and drops what looks two days old.
-    return new Libp2pRecord(dhtKey, encodeRecord(record), new Date()).serialize()
-  }
-}
 
 function rank(value: Uint8Array): number {
   const { payload } = parseJson(AnyRecord, value, 'the record')

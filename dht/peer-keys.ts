@@ -1,6 +1,6 @@
 import { publicKeyFromRaw } from '@libp2p/crypto/keys'
 import type { PeerId } from '@libp2p/interface'
-import { peerIdFromPublicKey } from '@libp2p/peer-id'
+import { peerIdFromPublicKey, peerIdFromString } from '@libp2p/peer-id'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { bytesOf, type PublicKey, publicKeyFrom } from '../protocols/crypto/keys.ts'
 import type { NodeRecord } from '../protocols/records/node.ts'
@@ -21,6 +21,20 @@ export function parseAddress(text: string): Multiaddr | undefined {
   } catch {
     return undefined
   }
+}
+
+export function parsePeerId(text: string): PeerId | undefined {
+  try {
+    return peerIdFromString(text)
+  } catch {
+    return undefined
+  }
+}
+
+/** The peer whose id ends the address. */
+export function peerAt(address: Multiaddr): PeerId | undefined {
+  const last = address.getComponents().at(-1)
+  return last?.name === 'p2p' ? parsePeerId(last.value ?? '') : undefined
 }
 
 /** A record's usable addresses. Each ends in the node's own id, so nobody else can answer there. */

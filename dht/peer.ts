@@ -10,15 +10,18 @@ import { encodeRecord, sign } from '../protocols/records/signed.ts'
 import { type Clock, DAY, instant, MINUTE } from '../protocols/time.ts'
 import type { Ledger } from '../protocols/trust/ledger.ts'
 import { ArtifactStore } from './artifact-store.ts'
-import { bundlesNamed, fromAnyPeer } from './bundle-fetcher.ts'
+import { bundlesNamed } from './bundle-fetcher.ts'
+import { BundleFollower } from './bundle-follower.ts'
 import { Dialer } from './dialer.ts'
-import { NodeDiscovery, shuffled } from './discovery.ts'
+import { NodeDiscovery } from './discovery.ts'
 import { Host, type Transports } from './host.ts'
 import { Job } from './job.ts'
 import type { Log } from './log.ts'
 import { Neighbours } from './neighbours.ts'
+import { keyOf } from './peer-keys.ts'
 import { RecordStore } from './record-store.ts'
 import { Republisher } from './republisher.ts'
+import { Slots } from './slots.ts'
 import type { Level } from './storage.ts'
 
 export interface PeerInit {
@@ -32,6 +35,10 @@ export interface PeerInit {
   listen: string[]
   announce: string[]
   peers: Multiaddr[]
+  /** The nodes through which this one is reached, if it cannot be dialled. */
+  reachableVia: Multiaddr[]
+  /** The ids of the peers that may be reached through this one. Central always may. */
+  circuitsFor: string[]
   clock: Clock
   log: Log
 }
@@ -41,7 +48,8 @@ export class Peer {
   readonly neighbours: Neighbours
   readonly dialer: Dialer
   readonly republisher: Republisher
-  readonly #bundleJob: Job
+  readonly slots: Slots
+  readonly #bundleJob: BundleFollower
   readonly #selfJob: Job
 
   private constructor(
@@ -58,11 +66,14 @@ export class Peer {
     })
     this.dialer = new Dialer(host, records, init.peers, log)
     this.republisher = new Republisher({ host, records, artifacts, self: key.publicKey, clock, log })
-    this.#bundleJob = new Job(
-      () => this.#fetchBundles(),
-      (error) => log.debug({ error: messageOf(error) }, 'a bundle is still missing'),
-      MINUTE,
-    )
+    this.slots = new Slots(host, init.reachableVia, log)
+    this.#bundleJob = new BundleFollower({
+      host,
+      artifacts,
+      wanted: () => this.channels.map((name) => bundlesNamed(this.ledger, [name], clock())),
+      peers: () => this.neighbours.ranked().map(({ id }) => id),
+      log,
+    })
     this.#selfJob = new Job(
       () => this.#describeSelf(),
       (error) => log.error({ error: messageOf(error) }, 'cannot store the node record'),
@@ -70,12 +81,18 @@ export class Peer {
   }
 
   static async create(init: PeerInit): Promise<Peer> {
-    const { level, network, seed, clock, transports, listen, announce, log } = init
+    const { level, network, seed, clock, transports, listen, log } = init
     const key = signingKey(seed)
     const records = await RecordStore.open(level, network, clock)
     const privateKey = await generateKeyPairFromSeed('Ed25519', seed)
     const peerDiscovery = [() => new NodeDiscovery(records, key.publicKey)]
-    const serving = { privateKey, listen, announce, peerDiscovery, log }
+    records.protect(key.publicKey)
+    const announce = [...init.announce, ...init.reachableVia.map((relay) => `${relay}/p2p-circuit`)]
+    const grantsSlot = (peer: PeerId): boolean => {
+      const peerKey = keyOf(peer)
+      return init.circuitsFor.includes(`${peer}`) || (peerKey !== undefined && records.isCentral(peerKey))
+    }
+    const serving = { privateKey, listen, announce, peerDiscovery, grantsSlot, log }
     const host = await Host.create({ records, clock, transports, serving })
     return new Peer(init, key, records, await ArtifactStore.open(level), host)
   }
@@ -110,11 +127,12 @@ export class Peer {
     this.#selfJob.wake()
     this.republisher.start()
     this.dialer.start()
+    this.slots.start()
   }
 
   async stop(): Promise<void> {
     const parts = [this.dialer, this.neighbours, this.republisher, this.#bundleJob, this.#selfJob, this.host]
-    await Promise.all(parts.map((part) => part.stop()))
+    await Promise.all([this.slots, ...parts].map((part) => part.stop()))
   }
 
   /** Takes a new record with the bundle that it names. The bundle is stored first, so none is ever orphaned. */
@@ -133,21 +151,6 @@ export class Peer {
 
   reachCentral(): Promise<PeerId> {
     return this.dialer.reach(this.ledger.registry?.central.peer_keys ?? [], 'central')
-  }
-
-  /** One bundle that nobody has must not keep the others from being fetched. */
-  async #fetchBundles(): Promise<undefined> {
-    let failure: unknown
-    for (const id of bundlesNamed(this.ledger, this.channels, this.init.clock())) {
-      if (this.artifacts.has(id) || this.host.signal.aborted) continue
-      const peers = shuffled(this.neighbours.all).map((neighbour) => neighbour.id)
-      await fromAnyPeer(this.host, peers, id, (source) => this.artifacts.addBundle(id, source)).catch(
-        (error) => {
-          failure = error
-        },
-      )
-    }
-    if (failure) throw failure
   }
 
   /** Signs a new node record when the node's details change, and daily so that the old one never expires. */

@@ -35,6 +35,7 @@ export class RecordStore {
   readonly #shelf: Shelf
   readonly #listeners = new Set<(records: Held[]) => void>()
   readonly #reached = new Set<PublicKey>()
+  readonly #protected = new Set<PublicKey>()
   readonly #unsaved = new Map<string, Change>()
   #saving: Promise<void> = Promise.resolve()
 
@@ -44,7 +45,7 @@ export class RecordStore {
     this.directory = new Directory({
       network,
       clock,
-      isProtected: (key) => this.#reached.has(key) || this.isCentral(key),
+      isProtected: (key) => this.#protected.has(key) || this.#reached.has(key) || this.isCentral(key),
       onEvict: (key) => {
         this.#reached.delete(key)
         this.#note(nodeKey(key))
@@ -105,6 +106,11 @@ export class RecordStore {
     await this.#save()
     this.ledger.pinRegistry(id)
     this.#announce([])
+  }
+
+  /** Keeps strangers from crowding out the record of this key. */
+  protect(key: PublicKey): void {
+    this.#protected.add(key)
   }
 
   wasReached(key: PublicKey): boolean {
