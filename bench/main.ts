@@ -2,7 +2,7 @@ import '../cli/runtime.ts'
 import { parseArgs } from 'node:util'
 import { ingest } from './ingest.ts'
 import { measure } from './measure.ts'
-import { halt, haltDegraded } from './propagation.ts'
+import { halt, haltDegraded, stopNodes } from './propagation.ts'
 import { rules } from './rules.ts'
 
 const ROWS = [ingest, rules, halt, haltDegraded]
@@ -25,3 +25,4 @@ for (const row of ROWS.filter(({ name }) => positionals.length === 0 || position
   ]
   console.log(values.json ? JSON.stringify(result) : text.join('\n'))
 }
+await stopNodes()

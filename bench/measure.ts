@@ -9,6 +9,8 @@ export interface Row {
   /** Set where less is better. */
   isDuration?: boolean
   rounds?: number
+  /** False where setting up has run the same code already. */
+  warmsUp?: boolean
   /** `figures` gives other measures of the round that has just ended. */
   setup(): Promise<{
     pulse: Side
@@ -34,7 +36,7 @@ export async function measure(row: Row) {
   const rates = { pulse: [] as number[], baseline: [] as number[] }
   const figures: Record<string, number>[] = []
   try {
-    for (let round = 0; round <= (row.rounds ?? ROUNDS); round++) {
+    for (let round = row.warmsUp === false ? 1 : 0; round <= (row.rounds ?? ROUNDS); round++) {
       for (const side of ['pulse', 'baseline'] as const) {
         const rate = await sides[side]()
         if (round > 0) rates[side].push(rate)

@@ -1,5 +1,8 @@
+import { type ChildProcess, fork } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
-import { toUtf8 } from '../protocols/bytes.ts'
+import { once } from 'node:events'
+import type { Peer } from '../dht/peer.ts'
+import { fromUtf8 } from '../protocols/bytes.ts'
 import { type Id, idOf } from '../protocols/canonical.ts'
 import { signingKey } from '../protocols/crypto/keys.ts'
 import { Pointer } from '../protocols/records/pointer.ts'
@@ -7,10 +10,11 @@ import { Registry } from '../protocols/records/registry.ts'
 import { encodeRecord, sign } from '../protocols/records/signed.ts'
 import { instant, pause, SECOND } from '../protocols/time.ts'
 import type { Row } from './measure.ts'
-import { type Member, quiet, requestsOf, startMember } from './mesh.ts'
+import { Mesh } from './mesh.ts'
+import type { Order, Outcome } from './stock-dht.ts'
+import { any, mean, SIZE } from './traffic.ts'
 
 const CHANNEL = 'pulse/main'
-const PULSE = ['heads', 'records', 'kad']
 const keys = ['one', 'two'].map((name) => ({ name, pair: signingKey(randomBytes(32)) }))
 const signed = (payload: Registry | Pointer): Uint8Array =>
   encodeRecord(sign(payload, ...keys.map(({ pair }) => pair)))
@@ -50,7 +54,7 @@ function haltAfter(network: Id, previous: Pointer | undefined): Pointer {
   })
 }
 
-function inForce({ peer }: Member, id: Id): Promise<void> {
+function inForce(peer: Peer, id: Id): Promise<void> {
   return new Promise((resolve, reject) => {
     const late = setTimeout(() => reject(new Error('a node did not get the halt')), 30 * SECOND)
     const unsubscribe = peer.records.subscribe(() => {
@@ -63,82 +67,68 @@ function inForce({ peer }: Member, id: Id): Promise<void> {
   })
 }
 
-async function putThenGet(members: Member[], publisher: Member, value: Uint8Array): Promise<void> {
-  const key = toUtf8(`/pointer/${randomBytes(8).toString('hex')}`)
-  for await (const _ of publisher.stock.put(key, value));
-  // The first value ends a get, which is the baseline's best case: it never looks for a newer one.
-  const get = async ({ stock }: Member): Promise<void> => {
-    for await (const event of stock.get(key)) {
-      const found =
-        event.name === 'VALUE' ? event.value : event.name === 'PEER_RESPONSE' && event.record?.value
-      if (found && Buffer.compare(found, value) === 0) return
-    }
-    throw new Error('a get found nothing')
-  }
-  await Promise.all(members.map(get))
+/** Both sides' nodes. Joining takes longer than measuring, so the second row goes on with those of the first. */
+let sides: { network: Id; mesh: Mesh; stock: ChildProcess; halt?: Pointer } | undefined
+
+async function startSides(): Promise<NonNullable<typeof sides>> {
+  const [registry, mesh] = [firstRegistry(), new Mesh()]
+  const stock = fork(new URL('stock-dht.ts', import.meta.url))
+  stock.on('exit', (code) => code && stock.emit('error', new Error('the baseline failed')))
+  await Promise.all([mesh.found(idOf(registry), signed(registry)), once(stock, 'message')])
+  return { network: idOf(registry), mesh, stock }
 }
 
-const any = (members: Member[]): Member => members[Math.floor(Math.random() * members.length)] as Member
+export async function stopNodes(): Promise<void> {
+  sides?.stock.disconnect()
+  await sides?.mesh.shrinkTo(0)
+}
 
-/** The time from handing a halt to one node until all hold it, after `stopped` of the nodes have left. */
-function spreading(name: string, size: number, stopped: number): Row {
+/** The time from handing a halt to one node until all that are running hold it. */
+function spreading(name: string, running: number): Row {
   return {
     name,
-    unit: `ms until in force on ${size - stopped} nodes${stopped ? `, with ${stopped} more stopped` : ''}`,
+    unit: `ms until in force on ${running} of ${SIZE} nodes`,
     baseline: 'a stock kad-dht put, then a get by each node',
     isDuration: true,
     rounds: 3,
+    warmsUp: false,
     async setup() {
-      const registry = firstRegistry()
-      const members: Member[] = []
-      while (members.length < size) {
-        members.push(await startMember(idOf(registry), members.length > 0 ? any(members) : undefined))
-        if (members.length === 1) await any(members).peer.publish({ record: signed(registry), artifacts: [] })
+      sides ??= await startSides()
+      const state = sides
+      const { network, mesh, stock } = state
+      const order = async (message: Order): Promise<Outcome> => {
+        stock.send(message)
+        return (await once(stock, 'message'))[0]
       }
-      await quiet(members, [...PULSE, 'stock', 'nodes'], SECOND, 30 * SECOND)
-      await Promise.all(members.splice(0, stopped).map((member) => member.stop()))
-
-      let halt: Pointer | undefined
+      await Promise.all([mesh.shrinkTo(running), order({ running })])
+      const { peers, traffic } = mesh
       const figures: Record<string, number> = {}
-      const counting = (names: string[]): ((label: string) => void) => {
-        const before = members.map((member) => requestsOf(member, names))
-        return (label) => {
-          const sent = members.map((member, index) => requestsOf(member, names) - (before[index] as number))
-          figures[`${label}_mean`] = sent.reduce((sum, each) => sum + each) / sent.length
-          figures[`${label}_max`] = Math.max(...sent)
-        }
-      }
       return {
         async pulse() {
-          halt = haltAfter(idOf(registry), halt)
-          const [record, id, note] = [signed(halt), idOf(halt), counting(PULSE)]
-          const arrivals = members.map((member) => inForce(member, id))
-          const began = performance.now()
-          await Promise.all([any(members).peer.publish({ record, artifacts: [] }), ...arrivals])
+          const halt = haltAfter(network, state.halt)
+          state.halt = halt
+          const record = signed(halt)
+          const arrivals = peers.map((peer) => inForce(peer, idOf(halt)))
+          const [sent, began] = [traffic.since(peers.map(({ host }) => host.libp2p)), performance.now()]
+          await Promise.all([any(peers).publish({ record, artifacts: [] }), ...arrivals])
           const took = performance.now() - began
-          note('requests_until_in_force')
-          // The neighbours that were passed over are told within four seconds.
-          await pause(4 * SECOND - took)
-          await quiet(members, PULSE, SECOND / 4)
-          note('requests_in_all')
-          figures.neighbours_mean =
-            members.reduce((sum, { peer }) => sum + peer.neighbours.all.length, 0) / members.length
+          // The publisher's DHT put follows after a second, and counts too.
+          await pause(1.2 * SECOND - took)
+          await traffic.quiet(SECOND / 4)
+          Object.assign(figures, sent('messages'))
+          figures.neighbours_mean = mean(peers.map(({ neighbours }) => neighbours.all.length))
           return took
         },
         async baseline() {
-          const [note, began] = [counting(['stock']), performance.now()]
-          await putThenGet(members, any(members), signed(halt as Pointer))
-          const took = performance.now() - began
-          await quiet(members, ['stock'], SECOND / 4)
-          note('baseline_requests')
-          return took
+          const outcome = await order({ running, value: fromUtf8(signed(state.halt as Pointer)) })
+          Object.assign(figures, outcome.figures)
+          return outcome.took
         },
         figures: () => figures,
-        close: async () => void (await Promise.all(members.map((member) => member.stop()))),
       }
     },
   }
 }
 
-export const halt = spreading('halt', 50, 0)
-export const haltDegraded = spreading('halt-degraded', 50, 17)
+export const halt = spreading('halt', SIZE)
+export const haltDegraded = spreading('halt-degraded', SIZE - Math.ceil(SIZE / 3))

@@ -54,6 +54,8 @@ export function connectionStack(): Libp2pOptions {
   return {
     connectionEncrypters: [noise()],
     streamMuxers: [yamux()],
+    // Each ping opens a stream, and at the default of ten seconds they are most of an idle node's work.
+    connectionMonitor: { pingInterval: 30 * SECOND },
     // The defaults admit five connections a second from one host, which an office behind NAT exceeds.
     connectionManager: {
       inboundConnectionThreshold: 100,
@@ -86,6 +88,7 @@ export async function within<T>(
   const parents = [parent].flat()
   for (const each of parents) each.throwIfAborted()
   const controller = new AbortController()
+  setMaxListeners(Infinity, controller.signal)
   const forward = (): void => controller.abort(parents.find(({ aborted }) => aborted)?.reason)
   const late = (): void =>
     controller.abort(new PulseError('timeout', `no answer within ${timeout / SECOND} s`, 'unknown'))

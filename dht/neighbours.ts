@@ -3,23 +3,21 @@ import { canonicalText } from '../protocols/canonical.ts'
 import { messageOf } from '../protocols/errors.ts'
 import { type Admissions, catchUp } from '../protocols/exchanges/catch-up.ts'
 import { HEADS, type Head, headsOf, MAX_NODES_SHARED, NODES } from '../protocols/exchanges/records.ts'
+import type { Ask } from '../protocols/exchanges/wire.ts'
 import { encodeRecord } from '../protocols/records/signed.ts'
 import { backoff, MINUTE, pause, SECOND } from '../protocols/time.ts'
 import { shuffled } from './discovery.ts'
+import { Feed, serveFeeds } from './feed.ts'
 import type { Host } from './host.ts'
 import { Job } from './job.ts'
 import type { Log } from './log.ts'
 import { keyOf } from './peer-keys.ts'
 import type { RecordStore } from './record-store.ts'
 
-/** Heads are compared this often even when nothing seems to have changed, in case a message was lost. */
+/** Heads are compared every one to two of these even when nothing seems to have changed, in case a message was lost. */
 const RESYNC_INTERVAL = MINUTE
-/** News goes to one neighbour after another, waiting this long at most for each answer. */
-const PATIENCE = 50
-/** Once this many neighbours had the news already, so has nearly everybody. */
-const ENOUGH_KNEW = 8
-/** Those may have lied, so the rest are told too, between this long and twice as long after the change. */
-const LATER = 2 * SECOND
+/** Many neighbours bring the same news. The first gets this long to deliver before the rest are asked. */
+const HEAD_START = SECOND / 2
 const MAX_PENALTY = 10 * SECOND
 
 export interface Neighbour {
@@ -32,33 +30,22 @@ export interface Neighbour {
 
 interface Conversation extends Neighbour {
   job: Job
+  feed: Feed
   /** Set when it has told us heads that we have not acted on. */
   hasNews: boolean
-  /** Our heads as it last heard them. */
+  /** Our heads as its feed last carried them. */
   told: string | undefined
-  /** When it is to be told of a change. */
-  tellAt: number
-  /** Called with whether it had the news already. */
-  onTold?(knew: boolean): void
   resyncAt: number
-  /** How many pulls in a row brought nothing but refused records. */
+  /** How often of late it has broken its feed, or served nothing but refused records. */
   offences: number
 }
-
-const agrees = ({ heads }: Neighbour, ours: string): boolean =>
-  heads !== undefined && canonicalText(heads) === ours
-
-const knows = (neighbour: Conversation, ours: string): boolean =>
-  neighbour.told === ours || agrees(neighbour, ours)
 
 /** The nodes that we are connected to. Each is told our heads when they change, and pulled from. */
 export class Neighbours {
   readonly #all = new Map<string, Conversation>()
-  readonly #spreading = new Job(
-    (stop) => this.#spread(stop),
-    (error) => this.log.error({ error: messageOf(error) }, 'spreading failed'),
-  )
-  #changes = 0
+  /** The pulls under way, by the heads that started them. */
+  readonly #pulls = new Map<string, Promise<unknown>>()
+  #ours: { heads: Head[]; text: string } | undefined
   #isStopped = false
 
   constructor(
@@ -82,7 +69,11 @@ export class Neighbours {
 
   async start(): Promise<void> {
     const { host, records } = this
-    await host.serve(HEADS, (heads, peer) => this.#hear(heads, peer))
+    await serveFeeds(host, (heads, peer) => this.#hear(heads, peer))
+    await host.serve(HEADS, (heads, peer) => {
+      this.#hear(heads, peer)
+      return headsOf(records.ledger)
+    })
     await host.serve(NODES, async (nodes) => {
       await records.admit(nodes)
       return this.#nodesToShare()
@@ -97,38 +88,14 @@ export class Neighbours {
     })
     records.subscribe((changed) => {
       if (changed.length > 0 && changed.every(({ payload }) => payload.type === 'node')) return
-      this.#changes++
-      for (const each of this.#all.values())
-        this.#tellBy(each, performance.now() + LATER * (1 + Math.random()))
-      this.#spreading.wake()
+      this.#ours = undefined
+      for (const { job } of this.#all.values()) job.wake()
     })
   }
 
   async stop(): Promise<void> {
     this.#isStopped = true
-    await Promise.all([this.#spreading.stop(), ...[...this.#all.values()].map(({ job }) => job.stop())])
-  }
-
-  #tellBy(neighbour: Conversation, time: number): void {
-    neighbour.tellAt = Math.min(neighbour.tellAt, time)
-    neighbour.job.wake()
-  }
-
-  /** Telling everybody at once would bury the first hops under messages to nodes that know already. */
-  async #spread(stop: AbortSignal): Promise<undefined> {
-    const [change, text] = [this.#changes, canonicalText(headsOf(this.records.ledger))]
-    let knew = 0
-    for (const neighbour of shuffled([...this.#all.values()])) {
-      if (knew >= ENOUGH_KNEW || change !== this.#changes || stop.aborted) return
-      if (knows(neighbour, text)) continue
-      const answered = new AbortController()
-      neighbour.onTold = (hadIt) => {
-        knew += Number(hadIt)
-        answered.abort()
-      }
-      this.#tellBy(neighbour, 0)
-      await pause(PATIENCE, answered.signal)
-    }
+    await Promise.all([...this.#all.values()].map(({ job }) => job.stop()))
   }
 
   #join(id: PeerId): Conversation | undefined {
@@ -140,9 +107,13 @@ export class Neighbours {
       caughtUp: false,
       hasNews: false,
       told: undefined,
-      tellAt: 0,
       resyncAt: 0,
       offences: 0,
+      feed: new Feed(this.host, id, () => {
+        neighbour.told = undefined
+        neighbour.offences++
+        neighbour.job.wake()
+      }),
       job: new Job(
         (stop) => this.#converse(neighbour, stop),
         (error) => this.log.debug({ peer: `${id}`, error: messageOf(error) }, 'catching up failed'),
@@ -157,69 +128,75 @@ export class Neighbours {
   }
 
   /** A command or a client asks with no heads of its own, and does not become a neighbour. */
-  #hear(heads: Head[], peer: PeerId): Head[] {
-    const ours = headsOf(this.records.ledger)
+  #hear(heads: Head[], peer: PeerId): void {
     const neighbour = heads.length > 0 ? this.#join(peer) : undefined
-    if (neighbour) {
-      Object.assign(neighbour, { heads, hasNews: true, told: canonicalText(ours) })
-      neighbour.job.wake()
-    }
-    return ours
+    if (!neighbour) return
+    Object.assign(neighbour, { heads, hasNews: true })
+    neighbour.job.wake()
+  }
+
+  #current(): { heads: Head[]; text: string } {
+    if (this.#ours) return this.#ours
+    const heads = headsOf(this.records.ledger)
+    this.#ours = { heads, text: canonicalText(heads) }
+    return this.#ours
   }
 
   async #converse(neighbour: Conversation, stop: AbortSignal): Promise<number> {
+    // Unlike a job's rest, this is not cut short when the neighbour announces more.
+    if (neighbour.offences > 0) await pause(backoff(neighbour.offences, MAX_PENALTY), stop)
+    if (stop.aborted) return 0
     const ask = this.host.asker(neighbour.id)
     const isResync = performance.now() >= neighbour.resyncAt
-    try {
-      if (isResync || performance.now() >= neighbour.tellAt) await this.#tell(neighbour, isResync)
-      if (neighbour.hasNews) await this.#pull(neighbour)
-    } finally {
-      // Unlike a job's rest, this is not cut short when the neighbour announces more.
-      if (neighbour.offences > 0) await pause(backoff(neighbour.offences, MAX_PENALTY), stop)
+
+    if (isResync) Object.assign(neighbour, { heads: await ask(HEADS, this.#current().heads), hasNews: true })
+    const { heads, text } = this.#current()
+    if (neighbour.told !== text) {
+      await neighbour.feed.send(heads)
+      if (neighbour.feed.isOpen) neighbour.told = text
+    }
+    if (neighbour.hasNews) {
+      neighbour.hasNews = false
+      await this.#pull(neighbour, ask).catch((error: unknown) => {
+        neighbour.hasNews = true
+        throw error
+      })
+      neighbour.caughtUp = true
     }
     if (isResync) {
       await this.records.admit(await ask(NODES, this.#nodesToShare()))
-      neighbour.resyncAt = performance.now() + RESYNC_INTERVAL * (1 + Math.random() / 4)
+      neighbour.offences >>= 1
+      neighbour.resyncAt = performance.now() + RESYNC_INTERVAL * (1 + Math.random())
     }
-    return Math.min(neighbour.resyncAt, neighbour.tellAt) - performance.now()
+    return neighbour.resyncAt - performance.now()
   }
 
-  async #tell(neighbour: Conversation, evenIfKnown: boolean): Promise<void> {
-    const ours = headsOf(this.records.ledger)
-    const text = canonicalText(ours)
-    neighbour.tellAt = Infinity
-    if (evenIfKnown || !knows(neighbour, text)) {
-      const heads = await this.host
-        .asker(neighbour.id)(HEADS, ours)
-        .catch((error: unknown) => {
-          neighbour.tellAt = 0
-          throw error
-        })
-      Object.assign(neighbour, { heads, hasNews: true, told: text })
+  async #pull(neighbour: Conversation, ask: Ask): Promise<void> {
+    const heads = neighbour.heads ?? []
+    const text = canonicalText(heads)
+    if (text === this.#current().text) return
+    const earlier = this.#pulls.get(text)
+    if (earlier) {
+      const ended = new AbortController()
+      void earlier.then(() => ended.abort())
+      await pause(HEAD_START, ended.signal)
     }
-    neighbour.onTold?.(agrees(neighbour, text))
-    neighbour.onTold = undefined
-  }
 
-  async #pull(neighbour: Conversation): Promise<void> {
     const seen = new Set<string>()
     const admit = async (records: Uint8Array[]): Promise<Admissions> => {
       const admissions = await this.records.admit(records)
       for (const { status } of admissions) seen.add(status)
       return admissions
     }
-    neighbour.hasNews = false
-    try {
-      await catchUp(
-        { ledger: this.records.ledger, ask: this.host.asker(neighbour.id), admit },
-        neighbour.heads ?? [],
+    const pull = catchUp({ ledger: this.records.ledger, ask, admit }, heads)
+    if (!earlier)
+      this.#pulls.set(
+        text,
+        pull.catch(() => {}).then(() => this.#pulls.delete(text)),
       )
-    } catch (error) {
-      neighbour.hasNews = true
-      throw error
-    }
-    neighbour.offences = seen.has('refused') && !seen.has('stored') ? neighbour.offences + 1 : 0
-    neighbour.caughtUp = true
+    await pull
+    if (seen.has('stored')) neighbour.offences = 0
+    else if (seen.has('refused')) neighbour.offences++
   }
 
   /** Our own record and central's, then a different sample of the rest each time. */

@@ -48,7 +48,7 @@ export class Republisher {
     this.#soon(() => this.#records.set(record.id, record))
   }
 
-  /** Puts all that is current, soon and then every hour. */
+  /** Puts this node's record and bundles soon, and all that is current every hour from then on. */
   everything(): void {
     this.#soon(() => {
       this.#everythingAt = 0
@@ -61,17 +61,17 @@ export class Republisher {
     this.#job.wake()
   }
 
-  #noteEverything(): void {
+  #noteCurrent({ onlyOwn }: { onlyOwn: boolean }): void {
     const { records, artifacts, self, clock } = this.init
     const { ledger } = records
     const channels = ledger.channelNames.map((name) => ledger.channel(name, clock()))
     const current = [
-      records.directory.get(self),
       ledger.registries.at(-1),
       ledger.roots.at(ledger.roots.height)[0],
       ...channels.map(({ history }) => history.at(-1)),
     ]
-    for (const record of current) if (record) this.#records.set(record.id, record)
+    for (const record of [records.directory.get(self), ...(onlyOwn ? [] : current)])
+      if (record) this.#records.set(record.id, record)
     for (const id of channels.flatMap(({ accepted }) => accepted))
       if (artifacts.has(id)) this.#bundles.add(id)
   }
@@ -80,8 +80,9 @@ export class Republisher {
     const { host, log } = this.init
     if (performance.now() < this.#notBefore) return this.#notBefore - performance.now()
     if (performance.now() >= this.#everythingAt) {
+      // A node that has just joined has compared heads with its peers, so they hold the rest.
+      this.#noteCurrent({ onlyOwn: this.#everythingAt === 0 })
       this.#everythingAt = performance.now() + HOUR
-      this.#noteEverything()
     }
     // Each is tried once: the next hour's pass makes up for a failure.
     for (const [id, record] of this.#records) {

@@ -90,20 +90,16 @@ describe('a node among hostile peers', () => {
     expect(federation.logs.filter(({ error }) => /no answer|no peer supplied/.test(error))).toEqual([])
   })
 
-  it('tells every neighbour in the end, though many claim to have the news', async () => {
+  it('tells a neighbour of a halt again when that neighbour breaks its feed', async () => {
     const { federation, honest } = await founded()
-    const told = new Set()
-    const echoing = (n) => ({
-      heads(heads) {
-        if (heads.some(({ height }) => height === 2)) told.add(n)
-        return heads
-      },
-    })
-    const mocks = await Promise.all(times(10, (n) => mockPeer(federation, `echo${n}`, echoing(n))))
-    for (const mock of mocks) await mock.connect(honest)
-    await expect.poll(() => mocks.every(({ asked }) => asked.nodes === 1)).toBe(true)
+    const mock = await mockPeer(federation, 'breaking')
+    const peer = await mock.connect(honest)
     await federation.publish(honest)
-    await expect.poll(() => told.size).toBe(mocks.length)
+    const halts = () => mock.heard.filter((heads) => heads.some(({ height }) => height === 2)).length
+    await expect.poll(halts).toBe(1)
+    const [{ streams }] = mock.host.libp2p.getConnections(peer)
+    streams.find(({ protocol }) => protocol === mock.host.protocol('feed')).abort(new Error('broken'))
+    await expect.poll(halts).toBe(2)
   })
 
   it('pulls less and less often from a peer that keeps announcing junk', async () => {

@@ -3,6 +3,7 @@ import { tcp } from '@libp2p/tcp'
 import { multiaddr } from '@multiformats/multiaddr'
 import { MemoryLevel } from 'memory-level'
 import { onTestFinished } from 'vitest'
+import { serveFeeds } from '../../dht/feed.ts'
 import { Host } from '../../dht/host.ts'
 import { peerIdOf } from '../../dht/peer-keys.ts'
 import { RecordStore } from '../../dht/record-store.ts'
@@ -47,7 +48,9 @@ export async function mockPeer({ network, clock }, name, answers = {}, hostInit 
       return answers[exchange.name]?.(request) ?? []
     })
   }
+  const heard = []
+  await serveFeeds(host, (heads) => heard.push(heads))
   await host.libp2p.start()
   const connect = async ({ address }) => (await host.libp2p.dial(multiaddr(address))).remotePeer
-  return { host, asked, connect, address: `${host.libp2p.getMultiaddrs()[0]}` }
+  return { host, asked, heard, connect, address: `${host.libp2p.getMultiaddrs()[0]}` }
 }
