@@ -9,6 +9,8 @@ export interface Row {
   /** Set where less is better. */
   isDuration?: boolean
   rounds?: number
+  /** For a baseline that is too slow to run in every round. It runs in the last ones. */
+  baselineRounds?: number
   /** False where setting up has run the same code already. */
   warmsUp?: boolean
   /** `figures` gives other measures of the round that has just ended. */
@@ -35,9 +37,11 @@ export async function measure(row: Row) {
   const sides = await row.setup()
   const rates = { pulse: [] as number[], baseline: [] as number[] }
   const figures: Record<string, number>[] = []
+  const { rounds = ROUNDS, baselineRounds = Infinity } = row
   try {
-    for (let round = row.warmsUp === false ? 1 : 0; round <= (row.rounds ?? ROUNDS); round++) {
+    for (let round = row.warmsUp === false ? 1 : 0; round <= rounds; round++) {
       for (const side of ['pulse', 'baseline'] as const) {
+        if (side === 'baseline' && rounds - round >= baselineRounds) continue
         const rate = await sides[side]()
         if (round > 0) rates[side].push(rate)
       }
@@ -47,7 +51,8 @@ export async function measure(row: Row) {
     await sides.close?.()
   }
   const [pulse, baseline] = [summarise(rates.pulse), summarise(rates.baseline)]
-  const medianOf = (name: string): number => rounded(summarise(figures.map((each) => each[name] ?? 0)).median)
+  const medianOf = (name: string): number =>
+    rounded(summarise(figures.flatMap((each) => each[name] ?? [])).median)
   return {
     name: row.name,
     unit: row.unit,
@@ -57,6 +62,6 @@ export async function measure(row: Row) {
     baseline_spread: rounded(baseline.spread),
     ratio: rounded(row.isDuration ? baseline.median / pulse.median : pulse.median / baseline.median),
     against: row.baseline,
-    figures: Object.fromEntries(Object.keys(figures[0] ?? {}).map((name) => [name, medianOf(name)])),
+    figures: Object.fromEntries(Object.keys(figures.at(-1) ?? {}).map((name) => [name, medianOf(name)])),
   }
 }

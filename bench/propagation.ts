@@ -90,7 +90,8 @@ function spreading(name: string, running: number): Row {
     unit: `ms until in force on ${running} of ${SIZE} nodes`,
     baseline: 'a stock kad-dht put, then a get by each node',
     isDuration: true,
-    rounds: 3,
+    rounds: 5,
+    baselineRounds: 1,
     warmsUp: false,
     async setup() {
       sides ??= await startSides()

@@ -10,6 +10,8 @@ import { cidOf, keysFor, NAMESPACES } from './dht-keys.ts'
 import type { Held, RecordStore } from './record-store.ts'
 
 const MAX_STREAMS = 512
+/** Every peer in a bucket is a connection to keep up. The default of 20 guards values that only the DHT holds. */
+const BUCKET_SIZE = 8
 
 function rank(value: Uint8Array): number {
   const { payload } = parseJson(AnyRecord, value, 'the record')
@@ -34,6 +36,7 @@ export function kademlia(protocol: string, records: RecordStore, serves: boolean
     clientMode: !serves,
     peerInfoMapper: passthroughMapper,
     allowQueryWithZeroPeers: true,
+    kBucketSize: BUCKET_SIZE,
     maxInboundStreams: MAX_STREAMS,
     maxOutboundStreams: MAX_STREAMS,
     validators: Object.fromEntries(NAMESPACES.map((name) => [name, validate])),

@@ -14,8 +14,8 @@ import type { Log } from './log.ts'
 import { keyOf } from './peer-keys.ts'
 import type { RecordStore } from './record-store.ts'
 
-/** Heads are compared every one to two of these even when nothing seems to have changed, in case a message was lost. */
-const RESYNC_INTERVAL = MINUTE
+/** About this often a node compares heads and node records with one neighbour, however many it has. */
+const RESYNC_PACE = 10 * SECOND
 /** Many neighbours bring the same news. The first gets this long to deliver before the rest are asked. */
 const HEAD_START = SECOND / 2
 const MAX_PENALTY = 10 * SECOND
@@ -61,17 +61,15 @@ export class Neighbours {
 
   /** In random order, but those that we dialled first: strangers choose who dials in. */
   ranked(): Neighbour[] {
-    const { libp2p } = this.host
-    return shuffled(this.all, ({ id }) =>
-      libp2p.getConnections(id).some((each) => each.direction === 'outbound'),
-    )
+    return shuffled(this.all, ({ id }) => this.#wasDialled(id))
   }
 
   async start(): Promise<void> {
     const { host, records } = this
     await serveFeeds(host, (heads, peer) => this.#hear(heads, peer))
     await host.serve(HEADS, (heads, peer) => {
-      this.#hear(heads, peer)
+      // A command or a client asks with no heads of its own, and does not become a neighbour.
+      if (heads.length > 0) this.#hear(heads, peer)
       return headsOf(records.ledger)
     })
     await host.serve(NODES, async (nodes) => {
@@ -107,7 +105,8 @@ export class Neighbours {
       caughtUp: false,
       hasNews: false,
       told: undefined,
-      resyncAt: 0,
+      // Each exchange goes both ways, so on connecting only the side that dialled starts them.
+      resyncAt: this.#wasDialled(id) ? 0 : this.#nextResync(),
       offences: 0,
       feed: new Feed(this.host, id, () => {
         neighbour.told = undefined
@@ -117,7 +116,7 @@ export class Neighbours {
       job: new Job(
         (stop) => this.#converse(neighbour, stop),
         (error) => this.log.debug({ peer: `${id}`, error: messageOf(error) }, 'catching up failed'),
-        RESYNC_INTERVAL,
+        MINUTE,
       ),
     }
     this.#all.set(`${id}`, neighbour)
@@ -127,12 +126,19 @@ export class Neighbours {
     return neighbour
   }
 
-  /** A command or a client asks with no heads of its own, and does not become a neighbour. */
   #hear(heads: Head[], peer: PeerId): void {
-    const neighbour = heads.length > 0 ? this.#join(peer) : undefined
+    const neighbour = this.#join(peer)
     if (!neighbour) return
     Object.assign(neighbour, { heads, hasNews: true })
     neighbour.job.wake()
+  }
+
+  #wasDialled(peer: PeerId): boolean {
+    return this.host.libp2p.getConnections(peer).some(({ direction }) => direction === 'outbound')
+  }
+
+  #nextResync(): number {
+    return performance.now() + MINUTE + 2 * RESYNC_PACE * this.#all.size * Math.random()
   }
 
   #current(): { heads: Head[]; text: string } {
@@ -166,7 +172,7 @@ export class Neighbours {
     if (isResync) {
       await this.records.admit(await ask(NODES, this.#nodesToShare()))
       neighbour.offences >>= 1
-      neighbour.resyncAt = performance.now() + RESYNC_INTERVAL * (1 + Math.random())
+      neighbour.resyncAt = this.#nextResync()
     }
     return neighbour.resyncAt - performance.now()
   }
