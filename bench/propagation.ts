@@ -74,7 +74,9 @@ async function startSides(): Promise<NonNullable<typeof sides>> {
   const [registry, mesh] = [firstRegistry(), new Mesh()]
   const stock = fork(new URL('stock-dht.ts', import.meta.url))
   stock.on('exit', (code) => code && stock.emit('error', new Error('the baseline failed')))
+  const began = performance.now()
   await Promise.all([mesh.found(idOf(registry), signed(registry)), once(stock, 'message')])
+  console.error(`both sides' ${SIZE} nodes joined in ${Math.round((performance.now() - began) / SECOND)} s`)
   return { network: idOf(registry), mesh, stock }
 }
 

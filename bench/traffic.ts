@@ -1,5 +1,5 @@
 import type { Libp2p } from '@libp2p/interface'
-import { MINUTE, pause } from '../protocols/time.ts'
+import { pause, SECOND } from '../protocols/time.ts'
 
 export const SIZE = 50
 
@@ -37,9 +37,9 @@ export class Traffic {
     }
   }
 
-  /** Resolves once nothing has been sent for `span`, or after a minute. */
+  /** Resolves once nothing has been sent for `span`, or after ten seconds. */
   async quiet(span: number): Promise<void> {
-    const end = performance.now() + MINUTE
+    const end = performance.now() + 10 * SECOND
     for (let before = -1; before !== this.#total && performance.now() < end; ) {
       before = this.#total
       await pause(span)
