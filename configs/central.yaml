@@ -1,6 +1,6 @@
 # The central profile's part of config.yaml.
 central:
-  # The channels whose rules central acts on.
+  # The channels whose rules central acts on. On the others it only shows what it would have decided.
   channels:
     - pulse/main
 

@@ -23,6 +23,8 @@ const salts = table('salt_generations', { generation: 'integer', sealed: 'bytes'
 export const identitySchema: Schema = { name: 'identity', migrations: [createTables(identities, salts)] }
 
 const GENERATION = 1
+/** The generation of a row that has no identity in it until the person is seen again. */
+const RESERVED = 0
 const [NONCE_BYTES, TAG_BYTES] = [12, 16]
 
 /** `place` is authenticated too, so that a value cannot be moved to another row. */
@@ -40,6 +42,11 @@ function decrypt(key: Uint8Array, sealed: Uint8Array, place: string): Uint8Array
 
 const subkey = (master: Uint8Array, use: string): Uint8Array =>
   new Uint8Array(hkdfSync('sha256', master, '', `pulse/identity/${use}/v1`, 32))
+
+function findRows(tx: Transaction, lookups: string[]): Promise<Omit<Row<typeof identities>, 'sealed'>[]> {
+  const tuples = lookups.map((lookup) => [lookup])
+  return tx.find(identities, ['lookup'], tuples, { columns: ['lookup', 'subject_id', 'generation'] })
+}
 
 /** The only part that sees identities. It has its own database, which is useless without its own key. */
 export class IdentityMapping {
@@ -87,47 +94,72 @@ export class IdentityMapping {
    * person who never consented to anything leaves no trace here.
    */
   pseudonymise(people: ReadonlyMap<Identity, boolean>): Promise<Map<Identity, SubjectId>> {
-    const byLookup = new Map<string, Identity>()
-    for (const identity of people.keys())
-      byLookup.set(this.lookupHasher.init().update(identity).digest(), identity)
-
+    const byLookup = new Map(Array.from(people.keys(), (identity) => [this.lookupOf(identity), identity]))
     return this.database.transaction(async (tx) => {
-      const subjects = new Map<Identity, SubjectId>()
-      const load = async (lookups: string[]): Promise<void> => {
-        const tuples = lookups.map((lookup) => [lookup])
-        for (const row of await tx.find(identities, ['lookup'], tuples, {
-          columns: ['lookup', 'subject_id'],
-        })) {
-          subjects.set(byLookup.get(row.lookup) as Identity, row.subject_id as SubjectId)
-        }
-      }
-      await load([...byLookup.keys()])
+      const found = await findRows(tx, [...byLookup.keys()])
+      const known = new Set(found.map(({ lookup }) => lookup))
       const newcomers = [...byLookup].filter(
-        ([, identity]) => people.get(identity) && !subjects.has(identity),
+        ([lookup, identity]) => people.get(identity) && !known.has(lookup),
       )
-      await this.#enrol(tx, newcomers)
+      const rows = newcomers.map(([lookup, identity]) => this.#rowFor(lookup, identity))
+      await tx.insert(
+        identities,
+        rows.sort((a, b) => (a.lookup < b.lookup ? -1 : 1)),
+        'keep',
+      )
       // Read back, because another replica may have enrolled the same person first.
-      await load(newcomers.map(([lookup]) => lookup))
-      return subjects
+      const enrolled = await findRows(
+        tx,
+        newcomers.map(([lookup]) => lookup),
+      )
+
+      const returned = found
+        .filter(({ generation }) => generation === RESERVED)
+        .map(({ lookup, subject_id }) => ({
+          ...this.#rowFor(lookup, byLookup.get(lookup) as Identity),
+          subject_id,
+        }))
+      await tx.insert(identities, returned, 'replace')
+      return new Map(
+        [...found, ...enrolled].map((row) => [
+          byLookup.get(row.lookup) as Identity,
+          row.subject_id as SubjectId,
+        ]),
+      )
+    })
+  }
+
+  /** A keyed hash, by which a person can be found without being named. */
+  lookupOf(identity: Identity): string {
+    return this.lookupHasher.init().update(identity).digest()
+  }
+
+  /** Keeps a place for people whom a restore made it forget, and returns everyone's pseudonym by lookup. */
+  reserve(people: { lookup: string; subject_id: string }[]): Promise<Map<string, SubjectId>> {
+    return this.database.transaction(async (tx) => {
+      const places = people.map(({ lookup, subject_id }) => ({
+        lookup,
+        subject_id,
+        generation: RESERVED,
+        sealed: new Uint8Array(),
+      }))
+      await tx.insert(identities, places, 'keep')
+      const rows = await findRows(
+        tx,
+        people.map(({ lookup }) => lookup),
+      )
+      return new Map(rows.map(({ lookup, subject_id }) => [lookup, subject_id as SubjectId]))
     })
   }
 
   /** The random secret makes the pseudonym impossible to recompute once the row is gone. */
-  #enrol(tx: Transaction, newcomers: [string, Identity][]): Promise<void> {
-    const rows = newcomers.map(([lookup, identity]) => {
-      const secretAndIdentity = Buffer.concat([randomBytes(32), toUtf8(identity)])
-      const subject_id = `subj_${toHex(blake3(this.salt, secretAndIdentity))}`
-      return {
-        lookup,
-        subject_id,
-        generation: GENERATION,
-        sealed: encrypt(this.storageKey, secretAndIdentity, lookup),
-      }
-    })
-    return tx.insert(
-      identities,
-      rows.sort((a, b) => (a.lookup < b.lookup ? -1 : 1)),
-      'keep',
-    )
+  #rowFor(lookup: string, identity: Identity): Row<typeof identities> {
+    const secretAndIdentity = Buffer.concat([randomBytes(32), toUtf8(identity)])
+    return {
+      lookup,
+      subject_id: `subj_${toHex(blake3(this.salt, secretAndIdentity))}`,
+      generation: GENERATION,
+      sealed: encrypt(this.storageKey, secretAndIdentity, lookup),
+    }
   }
 }

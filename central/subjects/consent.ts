@@ -36,6 +36,10 @@ export class Consent {
     return time === TIMELESS ? undefined : time
   }
 
+  revokedAt(purpose: string): number | undefined {
+    return this.#standings.get(purpose)?.revoked_at
+  }
+
   /** Only a grant that is later than a revocation undoes it. Returns whether anything changed. */
   grant(purpose: string, time: number): boolean {
     const { granted_at = Infinity, latest_grant = -Infinity, revoked_at } = this.#standings.get(purpose) ?? {}

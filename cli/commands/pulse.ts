@@ -7,6 +7,7 @@ import { addDevCommand } from './dev.ts'
 import { addDecisionCommands, addEmitCommand } from './events.ts'
 import { addKeyCommands, addNetworkCommands } from './keys.ts'
 import { addRegistryCommands } from './registry.ts'
+import { addSemanticCommands } from './semantic.ts'
 
 export function pulseProgram(): Command {
   const program = createProgram(
@@ -24,6 +25,7 @@ export function pulseProgram(): Command {
   addSigningCommands(program)
   addEmitCommand(program)
   addDecisionCommands(program)
+  addSemanticCommands(program)
   addAuditCommands(program)
   addConflictCommands(program)
   return program

@@ -305,6 +305,22 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     expect((await under(bundle.id, 2, order('ann', 'b'))).outcomes).toEqual(['consent_missing'])
   })
 
+  test('applies the revocations in a batch that it refuses, and in a line that it cannot read', async () => {
+    const { federation, central, bundle, send } = await setUp()
+    await federation.publish(
+      central,
+      shopBundle((shop) => shop.rules.pop()),
+      { grace_days: 0 },
+    )
+    await send(grant('ann'), grant('bob'))
+    const stale = await federation.post(central, [order('ann', 'a'), revoke('ann', 'analytics')], {
+      contract_id: bundle.id,
+    })
+    expect(stale.reason).toBe('contract_retired')
+    expect(await send(revoke('bob', 'analytics', { changed_at: 'yesterday' }))).toEqual(['malformed'])
+    expect(await send(order('ann', 'b'), order('bob', 'b'))).toEqual(['consent_missing', 'consent_missing'])
+  })
+
   test('gives exact figures when many batches about the same people arrive at once', async () => {
     const { send, fired } = await setUp()
     const people = Array.from({ length: 20 }, (_, index) => `person-${index}`)

@@ -1,3 +1,5 @@
+import { rmSync } from 'node:fs'
+import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
 import { CentralConfig } from '../../central/config.ts'
 import { openStorage } from '../../central/storage.ts'
@@ -46,6 +48,16 @@ describe.for(DATABASES)("central's storage on $name", ({ isMissing, urls }) => {
       ),
     )
     await expect(open()).rejects.toThrow('another identity database')
+  })
+
+  test('refuses to begin a second history when its database is not the one it had', async () => {
+    const [dir, config] = [scratch(), CentralConfig.parse(await urls())]
+    const open = (settings) => openStorage(dir, settings, idOf('ours'), seedOf('ours'))
+    await (await open(config)).close()
+    rmSync(join(dir, 'central.sqlite'), { force: true })
+    await expect(open({ ...config, database: undefined })).rejects.toThrow(
+      'not the database that central has been using',
+    )
   })
 
   test('refuses tables from a newer release', async () => {
