@@ -1,19 +1,24 @@
 import type { PeerId } from '@libp2p/interface'
 import { canonicalText } from '../protocols/canonical.ts'
 import { messageOf } from '../protocols/errors.ts'
-import { catchUp } from '../protocols/exchanges/catch-up.ts'
+import { type Admissions, catchUp } from '../protocols/exchanges/catch-up.ts'
 import { HEADS, type Head, headsOf, MAX_NODES_SHARED, NODES } from '../protocols/exchanges/records.ts'
+import type { Ask } from '../protocols/exchanges/wire.ts'
 import { encodeRecord } from '../protocols/records/signed.ts'
-import { MINUTE } from '../protocols/time.ts'
+import { backoff, MINUTE, pause, SECOND } from '../protocols/time.ts'
 import { shuffled } from './discovery.ts'
+import { Feed, serveFeeds } from './feed.ts'
 import type { Host } from './host.ts'
 import { Job } from './job.ts'
 import type { Log } from './log.ts'
 import { keyOf } from './peer-keys.ts'
 import type { RecordStore } from './record-store.ts'
 
-/** Heads are compared this often even when nothing seems to have changed, in case a message was lost. */
-const RESYNC_INTERVAL = MINUTE
+/** About this often a node compares heads and node records with one neighbour, however many it has. */
+const RESYNC_PACE = 10 * SECOND
+/** Many neighbours bring the same news. The first gets this long to deliver before the rest are asked. */
+const HEAD_START = SECOND / 2
+const MAX_PENALTY = 10 * SECOND
 
 export interface Neighbour {
   readonly id: PeerId
@@ -25,16 +30,22 @@ export interface Neighbour {
 
 interface Conversation extends Neighbour {
   job: Job
+  feed: Feed
   /** Set when it has told us heads that we have not acted on. */
   hasNews: boolean
-  /** Our heads as it last heard them. */
+  /** Our heads as its feed last carried them. */
   told: string | undefined
   resyncAt: number
+  /** How often of late it has broken its feed, or served nothing but refused records. */
+  offences: number
 }
 
 /** The nodes that we are connected to. Each is told our heads when they change, and pulled from. */
 export class Neighbours {
   readonly #all = new Map<string, Conversation>()
+  /** The pulls under way, by the heads that started them. */
+  readonly #pulls = new Map<string, Promise<unknown>>()
+  #ours: { heads: Head[]; text: string } | undefined
   #isStopped = false
 
   constructor(
@@ -48,9 +59,19 @@ export class Neighbours {
     return [...this.#all.values()]
   }
 
+  /** In random order, but those that we dialled first: strangers choose who dials in. */
+  ranked(): Neighbour[] {
+    return shuffled(this.all, ({ id }) => this.#wasDialled(id))
+  }
+
   async start(): Promise<void> {
     const { host, records } = this
-    await host.serve(HEADS, (heads, peer) => this.#hear(heads, peer))
+    await serveFeeds(host, (heads, peer) => this.#hear(heads, peer))
+    await host.serve(HEADS, (heads, peer) => {
+      // A command or a client asks with no heads of its own, and does not become a neighbour.
+      if (heads.length > 0) this.#hear(heads, peer)
+      return headsOf(records.ledger)
+    })
     await host.serve(NODES, async (nodes) => {
       await records.admit(nodes)
       return this.#nodesToShare()
@@ -65,6 +86,7 @@ export class Neighbours {
     })
     records.subscribe((changed) => {
       if (changed.length > 0 && changed.every(({ payload }) => payload.type === 'node')) return
+      this.#ours = undefined
       for (const { job } of this.#all.values()) job.wake()
     })
   }
@@ -83,11 +105,18 @@ export class Neighbours {
       caughtUp: false,
       hasNews: false,
       told: undefined,
-      resyncAt: 0,
+      // Each exchange goes both ways, so on connecting only the side that dialled starts them.
+      resyncAt: this.#wasDialled(id) ? 0 : this.#nextResync(),
+      offences: 0,
+      feed: new Feed(this.host, id, () => {
+        neighbour.told = undefined
+        neighbour.offences++
+        neighbour.job.wake()
+      }),
       job: new Job(
-        () => this.#converse(neighbour),
+        (stop) => this.#converse(neighbour, stop),
         (error) => this.log.debug({ peer: `${id}`, error: messageOf(error) }, 'catching up failed'),
-        RESYNC_INTERVAL,
+        MINUTE,
       ),
     }
     this.#all.set(`${id}`, neighbour)
@@ -97,42 +126,83 @@ export class Neighbours {
     return neighbour
   }
 
-  /** A command or a client asks with no heads of its own, and does not become a neighbour. */
-  #hear(heads: Head[], peer: PeerId): Head[] {
-    const ours = headsOf(this.records.ledger)
-    const neighbour = heads.length > 0 ? this.#join(peer) : undefined
-    if (neighbour) {
-      Object.assign(neighbour, { heads, hasNews: true, told: canonicalText(ours) })
-      neighbour.job.wake()
-    }
-    return ours
+  #hear(heads: Head[], peer: PeerId): void {
+    const neighbour = this.#join(peer)
+    if (!neighbour) return
+    Object.assign(neighbour, { heads, hasNews: true })
+    neighbour.job.wake()
   }
 
-  async #converse(neighbour: Conversation): Promise<number> {
-    const { ledger } = this.records
+  #wasDialled(peer: PeerId): boolean {
+    return this.host.libp2p.getConnections(peer).some(({ direction }) => direction === 'outbound')
+  }
+
+  #nextResync(): number {
+    return performance.now() + MINUTE + 2 * RESYNC_PACE * this.#all.size * Math.random()
+  }
+
+  #current(): { heads: Head[]; text: string } {
+    if (this.#ours) return this.#ours
+    const heads = headsOf(this.records.ledger)
+    this.#ours = { heads, text: canonicalText(heads) }
+    return this.#ours
+  }
+
+  async #converse(neighbour: Conversation, stop: AbortSignal): Promise<number> {
+    // Unlike a job's rest, this is not cut short when the neighbour announces more.
+    if (neighbour.offences > 0) await pause(backoff(neighbour.offences, MAX_PENALTY), stop)
+    if (stop.aborted) return 0
     const ask = this.host.asker(neighbour.id)
-    const admit = (records: Uint8Array[]) => this.records.admit(records)
     const isResync = performance.now() >= neighbour.resyncAt
 
-    const ours = headsOf(ledger)
-    const text = canonicalText(ours)
-    const agrees = neighbour.heads !== undefined && canonicalText(neighbour.heads) === text
-    if (isResync || (neighbour.told !== text && !agrees)) {
-      Object.assign(neighbour, { heads: await ask(HEADS, ours), hasNews: true, told: text })
+    if (isResync) Object.assign(neighbour, { heads: await ask(HEADS, this.#current().heads), hasNews: true })
+    const { heads, text } = this.#current()
+    if (neighbour.told !== text) {
+      await neighbour.feed.send(heads)
+      if (neighbour.feed.isOpen) neighbour.told = text
     }
     if (neighbour.hasNews) {
       neighbour.hasNews = false
-      await catchUp({ ledger, ask, admit }, neighbour.heads ?? []).catch((error: unknown) => {
+      await this.#pull(neighbour, ask).catch((error: unknown) => {
         neighbour.hasNews = true
         throw error
       })
       neighbour.caughtUp = true
     }
     if (isResync) {
-      await admit(await ask(NODES, this.#nodesToShare()))
-      neighbour.resyncAt = performance.now() + RESYNC_INTERVAL
+      await this.records.admit(await ask(NODES, this.#nodesToShare()))
+      neighbour.offences >>= 1
+      neighbour.resyncAt = this.#nextResync()
     }
     return neighbour.resyncAt - performance.now()
+  }
+
+  async #pull(neighbour: Conversation, ask: Ask): Promise<void> {
+    const heads = neighbour.heads ?? []
+    const text = canonicalText(heads)
+    if (text === this.#current().text) return
+    const earlier = this.#pulls.get(text)
+    if (earlier) {
+      const ended = new AbortController()
+      void earlier.then(() => ended.abort())
+      await pause(HEAD_START, ended.signal)
+    }
+
+    const seen = new Set<string>()
+    const admit = async (records: Uint8Array[]): Promise<Admissions> => {
+      const admissions = await this.records.admit(records)
+      for (const { status } of admissions) seen.add(status)
+      return admissions
+    }
+    const pull = catchUp({ ledger: this.records.ledger, ask, admit }, heads)
+    if (!earlier)
+      this.#pulls.set(
+        text,
+        pull.catch(() => {}).then(() => this.#pulls.delete(text)),
+      )
+    await pull
+    if (seen.has('stored')) neighbour.offences = 0
+    else if (seen.has('refused')) neighbour.offences++
   }
 
   /** Our own record and central's, then a different sample of the rest each time. */
