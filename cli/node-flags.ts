@@ -11,12 +11,9 @@ export interface NodeFlags {
   peer?: string[]
   listen?: string[]
   announce?: string[]
-<<<<<<< HEAD
   reachableVia?: string[]
   circuitsFor?: string[]
-=======
   archive?: boolean
->>>>>>> main
   adminListen?: string
   publicListen?: string
   database?: string
@@ -28,12 +25,9 @@ const COMMON = {
   peer: 'peers',
   listen: 'listen',
   announce: 'announce',
-<<<<<<< HEAD
   reachableVia: 'reachable_via',
   circuitsFor: 'circuits_for',
-=======
   archive: 'archive',
->>>>>>> main
   adminListen: 'admin_listen',
 } as const
 const CENTRAL = {

@@ -21,12 +21,9 @@ function withSettings(command: Command): Command {
     .option('--peer <multiaddr>', 'a node to stay connected to; repeatable', repeatable)
     .option('--listen <multiaddr>', 'where to accept peers; repeatable (default: loopback)', repeatable)
     .option('--announce <multiaddr>', 'an address to tell others instead; repeatable', repeatable)
-<<<<<<< HEAD
     .option('--reachable-via <multiaddr>', 'behind NAT, a node to be reached through; repeatable', repeatable)
     .option('--circuits-for <peer id>', 'a node that may be reached through this one; repeatable', repeatable)
-=======
     .option('--archive', "keep the audit log's headers, for proofs with central gone")
->>>>>>> main
     .option('--admin-listen <host:port>', 'where to serve the admin API (default: loopback)')
     .option('--public-listen <host:port>', 'where central takes events over HTTP (default: loopback)')
   return withDatabases(command).addHelpText('after', "\nThese flags are saved in the folder's config.yaml.")
