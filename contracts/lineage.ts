@@ -1,7 +1,8 @@
 import type { Rule } from '../policy/rule-set.ts'
-import { operandsOf, type Term } from '../policy/term.ts'
+import { inputsOf, operandsOf, type Term } from '../policy/term.ts'
 import type { Bundle } from './bundle.ts'
 import type { Aggregate } from './definitions.ts'
+import type { EventType } from './telemetry.ts'
 
 export interface LineageNode {
   /** Its kind and name: `metric:spend@v1`. */
@@ -27,6 +28,23 @@ function readsOf(term: Term): string[] {
 
 const eventsOf = (aggregate: Aggregate | undefined): string[] =>
   aggregate?.events.map((name) => `event:${name}`) ?? []
+
+/** The purposes of the data that a rule's computed parameters and choice of variant tell something of. */
+export function paramPurposesOf(
+  { event, computed, variants }: Rule,
+  { events, metrics, dimensions }: Bundle,
+): string[] {
+  if (computed.length + variants.length === 0) return []
+  const purposesOf = (name: string): readonly string[] | undefined => {
+    if (name.startsWith('event.')) return [(events.get(event) as EventType).purpose]
+    return (
+      metrics.get(name.replace('subject.features.', '')) ?? dimensions.get(name.replace('subject.', ''))
+    )?.purposes
+  }
+  const names = computed.flatMap(({ term }) => inputsOf(term).map(({ name }) => name))
+  if (variants.length > 0) names.push('subject.archetype')
+  return [...new Set(names.flatMap((name) => purposesOf(name) ?? []))]
+}
 
 function readsOfRule(rule: Rule, { events }: Bundle): string[] {
   const isRanked = [rule, ...rule.variants].some(({ affinities }) =>

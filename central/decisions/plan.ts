@@ -1,6 +1,7 @@
 import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
-import { decide, type Proposal, type Rule } from '../../policy/decide.ts'
+import { paramPurposesOf } from '../../contracts/lineage.ts'
+import { decide, type Proposal } from '../../policy/decide.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
 import { ActionHistory } from '../actions/history.ts'
 import { type ActionKey, actionKeyText } from '../actions/outbox.ts'
@@ -12,8 +13,8 @@ export interface Trigger extends Pick<Snapshot, 'event' | 'features' | 'subject'
   eventId: string
   /** The purposes under which the event and the features were collected. */
   purposes: readonly string[]
-  /** Set when one of those purposes was revoked later in the same transaction. */
-  isErased: boolean
+  /** The purposes that were revoked later in the same transaction. */
+  revoked: readonly string[]
 }
 
 export type RuleOutcome =
@@ -27,6 +28,8 @@ export interface Decision {
   proposal: Proposal
   action: ActionType
   key: ActionKey | undefined
+  /** Revoking one of these erases the computed parameters and the variant. */
+  paramPurposes: readonly string[]
 }
 
 export interface Plan {
@@ -44,11 +47,6 @@ interface PlanInput {
   storedHistory: string | undefined
   /** The idempotency keys that are known to be used. The plan takes all others to be free. */
   used: ReadonlySet<string>
-}
-
-/** Whether a rule's action tells something of its inputs, and so goes when they do. An amount paid stays. */
-export function carriesInputs({ computed, variants }: Rule, { movesMoney }: ActionType): boolean {
-  return computed.length + variants.length > 0 && !movesMoney
 }
 
 /** Runs the rules over one subject's events in order, and checks each winning action. It writes nothing. */
@@ -78,7 +76,9 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used }: Pl
 
       const issue = (): RuleOutcome => {
         if (action.requiresConsent && !consent[action.requiresConsent]) return 'consent'
-        if (trigger.isErased && carriesInputs(rule, action)) return 'consent'
+        // An amount that was paid is a record of its own, whatever it was computed from.
+        const paramPurposes = action.movesMoney ? [] : paramPurposesOf(rule, bundle)
+        if (paramPurposes.some((purpose) => trigger.revoked.includes(purpose))) return 'consent'
         if (history.isRateLimited(action, params, now)) return 'rate_limit'
         const id = newRecordId(now)
         const text = action.idempotencyKey({ subject_id: '', decision_id: id, params, now })
@@ -88,7 +88,7 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used }: Pl
 
         if (key) usedHere.add(actionKeyText(key))
         history.record(rule.id, action, params, now)
-        result.decisions.push({ id, subject, trigger, snapshot, proposal, action, key })
+        result.decisions.push({ id, subject, trigger, snapshot, proposal, action, key, paramPurposes })
         return 'issued'
       }
       result.outcomes.push([rule.id, issue()])

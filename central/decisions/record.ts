@@ -1,12 +1,13 @@
 import { randomUUID } from 'node:crypto'
 import type { Bundle } from '../../contracts/bundle.ts'
+import type { Rule } from '../../policy/rule-set.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
-import { idOf, idOfBytes } from '../../protocols/canonical.ts'
+import { type Id, idOf, idOfBytes } from '../../protocols/canonical.ts'
 import { instant } from '../../protocols/time.ts'
 import type { outbox } from '../actions/outbox.ts'
 import type { AuditEntry } from '../audit/log.ts'
 import type { NewRow } from '../db/table.ts'
-import { carriesInputs, type Decision } from './plan.ts'
+import type { Decision } from './plan.ts'
 import type { decisions } from './tables.ts'
 
 export interface DecisionRecord {
@@ -15,9 +16,17 @@ export interface DecisionRecord {
   audit: AuditEntry
 }
 
+const WRITTEN_HASHES = new WeakMap<Rule, Id>()
+
+/** Parameters that are written out are the same in every decision of their rule. */
+function writtenHashOf(rule: Rule): Id {
+  if (!WRITTEN_HASHES.has(rule)) WRITTEN_HASHES.set(rule, idOf(rule.params))
+  return WRITTEN_HASHES.get(rule) as Id
+}
+
 /** The three things that are written for a decision. */
 export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
-  const { id, subject, trigger, snapshot, proposal, action } = decision
+  const { id, subject, trigger, snapshot, proposal, action, paramPurposes } = decision
   const { rule, params, variant = null, also_matched } = proposal
   const { now } = snapshot
   const paramsText = JSON.stringify(params)
@@ -35,9 +44,10 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
     contract_id: bundle.id,
     action: {
       type: action.name,
-      params_hash: idOf(
-        rule.computed.length + rule.variants.length > 0 ? { nonce, params, variant } : params,
-      ),
+      params_hash:
+        rule.computed.length + rule.variants.length > 0
+          ? idOf({ nonce, params, variant })
+          : writtenHashOf(rule),
       target: action.target,
       audit_class: action.auditClass,
     },
@@ -70,9 +80,10 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
       action_type: action.name,
       params: paramsText,
       variant,
-      plain_params: carriesInputs(rule, action) ? JSON.stringify(rule.params) : null,
+      param_purposes: paramPurposes.join(' '),
+      plain_params: paramPurposes.length > 0 ? JSON.stringify(rule.params) : null,
       input_purposes: trigger.purposes.join(' '),
-      snapshot: trigger.isErased ? null : inputs,
+      snapshot: trigger.revoked.some((name) => trigger.purposes.includes(name)) ? null : inputs,
     },
     outboxRow: {
       decision_id: id,

@@ -68,9 +68,7 @@ async function runPage(
     subjects,
     now,
   ))
-    triggers.set(of, [
-      { event, eventId, features, subject, consent, purposes: featurePurposes, isErased: false },
-    ])
+    triggers.set(of, [{ event, eventId, features, subject, consent, purposes: featurePurposes, revoked: [] }])
   await tx.insert(scheduleRuns, [{ channel, schedule: key, due_at, after_subject: next ?? null }], 'replace')
   await issueDecisions(tx, bundle, triggers, now, sandbox)
   return next !== undefined || due_at < dueAt

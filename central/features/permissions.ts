@@ -24,10 +24,9 @@ export function permissionsUnder(bundle: Bundle | undefined): (given: Consent) =
     return { consent, allows: (derived) => allowed.has(derived), featurePurposes }
   }
   return (given) => {
-    const answers = purposes.map((purpose) => given.holds(purpose))
-    const pattern = answers.join()
-    const permissions = shared.get(pattern) ?? permissionsOf(answers)
-    shared.set(pattern, permissions)
-    return permissions
+    let pattern = ''
+    for (const purpose of purposes) pattern += given.holds(purpose) ? 'y' : 'n'
+    if (!shared.has(pattern)) shared.set(pattern, permissionsOf([...pattern].map((answer) => answer === 'y')))
+    return shared.get(pattern) as Permissions
   }
 }

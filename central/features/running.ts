@@ -6,8 +6,19 @@ import type { Json } from '../../protocols/canonical.ts'
 import type { PastEvent } from './events.ts'
 import type { Gaps } from './gaps.ts'
 
-/** `first` and `last` are the times of the subject's oldest and newest events. States are by fingerprint. */
-type Stored = [first: number, last: number, arrivals: number, states: Record<string, Json>]
+/**
+ * `first` and `last` are the times of the subject's oldest and newest events. Fingerprints and their states
+ * stand in two lists, which are much cheaper to write and to parse than an object.
+ */
+type Stored = [first: number, last: number, arrivals: number, fingerprints: string, states: Json[]]
+
+const FINGERPRINTS = new WeakMap<Layer, string>()
+
+function fingerprintsOf(layer: Layer): string {
+  if (!FINGERPRINTS.has(layer))
+    FINGERPRINTS.set(layer, layer.aggregates.map(({ fingerprint }) => fingerprint).join())
+  return FINGERPRINTS.get(layer) as string
+}
 
 const [NEVER, ALWAYS] = [Number.MAX_SAFE_INTEGER, Number.MIN_SAFE_INTEGER]
 
@@ -21,7 +32,9 @@ export interface Outlook {
   from: number
   until: number
   mayRevoke: boolean
-  mayWant: Allows
+  mayGrant: boolean
+  /** Its consent so far. */
+  allows: Allows
 }
 
 /** The index of the first event later than `time`, in a list sorted by time. */
@@ -53,23 +66,28 @@ export class RunningFeatures {
     private readonly layer: Layer,
     stored: string | undefined,
   ) {
-    const [first, last, arrivals, states]: Stored = stored ? JSON.parse(stored) : [NEVER, ALWAYS, 0, {}]
+    const [first, last, arrivals, fingerprints, states]: Stored = stored
+      ? JSON.parse(stored)
+      : [NEVER, ALWAYS, 0, '', []]
     this.#first = first
     this.#last = last
     this.arrivals = arrivals
-    this.#states = layer.aggregates.map((aggregate) => {
-      const state = states[aggregate.fingerprint]
-      return state === undefined ? undefined : accumulatorOf(aggregate, state)
+    const order = fingerprints === fingerprintsOf(layer) ? undefined : fingerprints.split(',')
+    this.#states = layer.aggregates.map((aggregate, index) => {
+      const state = states[order ? order.indexOf(aggregate.fingerprint) : index] ?? null
+      return state === null ? undefined : accumulatorOf(aggregate, state)
     })
   }
 
   serialise(): string {
-    const states: Stored[3] = {}
-    this.layer.aggregates.forEach(({ fingerprint }, index) => {
-      const state = this.#states[index]
-      if (state) states[fingerprint] = state.save()
-    })
-    return JSON.stringify([this.#first, this.#last, this.arrivals, states] satisfies Stored)
+    const states = this.#states.map((state) => state?.save() ?? null)
+    return JSON.stringify([
+      this.#first,
+      this.#last,
+      this.arrivals,
+      fingerprintsOf(this.layer),
+      states,
+    ] satisfies Stored)
   }
 
   get hasEvents(): boolean {
@@ -77,19 +95,24 @@ export class RunningFeatures {
   }
 
   /** The times, `after` excluded, of the stored events that it will have to look at. */
-  needs({ from, until, mayRevoke, mayWant }: Outlook): [after: number, until: number][] {
+  needs({ from, until, mayRevoke, mayGrant, allows }: Outlook): [after: number, until: number][] {
     if (!this.hasEvents) return []
     if (mayRevoke) return [[ALWAYS, NEVER]]
-    const spans = new Map<number, number>()
+    const spans: [after: number, until: number][] = []
     this.layer.aggregates.forEach((aggregate, index) => {
       const { windowMs = Infinity } = aggregate
       const state = this.#states[index]
       const after = Math.max(ALWAYS, this.#last - windowMs)
       const isLeft = until > this.#last && this.#first <= until - windowMs && from - windowMs < this.#last
-      if (!state && mayWant(aggregate)) spans.set(after, NEVER)
-      else if (state?.remove && isLeft && !spans.has(after)) spans.set(after, until - windowMs)
+      const isAllowed = allows(aggregate)
+      const isLacking = isAllowed ? !state : mayGrant
+      if (!isLacking && !(isAllowed && state?.remove && isLeft)) return
+      const end = isLacking ? NEVER : until - windowMs
+      const same = spans.find(([start]) => start === after)
+      if (same) same[1] = Math.max(same[1], end)
+      else spans.push([after, end])
     })
-    return [...spans]
+    return spans
   }
 
   /** Builds the states that are new, changed or newly allowed, and drops those without consent. */
@@ -141,7 +164,8 @@ export class RunningFeatures {
       const value = state && emittedAt > this.#edgeOf(aggregate) ? aggregate.observe(event) : undefined
       if (value !== undefined) state?.add(value, emittedAt)
     })
-    this.history.splice(firstAfter(this.history, emittedAt), 0, event)
+    if (emittedAt === this.#last) this.history.push(event)
+    else this.history.splice(firstAfter(this.history, emittedAt), 0, event)
   }
 
   /** The values as of the last `add` or `advance`. Those without consent, or with a gap, are unknown. */

@@ -42,6 +42,7 @@ const DUPLICATE: ItemResult = { status: 'duplicate' }
 const OUTDATED: ItemResult = { status: 'outdated' }
 export const CONSENT_MISSING: ItemResult = rejected('consent_missing')
 
+const NOTHING_REVOKED: readonly string[] = []
 const NO_LAYER: Layer = { aggregates: [], metrics: new Map(), dimensions: new Map() }
 
 /** Applies a group's items in order, in memory, between one bulk read and one bulk write. */
@@ -95,7 +96,8 @@ export class Fold {
         from: Infinity,
         until: -Infinity,
         mayRevoke: false,
-        mayWant: this.#permissionsOf(subject).allows,
+        mayGrant: false,
+        allows: this.#permissionsOf(subject).allows,
       }
       outlooks.set(key, outlook)
       if (item.kind === 'event') {
@@ -104,15 +106,15 @@ export class Fold {
         keys.push({ event_id: item.id, subject: key, source: item.source })
       } else {
         outlook.mayRevoke ||= item.revocations.length > 0
-        if (item.grants.length > 0) outlook.mayWant = () => true
+        outlook.mayGrant ||= item.grants.length > 0
         for (const purpose of item.revocations)
           revocations.push({ subject: key, purpose, change_id: item.revocationId })
       }
     }
-    this.#seen = await findEvents(tx, keys)
     this.#revoked = await appliedRevocations(tx, revocations)
     const layer = this.bundle ?? NO_LAYER
     this.#features = await loadFeatures(tx, layer, outlooks)
+    this.#seen = await findEvents(tx, keys)
     await this.#gaps.load(tx, layer.aggregates)
   }
 
@@ -168,7 +170,8 @@ export class Fold {
     this.#newEvents.push(row)
 
     const { consent, allows, featurePurposes } = this.#permissionsOf(subject)
-    this.#changing(subject).add({ type, purpose, emittedAt, fields }, allows)
+    this.#changedFeatures.set(subject.key, running)
+    running.add({ type, purpose, emittedAt, fields }, allows)
     if (this.bundle?.rules.byEvent.has(type)) {
       const triggers = this.triggers.get(subject) ?? []
       this.triggers.set(subject, triggers)
@@ -180,7 +183,7 @@ export class Fold {
         subject: dimensions,
         consent,
         purposes: featurePurposes.includes(purpose) ? featurePurposes : [...featurePurposes, purpose],
-        isErased: false,
+        revoked: NOTHING_REVOKED,
       })
     }
     return ACCEPTED
@@ -240,8 +243,7 @@ export class Fold {
     for (const row of this.#seen.values()) {
       if (row.subject === subject.key && row.purpose === purpose) Object.assign(row, DELETED)
     }
-    for (const trigger of this.triggers.get(subject) ?? [])
-      trigger.isErased ||= trigger.purposes.includes(purpose)
+    for (const trigger of this.triggers.get(subject) ?? []) trigger.revoked = [...trigger.revoked, purpose]
   }
 
   #changing({ key }: Subject): RunningFeatures {

@@ -7,6 +7,14 @@ import { scratch } from '../support/scratch.ts'
 
 const folder = (parts) => scratch(Object.fromEntries(files(parts)))
 
+it('pulse contract lineage prints a line for each node', async () => {
+  const { lines } = await pulse(['contract', 'lineage', folder(), '--json'])
+  expect(lines).toEqual([
+    { id: 'event:shop.order', reads: [], purposes: ['usage'] },
+    { id: 'metric:orders@v1', reads: ['event:shop.order'], purposes: ['usage'] },
+  ])
+})
+
 describe('pulse contract hash', () => {
   it('gives a line for every path, and exits 1 if any fails', async () => {
     const cwd = scratch({
