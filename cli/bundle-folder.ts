@@ -1,10 +1,11 @@
-import { readdir, readFile, stat } from 'node:fs/promises'
+import { mkdir, readdir, readFile, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Bundle } from '../contracts/bundle.ts'
 import { compileBundle } from '../contracts/compile.ts'
 import { aboutFile, ContractError } from '../contracts/diagnostics.ts'
 import { fromUtf8 } from '../protocols/bytes.ts'
 import { PulseError } from '../protocols/errors.ts'
+import { createFile } from './files.ts'
 
 const DOCUMENT = /\.(?:ya?ml|json)$/i
 
@@ -20,7 +21,7 @@ export async function readText(file: string): Promise<string> {
   }
 }
 
-async function* documentsIn(dir: string): AsyncGenerator<string> {
+export async function* documentsIn(dir: string): AsyncGenerator<string> {
   for (const name of await readdir(dir)) {
     if (LITTER.test(name)) continue
     const path = join(dir, name)
@@ -30,12 +31,25 @@ async function* documentsIn(dir: string): AsyncGenerator<string> {
   }
 }
 
-/** Compiles the documents in a folder and below it. Mistakes carry paths that open from where `dir` does. */
-export async function readBundleFolder(dir: string): Promise<Bundle> {
+/** The documents in a folder and below it, by paths that open from where `dir` does. */
+export async function readBundleFiles(dir: string): Promise<Map<string, string>> {
   if (!(await stat(dir)).isDirectory()) {
     throw new PulseError('not_a_folder', `${dir} is a file; name the folder that holds the bundle`, 'usage')
   }
   const files = new Map<string, string>()
   for await (const path of documentsIn(dir)) files.set(path, await readText(path))
-  return compileBundle(files)
+  return files
+}
+
+export async function readBundleFolder(dir: string): Promise<Bundle> {
+  return compileBundle(await readBundleFiles(dir))
+}
+
+/** Fills a new or empty folder. Files of another bundle beside these would change their id. */
+export async function writeBundleFolder(dir: string, files: ReadonlyMap<string, string>): Promise<void> {
+  await mkdir(dir, { recursive: true })
+  const taken = (await readdir(dir)).find((name) => !LITTER.test(name))
+  if (taken !== undefined)
+    throw new PulseError('exists', `${dir} already holds ${taken}; name a new or empty folder`)
+  for (const [path, text] of files) await createFile(join(dir, path), text)
 }

@@ -67,3 +67,14 @@ export function withDatabases(command: Command): Command {
     .option('--database <url>', "a PostgreSQL URL for central's data (default: SQLite)")
     .option('--identity-database <url>', 'a PostgreSQL URL for identity mapping (default: SQLite)')
 }
+
+export function withAnalysis(command: Command): Command {
+  return command
+    .option('--strict', 'refuse the bundle for a warning too')
+    .option('--allow-unknown', 'accept the bundle although the solver gave up on a rule')
+    .option(
+      '--solver-steps <count>',
+      'the most work for one question to the solver (default: 2000000)',
+      wholeNumber,
+    )
+}

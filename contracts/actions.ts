@@ -1,5 +1,7 @@
 import * as z from 'zod'
 import { Catalog } from '../policy/catalog.ts'
+import type { RateLimit } from '../policy/limits.ts'
+import { readBudget } from './budgets.ts'
 import { EDGE_ACTIONS } from './edge-actions.ts'
 import { type Field, readFields } from './fields.ts'
 import { compileKey, type KeyInput } from './idempotency.ts'
@@ -17,12 +19,7 @@ const SideEffect = z.enum([
   'external_provider_call',
 ])
 
-/** At most `count` decisions for one subject within the window, for each value of `param` if there is one. */
-export interface RateLimit {
-  count: number
-  windowMs: number
-  param: string | undefined
-}
+export type { RateLimit }
 
 export interface ActionType {
   name: string
@@ -47,6 +44,7 @@ const ACTION = {
   requires_consent: z.string().optional(),
   requires_human_approval: z.boolean().default(false),
   rate_limit: Mapping.optional(),
+  budget: Mapping.optional(),
   audit_class: DottedName,
   notes: Prose,
 }
@@ -85,6 +83,7 @@ function readAction(name: string, place: Place): ActionType | undefined {
     for (const parameter of parameters.values())
       checkCapped(parameter, place.at('parameters').at(parameter.name))
   }
+  if (action.budget) rateLimits.push(...readBudget(place.at('budget'), parameters, movesMoney || !sideEffect))
   if (!target || !sideEffect) return undefined
   return {
     name,

@@ -1,7 +1,7 @@
 import { suggestion } from '../policy/catalog.ts'
 import { aboutFile, ContractError, type Diagnostic } from './diagnostics.ts'
 import { type Document, readDocument } from './document.ts'
-import { Place } from './place.ts'
+import { isMapping, Place } from './place.ts'
 
 const KINDS = ['purposes', 'telemetry', 'semantic', 'action'] as const
 
@@ -28,6 +28,7 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
   const contents: Contents = { contracts: new Map(), rules: [], patterns: [], isComplete: true }
   for (const [file, text] of [...files].sort(([a], [b]) => (a < b ? -1 : 1))) {
     const entry = readEntry(file, text, diagnostics)
+    if (entry && holdsCases(entry.place)) continue
     const kind = entry && kindOf(entry.place)
     if (!entry || !kind) contents.isComplete = false
     else if (kind === 'rule') contents.rules.push(entry)
@@ -47,7 +48,12 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
   return contents
 }
 
-function readEntry(file: string, text: string, diagnostics: Diagnostic[]): Entry | undefined {
+/** Test cases lie beside the rules, and are no part of the bundle. With any other key, a file is not cases. */
+export function holdsCases({ value }: Place): boolean {
+  return isMapping(value) && Object.keys(value).join() === 'tests'
+}
+
+export function readEntry(file: string, text: string, diagnostics: Diagnostic[]): Entry | undefined {
   try {
     const document = readDocument(file, text)
     return { ...document, file, place: new Place(document.source, diagnostics, document.source.value) }

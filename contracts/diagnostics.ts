@@ -17,7 +17,7 @@ export function aboutFile(file: string, code: string, message: string): Diagnost
   return { file, line: 1, column: 1, code, message }
 }
 
-function inReadingOrder(a: Position, b: Position): number {
+export function inReadingOrder(a: Position, b: Position): number {
   if (a.file !== b.file) return a.file < b.file ? -1 : 1
   return a.line - b.line || a.column - b.column
 }

@@ -1,4 +1,5 @@
-import type { ActionType, RateLimit } from '../../contracts/actions.ts'
+import type { ActionType } from '../../contracts/actions.ts'
+import { wouldPass } from '../../policy/limits.ts'
 import type { Json } from '../../protocols/canonical.ts'
 
 type Params = Record<string, Json>
@@ -21,19 +22,19 @@ export class ActionHistory {
     return JSON.stringify([this.issued, this.#recent])
   }
 
+  /** Whether a decision would pass one of the action's caps, or its budget. */
   isRateLimited({ name, rateLimits }: ActionType, params: Params, now: number): boolean {
-    const counted = ({ windowMs, param }: RateLimit): Issue[] =>
-      this.#recent.filter(
-        ([time, action, earlier]) =>
-          action === name && now - time < windowMs && (!param || earlier[param] === (params[param] ?? null)),
-      )
-    return rateLimits.some((limit) => counted(limit).length >= limit.count)
+    if (rateLimits.length === 0) return false
+    const earlier = this.#recent.flatMap(([time, action, given]) =>
+      action === name ? [[time, given] as const] : [],
+    )
+    return rateLimits.some((limit) => wouldPass(limit, earlier, params, now))
   }
 
   record(ruleId: string, { name, rateLimits }: ActionType, params: Params, now: number): void {
     this.issued = { ...this.issued, [ruleId]: now }
     const counted = Object.fromEntries(
-      rateLimits.flatMap(({ param }) => (param ? [[param, params[param] ?? null]] : [])),
+      rateLimits.flatMap(({ param, sums }) => param ?? sums ?? []).map((key) => [key, params[key] ?? null]),
     )
     const longest = Math.max(0, ...rateLimits.map(({ windowMs }) => windowMs))
     const own: Issue[] = [...this.#recent.filter(([, action]) => action === name), [now, name, counted]]

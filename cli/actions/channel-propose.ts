@@ -5,7 +5,7 @@ import { PulseError } from '../../protocols/errors.ts'
 import { lastContract, type Pointer } from '../../protocols/records/pointer.ts'
 import { Rfc3339 } from '../../protocols/time.ts'
 import { argument } from '../arguments.ts'
-import { readBundleFolder } from '../bundle-folder.ts'
+import { type CheckOptions, readCheckedBundle } from '../checking.ts'
 import { channelOf, visit } from '../federation.ts'
 import { prettyJson, replaceFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
@@ -13,7 +13,7 @@ import type { Output } from '../output.ts'
 import type { Action } from '../program.ts'
 import { type PointerChange, proposePointer } from '../publishing.ts'
 
-interface ProposalOptions extends FederationOptions {
+interface ProposalOptions extends FederationOptions, CheckOptions {
   out: string
   reason?: string
   effectiveFrom?: string
@@ -66,14 +66,18 @@ function refuseHalted(visitor: Visitor, name: string): void {
   }
 }
 
-async function readForPublishing(output: Output, folder: string): Promise<Pick<PointerChange, 'bundle'>> {
-  const bundle = await readBundleFolder(folder)
+async function readForPublishing(
+  output: Output,
+  folder: string,
+  options: CheckOptions,
+): Promise<Pick<PointerChange, 'bundle'>> {
+  const bundle = await readCheckedBundle(output, folder, options)
   output.note('A published bundle is public and permanent. Keep secrets and coupon codes out of it.')
   return { bundle }
 }
 
 export const propose: Proposing<{ bundle: string }> = async (output, options, name) => {
-  const change = await readForPublishing(output, options.bundle)
+  const change = await readForPublishing(output, options.bundle, options)
   return writeProposal(output, options, name, async (visitor) => {
     refuseHalted(visitor, name)
     return change
@@ -127,7 +131,7 @@ export const halt: Proposing = (output, options, name) =>
 export const resume: Proposing<{ bundle?: string }> = (output, options, name) =>
   writeProposal(output, options, name, (visitor) => {
     if (!tipOf(visitor, name).halt) throw new PulseError('not_halted', `${name} is not halted`)
-    if (options.bundle) return readForPublishing(output, options.bundle)
+    if (options.bundle) return readForPublishing(output, options.bundle, options)
     // Not `previous_contract`, which may be that of a pending pointer that the halt cancelled.
     const { history } = channelOf(visitor, name)
     const before = history.findLastIndex(({ payload }) => !payload.halt)

@@ -1,14 +1,31 @@
 import { stringify } from 'yaml'
+import { loadBundle } from '../../contracts/compile.ts'
+import { sourcesOf } from '../../contracts/sources.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { Id } from '../../protocols/canonical.ts'
-import { argument } from '../arguments.ts'
+import { argument, wrongUsage } from '../arguments.ts'
+import { writeBundleFolder } from '../bundle-folder.ts'
 import { visit } from '../federation.ts'
 import type { FederationOptions } from '../options.ts'
+import type { Output } from '../output.ts'
 import type { Action } from '../program.ts'
 
+async function unpack(output: Output, options: FederationOptions, id: Id, path: string): Promise<undefined> {
+  const artifacts = await visit(options, async (visitor) => {
+    if (JSON.parse(fromUtf8(await visitor.artifact(id)))?.type === 'bundle') return visitor.bundle(id)
+    throw wrongUsage(`--out takes the id of a bundle, and ${id} is one document; leave it out to print that`)
+  })
+  const files = sourcesOf(loadBundle(id, artifacts))
+  await writeBundleFolder(path, files)
+  output.result({ path, id, files: files.size })
+  return undefined
+}
+
 /** Prints the document itself, so that `contract hash` of the output gives the id back. */
-export const get: Action<FederationOptions, [string]> = async (output, options, text) => {
+export const get: Action<FederationOptions & { out?: string }, [string]> = async (output, options, text) => {
   const id = argument(Id, text, 'ID')
+  if (options.out !== undefined) return unpack(output, options, id, options.out)
   const document = JSON.parse(fromUtf8(await visit(options, (visitor) => visitor.artifact(id))))
   output.result(document, stringify(document, { lineWidth: 0, blockQuote: false }).trimEnd())
+  return undefined
 }

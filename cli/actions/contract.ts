@@ -6,7 +6,8 @@ import { fromUtf8 } from '../../protocols/bytes.ts'
 import { canonicalText, type Id } from '../../protocols/canonical.ts'
 import { type Answer, messageOf } from '../../protocols/errors.ts'
 import { readBundleFolder, readText } from '../bundle-folder.ts'
-import type { Output } from '../output.ts'
+import { type CheckOptions, checkBundleFolder } from '../checking.ts'
+import { aligned, type Output } from '../output.ts'
 import type { Action } from '../program.ts'
 
 async function identify(path: string): Promise<{ id: Id; canonical: string }> {
@@ -18,7 +19,7 @@ async function identify(path: string): Promise<{ id: Id; canonical: string }> {
   return { id, canonical: fromUtf8(canonical) }
 }
 
-function refuse(output: Output, path: string, error: unknown): Answer {
+export function refuse(output: Output, path: string, error: unknown): Answer {
   const diagnostics = error instanceof ContractError ? error.diagnostics : undefined
   if (output.json) output.result({ path, error: messageOf(error), diagnostics })
   output.note(diagnostics ? messageOf(error) : `${path}: ${messageOf(error)}`)
@@ -47,11 +48,11 @@ export const lineage: Action<object, [string]> = async (output, _options, path) 
   }
 }
 
-export const check: Action<object, [string]> = async (output, _options, path) => {
+export const check: Action<CheckOptions, [string]> = async (output, options, path) => {
   try {
-    const { id, purposes, events, metrics, globalMetrics, actions, rules, edgeRules, clientRules } =
-      await readBundleFolder(path)
-    output.result({
+    const { bundle, findings, refusal } = await checkBundleFolder(output, path, options)
+    const { id, purposes, events, metrics, globalMetrics, actions, rules, edgeRules, clientRules } = bundle
+    const summary = {
       path,
       id,
       purposes: purposes.size,
@@ -59,8 +60,11 @@ export const check: Action<object, [string]> = async (output, _options, path) =>
       metrics: metrics.size + globalMetrics.size,
       actions: actions.size,
       rules: rules.all.length + edgeRules.all.length + clientRules.all.length,
-    })
-    return undefined
+    }
+    if (output.json || !refusal)
+      output.result({ ...summary, error: refusal?.message, findings }, aligned(summary))
+    if (refusal) output.note(`error: ${refusal.message}`)
+    return refusal?.answer
   } catch (error) {
     if (!(error instanceof ContractError)) throw error
     return refuse(output, path, error)

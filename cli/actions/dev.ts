@@ -1,6 +1,7 @@
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
+import type { Bundle } from '../../contracts/bundle.ts'
 import type { Status } from '../../daemon/status.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { MAIN_CHANNEL } from '../../protocols/records/registry.ts'
@@ -8,9 +9,11 @@ import { pause, SECOND } from '../../protocols/time.ts'
 import { callAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
+import { type CheckOptions, readCheckedBundle } from '../checking.ts'
 import { commandsToTry, configPath, runDemo } from '../dev/demo.ts'
 import { type DevNetwork, foundNetwork, publishBundle } from '../dev/network.ts'
 import { type DevNode, Supervisor } from '../dev/supervisor.ts'
+import { stampOf, watchBundle } from '../dev/watch.ts'
 import { aligned } from '../output.ts'
 import type { Action } from '../program.ts'
 import { stopSignal, untilAborted } from '../signals.ts'
@@ -18,12 +21,13 @@ import { stopSignal, untilAborted } from '../signals.ts'
 const MAX_EDGES = 32
 const SETTLE_TIMEOUT = 60 * SECOND
 
-interface Options {
+interface Options extends CheckOptions {
   dir?: string
   bundle?: string
   edges: number
   demo?: boolean
   once?: boolean
+  watch?: boolean
   database?: string
   identityDatabase?: string
 }
@@ -65,9 +69,15 @@ export const dev: Action<Options> = async (output, options) => {
   if (options.demo && (options.edges < 2 || options.bundle)) {
     throw wrongUsage('the demo needs two edges and the starter bundle; leave out --edges and --bundle')
   }
+  if (options.watch && (!options.bundle || options.once))
+    throw wrongUsage('--watch needs --bundle, and cannot be used with --once')
+  if (!options.watch && (options.strict || options.allowUnknown || options.solverSteps !== undefined))
+    throw wrongUsage('--strict, --allow-unknown and --solver-steps are for --watch')
   const say = (text: string): void => (output.json ? output.note(text) : output.result({}, text))
   const stopping = stopSignal()
-  const bundle = await readBundleFolder(options.bundle ?? configPath('bundle'))
+  const folder = options.bundle ?? configPath('bundle')
+  const stamp = await stampOf(folder)
+  const bundle = await (options.watch ? readCheckedBundle(output, folder, options) : readBundleFolder(folder))
   const dir = options.dir ? resolve(options.dir) : await mkdtemp(join(tmpdir(), 'pulse-dev-'))
   const supervisor = new Supervisor((nodeDir) => {
     if (!stopping.aborted)
@@ -96,6 +106,13 @@ export const dev: Action<Options> = async (output, options) => {
     output.result({ network, nodes, keys }, aligned({ network, ...Object.fromEntries(addresses) }))
     if (options.once) return
     say(commandsToTry(dir, founded, nodes))
+    const publish = async (saved: Bundle): Promise<number> => {
+      const reached = await publishBundle(federation, keys.signers, saved, true)
+      // Edges follow by themselves, and one that was stopped must not hold up a save.
+      await settled(nodes.slice(0, 1), reached, stopping)
+      return reached
+    }
+    if (options.watch) await watchBundle(output, { dir: folder, stamp, options, publish }, stopping)
     await untilAborted(stopping)
   } finally {
     await supervisor.stop()

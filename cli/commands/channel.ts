@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { wholeNumber, withFederation, withKey, withNetwork } from '../options.ts'
+import { wholeNumber, withAnalysis, withFederation, withKey, withNetwork } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 function withTiming(command: Command): Command {
@@ -29,7 +29,7 @@ export function addChannelCommands(program: Command): void {
     )
   const reason = ['--reason <text>', 'why, for the signers and the public log'] as const
 
-  withTiming(proposing('propose', 'puts a bundle in force', '--bundle configs/bundle'))
+  withAnalysis(withTiming(proposing('propose', 'puts a bundle in force', '--bundle configs/bundle')))
     .requiredOption('--bundle <folder>', 'the bundle')
     .option(...reason)
   withTiming(proposing('promote', "puts another channel's bundle in force", '--from pulse/beta'))
@@ -56,7 +56,7 @@ export function addChannelCommands(program: Command): void {
     'stops all ingest and dispatch at once',
     '--reason "a field leaks addresses"',
   ).requiredOption(...reason)
-  withTiming(proposing('resume', 'ends a halt', '--reason "false alarm"'))
+  withAnalysis(withTiming(proposing('resume', 'ends a halt', '--reason "false alarm"')))
     .option('--bundle <folder>', 'resume with this bundle (default: the one before the halt)')
     .option(...reason)
 

@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { withFederation } from '../options.ts'
+import { withAnalysis, withFederation } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 const actions = () => import('../actions/contract.ts')
@@ -13,18 +13,26 @@ export function addContractCommands(program: Command): void {
   )
 
   addCommand(contract, {
+    usage: 'init <dir>',
+    description: 'start a bundle in a new folder, from a commented example with test cases',
+    example: 'pulse contract init my-bundle',
+    load: async () => (await import('../actions/contract-init.ts')).init,
+  })
+
+  addCommand(contract, {
     usage: 'hash <path...>',
     description: 'print the id of each YAML or JSON document, or bundle folder',
     example: 'pulse contract hash configs/bundle configs/bundle/telemetry.yaml',
     load: async () => (await actions()).hash,
   }).option('--canonical', 'also print the text that was hashed')
 
-  addCommand(contract, {
+  const check = addCommand(contract, {
     usage: 'check <dir>',
-    description: 'compile a bundle and report every mistake in it',
+    description: 'compile a bundle, analyse its rules and report every mistake in it',
     example: 'pulse contract check configs/bundle',
     load: async () => (await actions()).check,
   })
+  withAnalysis(check)
 
   addCommand(contract, {
     usage: 'lineage <dir>',
@@ -39,6 +47,6 @@ export function addContractCommands(program: Command): void {
       description: "fetch a published document or a bundle's manifest, checked against its id",
       example: 'pulse contract get "$ID"',
       load: async () => (await import('../actions/contract-get.ts')).get,
-    }),
+    }).option('--out <folder>', 'write a whole bundle here as editable YAML, with the same id'),
   )
 }

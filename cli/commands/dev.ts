@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { wholeNumber, withDatabases } from '../options.ts'
+import { wholeNumber, withAnalysis, withDatabases } from '../options.ts'
 import { addCommand } from '../program.ts'
 
 export function addDevCommand(program: Command): void {
@@ -17,5 +17,6 @@ export function addDevCommand(program: Command): void {
     .option('--edges <count>', 'how many edges to run', wholeNumber, 2)
     .option('--demo', 'send events, show the decisions and audit them')
     .option('--once', 'stop when done, instead of staying up')
-  withDatabases(dev)
+    .option('--watch', 'check and publish the --bundle folder on every save')
+  withDatabases(withAnalysis(dev))
 }

@@ -1,13 +1,13 @@
 import { execFile } from 'node:child_process'
+import { createRequire } from 'node:module'
 import { join, relative } from 'node:path'
-import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 import { PulseError } from '../../protocols/errors.ts'
 import type { DevNetwork } from './network.ts'
 import { type DevNode, programPath } from './supervisor.ts'
 
 export const configPath = (name: string): string =>
-  fileURLToPath(new URL(`../../../configs/${name}`, import.meta.url))
+  join(createRequire(import.meta.url).resolve('kontinuum-pulse/package.json'), '../configs', name)
 
 /** A path as it would be typed in a shell here. */
 function typed(path: string): string {

@@ -1,0 +1,87 @@
+import type { Declared, Facts } from '../policy/analysis/facts.ts'
+import { EDGE_NAMES } from '../policy/edge.ts'
+import type { Rule } from '../policy/rule-set.ts'
+import type { Input } from '../policy/term.ts'
+import { MS_PER } from '../policy/time.ts'
+import { BOOLEAN, TIMESTAMP } from '../policy/types.ts'
+import type { Bundle } from './bundle.ts'
+import type { Metric } from './definitions.ts'
+import { EDGE_ACTIONS } from './edge-actions.ts'
+import type { FieldType } from './scalar-types.ts'
+import type { Schedule } from './schedules.ts'
+
+export type Readable = Declared & Pick<Input, 'type'>
+
+export const rulesOf = ({ rules, edgeRules, clientRules }: Bundle): Rule[] =>
+  [rules, edgeRules, clientRules].flatMap(({ all }) => all)
+
+function ofType({ inRules, number, normalize }: FieldType): Readable {
+  const accepts: Declared['accepts'] = (value) => normalize(value) !== undefined
+  return { type: inRules, min: number?.min, max: number?.max, isInteger: number?.kind === 'integer', accepts }
+}
+
+function ofMetric({ type, range, formula, aggregate }: Metric, rule: Rule): Readable {
+  const isInteger = range?.isInteger
+  // A formula's bounds were worked out in doubles, and so may be a little too tight.
+  if (formula || !aggregate) return { type, isInteger }
+  const { kind, windowMs, availableFrom, sources } = aggregate
+  const countsTrigger = sources.some(
+    ({ event, field, filter: { term } }) =>
+      event === rule.event && !field && term.kind === 'constant' && term.value === true,
+  )
+  const isForEver = kind === 'count' && windowMs === undefined && availableFrom === undefined
+  const isTally = isForEver && countsTrigger && rule.runtime === 'central'
+  return { type, isInteger, isTally, min: isTally ? 1 : range?.min, max: range?.max }
+}
+
+/** All that a situation can say to a rule, by name, but for `now` and the models' scores. */
+export function readablesOf(bundle: Bundle, rule: Rule): Map<string, Readable> {
+  if (rule.runtime === 'edge') {
+    return new Map(
+      Object.entries(EDGE_NAMES).flatMap(([group, names]) =>
+        Object.entries(names).map(([name, { type, range }]) => [`${group}.${name}`, { type, ...range }]),
+      ),
+    )
+  }
+  const readables = new Map<string, Readable>()
+  for (const { name, type, required, pii } of bundle.events.get(rule.event)?.fields.values() ?? [])
+    if (!pii) readables.set(`event.${name}`, { ...ofType(type), isRequired: required })
+  for (const metric of bundle.metrics.values())
+    readables.set(`subject.features.${metric.key}`, { ...ofMetric(metric, rule), purposes: metric.purposes })
+  for (const { name, type, purposes } of bundle.dimensions.values())
+    readables.set(`subject.${name}`, { ...ofType(type), purposes })
+  for (const name of bundle.purposes.keys()) readables.set(`consent.${name}`, { type: BOOLEAN })
+  for (const { id } of rulesOf(bundle)) readables.set(`issued.${id}`, { type: TIMESTAMP })
+  return readables
+}
+
+/** Only the first two fields are looked at, and a change of the clocks can shorten a gap. */
+function gapOf({ cron, timezone }: Schedule): number {
+  const [isOneMinute, isOneHour] = cron.split(' ').map((field) => /^\d+$/.test(field))
+  if (!isOneMinute) return MS_PER.m
+  if (timezone === 'UTC') return isOneHour ? MS_PER.d : MS_PER.h
+  return isOneHour ? 22 * MS_PER.h : 30 * MS_PER.m
+}
+
+/** What a bundle's contracts tell the analysis of its rules. */
+export function factsOf(bundle: Bundle): Facts {
+  const byTrigger = new Map<string, Map<string, Readable>>()
+  return {
+    input(rule, { name }) {
+      const trigger = `${rule.runtime} ${rule.event}`
+      if (!byTrigger.has(trigger)) byTrigger.set(trigger, readablesOf(bundle, rule))
+      return byTrigger.get(trigger)?.get(name) ?? {}
+    },
+    param(rule, name) {
+      const action =
+        bundle.actions.get(rule.action) ?? EDGE_ACTIONS.values().find((one) => one.name === rule.action)
+      const field = action?.parameters.values().find((parameter) => parameter.name === name)
+      return field ? { ...ofType(field.type), isRequired: field.required || action?.movesMoney } : {}
+    },
+    preflight: (rule) => (rule.runtime === 'central' ? bundle.actions.get(rule.action) : undefined),
+    scheduleGapMs({ event }) {
+      const schedule = bundle.schedules.get(event)
+      return schedule && gapOf(schedule)
+    },
+  }
+}

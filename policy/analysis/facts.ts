@@ -1,0 +1,60 @@
+import type { Json } from '../../protocols/canonical.ts'
+import type { RateLimit } from '../limits.ts'
+import type { Exact } from '../numbers.ts'
+import type { Params, Rule } from '../rule-set.ts'
+import type { Situation } from '../situation.ts'
+import type { Input } from '../term.ts'
+
+// What analysis is told about a bundle, and what it tells in return.
+
+/** What the contracts promise of an input, or demand of a parameter. Bounds are in the units of its JSON. */
+export interface Declared {
+  min?: Exact | undefined
+  max?: Exact | undefined
+  isInteger?: boolean | undefined
+  isRequired?: boolean
+  /** A count that each trigger of the rule raises, so that it never has the same value twice. */
+  isTally?: boolean
+  /** It is unknown without consent to each of these. */
+  purposes?: readonly string[]
+  accepts?(value: Json): boolean
+}
+
+/** The checks that central makes of a winning proposal. */
+export interface Preflight {
+  requiresConsent: string | undefined
+  rateLimits: readonly RateLimit[]
+  idempotencyKey(input: {
+    subject_id: string
+    decision_id: string
+    params: Params
+    now: number
+  }): string | undefined
+}
+
+export interface Facts {
+  input(rule: Rule, input: Input): Declared
+  param(rule: Rule, name: string): Declared
+  preflight(rule: Rule): Preflight | undefined
+  /** For a scheduled rule, a time that its due times are at least apart. */
+  scheduleGapMs(rule: Rule): number | undefined
+}
+
+/** One rule's proposals at one moment of a timeline. */
+export interface Step {
+  rule: string
+  times: number
+  given: Situation
+}
+
+export interface Finding {
+  severity: 'error' | 'warning' | 'unknown'
+  code: string
+  message: string
+  rules: string[]
+  /** A key of the first rule, or a limit of an action. */
+  about: { key: 'id' | 'applies_when' | 'forbidden_when' | 'then' } | { action: string; limit: RateLimit }
+  /** Only ever one that the evaluator has confirmed. */
+  example?: Situation | undefined
+  timeline?: Step[] | undefined
+}

@@ -1,0 +1,154 @@
+import { compile } from '../compile.ts'
+import { wouldPass } from '../limits.ts'
+import type { Params, Rule } from '../rule-set.ts'
+import { type Situation, snapshotOf } from '../situation.ts'
+import type { Snapshot } from '../snapshot.ts'
+import type { Term } from '../term.ts'
+import { BOOLEAN } from '../types.ts'
+import type { Facts, Finding, Preflight } from './facts.ts'
+import { all, isTrue, not, numeral } from './script.ts'
+import { exampleOf, type Found, type Goal, type Search } from './search.ts'
+
+/** What the rule proposes, if it competes at all. */
+export function proposedBy(rule: Rule, snapshot: Snapshot): Params | undefined {
+  if (compile(rule.condition)(snapshot) !== true) return undefined
+  const computed = rule.computed.map(({ name, evaluate }) => [name, evaluate(snapshot)])
+  if (computed.some(([, value]) => value === undefined)) return undefined
+  return { ...rule.params, ...Object.fromEntries(computed.filter(([, value]) => value !== null)) }
+}
+
+/** The rules that beat this one whenever they compete, whatever the event's age and the archetype. */
+function rivalsOf(rule: Rule, bestFirst: readonly Rule[]): Rule[] {
+  return bestFirst
+    .slice(0, bestFirst.indexOf(rule))
+    .filter(({ event, group }) => event === rule.event && group === rule.group)
+    .filter(({ maxEventAgeMs }) => maxEventAgeMs >= rule.maxEventAgeMs)
+    .filter(
+      ({ priority, affinities }) =>
+        priority > rule.priority || rule.affinities.every((archetype) => affinities.includes(archetype)),
+    )
+}
+
+const holding = (term: Term): Goal => ({
+  formula: (question) => question.holds(term),
+  holds: (snapshot) => compile(term)(snapshot) === true,
+})
+
+/** The rule competes, none of `rivals` does, and nothing but the subject's past could stop its action. */
+export function firing(rule: Rule, rivals: readonly Rule[], preflight?: Partial<Preflight>): Goal {
+  const { requiresConsent: purpose, rateLimits = [] } = preflight ?? {}
+  return {
+    formula: (question) =>
+      all(
+        question.competes(rule),
+        ...rivals.map((rival) => not(question.competes(rival))),
+        ...(purpose ? [isTrue(question.variables.consent(purpose))] : []),
+        ...rateLimits.flatMap(({ sums, count }) =>
+          sums ? [`(<= ${question.amount(rule, sums)} ${numeral(count)})`] : [],
+        ),
+      ),
+    holds(snapshot) {
+      const params = proposedBy(rule, snapshot)
+      if (!params || (purpose && !snapshot.consent[purpose])) return false
+      if (rateLimits.some((limit) => wouldPass(limit, [], params, snapshot.now))) return false
+      return !rivals.some((rival) => proposedBy(rival, snapshot))
+    },
+  }
+}
+
+/** A rule that is switched off on purpose, as a rollback leaves it. */
+export function isSwitchedOff({ appliesWhen: { term } }: Rule): boolean {
+  return term.kind === 'constant' && term.value === false
+}
+
+type Cause = [goal: Goal, code: string, key: 'applies_when' | 'forbidden_when' | 'then', reason: string]
+
+/** Ever narrower goals. The first that is impossible says why the rule never fires. */
+function causesOf(rule: Rule, preflight: Preflight | undefined): Cause[] {
+  const { cohort, appliesWhen } = rule
+  const operands = [...(cohort ? [cohort.definition.term] : []), appliesWhen.term]
+  const applies = holding({ kind: 'all', type: BOOLEAN, operands })
+  const whom = cohort ? ` for a member of ${cohort.name}` : ''
+  const forbids = 'whenever applies_when is true, forbidden_when is true or unknown'
+  const requiresConsent = preflight?.requiresConsent
+  const lacksConsent = `it matches only without consent to ${requiresConsent}, which ${rule.action} requires`
+  return [
+    [
+      applies,
+      'dead_rule',
+      'applies_when',
+      `no values that the contracts allow make applies_when true${whom}`,
+    ],
+    [holding(rule.condition), 'contradiction', 'forbidden_when', forbids],
+    [
+      firing(rule, []),
+      'params_never_fit',
+      'then',
+      `whenever it matches, ${rule.action} refuses its parameters`,
+    ],
+    [firing(rule, [], { requiresConsent }), 'consent_conflict', 'then', lacksConsent],
+    [
+      firing(rule, [], preflight),
+      'over_budget',
+      'then',
+      `its amount alone is over the budget of ${rule.action}`,
+    ],
+  ]
+}
+
+/** A situation in which the rule fires, or what is wrong with it. */
+export async function examine(
+  rule: Rule,
+  bestFirst: readonly Rule[],
+  facts: Facts,
+  search: Search,
+): Promise<{ witness: Situation } | { finding: Finding }> {
+  const preflight = facts.preflight(rule)
+  const rivals = rivalsOf(rule, bestFirst)
+  const found = await search(rule, firing(rule, rivals, preflight))
+  if (typeof found !== 'string') return { witness: found }
+  if (found !== 'impossible') return { finding: undecided(rule, found) }
+
+  let example: Situation | undefined
+  for (const [goal, code, key, reason] of causesOf(rule, preflight)) {
+    const step = await search(rule, goal)
+    if (step === 'impossible') {
+      const message = `${rule.id} can never fire: ${reason}`
+      return { finding: { severity: 'error', code, message, rules: [rule.id], about: { key }, example } }
+    }
+    example = exampleOf(step)
+  }
+
+  // Name only rivals that it takes, starting with the one that wins in the example.
+  const snapshot = example && snapshotOf(rule.event, example)
+  const winner = rivals.find((rival) => snapshot && proposedBy(rival, snapshot))
+  const isShadowedBy = async (some: Rule[]): Promise<boolean> =>
+    (await search(rule, firing(rule, some, preflight))) === 'impossible'
+  let needed = winner && (await isShadowedBy([winner])) ? [winner] : rivals
+  for (const rival of needed.length > 1 ? rivals : []) {
+    const fewer = needed.filter((other) => other !== rival)
+    if (await isShadowedBy(fewer)) needed = fewer
+  }
+  const ids = needed.map(({ id }) => id)
+  const [code, reason] =
+    ids.length > 0
+      ? [
+          'shadowed',
+          `${ids.join(' or ')} always wins the group "${rule.group}"; change its priority or group`,
+        ]
+      : ['dead_rule', 'its conditions, parameters and action exclude each other']
+  const message = `${rule.id} can never fire: ${reason}`
+  return {
+    finding: { severity: 'error', code, message, rules: [rule.id, ...ids], about: { key: 'id' }, example },
+  }
+}
+
+function undecided({ id }: Rule, found: Found): Finding {
+  const place = { rules: [id], about: { key: 'id' } } satisfies Partial<Finding>
+  if (found === 'unknown') {
+    const message = `it is unknown whether ${id} can fire: the solver gave up; simplify its arithmetic`
+    return { severity: 'unknown', code: 'solver_gave_up', message, ...place }
+  }
+  const message = `no example was found in which ${id} fires, and no proof that there is none; write a test case for it`
+  return { severity: 'warning', code: 'unconfirmed', message, ...place }
+}

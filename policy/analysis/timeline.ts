@@ -1,0 +1,65 @@
+import { decide } from '../decide.ts'
+import { type Issue, type RateLimit, wouldPass } from '../limits.ts'
+import type { RuleSet } from '../rule-set.ts'
+import { DEFAULT_NOW, type Situation, snapshotOf } from '../situation.ts'
+import type { Preflight, Step } from './facts.ts'
+import type { Pace } from './pace.ts'
+
+const MAX_DECISIONS = 2000
+const MAX_MOMENTS = 200
+
+/**
+ * Plays the rules' examples to one subject, each as early and as often as it is allowed, until a
+ * proposal would pass the limit. That one is the last of the steps.
+ */
+export function timelinePassing(
+  limit: RateLimit,
+  paces: readonly Pace[],
+  rules: RuleSet,
+  { rateLimits, idempotencyKey }: Preflight,
+): Step[] | undefined {
+  const steps: Step[] = []
+  const earlier: Issue[] = []
+  const issued = new Map<string, number>()
+  const keys = new Set<string | undefined>()
+
+  /** Whether the rule proposed something that only `limit` could stop. */
+  const play = ({ rule, witness, isOnce, scheduleGapMs }: Pace, now: number): boolean | 'passed' => {
+    if (!witness || (issued.has(rule.id) && (isOnce || scheduleGapMs))) return false
+    const values = Object.entries(witness).filter(([name]) => !name.startsWith('issued.'))
+    const given: Situation = { ...Object.fromEntries(values), now: new Date(now).toJSON() }
+    const snapshot = { ...snapshotOf(rule.event, given), issued: Object.fromEntries(issued) }
+    const params = decide(rules, snapshot).proposals.find((proposal) => proposal.rule === rule)?.params
+    if (!params) return false
+    const key = idempotencyKey({ subject_id: '', decision_id: `${earlier.length}`, params, now })
+    if (key !== undefined && keys.has(key)) return false
+    const passed = rateLimits.filter((each) => wouldPass(each, earlier, params, now))
+    if (passed.length > 0 && !passed.includes(limit)) return false
+
+    const last = steps.at(-1)
+    if (last?.rule === rule.id && last.given.now === given.now) last.times++
+    else steps.push({ rule: rule.id, times: 1, given })
+    keys.add(key)
+    issued.set(rule.id, now)
+    earlier.push([now, limit.param ? { [limit.param]: null, ...params } : params])
+    return passed.length > 0 ? 'passed' : true
+  }
+
+  let now = DEFAULT_NOW
+  for (let moment = 0; moment < MAX_MOMENTS && now - DEFAULT_NOW < limit.windowMs; moment++) {
+    for (const pace of paces) {
+      let played: ReturnType<typeof play> = true
+      while (played === true && earlier.length < MAX_DECISIONS) played = play(pace, now)
+      if (played === 'passed') return steps
+    }
+    const openings = [
+      ...paces.flatMap(({ cooldowns }) =>
+        [...cooldowns].map(([id, ms]) => (issued.get(id) ?? -Infinity) + ms),
+      ),
+      ...paces.map(({ keyPeriodMs: period }) => (Math.floor(now / period) + 1) * period),
+      ...rateLimits.flatMap(({ windowMs }) => earlier.map(([time]) => time + windowMs)),
+    ]
+    now = openings.reduce((soonest, time) => (time > now && time < soonest ? time : soonest), Infinity)
+  }
+  return undefined
+}
