@@ -3,7 +3,7 @@ import type { Bundle } from '../contracts/bundle.ts'
 import { createHttpServer, listen } from '../daemon/http.ts'
 import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
-import { messageOf } from '../protocols/errors.ts'
+import { messageOf, PulseError } from '../protocols/errors.ts'
 import { DAY, HOUR, MINUTE, SECOND } from '../protocols/time.ts'
 import { auditSource } from './audit/proofs.ts'
 import { Recheck } from './audit/recheck.ts'
@@ -11,8 +11,10 @@ import { auditRoutes } from './audit/routes.ts'
 import { Sealer } from './audit/sealer.ts'
 import { AuditState } from './audit/state.ts'
 import { TakeUp } from './audit/take-up.ts'
+import { authoringRoutes } from './authoring/routes.ts'
 import { centralParts } from './backup.ts'
 import type { CentralConfig } from './config.ts'
+import { Feed } from './decisions/feed.ts'
 import { decisionRoutes } from './decisions/routes.ts'
 import { Scheduler } from './decisions/scheduler.ts'
 import { featureRoutes } from './features/routes.ts'
@@ -57,11 +59,20 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
 
     const contracts = new Contracts(peer)
     const recordAuthority = (): Promise<void> => takeUp.record()
-    const deciding = { database, channels, recordAuthority, clock, log }
+    const feed = new Feed()
+    const deciding = { database, channels, recordAuthority, feed, clock, log }
     const writer = new Writer({ ...deciding, identities, journal, contracts, blocker })
     const intake = new Intake({ peer, writer, keys, clock })
     const bundleOf = async (channel: string, now: number): Promise<Bundle | undefined> =>
       (await contracts.termsOf(channel, now)).current
+    const bundleInForce = async (channel = channels[0] as string): Promise<Bundle> => {
+      if (!channels.includes(channel))
+        throw new PulseError('dry_run_channel', `central acts only on ${channels.join(', ')}`, 'usage')
+      const bundle = await bundleOf(channel, clock())
+      if (!bundle)
+        throw new PulseError('no_contract', `${channel} has no contract that central can run`, 'unknown')
+      return bundle
+    }
     // What central does unasked waits until it has heard from a peer, who may know of a halt.
     const mayAct = (): boolean => !blocker() && sealer.hasHeardFederation
     const scheduler = new Scheduler({ ...deciding, peer, bundleOf, mayAct })
@@ -107,13 +118,15 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     return {
       publicUrl,
       receive: (_sender, parcel) => intake.acceptParcel(parcel),
+      loadOf: () => ({ own: 0, total: 0, fill: writer.fill }),
       audit: auditSource(database),
       status: () => ({ queue_depth: writer.depth, problems: problems().flatMap((problem) => problem ?? []) }),
       backupParts: (backup) => centralParts({ dir, config, storage, journal }, backup),
       adminRoutes(admin) {
         auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)
-        featureRoutes(admin, { database, channels, bundleOf, clock })
+        featureRoutes(admin, { database, bundleInForce, clock })
+        authoringRoutes(admin, { database, identities, feed, bundleInForce, blocker, clock })
         const replay = (from: Journal): Promise<number> => replayJournal(from, storage, clock)
         recoveryRoutes(admin, { state, sealer, peer, journal, replay, clock })
       },

@@ -5,7 +5,7 @@ import { readJsonFile } from './files.ts'
 import { NodeFolder, Running } from './node-folder.ts'
 import type { AdminOptions } from './options.ts'
 
-const TIMEOUT = 120_000
+const TIMEOUT = 290_000
 
 function isAlive(pid: number): boolean {
   try {
@@ -32,23 +32,57 @@ async function locate({ dir, url }: AdminOptions): Promise<{ url: string; token:
   return { url: running.admin_url, token: await folder.readAdminToken() }
 }
 
-/** Calls the admin API of a node that one runs. A `body` makes it a POST. */
-export async function callAdmin<T>(options: AdminOptions, path: string, body?: object): Promise<T> {
+interface Call {
+  /** It makes the call a POST. */
+  body?: object
+  signal?: AbortSignal
+}
+
+function unreachable(error: unknown): PulseError {
+  if (error instanceof PulseError) return error
+  return new PulseError(
+    'unreachable',
+    `the node did not answer: ${messageOf((error as Error).cause ?? error)}`,
+    'unknown',
+  )
+}
+
+async function request(options: AdminOptions, path: string, { body, signal }: Call): Promise<Response> {
   const { url, token } = await locate(options)
-  let reply: { error?: { code: string; message: string; answer: Answer } }
+  const response = await fetch(new URL(path, url), {
+    method: body ? 'POST' : 'GET',
+    headers: { authorization: `Bearer ${token}`, ...(body && { 'content-type': 'application/json' }) },
+    body: body && JSON.stringify(body),
+    signal,
+  })
+  if (response.ok) return response
+  const { code, message, answer }: { code: string; message: string; answer: Answer } = (await response.json())
+    .error
+  throw code === 'no_route'
+    ? wrongUsage('only central does this, and that node is an edge')
+    : new PulseError(code, message, answer)
+}
+
+/** Calls the admin API of a node that one runs. */
+export async function callAdmin<T>(options: AdminOptions, path: string, body?: object): Promise<T> {
   try {
-    const response = await fetch(new URL(path, url), {
-      method: body ? 'POST' : 'GET',
-      headers: { authorization: `Bearer ${token}`, ...(body && { 'content-type': 'application/json' }) },
-      body: body && JSON.stringify(body),
-      signal: AbortSignal.timeout(TIMEOUT),
-    })
-    reply = await response.json()
+    return await (await request(options, path, { body, signal: AbortSignal.timeout(TIMEOUT) })).json()
   } catch (error) {
-    const cause = messageOf((error as Error).cause ?? error)
-    throw new PulseError('unreachable', `the node at ${url} did not answer: ${cause}`, 'unknown')
+    throw unreachable(error)
   }
-  if (reply.error?.code === 'no_route') throw wrongUsage('only central does this, and that node is an edge')
-  if (reply.error) throw new PulseError(reply.error.code, reply.error.message, reply.error.answer)
-  return reply as T
+}
+
+/** For routes that answer with lines of JSON, for as long as they take. */
+export async function* streamAdmin<T>(options: AdminOptions, path: string, call: Call): AsyncGenerator<T> {
+  try {
+    const { body } = await request(options, path, call)
+    let rest = ''
+    for await (const text of (body as NonNullable<typeof body>).pipeThrough(new TextDecoderStream())) {
+      const lines = (rest + text).split('\n')
+      rest = lines.pop() as string
+      for (const line of lines) if (line) yield JSON.parse(line)
+    }
+  } catch (error) {
+    throw unreachable(error)
+  }
 }

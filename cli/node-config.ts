@@ -16,7 +16,7 @@ export type Config = z.infer<typeof Config>
 const SECTIONS: Record<string, z.ZodObject> = { central: CentralConfig, backup: BackupConfig }
 
 /** New values by their dotted path. An undefined one changes nothing. */
-export type Settings = Record<string, string | string[] | boolean | undefined>
+export type Settings = Record<string, string | string[] | number | boolean | undefined>
 
 const template = (name: string): Promise<string> =>
   readFile(new URL(`../../configs/${name}.yaml`, import.meta.url), 'utf8')

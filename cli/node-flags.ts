@@ -14,6 +14,7 @@ export interface NodeFlags {
   reachableVia?: string[]
   circuitsFor?: string[]
   archive?: boolean
+  tier?: number
   adminListen?: string
   publicListen?: string
   database?: string
@@ -28,6 +29,7 @@ const COMMON = {
   reachableVia: 'reachable_via',
   circuitsFor: 'circuits_for',
   archive: 'archive',
+  tier: 'tier',
   adminListen: 'admin_listen',
 } as const
 const CENTRAL = {

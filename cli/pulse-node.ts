@@ -2,7 +2,7 @@
 import './runtime.ts'
 import { type Command, Option } from 'commander'
 import { addUpkeepCommands } from './commands/upkeep.ts'
-import { repeatable, withAdmin, withDatabases } from './options.ts'
+import { repeatable, wholeNumber, withAdmin, withDatabases } from './options.ts'
 import { addCommand, createProgram, runProgram } from './program.ts'
 
 // Databases and stores create their own files, and none of them is for other users.
@@ -23,6 +23,7 @@ function withSettings(command: Command): Command {
     .option('--announce <multiaddr>', 'an address to tell others instead; repeatable', repeatable)
     .option('--reachable-via <multiaddr>', 'behind NAT, a node to be reached through; repeatable', repeatable)
     .option('--circuits-for <peer id>', 'a node that may be reached through this one; repeatable', repeatable)
+    .option('--tier <tier>', "0 or 1; or 2 for a third party's node, which relays no events", wholeNumber)
     .option('--archive', "keep the audit log's headers, for proofs with central gone")
     .option('--admin-listen <host:port>', 'where to serve the admin API (default: loopback)')
     .option('--public-listen <host:port>', 'where central takes events over HTTP (default: loopback)')

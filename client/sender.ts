@@ -14,6 +14,9 @@ import type { FindRoute, Route } from './route.ts'
 const SILENCE = 10 * SECOND
 const MAX_RETRY_DELAY = 2 * SECOND
 
+/** What a relay says when it will take the batch in a while. */
+const SLOW_DOWN = ['capped', 'queue_full']
+
 /** How an item ended: with a result, on a relay's disk, or with the sender still holding it. */
 export type Delivery = ItemResult | 'queued' | 'unsent'
 
@@ -59,6 +62,8 @@ export class Sender {
   #failures = 0
   #lastError: unknown
   #retryAt = 0
+  /** While a relay asks for less, one batch goes out at a time. */
+  #isThrottled = false
   #progressAt = 0
   #routedAt = 0
 
@@ -92,7 +97,8 @@ export class Sender {
 
     const route = this.#route ?? (await this.#findRoute())
     for (const [sequence, held] of this.#held) {
-      if (held.sentOver === route) continue
+      if (held.sentOver === route && (held.isQueued || !this.#isThrottled)) continue
+      if (held.sentOver === route || performance.now() < this.#retryAt) break
       const [lowest = sequence] = this.#unreceipted
       const stream = { id: this.#id, sequence, lowest }
       const packed = await pack(held.items, { route, key: this.init.key, stream, now: this.init.clock() })
@@ -103,6 +109,7 @@ export class Sender {
         .deliver(packed.parcel, () => this.#onQueued(sequence))
         .then((answer) => this.#onAnswer(sequence, packed, answer))
         .catch((error: unknown) => this.#abandon(route, error))
+      if (this.#isThrottled) break
     }
     return SECOND / 4
   }
@@ -128,12 +135,17 @@ export class Sender {
     const held = this.#held.get(sequence)
     if (!held || held.isQueued) return
     held.isQueued = true
+    if (this.#isThrottled) this.#job.wake()
     this.#progressAt = performance.now()
     this.#lastError = undefined
     if (this.init.until === 'queued') this.#settle(sequence, withoutReceipt(held))
   }
 
   #onAnswer(sequence: number, packed: Packed, { reply, reason, outcome }: Answer): void {
+    if (!reply && SLOW_DOWN.includes(reason ?? '')) {
+      this.#slowDown(sequence, reason)
+      return
+    }
     if (!reply) throw new PulseError(reason ?? outcome, `the peer did not take it: ${reason}`, 'unknown')
     const receipt = packed.readReply(reply)
     if (receipt.status === 'resend') {
@@ -152,11 +164,25 @@ export class Sender {
     this.#settle(sequence, receipt.results)
   }
 
+  /** The link stays, since receipts for the batches that were taken are still to come over it. */
+  #slowDown(sequence: number, reason: string | null): void {
+    const held = this.#held.get(sequence)
+    if (held) held.sentOver = undefined
+    this.#isThrottled = true
+    this.#lastError = new PulseError(`${reason}`, `the peer did not take it: ${reason}`, 'unknown')
+    if (performance.now() >= this.#retryAt)
+      this.#retryAt = performance.now() + backoff(this.#failures++, MAX_RETRY_DELAY)
+    this.#job.wake()
+  }
+
   #settle(sequence: number, deliveries: Delivery[]): void {
     this.#held.get(sequence)?.settle(deliveries)
     this.#held.delete(sequence)
     this.#progressAt = performance.now()
+    // It speeds up again once a batch has gone through at the first try.
+    if (this.#failures === 0) this.#isThrottled = false
     this.#failures = 0
+    this.#job.wake()
   }
 
   /** Whatever a relay or the network did, the answer is another route and the same batches again. */

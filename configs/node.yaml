@@ -27,6 +27,9 @@ reachable_via: []
 # Their traffic is encrypted from end to end, and uses this node's bandwidth without limit.
 circuits_for: []
 
+# 0: an anchor's node. 1: the organisation's own. 2: a third party's, which relays no events.
+tier: 1
+
 # The channels to relay and keep bundles for, such as [pulse/main]. By default, all of them.
 channels:
 

@@ -8,6 +8,9 @@ import { ChannelName } from '../protocols/records/registry.ts'
 import { BackupConfig } from './backup/config.ts'
 import { HostPort } from './http.ts'
 
+/** A third party's node. It keeps and spreads records, but telemetry does not pass through it. */
+export const COMMUNITY_TIER = 2
+
 export const Address = z
   .string()
   .refine((text) => parseAddress(text), 'expected a multiaddr, such as /ip4/192.0.2.7/tcp/7400')
@@ -33,6 +36,7 @@ export const NodeConfig = z.strictObject({
     .max(MAX_SLOTS / 2)
     .default([]),
   channels: z.array(ChannelName).optional(),
+  tier: z.int().min(0).max(COMMUNITY_TIER).default(1),
   archive: z.boolean().default(false),
   backup: BackupConfig.prefault({}),
   admin_listen: HostPort.default('127.0.0.1:0'),

@@ -22,19 +22,26 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
       peer.host.asker(await peer.reachCentral())(exchange, request)
 
     return {
-      async receive(sender, parcel, onQueued) {
+      async receive(sender, parcel, onQueued, priority) {
         const reason = refusal(parcel)
         if (reason) return plainAnswer('later', reason)
         const answer = Promise.withResolvers<Answer>()
-        const lane = await queue.add(sender, parcel, clock(), answer.resolve).catch((error: unknown) => {
-          log.error({ error: messageOf(error) }, 'cannot write to the queue')
-        })
+        const lane = await queue
+          .add(sender, { parcel, priority, queued_at: clock() }, answer.resolve)
+          .catch((error: unknown) => {
+            log.error({ error: messageOf(error) }, 'cannot write to the queue')
+          })
         isFull = !lane
         if (!lane) return plainAnswer('later', 'queue_full')
         onQueued()
         forwarder.wake(lane)
         return answer.promise
       },
+      loadOf: (sender) => ({
+        own: queue.bytesOf(sender),
+        total: queue.bytes,
+        fill: queue.bytes / queueBytes,
+      }),
       audit: {
         proof: (recordId) => askCentral(PROOF, recordId),
         headers: (range) => askCentral(HEADERS, range),

@@ -8,17 +8,18 @@ import type { Held } from '../dht/record-store.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
-import { serveLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
+import { plainAnswer, serveLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
 import { describeRecord } from '../protocols/records/any.ts'
 import type { Clock } from '../protocols/time.ts'
 import { createAdminServer } from './admin.ts'
 import { Archive } from './archive.ts'
 import { BackupKeeper } from './backup/keeper.ts'
 import { nodeFrames } from './backup/node-part.ts'
-import type { NodeConfig } from './config.ts'
+import { COMMUNITY_TIER, type NodeConfig } from './config.ts'
 import { healthLog } from './health-log.ts'
 import { listen } from './http.ts'
 import { registryRoutes } from './registry-routes.ts'
+import { EdgePolicy } from './relay/policy.ts'
 import type { CreateRole, Role } from './role.ts'
 import { type Status, statusOf } from './status.ts'
 import { Witness } from './witness.ts'
@@ -84,8 +85,10 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     const level = await openStore(init.dir)
     closers.push(() => level.close())
 
+    const relays = config.profile === 'central' || config.tier < COMMUNITY_TIER
     const peer = await Peer.create({
       ...config,
+      relays,
       network,
       level,
       seed: init.peerSeed,
@@ -105,6 +108,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     // The peer stops together with the other parts, so that none of them waits on the network.
     const parts: { start(): void; stop(): Promise<void> }[] = [role]
     closers.push(() => Promise.all([peer, ...parts].map((part) => part.stop())))
+    const policy = new EdgePolicy(context, config, role.loadOf)
     const witness = new Witness(context)
     const archive = config.archive ? await Archive.open(context) : undefined
     const backups = new BackupKeeper({
@@ -128,7 +132,11 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     await host.serve(PROOF, (recordId) => audit.proof(recordId))
     await host.serve(HEADERS, (range) => audit.headers(range))
     await host.handle(TELEMETRY, (stream, sender) =>
-      serveLink(stream, peer.accepted, (parcel, onQueued) => role.receive(`${sender}`, parcel, onQueued)),
+      serveLink(stream, relays ? peer.accepted : () => [], async (parcel, onQueued) => {
+        const ruling = relays ? await policy.rule(`${sender}`, parcel) : { refusal: 'not_a_relay' }
+        if ('refusal' in ruling) return plainAnswer('later', ruling.refusal)
+        return role.receive(`${sender}`, parcel, onQueued, ruling.priority)
+      }),
     )
     await peer.start().catch((error: Error) => {
       if (error.name !== 'UnsupportedListenAddressesError') throw error
@@ -141,9 +149,19 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       const report = role.status()
       const problems = [
         ...report.problems,
-        ...[witness, archive, backups].flatMap((part) => part?.problem ?? []),
+        ...[witness, archive, backups, policy].flatMap((part) => part?.problem ?? []),
       ]
-      return statusOf(peer, { ...report, archived_epochs: archive?.epochs, problems }, clock())
+      return statusOf(
+        peer,
+        {
+          ...report,
+          archived_epochs: archive?.epochs,
+          tier: config.tier,
+          edge_rules: policy.firings,
+          problems,
+        },
+        clock(),
+      )
     }
     const health = healthLog(status, log)
     closers.push(() => health.stop())

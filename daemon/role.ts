@@ -14,6 +14,16 @@ export interface Problem {
   message: string
 }
 
+export const PRIORITIES = ['high', 'normal', 'low'] as const
+export type Priority = (typeof PRIORITIES)[number]
+
+/** The bytes that wait in a node, one sender's and everyone's, and how full that makes it from 0 to 1. */
+export interface Load {
+  own: number
+  total: number
+  fill: number
+}
+
 export interface RoleContext {
   peer: Peer
   level: Level
@@ -24,7 +34,8 @@ export interface RoleContext {
 /** What a profile adds to the peer that every node is. */
 export interface Role {
   /** Handles a parcel from the peer `sender`, and resolves with its last answer. */
-  receive(sender: string, parcel: Parcel, onQueued: () => void): Promise<Answer>
+  receive(sender: string, parcel: Parcel, onQueued: () => void, priority: Priority): Promise<Answer>
+  loadOf(sender: string): Load
   audit: AuditSource
   status(): { queue_depth: number; problems: Problem[] }
   /** Adds the profile's routes to the admin API. */

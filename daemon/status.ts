@@ -6,6 +6,7 @@ import type { Verified } from '../protocols/records/signed.ts'
 import { type ChannelStatus, expiresSoon } from '../protocols/trust/channel.ts'
 import { type CheckedConflict, summarise } from '../protocols/trust/evidence.ts'
 import type { Conflict } from '../protocols/trust/ledger.ts'
+import type { Firing } from './relay/policy.ts'
 import type { Problem } from './role.ts'
 
 const MAX_CONFLICTS_SHOWN = 32
@@ -21,6 +22,8 @@ interface ChannelSummary {
 /** What the parts of a node say of themselves. */
 export interface Report {
   queue_depth: number
+  tier: number
+  edge_rules: Firing[]
   archived_epochs?: number
   problems: Problem[]
 }

@@ -33,6 +33,8 @@ export interface PeerInit {
   channels: string[] | undefined
   /** Whether to tell others that this node keeps the audit log's headers. */
   archive?: boolean
+  /** Unless this is false, its record offers its channels to senders. */
+  relays?: boolean
   transports: Transports
   listen: string[]
   announce: string[]
@@ -162,7 +164,7 @@ export class Peer {
     const details = {
       profile: this.init.profile,
       addresses: this.host.libp2p.getMultiaddrs().slice(0, MAX_ADDRESSES).map(String),
-      channels: this.channels,
+      channels: this.init.relays === false ? [] : this.channels,
       archive: this.init.archive ? (true as const) : undefined,
     }
     const held = this.records.directory.get(this.key.publicKey)?.payload

@@ -20,6 +20,8 @@ export interface Verdict {
   late: readonly Rule[]
   /** Rules that matched, but computed a parameter that the action does not take. Nor do they compete. */
   unfit: readonly Rule[]
+  /** Rules that matched while paused, and made way for the next of their group. */
+  paused: readonly Rule[]
 }
 
 interface Draft extends Verdict {
@@ -27,7 +29,7 @@ interface Draft extends Verdict {
 }
 
 const NONE: readonly never[] = Object.freeze([])
-const NOTHING: Verdict = Object.freeze({ proposals: NONE, late: NONE, unfit: NONE })
+const NOTHING: Verdict = Object.freeze({ proposals: NONE, late: NONE, unfit: NONE, paused: NONE })
 
 /** What the rules make of one event. Pure, and never throws: a value of the wrong type is unknown. */
 export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
@@ -36,7 +38,7 @@ export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
   let verdict: Draft | undefined
   for (const block of blocks) {
     for (let matched = block.matches(snapshot); matched !== 0; matched &= matched - 1) {
-      verdict ??= { proposals: [], late: NONE, unfit: NONE }
+      verdict ??= { proposals: [], late: NONE, unfit: NONE, paused: NONE }
       enter(verdict, block.rules[lowestOf(matched)] as Rule, snapshot)
     }
   }
@@ -46,6 +48,10 @@ export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
 /** Rules come best first, so the first of a group wins, unless an equal one suits the archetype better. */
 function enter(verdict: Draft, rule: Rule, snapshot: Snapshot): void {
   const { proposals } = verdict
+  if (snapshot.paused?.includes(rule.id)) {
+    verdict.paused = [...verdict.paused, rule]
+    return
+  }
   if (snapshot.now - snapshot.event.emitted_at > rule.maxEventAgeMs) {
     verdict.late = [...verdict.late, rule]
     return

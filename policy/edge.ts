@@ -1,3 +1,4 @@
+import { Profile } from '../protocols/records/node.ts'
 import { Catalog } from './catalog.ts'
 import { CLOCK_FUNCTIONS, PURE_FUNCTIONS } from './functions.ts'
 import type { Namespace, Scope } from './names.ts'
@@ -24,7 +25,12 @@ export const EDGE_NAMES: { [Group in keyof EdgeFacts]: Record<keyof EdgeFacts[Gr
     queued_bytes: WHOLE,
     queue_share: SHARE,
   },
-  node: { tier: WHOLE, queue_fill: SHARE, senders: WHOLE },
+  node: {
+    profile: { type: { kind: 'string', among: Profile.options } },
+    tier: WHOLE,
+    queue_fill: SHARE,
+    senders: WHOLE,
+  },
 }
 
 function namespaceOf(group: keyof EdgeFacts): Namespace {

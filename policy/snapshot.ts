@@ -1,4 +1,5 @@
 import type { Json } from '../protocols/canonical.ts'
+import type { Profile } from '../protocols/records/node.ts'
 
 /** What a relay has measured when a peer offers it a batch. Null is unknown. */
 export interface EdgeFacts {
@@ -13,7 +14,7 @@ export interface EdgeFacts {
     queue_share: number
   }
   /** `queue_fill` is from 0 to 1, and `senders` are the peers that offered a batch in the last minute. */
-  node: { tier: number | null; queue_fill: number; senders: number }
+  node: { profile: Profile; tier: number | null; queue_fill: number; senders: number }
 }
 
 /** All that a decision may depend on. It is plain JSON, so that a stored one replays exactly. */
@@ -29,6 +30,8 @@ export interface Snapshot {
   /** Scores by the name that rules use, such as `churn@v2`. */
   ml?: Record<string, Json>
   edge?: EdgeFacts
+  /** The ids of the rules that are paused. */
+  paused?: readonly string[]
   consent: Record<string, boolean>
   /** When each rule last issued a decision for this subject. */
   issued: Record<string, number>

@@ -6,7 +6,17 @@ import { describe, expect, it } from 'vitest'
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url))
 const FOLDERS = ['protocols', 'policy', 'contracts', 'dht', 'client', 'daemon', 'central', 'cli']
-const CAPABILITIES = ['db', 'audit', 'identity', 'subjects', 'features', 'actions', 'decisions', 'ingest']
+const CAPABILITIES = [
+  'db',
+  'audit',
+  'identity',
+  'subjects',
+  'features',
+  'actions',
+  'decisions',
+  'ingest',
+  'authoring',
+]
 
 const sourcesIn = (folder) =>
   readdirSync(join(ROOT, folder), { recursive: true })

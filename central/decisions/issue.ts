@@ -4,7 +4,8 @@ import { appendRecords } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
 import { REAL, type Subject } from '../subjects/subjects.ts'
-import { type Plan, plan, type Trigger } from './plan.ts'
+import { readPauses } from './pauses.ts'
+import { type Decision, type Plan, plan, type Trigger } from './plan.ts'
 import { recordOf } from './record.ts'
 import { decisions, ruleCounters } from './tables.ts'
 
@@ -14,7 +15,13 @@ export type Triggers = ReadonlyMap<Subject, Trigger[]>
  * Which idempotency keys matter is known only after deciding. So every subject is planned as if its keys
  * were free, all keys are looked up at once, and only subjects that guessed wrong are planned again.
  */
-async function planAll(tx: Transaction, bundle: Bundle, triggers: Triggers, now: number): Promise<Plan[]> {
+async function planAll(
+  tx: Transaction,
+  bundle: Bundle,
+  triggers: Triggers,
+  now: number,
+  paused: string[] | undefined,
+): Promise<Plan[]> {
   let waiting = [...triggers.keys()]
   const rows = await tx.find(
     actionHistory,
@@ -34,6 +41,7 @@ async function planAll(tx: Transaction, bundle: Bundle, triggers: Triggers, now:
         triggers: triggers.get(subject) ?? [],
         storedHistory: histories.get(subject.key),
         used,
+        paused,
       }),
     )
     const found = await usedKeys(
@@ -72,8 +80,10 @@ export async function issueDecisions(
   triggers: Triggers,
   now: number,
   sandbox: string,
-): Promise<void> {
-  const plans = await planAll(tx, bundle, triggers, now)
+): Promise<Decision[]> {
+  if (triggers.size === 0) return []
+  const paused = sandbox === REAL ? (await readPauses(tx)).map(({ rule_id }) => rule_id) : []
+  const plans = await planAll(tx, bundle, triggers, now, paused.length > 0 ? paused : undefined)
   const issuing = plans.filter((each) => each.decisions.length > 0)
   const issued = issuing.flatMap((each) => each.decisions)
   const records = issued.map((decision) => recordOf(decision, bundle))
@@ -91,7 +101,7 @@ export async function issueDecisions(
     issued.flatMap(({ key }) => key ?? []),
   )
   await tx.insert(actionHistory, histories, 'replace')
-  if (sandbox !== REAL) return
+  if (sandbox !== REAL) return issued
   await tx.insert(
     outbox,
     records.map(({ outboxRow }) => outboxRow),
@@ -101,6 +111,7 @@ export async function issueDecisions(
     tx,
     records.map(({ audit }) => audit),
   )
+  return issued
 }
 
 /**

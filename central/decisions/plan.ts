@@ -18,7 +18,7 @@ export interface Trigger extends Pick<Snapshot, 'event' | 'features' | 'subject'
 }
 
 export type RuleOutcome =
-  'issued' | 'outranked' | 'late' | 'params' | 'consent' | 'rate_limit' | 'idempotency'
+  'issued' | 'outranked' | 'late' | 'paused' | 'params' | 'consent' | 'rate_limit' | 'idempotency'
 
 export interface Decision {
   id: string
@@ -47,10 +47,11 @@ interface PlanInput {
   storedHistory: string | undefined
   /** The idempotency keys that are known to be used. The plan takes all others to be free. */
   used: ReadonlySet<string>
+  paused?: readonly string[]
 }
 
 /** Runs the rules over one subject's events in order, and checks each winning action. It writes nothing. */
-export function plan({ bundle, now, subject, triggers, storedHistory, used }: PlanInput): Plan {
+export function plan({ bundle, now, subject, triggers, storedHistory, used, paused }: PlanInput): Plan {
   const history = new ActionHistory(storedHistory)
   const result: Plan = { subject, decisions: [], outcomes: [], history }
   const usedHere = new Set<string>()
@@ -64,8 +65,10 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used }: Pl
       subject: trigger.subject,
       consent,
       issued: history.issued,
+      paused,
     }
-    const { proposals, late, unfit } = decide(bundle.rules, snapshot)
+    const { proposals, late, unfit, paused: held } = decide(bundle.rules, snapshot)
+    for (const rule of held) result.outcomes.push([rule.id, 'paused'])
     for (const rule of late) result.outcomes.push([rule.id, 'late'])
     for (const rule of unfit) result.outcomes.push([rule.id, 'params'])
 

@@ -9,8 +9,9 @@ import { type Clock, instant } from '../../protocols/time.ts'
 import type { Database, Transaction } from '../db/database.ts'
 import { featuresAt } from '../features/store.ts'
 import { lockPage, type Subject, sandboxOf } from '../subjects/subjects.ts'
+import { decisionHappening, type Feed } from './feed.ts'
 import { issueDecisions } from './issue.ts'
-import type { Trigger } from './plan.ts'
+import type { Decision, Trigger } from './plan.ts'
 import { scheduleRuns } from './tables.ts'
 
 const PAGE = 500
@@ -26,6 +27,7 @@ interface SchedulerInit {
   bundleOf(channel: string, now: number): Promise<Bundle | undefined>
   mayAct(): boolean
   recordAuthority(): Promise<void>
+  feed: Feed
   clock: Clock
   log: Log
 }
@@ -49,13 +51,13 @@ interface Turn {
 async function runPage(
   tx: Transaction,
   { channel, sandbox, bundle, schedule, dueAt, since, now }: Turn,
-): Promise<boolean> {
+): Promise<{ hasMore: boolean; decisions: Decision[] }> {
   const { key } = schedule
   await tx.exclusive(`${channel} ${key}`)
   const [last] = await tx.find(scheduleRuns, ['channel', 'schedule'], [[channel, key]])
   // An unfinished run goes first, or the last subjects might never have their turn.
   const isResumed = last !== undefined && last.after_subject !== null
-  if (!isResumed && (last ? dueAt <= last.due_at : dueAt < since)) return false
+  if (!isResumed && (last ? dueAt <= last.due_at : dueAt < since)) return { hasMore: false, decisions: [] }
   const due_at = isResumed ? last.due_at : dueAt
 
   const { subjects, next } = await lockPage(tx, last?.after_subject ?? 0, PAGE, sandbox)
@@ -70,8 +72,8 @@ async function runPage(
   ))
     triggers.set(of, [{ event, eventId, features, subject, consent, purposes: featurePurposes, revoked: [] }])
   await tx.insert(scheduleRuns, [{ channel, schedule: key, due_at, after_subject: next ?? null }], 'replace')
-  await issueDecisions(tx, bundle, triggers, now, sandbox)
-  return next !== undefined || due_at < dueAt
+  const decisions = await issueDecisions(tx, bundle, triggers, now, sandbox)
+  return { hasMore: next !== undefined || due_at < dueAt, decisions }
 }
 
 /** Runs the rules that have `on_schedule`. */
@@ -103,14 +105,16 @@ export class Scheduler {
 
   /** One page of each schedule that is due. */
   async #pass(): Promise<number> {
-    const { database, peer, bundleOf, recordAuthority, clock } = this.init
+    const { database, peer, bundleOf, recordAuthority, feed, clock } = this.init
     let hasMore = false
     for (const channel of peer.channels) {
       for (const key of (await bundleOf(channel, clock()))?.schedules.keys() ?? []) {
         const turn = await this.#turnOf(channel, key)
         if (!turn || this.#settled.get(`${channel} ${key}`) === turn.dueAt) continue
         await recordAuthority()
-        if (await database.transaction((tx) => runPage(tx, turn))) hasMore = true
+        const page = await database.transaction((tx) => runPage(tx, turn))
+        feed.tell(() => page.decisions.map((decision) => decisionHappening(channel, decision)))
+        if (page.hasMore) hasMore = true
         else this.#settled.set(`${channel} ${key}`, turn.dueAt)
         await setImmediate()
       }

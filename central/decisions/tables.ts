@@ -41,7 +41,12 @@ export const scheduleRuns = table(
   ['channel', 'schedule'],
 )
 
+/** A pause is of a rule's id, so it holds for later versions too. */
+export const rulePauses = table('rule_pauses', { rule_id: 'text', reason: 'text', paused_at: 'integer' }, [
+  'rule_id',
+])
+
 export const decisionsSchema: Schema = {
   name: 'decisions',
-  migrations: [createTables(decisions, ruleCounters, scheduleRuns)],
+  migrations: [createTables(decisions, ruleCounters, rulePauses, scheduleRuns)],
 }

@@ -53,6 +53,17 @@ export interface PastEvent extends Occurrence {
   sample?: Sample | undefined
 }
 
+/** The row must not be that of a deleted event. */
+export function pastEventOf(row: EventRow): PastEvent {
+  return {
+    type: row.event_type as string,
+    purpose: row.purpose as string,
+    emittedAt: row.emitted_at as number,
+    fields: JSON.parse(row.fields as string),
+    sample: row.sample === null ? undefined : JSON.parse(row.sample),
+  }
+}
+
 export async function findEvents(tx: Transaction, keys: EventKey[]): Promise<Map<string, EventRow>> {
   const tuples = keys.map(({ event_id, subject, source }) => [event_id, subject, source])
   const rows = await tx.find(events, ['event_id', 'subject', 'source'], tuples)
@@ -71,13 +82,7 @@ export async function eventsIn(tx: Transaction, spans: Span[]): Promise<Map<numb
       (a.emitted_at as number) - (b.emitted_at as number) || (a.arrival as number) - (b.arrival as number),
   )
   for (const row of new Map(rows.map((each) => [eventKey(each), each])).values()) {
-    bySubject.get(row.subject)?.push({
-      type: row.event_type as string,
-      purpose: row.purpose as string,
-      emittedAt: row.emitted_at as number,
-      fields: JSON.parse(row.fields as string),
-      sample: row.sample === null ? undefined : JSON.parse(row.sample),
-    })
+    bySubject.get(row.subject)?.push(pastEventOf(row))
   }
   return bySubject
 }

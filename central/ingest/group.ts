@@ -3,6 +3,7 @@ import type { Identity } from '../../protocols/telemetry/batch.ts'
 import type { ItemResult, Outcome } from '../../protocols/telemetry/receipt.ts'
 import type { Transaction } from '../db/database.ts'
 import { issueDecisions } from '../decisions/issue.ts'
+import type { Decision } from '../decisions/plan.ts'
 import type { Journal, JournalEntry } from '../identity/journal.ts'
 import type { IdentityMapping, SubjectId } from '../identity/mapping.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
@@ -26,6 +27,14 @@ interface GroupContext {
   now: number
 }
 
+export interface GroupResult {
+  outcomes: Outcome[]
+  /** The batches whose turn it was. Repeats and those that must wait are not among them. */
+  handled: (Prepared & { results: ItemResult[] })[]
+  pseudonyms: Pseudonyms
+  decisions: Decision[]
+}
+
 /** An item whose turn has come, and the place for its result. */
 interface Task {
   item: ScreenedEvent | ScreenedConsent
@@ -33,7 +42,11 @@ interface Task {
   index: number
 }
 
-function takeTurns(batches: Prepared[], streams: Streams): { outcomes: Outcome[]; tasks: Task[] } {
+function takeTurns(
+  batches: Prepared[],
+  streams: Streams,
+): Pick<GroupResult, 'outcomes' | 'handled'> & { tasks: Task[] } {
+  const handled: GroupResult['handled'] = []
   const tasks: Task[] = []
   const outcomes = batches.map(({ slot, items, refusal }): Outcome => {
     const turn = slot && streams.turn(slot)
@@ -45,11 +58,12 @@ function takeTurns(batches: Prepared[], streams: Streams): { outcomes: Outcome[]
     const results = items.map((item) => (item.kind === 'rejected' ? item.result : CONSENT_MISSING))
     for (const [index, item] of items.entries())
       if (item.kind !== 'rejected') tasks.push({ item, results, index })
+    handled.push({ slot, items, refusal, results })
     if (refusal) return refusal
     if (slot) streams.remember(slot, results)
     return { status: 'processed', results }
   })
-  return { outcomes, tasks }
+  return { outcomes, handled, tasks }
 }
 
 /** Someone new is enrolled by a change of consent, or by an event that needs none. */
@@ -102,13 +116,13 @@ export async function ingestGroup(
   tx: Transaction,
   batches: Prepared[],
   { bundle, sandbox, identities, journal, now }: GroupContext,
-): Promise<Outcome[]> {
+): Promise<GroupResult> {
   const streams = await Streams.lock(
     tx,
     batches.flatMap(({ slot }) => slot ?? []),
     now,
   )
-  const { outcomes, tasks } = takeTurns(batches, streams)
+  const { outcomes, handled, tasks } = takeTurns(batches, streams)
 
   // Only now, with the streams locked, is it certain that an earlier batch has enrolled its people.
   const pseudonyms = await identities.pseudonymise(peopleIn(tasks))
@@ -131,6 +145,6 @@ export async function ingestGroup(
   await echo.run(tx, echoes)
   await journal?.append(journalEntries(sandbox === REAL ? fold : echo, pseudonyms, identities))
   await streams.save(tx)
-  if (bundle) await issueDecisions(tx, bundle, fold.triggers, now, sandbox)
-  return outcomes
+  const decisions = bundle ? await issueDecisions(tx, bundle, fold.triggers, now, sandbox) : []
+  return { outcomes, handled, pseudonyms, decisions }
 }

@@ -9,11 +9,13 @@ import type { Batch } from '../../protocols/telemetry/batch.ts'
 import type { Outcome } from '../../protocols/telemetry/receipt.ts'
 import type { Clock } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
+import type { Feed } from '../decisions/feed.ts'
 import type { Journal } from '../identity/journal.ts'
 import type { IdentityMapping } from '../identity/mapping.ts'
 import { sandboxOf } from '../subjects/subjects.ts'
 import { type Contracts, later } from './contracts.ts'
 import { ingestGroup, type Prepared } from './group.ts'
+import { happeningsIn } from './happenings.ts'
 import { screenBatch } from './screen.ts'
 import type { Slot } from './streams.ts'
 
@@ -43,6 +45,7 @@ interface WriterInit {
   blocker(): Problem | undefined
   /** Puts the pointers and registries in force into the audit log, ahead of any decision under them. */
   recordAuthority(): Promise<void>
+  feed: Feed
   clock: Clock
   log: Log
 }
@@ -71,6 +74,11 @@ export class Writer {
 
   get depth(): number {
     return this.#waiting.length
+  }
+
+  /** How full its waiting room is, from 0 to 1. */
+  get fill(): number {
+    return this.#weight / MAX_WAITING_ITEMS
   }
 
   /** Batches are handled in the order of these calls. The promise resolves after the commit. */
@@ -153,7 +161,8 @@ export class Writer {
     if (taken.length === 0) return
     await this.init.recordAuthority()
     const context = { bundle: terms.current, sandbox: sandboxOf(channel, channels), identities, journal, now }
-    const outcomes = await database.transaction((tx) => ingestGroup(tx, taken, context))
-    for (const [index, { answer }] of taken.entries()) answer(outcomes[index] as Outcome)
+    const result = await database.transaction((tx) => ingestGroup(tx, taken, context))
+    for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)
+    this.init.feed.tell(() => happeningsIn(result, channel, now))
   }
 }

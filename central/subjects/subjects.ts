@@ -125,6 +125,21 @@ export async function lockPage(
   return { subjects: locked.filter((subject) => subject.sandbox === sandbox), next: page[size - 1]?.key }
 }
 
+export async function countSubjects(tx: Transaction): Promise<number> {
+  const query = tx.on(subjects).selectFrom('subjects').where('sandbox', '=', REAL)
+  return (await query.select(({ fn }) => fn.countAll<number>().as('count')).executeTakeFirstOrThrow()).count
+}
+
+/** In the order in which they applied. Those of one transaction go by their own times. */
+export async function consentHistories(tx: Transaction, keys: number[]): Promise<ConsentChange[]> {
+  const rows = (await tx.find(
+    consentChanges,
+    ['subject'],
+    keys.map((key) => [key]),
+  )) as ConsentChange[]
+  return rows.sort((a, b) => a.recorded_at - b.recorded_at || (a.changed_at ?? 0) - (b.changed_at ?? 0))
+}
+
 export type RevocationKey = Pick<ConsentChange, 'subject' | 'purpose' | 'change_id'>
 
 export const revocationKey = ({ subject, purpose, change_id }: RevocationKey): string =>

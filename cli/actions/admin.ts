@@ -8,13 +8,17 @@ import type { Action } from '../program.ts'
 
 export const status: Action<AdminOptions> = async (output, options) => {
   const report = await callAdmin<Status>(options, '/api/status')
-  const { channels, problems, warnings, conflicts, ...rest } = report
+  const { channels, problems, warnings, conflicts, edge_rules, ...rest } = report
   const summaries = Object.entries(channels).map(([name, { status, monotonic_seq, current_contract }]) => [
     name,
     `${status}, pointer ${monotonic_seq} ${current_contract ?? ''}`,
   ])
   const lines = [
     aligned({ ...rest, ...Object.fromEntries(summaries) }),
+    ...edge_rules.map(
+      ({ rule_id, action, count, last_fired_at }) =>
+        `rule: ${rule_id} (${action}) fired ${count} times, last at ${last_fired_at}`,
+    ),
     ...problems.map(({ message }) => `problem: ${message}`),
     ...warnings.map(({ message }) => `warning: ${message}`),
     ...conflicts.map(

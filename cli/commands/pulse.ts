@@ -7,6 +7,7 @@ import { addDevCommand } from './dev.ts'
 import { addDecisionCommands, addEmitCommand } from './events.ts'
 import { addKeyCommands, addNetworkCommands } from './keys.ts'
 import { addRegistryCommands } from './registry.ts'
+import { addRuleCommands } from './rule.ts'
 import { addSemanticCommands } from './semantic.ts'
 
 export function pulseProgram(): Command {
@@ -26,6 +27,7 @@ export function pulseProgram(): Command {
   addEmitCommand(program)
   addDecisionCommands(program)
   addSemanticCommands(program)
+  addRuleCommands(program)
   addAuditCommands(program)
   addConflictCommands(program)
   return program

@@ -24,7 +24,7 @@ const WINDOW = MAX_UNANSWERED / 2
 const ANSWER_TIMEOUT = MINUTE
 const MAX_RETRY_DELAY = 5 * SECOND
 
-/** Moves the queue to central: each lane in order, and the lanes in turn so that none holds up another. */
+/** Moves the queue to central: each lane in order, and the lanes of one priority in turn. */
 export class Forwarder {
   readonly #job: Job
   readonly #inFlight = new Set<Entry>()
@@ -88,13 +88,15 @@ export class Forwarder {
     if (this.#inFlight.size >= WINDOW || this.peer.host.signal.aborted) return undefined
     const { lanes } = this.queue
     const halted = this.peer.channels.filter((name) => this.#channel(name).status === 'halted')
-    for (const [lane, entries] of lanes) {
-      if (performance.now() < (this.#resting.get(lane)?.until ?? 0)) continue
-      const entry = entries.find((each) => !this.#inFlight.has(each))
-      if (!entry || (halted.includes(entry.channel) && !entry.passesHalt)) continue
-      lanes.delete(lane)
-      lanes.set(lane, entries)
-      return [lane, entry]
+    for (const priority of this.queue.priorities) {
+      for (const [lane, entries] of lanes) {
+        if (performance.now() < (this.#resting.get(lane)?.until ?? 0)) continue
+        const entry = entries.find((each) => !this.#inFlight.has(each))
+        if (entry?.priority !== priority || (halted.includes(entry.channel) && !entry.passesHalt)) continue
+        lanes.delete(lane)
+        lanes.set(lane, entries)
+        return [lane, entry]
+      }
     }
     return undefined
   }

@@ -3,11 +3,13 @@ import { type Change, type Level, Shelf, sortable } from '../../dht/storage.ts'
 import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
 import { type Answer, Parcel } from '../../protocols/exchanges/delivery.ts'
 import { parse } from '../../protocols/parse.ts'
+import { PRIORITIES, type Priority } from '../role.ts'
 
 /** Charged to the quota on top of a parcel's size, so that tiny ones cannot fill the memory. */
 const OVERHEAD = 1024
 
-const Stored = z.strictObject({ queued_at: z.number(), parcel: Parcel })
+const Stored = z.strictObject({ queued_at: z.number(), priority: z.enum(PRIORITIES), parcel: Parcel })
+type Stored = z.infer<typeof Stored>
 
 /** What is kept in memory of a parcel on the disk. */
 export interface Entry {
@@ -15,6 +17,7 @@ export interface Entry {
   readonly sequence: number
   readonly channel: string
   readonly passesHalt: boolean
+  readonly priority: Priority
   readonly size: number
   readonly queuedAt: number
   /** Tells the sender, if it is still there. */
@@ -23,16 +26,22 @@ export interface Entry {
 
 const laneOf = (key: string): string => key.slice(0, key.lastIndexOf('/'))
 
-function entryFor(key: string, parcel: Parcel, queuedAt: number, answer: Entry['answer']): Entry {
+function entryFor(
+  key: string,
+  { parcel, priority, queued_at: queuedAt }: Stored,
+  answer: Entry['answer'],
+): Entry {
   const { sequence, channel, contract_id, sealed } = parcel
   const size = sealed.length + OVERHEAD
-  return { key, sequence, channel, passesHalt: contract_id === null, size, queuedAt, answer }
+  return { key, sequence, channel, passesHalt: contract_id === null, priority, size, queuedAt, answer }
 }
 
 /** Sealed parcels on disk, in a lane for each sender's stream, each lane in the order of its sequence. */
 export class RelayQueue {
   readonly lanes = new Map<string, Entry[]>()
   readonly #entries = new Map<string, Entry>()
+  readonly #bySender = new Map<string, number>()
+  readonly #byPriority = { high: 0, normal: 0, low: 0 }
   /** Bytes on the disk or on their way to it. */
   #used = 0
   #next: { changes: Change[]; written: Promise<void> } | undefined
@@ -46,8 +55,7 @@ export class RelayQueue {
   static async open(level: Level, quota: number): Promise<RelayQueue> {
     const queue = new RelayQueue(new Shelf(level, 'queue'), quota)
     for await (const [key, bytes] of queue.shelf.entries()) {
-      const { parcel, queued_at } = parse(Stored, decodeCbor(bytes), `the queued parcel ${key}`)
-      const entry = entryFor(key, parcel, queued_at, () => {})
+      const entry = entryFor(key, parse(Stored, decodeCbor(bytes), `the queued parcel ${key}`), () => {})
       queue.#used += entry.size
       queue.#insert(entry)
     }
@@ -62,18 +70,22 @@ export class RelayQueue {
     return this.#used
   }
 
+  bytesOf(sender: string): number {
+    return this.#bySender.get(sender) ?? 0
+  }
+
+  /** The priorities of which something is queued, highest first. */
+  get priorities(): Priority[] {
+    return PRIORITIES.filter((priority) => this.#byPriority[priority] > 0)
+  }
+
   /**
    * Resolves with the lane once the parcel is on the disk, or with nothing if the queue is full. It takes
    * the place of an earlier copy. A lane is named after its sender too, so nobody can replace another's.
    */
-  async add(
-    sender: string,
-    parcel: Parcel,
-    now: number,
-    answer: Entry['answer'],
-  ): Promise<string | undefined> {
-    const key = `${sender}/${parcel.lane}/${sortable(parcel.sequence)}`
-    const entry = entryFor(key, parcel, now, answer)
+  async add(sender: string, stored: Stored, answer: Entry['answer']): Promise<string | undefined> {
+    const key = `${sender}/${stored.parcel.lane}/${sortable(stored.parcel.sequence)}`
+    const entry = entryFor(key, stored, answer)
     if (this.#used + entry.size - (this.#entries.get(key)?.size ?? 0) > this.quota) return undefined
 
     this.#used += entry.size
@@ -81,7 +93,7 @@ export class RelayQueue {
     const old = this.#entries.get(key)
     if (old) this.#forget(old)
     try {
-      await this.#write({ type: 'put', key, value: encodeCbor({ queued_at: now, parcel }) })
+      await this.#write({ type: 'put', key, value: encodeCbor(stored) })
     } catch (error) {
       this.#used -= entry.size
       if (old) this.#used += old.size
@@ -116,6 +128,15 @@ export class RelayQueue {
     lane.splice(lane.findLastIndex(({ sequence }) => sequence < entry.sequence) + 1, 0, entry)
     this.lanes.set(laneOf(entry.key), lane)
     this.#entries.set(entry.key, entry)
+    this.#account(entry, 1)
+  }
+
+  #account({ key, size, priority }: Entry, sign: 1 | -1): void {
+    const sender = key.slice(0, key.indexOf('/'))
+    const bytes = this.bytesOf(sender) + sign * size
+    if (bytes > 0) this.#bySender.set(sender, bytes)
+    else this.#bySender.delete(sender)
+    this.#byPriority[priority] += sign
   }
 
   #forget(entry: Entry): void {
@@ -123,6 +144,7 @@ export class RelayQueue {
     lane.splice(lane.indexOf(entry), 1)
     if (lane.length === 0) this.lanes.delete(laneOf(entry.key))
     this.#entries.delete(entry.key)
+    this.#account(entry, -1)
     this.#used -= entry.size
   }
 

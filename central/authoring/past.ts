@@ -1,0 +1,89 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Trigger } from '../decisions/plan.ts'
+import { type EventRow, events, pastEventOf } from '../features/events.ts'
+import { Gaps } from '../features/gaps.ts'
+import { permissionsUnder } from '../features/permissions.ts'
+import { RunningFeatures } from '../features/running.ts'
+import { Consent, TIMELESS } from '../subjects/consent.ts'
+import { type ConsentChange, consentHistories, type Subject } from '../subjects/subjects.ts'
+
+/** What central still holds of one subject, each list in the order in which it came. */
+export interface Past {
+  subject: Subject
+  events: EventRow[]
+  changes: ConsentChange[]
+}
+
+export async function loadPasts(tx: Transaction, subjects: Subject[]): Promise<Past[]> {
+  const pasts = new Map(
+    subjects.map((subject): [number, Past] => [subject.key, { subject, events: [], changes: [] }]),
+  )
+  const keys = [...pasts.keys()]
+  const rows = await tx.find(
+    events,
+    ['subject'],
+    keys.map((key) => [key]),
+  )
+  const kept = rows
+    .filter(({ fields }) => fields !== null)
+    .sort((a, b) => (a.arrival ?? 0) - (b.arrival ?? 0))
+  for (const row of kept) pasts.get(row.subject)?.events.push(row)
+  for (const change of await consentHistories(tx, keys)) pasts.get(change.subject)?.changes.push(change)
+  return [...pasts.values()]
+}
+
+export async function loadGaps(tx: Transaction, bundle: Bundle): Promise<Gaps> {
+  const gaps = new Gaps()
+  await gaps.load(tx, bundle.aggregates)
+  return gaps
+}
+
+/** A trigger as the rules would have met it, and the time at which they would have. */
+export interface Moment {
+  trigger: Trigger
+  now: number
+}
+
+/**
+ * Goes through a subject's stored events under a bundle, with consent as it stood when each came in. It
+ * ends with each schedule, as if that were due at `end`.
+ */
+export function* relive(
+  bundle: Bundle,
+  { events: rows, changes, subject }: Past,
+  gaps: Gaps,
+  end: number,
+): Generator<Moment> {
+  const permit = permissionsUnder(bundle)
+  const running = new RunningFeatures(bundle, undefined)
+  const consent = new Consent(Consent.NONE)
+  const waiting = changes.toReversed()
+  const momentOf = (event: Trigger['event'], eventId: string, now: number, given: Consent): Moment => {
+    const permissions = permit(given)
+    const features = running.read(permissions.allows, gaps)
+    return {
+      now,
+      trigger: { event, eventId, ...features, consent: permissions.consent, purposes: [], revoked: [] },
+    }
+  }
+
+  for (const row of rows) {
+    const now = row.ingested_at as number
+    while (waiting.length > 0 && (waiting.at(-1) as ConsentChange).recorded_at <= now) {
+      const { change, purpose, changed_at } = waiting.pop() as ConsentChange
+      consent[change](purpose, changed_at ?? TIMELESS)
+    }
+    const event = pastEventOf(row)
+    running.add(event, permit(consent).allows)
+    const fields = bundle.events.get(event.type)?.readable(event.fields)
+    if (fields && bundle.rules.byEvent.has(event.type)) {
+      yield momentOf({ type: event.type, emitted_at: event.emittedAt, fields }, row.event_id, now, consent)
+    }
+  }
+
+  running.backfill(permit(subject.consent).allows)
+  running.advance(end)
+  for (const type of bundle.schedules.keys())
+    yield momentOf({ type, emitted_at: end, fields: {} }, type, end, subject.consent)
+}

@@ -1,0 +1,131 @@
+import { Readable } from 'node:stream'
+import type { FastifyInstance } from 'fastify'
+import * as z from 'zod'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { loadBundle } from '../../contracts/compile.ts'
+import type { Problem } from '../../daemon/role.ts'
+import { suggestion } from '../../policy/catalog.ts'
+import type { Rule } from '../../policy/decide.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { Id, idOfBytes } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { MAX_BUNDLE_ARTIFACTS, MAX_BUNDLE_BYTES } from '../../protocols/manifest.ts'
+import { parse } from '../../protocols/parse.ts'
+import { ChannelName } from '../../protocols/records/registry.ts'
+import { Identity } from '../../protocols/telemetry/batch.ts'
+import type { Clock } from '../../protocols/time.ts'
+import type { Database } from '../db/database.ts'
+import type { Feed } from '../decisions/feed.ts'
+import { setPause } from '../decisions/pauses.ts'
+import type { IdentityMapping, SubjectId } from '../identity/mapping.ts'
+import { lockSubjects, REAL } from '../subjects/subjects.ts'
+import { simulate } from './simulate.ts'
+import { ruleStats } from './stats.ts'
+import { tail } from './tail.ts'
+import { why } from './why.ts'
+
+const NDJSON = 'application/x-ndjson'
+
+const Words = z.string().regex(/^[^\p{Cc}\p{Cs}]{1,1000}$/u, 'expected one line of text')
+const OnChannel = z.strictObject({ channel: ChannelName.optional() })
+const Pause = OnChannel.extend({ rule: Words, reason: Words })
+const Draft = OnChannel.extend({
+  bundle: Id,
+  /** The canonical text of the manifest and of each document. */
+  artifacts: z.array(z.string()).max(MAX_BUNDLE_ARTIFACTS),
+  limit: z.int().min(0),
+})
+// An identity comes in a body, never in a URL, where proxies would log it.
+const Question = OnChannel.extend({
+  rule: Words.optional(),
+  identity: Identity.optional(),
+  subject: Words.optional(),
+  event_id: Words.optional(),
+})
+
+interface AuthoringInit {
+  database: Database
+  identities: IdentityMapping
+  feed: Feed
+  /** The bundle in force on a channel that central acts on, by default its first. */
+  bundleInForce(channel: string | undefined): Promise<Bundle>
+  blocker(): Problem | undefined
+  clock: Clock
+}
+
+function ruleNamed({ rules, edgeRules, clientRules }: Bundle, id: string): Rule {
+  const rule = rules.all.find((each) => each.id === id)
+  if (rule) return rule
+  const elsewhere = [...edgeRules.all, ...clientRules.all].find((each) => each.id === id)
+  if (elsewhere)
+    throw new PulseError(
+      'other_runtime',
+      `${id} has the runtime ${elsewhere.runtime}, so central does not run it`,
+    )
+  throw new PulseError(
+    'not_found',
+    `there is no rule ${id}${suggestion(
+      id,
+      rules.all.map((each) => each.id),
+    )}`,
+  )
+}
+
+export function authoringRoutes(admin: FastifyInstance, init: AuthoringInit): void {
+  const { database, identities, feed, bundleInForce, blocker, clock } = init
+
+  admin.get('/api/tail', (_request, reply) => reply.type(NDJSON).send(tail(feed)))
+
+  admin.get('/api/rules', async ({ query }) => {
+    const bundle = await bundleInForce(parse(OnChannel, query, 'the query').channel)
+    return { rules: await database.transaction((tx) => ruleStats(tx, bundle)) }
+  })
+
+  for (const verb of ['pause', 'resume']) {
+    admin.post(`/api/rules/${verb}`, async ({ body }) => {
+      const { channel, rule: rule_id, reason } = parse(Pause, body, 'the request')
+      const [isPaused, blocked] = [verb === 'pause', blocker()]
+      if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`)
+      if (isPaused) ruleNamed(await bundleInForce(channel), rule_id)
+      await database.transaction((tx) => setPause(tx, { rule_id, reason, isPaused }, clock()))
+      return { rule_id, paused: isPaused }
+    })
+  }
+
+  admin.post('/api/rules/why', async ({ body }) => {
+    const {
+      channel,
+      rule,
+      identity,
+      subject: named,
+      event_id: eventId,
+    } = parse(Question, body, 'the request')
+    const bundle = await bundleInForce(channel)
+    const rules = rule ? [ruleNamed(bundle, rule)] : bundle.rules.all
+    const id = identity ? (await identities.pseudonymise(new Map([[identity, false]]))).get(identity) : named
+    return database.transaction(async (tx) => {
+      const found = await lockSubjects(tx, new Map(id ? [[id as SubjectId, []]] : []))
+      const subject = [...found.values()].flat().find(({ sandbox }) => sandbox === REAL)
+      if (!subject)
+        throw new PulseError(
+          'not_found',
+          'central knows nobody by that name; without consent, no event of theirs was kept',
+        )
+      return {
+        subject_id: subject.id,
+        rules: await why(tx, { bundle, subject, rules, eventId, now: clock() }),
+      }
+    })
+  })
+
+  admin.post('/api/rules/simulate', { bodyLimit: 3 * MAX_BUNDLE_BYTES }, async ({ body }, reply) => {
+    const { channel, bundle, artifacts, limit } = parse(Draft, body, 'the request')
+    const draft = loadBundle(bundle, new Map(artifacts.map(toUtf8).map((bytes) => [idOfBytes(bytes), bytes])))
+    const lines = simulate(
+      database,
+      { current: await bundleInForce(channel), draft },
+      { now: clock(), limit },
+    )
+    return reply.type(NDJSON).send(Readable.from(lines).map((line) => `${JSON.stringify(line)}\n`))
+  })
+}

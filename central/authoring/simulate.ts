@@ -1,0 +1,130 @@
+import { setImmediate } from 'node:timers/promises'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { canonicalText, type Json } from '../../protocols/canonical.ts'
+import { instant } from '../../protocols/time.ts'
+import { actionKeyText } from '../actions/outbox.ts'
+import type { Database } from '../db/database.ts'
+import { plan } from '../decisions/plan.ts'
+import type { Gaps } from '../features/gaps.ts'
+import { countSubjects, lockPage } from '../subjects/subjects.ts'
+import { loadGaps, loadPasts, type Past, relive } from './past.ts'
+
+const PAGE = 100
+
+interface Simulated {
+  rule_id: string
+  action_type: string
+  params: Record<string, Json>
+  variant?: string
+}
+
+/** A trigger for which the two bundles decide differently. `trigger` is an event's id or a schedule. */
+export interface Difference {
+  kind: 'difference'
+  subject_id: string
+  trigger: string
+  at: string
+  current: Simulated[]
+  draft: Simulated[]
+}
+
+export interface Summary {
+  kind: 'summary'
+  subjects: number
+  events: number
+  /** Triggers with another outcome, and the people whom they concern. */
+  different: number
+  subjects_affected: number
+  rules: Record<string, { current: number; draft: number }>
+}
+
+export type SimulationLine = Difference | Summary | { kind: 'progress'; done: number; total: number }
+
+type Outcomes = Map<string, { at: number; decisions: Simulated[] }>
+
+/** Rate limits and idempotency keys start empty, and follow the simulated decisions alone. */
+function decisionsUnder(bundle: Bundle, past: Past, gaps: Gaps, end: number): Outcomes {
+  const outcomes: Outcomes = new Map()
+  const used = new Set<string>()
+  let storedHistory: string | undefined
+  for (const { trigger, now } of relive(bundle, past, gaps, end)) {
+    const { decisions, history } = plan({
+      bundle,
+      now,
+      subject: past.subject,
+      triggers: [trigger],
+      storedHistory,
+      used,
+    })
+    if (decisions.length === 0) continue
+    storedHistory = history.serialise()
+    const outcome = outcomes.get(trigger.eventId) ?? { at: now, decisions: [] }
+    outcomes.set(trigger.eventId, outcome)
+    for (const {
+      key,
+      proposal: { rule, params, variant },
+    } of decisions) {
+      if (key) used.add(actionKeyText(key))
+      outcome.decisions.push({ rule_id: rule.id, action_type: rule.action, params, variant })
+    }
+  }
+  return outcomes
+}
+
+function differencesOf(subject_id: string, before: Outcomes, after: Outcomes): Difference[] {
+  const text = (decisions: Simulated[]): string => decisions.map(canonicalText).sort().join()
+  return [...new Map([...before, ...after])].flatMap(([trigger, { at }]) => {
+    const [current, draft] = [before.get(trigger)?.decisions ?? [], after.get(trigger)?.decisions ?? []]
+    return text(current) === text(draft)
+      ? []
+      : [{ kind: 'difference', subject_id, trigger, at: instant(at), current, draft }]
+  })
+}
+
+/**
+ * Runs the bundle in force and a draft over the stored events, and writes nothing. Both are simulated, so
+ * a difference is the draft's doing, and not that of an earlier bundle or a pause.
+ */
+export async function* simulate(
+  database: Database,
+  bundles: { current: Bundle; draft: Bundle },
+  { now, limit }: { now: number; limit: number },
+): AsyncGenerator<SimulationLine> {
+  const rules = new Map(
+    [...bundles.draft.rules.all, ...bundles.current.rules.all].map(({ id }) => [
+      id,
+      { current: 0, draft: 0 },
+    ]),
+  )
+  const totals = { subjects: 0, events: 0, different: 0, subjects_affected: 0 }
+  const { total, gaps } = await database.transaction(async (tx) => ({
+    total: await countSubjects(tx),
+    gaps: { current: await loadGaps(tx, bundles.current), draft: await loadGaps(tx, bundles.draft) },
+  }))
+  const run = (side: 'current' | 'draft', past: Past): Outcomes => {
+    const outcomes = decisionsUnder(bundles[side], past, gaps[side], now)
+    for (const { decisions } of outcomes.values()) {
+      for (const { rule_id } of decisions) (rules.get(rule_id) as Summary['rules'][string])[side]++
+    }
+    return outcomes
+  }
+
+  for (let after: number | undefined = 0; after !== undefined; await setImmediate()) {
+    const start: number = after
+    const page = await database.transaction(async (tx) => {
+      const { subjects, next } = await lockPage(tx, start, PAGE)
+      return { pasts: await loadPasts(tx, subjects), next }
+    })
+    for (const past of page.pasts) {
+      const differences = differencesOf(past.subject.id, run('current', past), run('draft', past))
+      yield* differences.slice(0, Math.max(0, limit - totals.different))
+      totals.subjects++
+      totals.events += past.events.length
+      totals.different += differences.length
+      totals.subjects_affected += Math.sign(differences.length)
+    }
+    yield { kind: 'progress', done: totals.subjects, total }
+    after = page.next
+  }
+  yield { kind: 'summary', ...totals, rules: Object.fromEntries(rules) }
+}

@@ -1,0 +1,45 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import { instant } from '../../protocols/time.ts'
+import type { Transaction } from '../db/database.ts'
+import { readPauses } from '../decisions/pauses.ts'
+import { ruleCounters } from '../decisions/tables.ts'
+
+export interface RuleStats {
+  rule_id: string
+  /** Null for a rule that has left the bundle. */
+  version: string | null
+  matched: number
+  issued: number
+  suppressed: Record<string, number>
+  paused: { reason: string; since: string } | null
+}
+
+/** Counts are by a rule's id, over all its versions. */
+export async function ruleStats(tx: Transaction, bundle: Bundle): Promise<RuleStats[]> {
+  const counters = await tx
+    .on(ruleCounters)
+    .selectFrom('rule_counters')
+    .selectAll()
+    .orderBy('outcome')
+    .execute()
+  const pauses = await readPauses(tx)
+  const ids = new Set([
+    ...bundle.rules.all.map(({ id }) => id),
+    ...[...counters, ...pauses].map(({ rule_id }) => rule_id),
+  ])
+  return [...ids].sort().map((rule_id) => {
+    const own = counters.filter((row) => row.rule_id === rule_id)
+    const { issued = 0, ...suppressed } = Object.fromEntries(
+      own.map(({ outcome, count }) => [outcome, count]),
+    )
+    const pause = pauses.find((row) => row.rule_id === rule_id)
+    return {
+      rule_id,
+      version: bundle.rules.all.find(({ id }) => id === rule_id)?.version ?? null,
+      matched: own.reduce((sum, { count }) => sum + count, 0),
+      issued,
+      suppressed,
+      paused: pause ? { reason: pause.reason, since: instant(pause.paused_at) } : null,
+    }
+  })
+}

@@ -1,0 +1,124 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Rule } from '../../policy/decide.ts'
+import { type Explanation, explain } from '../../policy/explain.ts'
+import type { Snapshot } from '../../policy/snapshot.ts'
+import { instant } from '../../protocols/time.ts'
+import { ActionHistory } from '../actions/history.ts'
+import { actionKeyText } from '../actions/outbox.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
+import { readPauses } from '../decisions/pauses.ts'
+import { plan, type RuleOutcome } from '../decisions/plan.ts'
+import { decisions } from '../decisions/tables.ts'
+import { permissionsUnder } from '../features/permissions.ts'
+import type { Subject } from '../subjects/subjects.ts'
+import { loadGaps, loadPasts, type Moment, type Past, relive } from './past.ts'
+
+export interface Why extends Explanation {
+  rule_id: string
+  /** `would_issue`: today's rule fires on these inputs, but no decision by it is on record for them. */
+  outcome: RuleOutcome | 'would_issue' | 'not_matched' | 'no_event'
+  /** The event or schedule that it was looked at for, and when that was handled. */
+  trigger: string | null
+  at: string
+  decision_id?: string
+  /** The rule of the same group that won instead. */
+  outranked_by?: string
+}
+
+type Made = Row<typeof decisions> & { inputs: { event_id: string; snapshot: Snapshot } | undefined }
+
+/** The rate limits and idempotency keys as the real decisions before a moment had left them. */
+function historyBefore(bundle: Bundle, made: Made[], { now, trigger }: Moment, later: Set<string>) {
+  const history = new ActionHistory(undefined)
+  const used = new Set<string>()
+  for (const { decided_at, inputs, action_type, rule_id, params: text, subject, decision_id } of made) {
+    const isEarlier =
+      decided_at < now ||
+      (decided_at === now && inputs?.event_id !== trigger.eventId && !later.has(inputs?.event_id ?? ''))
+    const action = bundle.actions.get(action_type)
+    if (!isEarlier || !action) continue
+    const params = JSON.parse(text)
+    history.record(rule_id, action, params, decided_at)
+    const key = action.idempotencyKey({ subject_id: '', decision_id, params, now: decided_at })
+    if (key !== undefined) used.add(actionKeyText({ subject, action_type, key }))
+  }
+  return { history, used }
+}
+
+interface Question {
+  bundle: Bundle
+  subject: Subject
+  rules: readonly Rule[]
+  /** By default, each rule is looked at for the subject's latest event of its type. */
+  eventId: string | undefined
+  now: number
+}
+
+/** Each condition's value for a subject, and what came of the rule, whether or not anything fired. */
+export async function why(
+  tx: Transaction,
+  { bundle, subject, rules, eventId, now }: Question,
+): Promise<Why[]> {
+  const [past] = (await loadPasts(tx, [subject])) as [Past]
+  const pauses = await readPauses(tx)
+  const made: Made[] = (await tx.find(decisions, ['subject'], [[subject.key]]))
+    .sort((a, b) => a.decided_at - b.decided_at)
+    .map((row) => ({ ...row, inputs: row.snapshot === null ? undefined : JSON.parse(row.snapshot) }))
+  const latest = new Map<string, Moment>()
+  for (const moment of relive(bundle, past, await loadGaps(tx, bundle), now)) {
+    if (moment.trigger.eventId === (eventId ?? moment.trigger.eventId))
+      latest.set(moment.trigger.event.type, moment)
+  }
+
+  return rules.map((rule): Why => {
+    const rule_id = rule.id
+    const moment = latest.get(rule.event)
+    if (!moment) {
+      const { consent } = permissionsUnder(bundle)(subject.consent)
+      const snapshot = {
+        now,
+        event: { type: rule.event, emitted_at: now, fields: {} },
+        features: {},
+        consent,
+        issued: {},
+      }
+      return { rule_id, outcome: 'no_event', trigger: null, at: instant(now), ...explain(rule, snapshot) }
+    }
+    const { trigger } = moment
+    const about = { rule_id, trigger: trigger.eventId, at: instant(moment.now) }
+    const real = made.find((each) => each.rule_id === rule_id && each.inputs?.event_id === trigger.eventId)
+    if (real?.inputs && real.rule_version === rule.version) {
+      return {
+        ...about,
+        outcome: 'issued',
+        decision_id: real.decision_id,
+        ...explain(rule, real.inputs.snapshot),
+      }
+    }
+
+    const position = past.events.findIndex(({ event_id }) => event_id === trigger.eventId)
+    const later = new Set(position < 0 ? [] : past.events.slice(position).map(({ event_id }) => event_id))
+    const { history, used } = historyBefore(bundle, made, moment, later)
+    const paused = pauses.filter(({ paused_at }) => paused_at <= moment.now).map((pause) => pause.rule_id)
+    const { outcomes } = plan({
+      bundle,
+      now: moment.now,
+      subject,
+      triggers: [trigger],
+      storedHistory: history.serialise(),
+      used,
+      paused,
+    })
+    const outcome = outcomes.find(([id]) => id === rule_id)?.[1] ?? 'not_matched'
+    const wins = ([id, result]: (typeof outcomes)[number]): boolean =>
+      !['outranked', 'late', 'params', 'paused'].includes(result) &&
+      bundle.rules.all.some((other) => other.id === id && other.group === rule.group)
+    return {
+      ...about,
+      outcome: outcome === 'issued' ? 'would_issue' : outcome,
+      outranked_by: outcome === 'outranked' ? outcomes.find(wins)?.[0] : undefined,
+      ...explain(rule, { ...trigger, now: moment.now, issued: history.issued }),
+    }
+  })
+}

@@ -1,0 +1,37 @@
+import type { ItemResult } from '../../protocols/telemetry/receipt.ts'
+import { instant } from '../../protocols/time.ts'
+import { decisionHappening, type Happening } from '../decisions/feed.ts'
+import type { GroupResult } from './group.ts'
+import type { Screened } from './screen.ts'
+
+/** Of what was not stored, only the type and the reason are told. */
+function describe(item: Screened, result: ItemResult, { pseudonyms }: GroupResult): object {
+  const { status, reason, detail } = result
+  const event_type = item.kind === 'event' ? item.type : undefined
+  if (status === 'rejected') return { kind: 'rejection', event_type, reason, detail }
+  if (item.kind === 'rejected' || status === 'sampled_out') return { kind: 'event', status, event_type }
+
+  const subject_id = pseudonyms.get(item.identity)
+  if (item.kind === 'consent')
+    return { kind: 'consent', status, subject_id, granted: item.grants, revoked: item.revocations }
+  return {
+    kind: 'event',
+    status,
+    event_type,
+    subject_id,
+    fields: status === 'accepted' ? item.fields : undefined,
+  }
+}
+
+export function happeningsIn(group: GroupResult, channel: string, now: number): Happening[] {
+  const common = { at: instant(now), channel }
+  const items = group.handled.flatMap(({ items: all, results, refusal }) =>
+    refusal
+      ? [{ kind: 'rejection', reason: refusal.reason, detail: `a batch of ${all.length} items` }]
+      : all.map((item, index) => describe(item, results[index] as ItemResult, group)),
+  )
+  return [
+    ...items.map((item) => ({ ...item, ...common }) as Happening),
+    ...group.decisions.map((decision) => decisionHappening(channel, decision)),
+  ]
+}

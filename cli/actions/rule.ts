@@ -1,0 +1,128 @@
+import type { Difference, SimulationLine, Summary } from '../../central/authoring/simulate.ts'
+import type { RuleStats } from '../../central/authoring/stats.ts'
+import type { Why } from '../../central/authoring/why.ts'
+import type { Explained } from '../../policy/explain.ts'
+import { fromUtf8 } from '../../protocols/bytes.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { callAdmin, streamAdmin } from '../admin-client.ts'
+import { wrongUsage } from '../arguments.ts'
+import { readBundleFolder } from '../bundle-folder.ts'
+import type { AdminOptions } from '../options.ts'
+import type { Action } from '../program.ts'
+import { Progress } from '../progress.ts'
+
+type Options = AdminOptions & { channel?: string }
+
+export const stats: Action<Options> = async (output, options) => {
+  const query = new URLSearchParams(options.channel ? { channel: options.channel } : {})
+  for (const each of (await callAdmin<{ rules: RuleStats[] }>(options, `/api/rules?${query}`)).rules) {
+    const { rule_id, matched, issued, suppressed, paused } = each
+    const reasons = Object.entries(suppressed).map(([reason, count]) => `, ${count} ${reason}`)
+    const state = paused ? `  PAUSED since ${paused.since}: ${paused.reason}` : ''
+    output.result(each, `${rule_id}  ${matched} matched: ${issued} issued${reasons.join('')}${state}`)
+  }
+}
+
+const switching =
+  (verb: string): Action<Options & { reason: string }, [string]> =>
+  async (output, { channel, reason, ...node }, rule) => {
+    output.result(await callAdmin<object>(node, `/api/rules/${verb}`, { channel, rule, reason }))
+  }
+export const pause = switching('pause')
+export const resume = switching('resume')
+
+const OUTCOMES: Record<Why['outcome'], string> = {
+  issued: 'issued a decision',
+  would_issue: 'would fire on these inputs, but was not in force as it is now, or has not had its turn',
+  not_matched: 'did not match',
+  no_event: 'has no stored event of its type to look at',
+  outranked: 'matched, but another rule of its group came first',
+  late: 'matched, but the event was older than its max_event_age',
+  paused: 'matched, but is paused',
+  params: 'matched, but computed a parameter that the action does not take',
+  consent: 'matched, but the action lacks consent',
+  rate_limit: "matched, but the action's rate limit was reached",
+  idempotency: 'matched, but the same action was already issued',
+}
+
+function conditionLines(label: string, condition: Explained, indent: string): string[] {
+  const value = String(condition.value ?? 'unknown').padEnd(7)
+  if ('source' in condition) {
+    const inputs = Object.entries(condition.inputs).map(
+      ([name, given]) => `${name} is ${JSON.stringify(given)}`,
+    )
+    return [
+      `${indent}${value}  ${label}${condition.source}${inputs.length > 0 ? `   (${inputs.join(', ')})` : ''}`,
+    ]
+  }
+  const parts = condition.parts.flatMap((part) => conditionLines('', part, `${indent}  `))
+  return parts.length > 0 ? [`${indent}${value}  ${label}${condition.junction}:`, ...parts] : []
+}
+
+type WhyOptions = Options & { identity?: string; subject?: string; event?: string }
+
+export const why: Action<WhyOptions, [string?]> = async (output, options, rule) => {
+  const { channel, identity, subject, event: event_id } = options
+  if (!identity && !subject) throw wrongUsage('name the person with --identity or --subject')
+  const question = { channel, rule, identity, subject, event_id }
+  const { subject_id, rules } = await callAdmin<{ subject_id: string; rules: Why[] }>(
+    options,
+    '/api/rules/why',
+    question,
+  )
+  for (const each of rules) {
+    const { rule_id, outcome, trigger, at, decision_id, outranked_by } = each
+    const other = decision_id ?? outranked_by
+    const title = `${rule_id} ${OUTCOMES[outcome]}${other ? `: ${other}` : ''}${trigger ? `\n  for ${trigger} at ${at}` : ''}`
+    const conditions = (['cohort', 'applies_when', 'forbidden_when'] as const).flatMap((name) =>
+      each[name] ? conditionLines(`${name} `, each[name], '  ') : [],
+    )
+    output.result({ subject_id, ...each }, [title, ...conditions].join('\n'))
+  }
+}
+
+function describeDifference({ subject_id, trigger, at, current, draft }: Difference): string {
+  const lines = (sign: string, decisions: Difference['draft']): string[] =>
+    decisions.map(
+      ({ rule_id, action_type, params }) => `  ${sign} ${rule_id} ${action_type} ${JSON.stringify(params)}`,
+    )
+  return [
+    `${subject_id.slice(0, 13)}…  ${trigger}  ${at}`,
+    ...lines('-', current),
+    ...lines('+', draft),
+  ].join('\n')
+}
+
+function describeSummary({ subjects, events, different, subjects_affected, rules }: Summary): string {
+  return [
+    `Over ${events} events of ${subjects} people, ${different} outcomes differ, for ${subjects_affected} people.`,
+    ...Object.entries(rules).map(([id, { current, draft }]) => `  ${id}  ${current} -> ${draft} decisions`),
+  ].join('\n')
+}
+
+export const simulate: Action<Options & { limit: number }, [string]> = async (output, options, folder) => {
+  const { id, artifacts } = await readBundleFolder(folder)
+  const body = {
+    channel: options.channel,
+    bundle: id,
+    artifacts: [...artifacts.values()].map(fromUtf8),
+    limit: options.limit,
+  }
+  const differences: Difference[] = []
+  let [progress, summary]: [Progress?, Summary?] = []
+  try {
+    for await (const line of streamAdmin<SimulationLine>(options, '/api/rules/simulate', { body })) {
+      if (line.kind === 'difference') differences.push(line)
+      else if (line.kind === 'summary') summary = line
+      else {
+        progress ??= new Progress(output, line.total)
+        progress.update(line.done, `${line.done} people`)
+      }
+    }
+  } finally {
+    progress?.stop()
+  }
+  if (!summary) throw new PulseError('incomplete', 'central stopped before the simulation ended', 'unknown')
+  for (const difference of differences) output.result(difference, describeDifference(difference))
+  output.result(summary, describeSummary(summary))
+}

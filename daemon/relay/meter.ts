@@ -1,0 +1,40 @@
+import { MINUTE, SECOND } from '../../protocols/time.ts'
+
+const SLOT = 5 * SECOND
+const MAX_SENDERS = 10_000
+
+export interface Usage {
+  /** What the sender offered in each few seconds of the last minute, oldest first. */
+  readonly slots: { start: number; batches: number; bytes: number }[]
+  /** Under a cap, when the sender has paid for its last batch. */
+  freeAt: number
+}
+
+/** What each sender has offered lately. Senders are in the order in which they were last heard. */
+export class Meter {
+  readonly #senders = new Map<string, Usage>()
+
+  /** The sender's usage before its new batch, and the number of senders with this one. */
+  read(sender: string, now: number): { usage: Usage; senders: number } {
+    for (const [name, { slots, freeAt }] of this.#senders) {
+      const isRecent = (slots.at(-1)?.start ?? -Infinity) > now - MINUTE || freeAt > now
+      if (isRecent && this.#senders.size < MAX_SENDERS) break
+      this.#senders.delete(name)
+    }
+    const usage = this.#senders.get(sender) ?? { slots: [], freeAt: 0 }
+    while (usage.slots[0] && usage.slots[0].start <= now - MINUTE) usage.slots.shift()
+    this.#senders.delete(sender)
+    this.#senders.set(sender, usage)
+    return { usage, senders: this.#senders.size }
+  }
+
+  count({ slots }: Usage, bytes: number, now: number): void {
+    let slot = slots.at(-1)
+    if (!slot || now >= slot.start + SLOT) {
+      slot = { start: now, batches: 0, bytes: 0 }
+      slots.push(slot)
+    }
+    slot.batches++
+    slot.bytes += bytes
+  }
+}
