@@ -59,7 +59,7 @@ describe('a node', () => {
     await expect.poll(() => addressesKnownTo(central, 'hub')).toEqual([hub.address])
     await central.stop()
     const sender = await federation.sender({ address: hub.address }, { until: 'queued' })
-    expect(await sender.send([grant('ann')])).toBe('queued')
+    expect(await sender.send([grant('ann')])).toEqual(['queued'])
 
     const moved = await federation.central()
     await expect.poll(() => edge.peer.reachCentral().then(String)).toBe(moved.status().peer_id)
