@@ -1,11 +1,12 @@
 import '../cli/runtime.ts'
 import { parseArgs } from 'node:util'
+import { analysis } from './analysis.ts'
 import { ingest } from './ingest.ts'
 import { measure } from './measure.ts'
 import { halt, haltDegraded, stopNodes } from './propagation.ts'
 import { rules } from './rules.ts'
 
-const ROWS = [ingest, rules, halt, haltDegraded]
+const ROWS = [ingest, rules, analysis, halt, haltDegraded]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
 const unknown = positionals.find((name) => !ROWS.some((row) => row.name === name))

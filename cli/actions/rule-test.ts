@@ -4,40 +4,21 @@ import { ContractError } from '../../contracts/diagnostics.ts'
 import { rulesOf } from '../../contracts/facts.ts'
 import { runCase, type Trial } from '../../contracts/trial.ts'
 import { suggestion } from '../../policy/catalog.ts'
-import type { Explained } from '../../policy/explain.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readBundleFiles } from '../bundle-folder.ts'
+import { explanationLines } from '../explanation.ts'
 import type { Output } from '../output.ts'
 import type { Action } from '../program.ts'
 import { refuse } from './contract.ts'
 
-function linesOf(condition: Explained, indent: string): string[] {
-  const value = condition.value ?? 'unknown'
-  if ('parts' in condition)
-    return [
-      `${indent}${value}: ${condition.junction}`,
-      ...condition.parts.flatMap((part) => linesOf(part, `${indent}  `)),
-    ]
-  const inputs = Object.entries(condition.inputs).map(
-    ([name, input]) => `${name} is ${input === null ? 'unknown' : JSON.stringify(input)}`,
-  )
-  return [`${indent}${value}: ${condition.source}${inputs.length > 0 ? `  (${inputs.join(', ')})` : ''}`]
-}
-
 function print(output: Output, { file, line, column, name, rule, expect }: Case, trial: Trial): void {
   const { result, failures, explanation } = trial
   const summary = { rule: rule.id, name, file, line, column, passed: failures.length === 0, expect, result }
-  if (summary.passed) return output.result(summary, `ok      ${rule.id}  ${name}`)
-  const conditions = (['cohort', 'applies_when', 'forbidden_when'] as const).flatMap((key) => {
-    const condition = explanation[key]
-    return condition ? [`  ${key}`, ...linesOf(condition, '    ')] : []
-  })
   const causes = failures.map((failure) => `  ${file}:${line}:${column} ${failure}`)
-  output.result(
-    { ...summary, failures, explanation },
-    [`FAILED  ${rule.id}  ${name}`, ...causes, ...conditions].join('\n'),
-  )
+  const report = [`FAILED  ${rule.id}  ${name}`, ...causes, ...explanationLines(explanation)]
+  if (summary.passed) output.result(summary, `ok      ${rule.id}  ${name}`)
+  else output.result({ ...summary, failures, explanation }, report.join('\n'))
 }
 
 export const test: Action<{ rule?: string[] }, [string]> = async (output, options, path) => {

@@ -1,12 +1,12 @@
 import type { Difference, SimulationLine, Summary } from '../../central/authoring/simulate.ts'
 import type { RuleStats } from '../../central/authoring/stats.ts'
 import type { Why } from '../../central/authoring/why.ts'
-import type { Explained } from '../../policy/explain.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { callAdmin, streamAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
+import { explanationLines } from '../explanation.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { Progress } from '../progress.ts'
@@ -45,20 +45,6 @@ const OUTCOMES: Record<Why['outcome'], string> = {
   idempotency: 'matched, but the same action was already issued',
 }
 
-function conditionLines(label: string, condition: Explained, indent: string): string[] {
-  const value = String(condition.value ?? 'unknown').padEnd(7)
-  if ('source' in condition) {
-    const inputs = Object.entries(condition.inputs).map(
-      ([name, given]) => `${name} is ${JSON.stringify(given)}`,
-    )
-    return [
-      `${indent}${value}  ${label}${condition.source}${inputs.length > 0 ? `   (${inputs.join(', ')})` : ''}`,
-    ]
-  }
-  const parts = condition.parts.flatMap((part) => conditionLines('', part, `${indent}  `))
-  return parts.length > 0 ? [`${indent}${value}  ${label}${condition.junction}:`, ...parts] : []
-}
-
 type WhyOptions = Options & { identity?: string; subject?: string; event?: string }
 
 export const why: Action<WhyOptions, [string?]> = async (output, options, rule) => {
@@ -74,10 +60,7 @@ export const why: Action<WhyOptions, [string?]> = async (output, options, rule) 
     const { rule_id, outcome, trigger, at, decision_id, outranked_by } = each
     const other = decision_id ?? outranked_by
     const title = `${rule_id} ${OUTCOMES[outcome]}${other ? `: ${other}` : ''}${trigger ? `\n  for ${trigger} at ${at}` : ''}`
-    const conditions = (['cohort', 'applies_when', 'forbidden_when'] as const).flatMap((name) =>
-      each[name] ? conditionLines(`${name} `, each[name], '  ') : [],
-    )
-    output.result({ subject_id, ...each }, [title, ...conditions].join('\n'))
+    output.result({ subject_id, ...each }, [title, ...explanationLines(each)].join('\n'))
   }
 }
 

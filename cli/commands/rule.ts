@@ -1,6 +1,7 @@
 import { type Command, Option } from 'commander'
 import { wholeNumber, withAdmin } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
+import { addRuleTestCommand } from './rule-test.ts'
 
 export function addRuleCommands(program: Command): void {
   const rule = addGroup(program, 'rule', 'try, explain and pause rules', 'pulse rule stats --dir central')
@@ -14,6 +15,7 @@ export function addRuleCommands(program: Command): void {
     )
   }
 
+  addRuleTestCommand(rule)
   add(
     'simulate <bundle>',
     'show which decisions a draft would change, over the stored events, with no effect',

@@ -21,16 +21,16 @@ export function calculate(script: Script, symbol: string, a: Symbolic, b: Symbol
   const sort = isWhole && !divides ? 'Int' : 'Real'
   const operands = sort === 'Int' ? `${a.value} ${b.value}` : `${real(a)} ${real(b)}`
   const ideal = script.define(sort, `(${symbol} ${operands})`)
-  const isFinite = script.declare('Bool')
-  script.assert(any(isFinite, `(> ${abs(ideal)} ${SURELY_FINITE})`))
-  script.hints.faithful.push(isFinite)
-  if (sort === 'Int') return script.symbolic(sort, all(defined, isFinite), ideal)
+  const fitsDouble = script.declare('Bool')
+  script.assert(any(fitsDouble, `(> ${abs(ideal)} ${SURELY_FINITE})`))
+  script.hints.faithful.push(fitsDouble)
+  if (sort === 'Int') return script.symbolic(sort, all(defined, fitsDouble), ideal)
 
   const error = script.declare('Real')
   const size = symbol === '+' || symbol === '-' ? `(+ ${abs(real(a))} ${abs(real(b))})` : abs(ideal)
   script.assert(`(<= ${abs(error)} (+ (* ${RELATIVE_ERROR} ${size}) ${ABSOLUTE_ERROR}))`)
   script.hints.faithful.push(`(= ${error} 0.0)`)
-  return script.symbolic(sort, all(defined, isFinite), `(+ ${ideal} ${error})`)
+  return script.symbolic(sort, all(defined, fitsDouble), `(+ ${ideal} ${error})`)
 }
 
 /** It has the sign of the dividend, where SMT-LIB's `mod` is never negative. */

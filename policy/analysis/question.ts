@@ -104,6 +104,7 @@ export class Question {
       default: {
         const operands = term.operands.map((operand) => this.term(operand))
         const [forTrue, forFalse] = term.kind === 'all' ? [all, any] : [any, all]
+        if (operands.length === 1) return operands[0] as Symbolic
         const value = script.define('Bool', forTrue(...operands.map(isTrue)))
         return script.symbolic('Bool', any(value, forFalse(...operands.map(isFalse))), value)
       }

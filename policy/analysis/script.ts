@@ -12,8 +12,15 @@ export interface Symbolic {
   value: Formula
 }
 
-export const all = (...parts: Formula[]): Formula => `(and true ${parts.join(' ')})`
-export const any = (...parts: Formula[]): Formula => `(or false ${parts.join(' ')})`
+const junction =
+  (operator: string, neutral: Formula) =>
+  (...parts: Formula[]): Formula => {
+    const rest = parts.filter((part) => part !== neutral)
+    return rest.length > 1 ? `(${operator} ${rest.join(' ')})` : (rest[0] ?? neutral)
+  }
+
+export const all: (...parts: Formula[]) => Formula = junction('and', 'true')
+export const any: (...parts: Formula[]) => Formula = junction('or', 'false')
 export const not = (part: Formula): Formula => `(not ${part})`
 export const implies = (premise: Formula, conclusion: Formula): Formula => `(=> ${premise} ${conclusion})`
 export const isTrue = ({ known, value }: Symbolic): Formula => all(known, value)
