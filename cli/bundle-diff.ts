@@ -18,7 +18,10 @@ function documentsOf(id: Id | null, artifacts: Artifacts): Map<string, string> {
     parts.map((part) => {
       const document = JSON.parse(fromUtf8(read(part)))
       const kind = ['rule', 'pattern'].find((key) => document[key])
-      const name = kind ? `${kind} ${document[kind].id}` : `the ${document.contract} contract`
+      const other = document.migration
+        ? `migration ${part.slice(3, 19)}`
+        : `the ${document.contract} contract`
+      const name = kind ? `${kind} ${document[kind].id}` : other
       return [name, stringify(document, { lineWidth: 0 })]
     }),
   )

@@ -12,15 +12,16 @@ import { possibleSigners } from '../protocols/trust/authority.ts'
 import type { Ledger } from '../protocols/trust/ledger.ts'
 import { followRegistries } from '../protocols/trust/offline.ts'
 import { readJsonFile } from './files.ts'
+import { type Succession, successionOf } from './succession.ts'
 
 /** The file that signers pass around. Nothing attached is trusted: all of it is tied to the payload by id. */
 export const Proposal = signed(z.discriminatedUnion('type', [Pointer, Registry])).extend({
   attachments: z.strictObject({
     /** From the first to the one under which the proposal was made. */
     registries: z.array(signed(Registry)),
-    /** The pointer that a pointer follows. */
-    previous: Pointer.optional(),
-    /** The documents of the new bundle and of the one that it replaces. */
+    /** The pointers that a pointer follows, oldest first. They tell which bundles were and stay in force. */
+    history: z.array(Pointer).optional(),
+    /** The documents of the new bundle, of the one that it replaces, and of those in their grace window. */
     documents: z.array(z.unknown()),
   }),
 })
@@ -31,12 +32,12 @@ export const readProposal = (file: string): Promise<Proposal> => readJsonFile(Pr
 export function proposalOf<P extends Proposal['payload']>(
   payload: P,
   ledger: Ledger | undefined,
-  { previous, bundles = [] }: { previous?: Pointer; bundles?: Artifacts[] } = {},
+  { history, bundles = [] }: { history?: Pointer[]; bundles?: Artifacts[] } = {},
 ): Proposal & Signed<P> {
   const artifacts = new Map(bundles.flatMap((bundle) => [...bundle]))
   const documents = [...artifacts.values()].map((bytes) => JSON.parse(fromUtf8(bytes)))
   const registries = ledger?.registries.map(bare) ?? []
-  return { payload, signatures: [], attachments: { registries, previous, documents } }
+  return { payload, signatures: [], attachments: { registries, history, documents } }
 }
 
 /** A proposal whose attachments have been checked against its payload. */
@@ -49,6 +50,7 @@ export interface Examined {
   artifacts: Artifacts
   /** The bundle that a pointer names, compiled. */
   bundle: Bundle | undefined
+  succession?: Succession | undefined
 }
 
 const inconsistent = (problem: string): PulseError =>
@@ -68,11 +70,11 @@ function checkPrevious(payload: Pointer, previous: Pointer | undefined): void {
     payload.monotonic_seq === (previous?.monotonic_seq ?? 0) + 1 &&
     payload.previous_contract === lastContract(previous) &&
     payload.channel === (previous ?? payload).channel
-  if (!follows) throw inconsistent('it does not follow the pointer attached to it')
+  if (!follows) throw inconsistent('it does not follow the pointers attached to it')
 }
 
-/** Recomputes every id, offline. */
-export function examine({ payload, signatures, attachments }: Proposal): Examined {
+/** Recomputes every id, offline. `source` is the pointer's bundle, if the caller has just compiled it. */
+export function examine({ payload, signatures, attachments }: Proposal, source?: Bundle): Examined {
   const network = payload.network ?? idOf(payload)
   const { registries, registry } = followRegistries(network, attachments.registries)
   const record = verify({ payload, signatures }, new Set(possibleSigners(payload, registry)))
@@ -87,18 +89,17 @@ export function examine({ payload, signatures, attachments }: Proposal): Examine
     }
     return { record, network, registry, artifacts, bundle: undefined }
   }
-  const { previous } = attachments
-  checkPrevious(payload, previous)
+  const { history = [] } = attachments
+  for (const [index, pointer] of [...history, payload].entries()) checkPrevious(pointer, history[index - 1])
   const id = payload.current_contract
+  const bundle = id ? (source ?? attachedBundle(id, artifacts)) : undefined
+  const succession = bundle && successionOf(history, payload, bundle, artifacts)
+  return { record, network, registry, previous: history.at(-1), artifacts, bundle, succession }
+}
+
+function attachedBundle(id: Id, artifacts: Artifacts): Bundle {
   try {
-    return {
-      record,
-      network,
-      registry,
-      previous,
-      artifacts,
-      bundle: id ? loadBundle(id, artifacts) : undefined,
-    }
+    return loadBundle(id, artifacts)
   } catch (error) {
     throw inconsistent(`the attached documents are not a sound bundle ${id}\n${messageOf(error)}`)
   }

@@ -1,3 +1,4 @@
+import type { Bundle } from '../contracts/bundle.ts'
 import type { Visitor } from '../dht/visitor.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
@@ -11,10 +12,11 @@ import { DAY, instant } from '../protocols/time.ts'
 import { Ledger } from '../protocols/trust/ledger.ts'
 import { channelOf } from './federation.ts'
 import { examine, type Proposal, proposalOf } from './proposal.ts'
+import { predecessorsOf, requireCompatible } from './succession.ts'
 
 export interface PointerChange {
   /** Null halts the channel. */
-  bundle: { id: Id; artifacts: Artifacts } | null
+  bundle: Bundle | { id: Id; artifacts: Artifacts } | null
   rollback?: boolean
   reason?: string
   effectiveFrom?: number
@@ -29,7 +31,8 @@ export async function proposePointer(
   change: PointerChange,
 ): Promise<Proposal & Signed<Pointer>> {
   const { bundle, effectiveFrom = Date.now(), lifetime = DEFAULT_LIFETIME_DAYS * DAY } = change
-  const previous = channelOf(visitor, channel).history.at(-1)
+  const earlier = channelOf(visitor, channel).history
+  const previous = earlier.at(-1)
   const replaced = lastContract(previous?.payload)
   const draft = {
     type: 'pointer',
@@ -47,13 +50,14 @@ export async function proposePointer(
     rollback: change.rollback ?? false,
     reason: change.reason,
   }
+  const pointer = parse(Pointer, draft, 'the pointer')
+  const history = earlier.map(({ payload }) => payload)
   // A halt shows no difference, so it needs no bundle and cannot be held up by a missing one.
-  const old = bundle && replaced && replaced !== bundle.id ? [await visitor.bundle(replaced)] : []
-  const bundles = bundle ? [bundle.artifacts, ...old] : []
-  return proposalOf(parse(Pointer, draft, 'the pointer'), visitor.ledger, {
-    previous: previous?.payload,
-    bundles,
-  })
+  if (!bundle) return proposalOf(pointer, visitor.ledger, { history })
+  const bundles = [bundle.artifacts]
+  for (const id of new Set([replaced, ...predecessorsOf(history, pointer)]))
+    if (id && id !== bundle.id) bundles.push(await visitor.bundle(id))
+  return proposalOf(pointer, visitor.ledger, { history, bundles })
 }
 
 /** The pointers that are valid now and that a registry would void, such as a halt made since its proposal. */
@@ -77,10 +81,11 @@ export async function publishProposal(
   { allowVoid = false } = {},
 ): Promise<{ id: Id; stored_by: number }> {
   const { ledger, host, peers } = visitor
-  const { bundle, network, record } = examine(proposal)
+  const { bundle, network, record, succession } = examine(proposal)
   const { payload, signatures } = proposal
   if (network !== ledger.network)
     throw new PulseError('foreign', `the proposal is for the network ${network}`)
+  requireCompatible(succession)
 
   const chain = ledger.chain(chainOf(payload))
   const height =

@@ -4,6 +4,7 @@ import { countSigners, requirements } from '../protocols/trust/authority.ts'
 import { bundleDiff } from './bundle-diff.ts'
 import type { Examined } from './proposal.ts'
 import { registryDiff } from './registry-diff.ts'
+import { describeSuccession } from './succession.ts'
 
 // What a signature will do, in plain words. Text that the proposer wrote is always quoted.
 
@@ -16,7 +17,7 @@ function whatItEnds({ effective_from }: Pointer, previous: Pointer | undefined):
   ]
 }
 
-function describePointer(pointer: Pointer, { artifacts, previous }: Examined): string[] {
+function describePointer(pointer: Pointer, { artifacts, previous, succession }: Examined): string[] {
   const { channel, monotonic_seq, current_contract: next, previous_contract: old, effective_from } = pointer
   const title = `Pointer ${monotonic_seq} of ${channel}`
   const reason = pointer.reason ? [`The proposer's reason: ${JSON.stringify(pointer.reason)}`] : []
@@ -36,6 +37,7 @@ function describePointer(pointer: Pointer, { artifacts, previous }: Examined): s
     ...(old && old !== next ? [`It replaces ${old}. Events under that bundle ${fate}.`] : []),
     ...(old === next ? ['The bundle is the same as before.'] : []),
     ...(old === next && pointer.grace_days !== undefined ? [`Events under older bundles ${fate}.`] : []),
+    ...(succession ? describeSuccession(succession) : []),
     ...bundleDiff(old, next, artifacts).map((change) => `\n${change}`),
   ]
 }

@@ -30,7 +30,7 @@ export interface Packed {
 /** Validates and samples an event and strips its personal fields, before any of it leaves this process. */
 function screen(item: Item, bundle: Bundle | undefined): { item: Item } | { result: ItemResult } {
   if ('consent' in item) return { item }
-  const type = bundle?.events.get(item.event_type)
+  const type = bundle?.eventsByEveryName.get(item.event_type)
   if (!type) return { result: rejected('unknown_event_type', 'the contract has no such event type') }
   const checked = type.validate(item.fields ?? {})
   if ('problem' in checked) return { result: rejected('schema_violation', checked.problem) }

@@ -1,6 +1,7 @@
 import * as z from 'zod'
 import { Catalog } from '../policy/catalog.ts'
 import { EDGE_ACTIONS } from './edge-actions.ts'
+import { type Renamed, refuseSharedNames, renamed } from './evolution/names.ts'
 import { type Field, readFields } from './fields.ts'
 import { compileKey, type KeyInput } from './idempotency.ts'
 import type { Place } from './place.ts'
@@ -9,7 +10,7 @@ import type { FieldType } from './scalar-types.ts'
 import { DottedName, Duration, HEADER, Mapping, Name, Prose } from './vocabulary.ts'
 
 const Target = z.enum(['app', 'billing', 'node', 'external_provider'])
-const SideEffect = z.enum([
+export const SideEffect = z.enum([
   'none',
   'ui_state',
   'outbound_message',
@@ -24,8 +25,8 @@ export interface RateLimit {
   param: string | undefined
 }
 
-export interface ActionType {
-  name: string
+export interface ActionType extends Renamed {
+  description: string | undefined
   target: z.infer<typeof Target>
   sideEffect: z.infer<typeof SideEffect>
   movesMoney: boolean
@@ -41,6 +42,7 @@ export interface ActionType {
 const ACTION = {
   target: Target,
   description: Prose,
+  aliases: z.array(Name).optional(),
   parameters: Mapping.optional(),
   side_effect: SideEffect,
   idempotency_key: z.string().optional(),
@@ -63,6 +65,7 @@ export function readActions(document: Place, purposes: Catalog<Purpose>): Catalo
       place.reportAt('key')('duplicate', `${name} is built in for edge rules; choose another name`)
     actions.define(name, readAction(name, place))
   }
+  refuseSharedNames(actions.values(), ({ name }) => document.at('actions').at(name))
   return actions
 }
 
@@ -87,7 +90,8 @@ function readAction(name: string, place: Place): ActionType | undefined {
   }
   if (!target || !sideEffect) return undefined
   return {
-    name,
+    ...renamed(name, action.aliases),
+    description: action.description,
     target,
     sideEffect,
     movesMoney,

@@ -4,10 +4,10 @@ import { compile } from '../policy/compile.ts'
 import { PURE_FUNCTIONS } from '../policy/functions.ts'
 import type { Exact } from '../policy/numbers.ts'
 import { decode, type Known, NUMBER } from '../policy/types.ts'
-import { toUtf8 } from '../protocols/bytes.ts'
-import { idOfBytes, type Json } from '../protocols/canonical.ts'
+import type { Json } from '../protocols/canonical.ts'
 import { readCondition } from './conditions.ts'
 import type { Aggregate, Names, Occurrence, Source } from './definitions.ts'
+import { fingerprintsOf } from './evolution/fingerprints.ts'
 import { eventNames, readableField } from './namespaces.ts'
 import type { Place } from './place.ts'
 import type { EventType } from './telemetry.ts'
@@ -62,59 +62,53 @@ type Outline = Pick<Aggregate, 'kind' | 'windowMs' | 'availableFrom'> & {
 }
 
 type Observer = (event: Occurrence) => Known | undefined
+type Reader = (fields: Occurrence['fields'], emittedAt: number) => Known | undefined
 
 /** An event may be from an older contract, so nothing is assumed of its fields. */
-function valueReader({ field, value }: Source, kind: Aggregate['kind']): Observer {
+function valueReader({ field, value }: Source, kind: Aggregate['kind']): Reader {
   if (kind === 'first' || kind === 'latest') {
-    if (!field) return ({ emittedAt }) => (value as Known | undefined) ?? new Date(emittedAt).toISOString()
-    return ({ fields }) => (field.type.normalize(fields[field.name]) as Known | null) ?? undefined
+    if (!field) return (_, emittedAt) => (value as Known | undefined) ?? new Date(emittedAt).toISOString()
+    return (fields) => (field.type.normalize(fields[field.name]) as Known | null) ?? undefined
   }
   if (!field) return () => 1
   // A duration counts in its own unit.
   const type = field.type.number ? NUMBER : field.type.inRules
   const isWhole = field.type.number?.kind === 'integer'
-  return ({ fields }) => {
+  return (fields) => {
     const known = decode(type, fields[field.name]) as Known | undefined
     return isWhole && known !== undefined && !isInteger(known as Exact) ? undefined : known
   }
 }
 
-function observerOf(source: Source, kind: Aggregate['kind']): Observer {
+function observerOf(source: PlacedSource, kind: Aggregate['kind']): Observer {
   const read = valueReader(source, kind)
   const { term } = source.filter
-  if (term.kind === 'constant' && term.value) return read
+  const { fromStored } = source.type
+  if (term.kind === 'constant' && term.value)
+    return ({ fields, emittedAt }) => read(fromStored(fields), emittedAt)
   const passes = compile(term)
-  return (occurrence) => {
-    const event = { type: occurrence.type, emitted_at: occurrence.emittedAt, fields: occurrence.fields }
+  return ({ fields, emittedAt }) => {
+    const event = { type: source.event, emitted_at: emittedAt, fields: fromStored(fields) }
     return passes({ now: 0, event, features: {}, consent: {}, issued: {} }) === true
-      ? read(occurrence)
+      ? read(event.fields, emittedAt)
       : undefined
   }
 }
 
 export function aggregateOf({ kind, windowMs, availableFrom, sources, consent }: Outline): Aggregate {
   const purposes = [...new Set([consent ?? [], sources.map(({ type }) => type.purpose)].flat())].sort()
-  const meanings = sources.map(({ event, field, filter, value }) => [
-    event,
-    field?.name,
-    field?.type.expected,
-    filter.term,
-    value,
-  ])
-  const text = JSON.stringify([kind, windowMs, availableFrom, purposes, meanings], (_, value) =>
-    typeof value === 'bigint' ? `${value}n` : value,
-  )
-  const observers = new Map(sources.map((source) => [source.event, observerOf(source, kind)]))
+  const observers = new Map(sources.map((source) => [source.type.storedName, observerOf(source, kind)]))
   const start = availableFrom ?? -Infinity
   return {
     kind,
     sources: sources.map(({ event, field, filter, value }) => ({ event, field, filter, value })),
-    events: [...observers.keys()],
+    events: sources.map(({ event }) => event),
+    storedEvents: [...observers.keys()],
     windowMs,
     availableFrom,
     purposes,
     hasFloats: sources.some(({ field }) => field?.type.number?.kind === 'float'),
-    fingerprint: idOfBytes(toUtf8(text)).slice(3, 19),
+    ...fingerprintsOf([kind, windowMs, availableFrom], purposes, sources),
     observe: (event) => (event.emittedAt < start ? undefined : observers.get(event.type)?.(event)),
   }
 }

@@ -2,7 +2,10 @@ import type { RuleSet } from '../policy/rule-set.ts'
 import type { Id } from '../protocols/canonical.ts'
 import type { Artifacts, Manifest } from '../protocols/manifest.ts'
 import type { ActionType } from './actions.ts'
+import type { ContractKind } from './contents.ts'
+import type { Migration } from './evolution/steps.ts'
 import type { Pattern } from './patterns.ts'
+import type { Place } from './place.ts'
 import type { Purpose } from './purposes.ts'
 import type { Schedule } from './schedules.ts'
 import type { SemanticLayer } from './semantic.ts'
@@ -17,6 +20,12 @@ export interface Bundle extends SemanticLayer {
   artifacts: Artifacts
   purposes: ReadonlyMap<string, Purpose>
   events: ReadonlyMap<string, EventType>
+  /** By their aliases too, and so by the names that they are stored under. */
+  eventsByEveryName: ReadonlyMap<string, EventType>
+  droppedEvents: ReadonlySet<string>
+  migrations: readonly Migration[]
+  /** The documents as they were written, for saying where a change is. */
+  places: Record<ContractKind, Place> & Record<'rules' | 'patterns', readonly Place[]>
   actions: ReadonlyMap<string, ActionType>
   patterns: ReadonlyMap<string, Pattern>
   /** By the key that their rules have as `event`. */

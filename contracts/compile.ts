@@ -14,6 +14,8 @@ import { readActions } from './actions.ts'
 import type { Bundle } from './bundle.ts'
 import { type Contents, type ContractKind, type Entry, readContents, WHOLE_BUNDLE } from './contents.ts'
 import { aboutFile, ContractError, type Diagnostic } from './diagnostics.ts'
+import { byEveryName } from './evolution/names.ts'
+import { readMigrations } from './evolution/steps.ts'
 import { readPatterns } from './patterns.ts'
 import { Place } from './place.ts'
 import { readPurposes } from './purposes.ts'
@@ -31,7 +33,8 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
   const contract = (kind: ContractKind): Place => contents.contracts.get(kind)?.place ?? Place.NOWHERE
 
   const purposes = readPurposes(contract('purposes'))
-  const { events, derivedFeatures } = readTelemetry(contract('telemetry'), purposes)
+  const { migrations, steps } = readMigrations(contents.migrations)
+  const { events, droppedEvents, derivedFeatures } = readTelemetry(contract('telemetry'), purposes, steps)
   const { layer, names } = readSemantic(contract('semantic'), { purposes, events })
   for (const feature of derivedFeatures) feature.resolve(names.metrics)
   const actions = readActions(contract('action'), purposes)
@@ -46,6 +49,17 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
     ...layer,
     purposes: byName(purposes.values()),
     events: byName(events.values()),
+    eventsByEveryName: byEveryName(events.values()),
+    droppedEvents,
+    migrations,
+    places: {
+      telemetry: contract('telemetry'),
+      semantic: contract('semantic'),
+      action: contract('action'),
+      purposes: contract('purposes'),
+      rules: contents.rules.map(({ place }) => place.at('rule')),
+      patterns: contents.patterns.map(({ place }) => place.at('pattern')),
+    },
     actions: byName(actions.values()),
     patterns: new Map(patterns.values().map((pattern) => [pattern.id, pattern])),
     schedules,
@@ -74,7 +88,12 @@ export function loadBundle(id: Id, artifacts: Artifacts): Bundle {
   return bundle
 }
 
-function pack({ contracts, rules, patterns }: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
+function pack({
+  contracts,
+  rules,
+  patterns,
+  migrations,
+}: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
   const idOfContract = (kind: ContractKind): Id => (contracts.get(kind) as Entry).id
   const manifest: Manifest = {
     type: 'bundle',
@@ -85,10 +104,11 @@ function pack({ contracts, rules, patterns }: Contents): Pick<Bundle, 'id' | 'ma
     purposes: idOfContract('purposes'),
     rules: rules.map((rule) => rule.id).sort(),
     ...(patterns.length > 0 && { patterns: patterns.map((pattern) => pattern.id).sort() }),
+    ...(migrations.length > 0 && { migrations: migrations.map((migration) => migration.id).sort() }),
   }
   const canonical = canonicalBytes(manifest)
   const id = idOfBytes(canonical)
-  const parts = [{ id, canonical }, ...contracts.values(), ...rules, ...patterns]
+  const parts = [{ id, canonical }, ...contracts.values(), ...rules, ...patterns, ...migrations]
   const size = parts.reduce((sum, part) => sum + part.canonical.length, 0)
   if (size > MAX_BUNDLE_BYTES) {
     throw refusal(

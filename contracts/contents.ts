@@ -19,19 +19,27 @@ export interface Contents {
   contracts: Map<ContractKind, Entry>
   rules: Entry[]
   patterns: Entry[]
+  migrations: Entry[]
   /** False if some file could not be told apart, and so may be anything that seems to be missing. */
   isComplete: boolean
 }
 
 /** Reads a bundle's files and tells them apart by what they say, never by their names. */
 export function readContents(files: ReadonlyMap<string, string>, diagnostics: Diagnostic[]): Contents {
-  const contents: Contents = { contracts: new Map(), rules: [], patterns: [], isComplete: true }
+  const contents: Contents = {
+    contracts: new Map(),
+    rules: [],
+    patterns: [],
+    migrations: [],
+    isComplete: true,
+  }
   for (const [file, text] of [...files].sort(([a], [b]) => (a < b ? -1 : 1))) {
     const entry = readEntry(file, text, diagnostics)
     const kind = entry && kindOf(entry.place)
     if (!entry || !kind) contents.isComplete = false
     else if (kind === 'rule') contents.rules.push(entry)
     else if (kind === 'pattern') contents.patterns.push(entry)
+    else if (kind === 'migration') contents.migrations.push(entry)
     else if (!contents.contracts.has(kind)) contents.contracts.set(kind, entry)
     else {
       const message = `a bundle has one ${kind} contract, and ${contents.contracts.get(kind)?.file} is one too`
@@ -58,19 +66,23 @@ function readEntry(file: string, text: string, diagnostics: Diagnostic[]): Entry
   }
 }
 
-function kindOf(document: Place): ContractKind | 'rule' | 'pattern' | undefined {
+function kindOf(document: Place): ContractKind | 'rule' | 'pattern' | 'migration' | undefined {
   if (document.at('pattern').value !== undefined) return 'pattern'
   if (document.at('rule').value !== undefined) return 'rule'
+  if (document.at('migration').value !== undefined) return 'migration'
   const { value, report } = document.at('contract')
   const kind = KINDS.find((known) => known === value)
   if (kind) return kind
-  const unsupported = ['template', 'experiment', 'migration'].find((name) =>
+  const unsupported = ['template', 'experiment'].find((name) =>
     [name, `${name}s`].some((word) => value === word || document.at(word).value !== undefined),
   )
   if (unsupported) report('unsupported', `${unsupported}s are not supported`)
   else if (typeof value === 'string')
     report('unknown_document', `unknown contract "${value}"${suggestion(value, KINDS)}`)
   else
-    report('unknown_document', 'a file of a bundle has a "contract", a "rule" or a "pattern" key at its top')
+    report(
+      'unknown_document',
+      'a file of a bundle has a "contract", a "rule", a "pattern" or a "migration" key at its top',
+    )
   return undefined
 }

@@ -38,13 +38,17 @@ export interface Aggregate extends Derived {
   kind: AggregateKind
   sources: readonly Source[]
   events: readonly string[]
+  /** The same events, by the names that they are stored under. */
+  storedEvents: readonly string[]
   windowMs: number | undefined
   /** Earlier events do not count. */
   availableFrom: number | undefined
   hasFloats: boolean
-  /** Changes when the value would, and not when the description does. */
+  /** Changes with the definition, and not with a name, a type, a purpose or a migration. */
+  meaning: string
+  /** Changes when the value would, and not when a name or the description does. */
   fingerprint: string
-  /** What an event contributes, or `undefined` if it does not count. */
+  /** What a stored event contributes, or `undefined` if it does not count. */
   observe(event: Occurrence): Known | undefined
 }
 

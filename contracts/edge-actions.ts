@@ -1,4 +1,5 @@
 import { Catalog } from '../policy/catalog.ts'
+import { renamed } from './evolution/names.ts'
 import { parseFieldType } from './field-types.ts'
 import type { Field } from './fields.ts'
 import type { FieldType, Limits } from './scalar-types.ts'
@@ -31,10 +32,11 @@ function define<Name extends keyof EdgeParams>(
   }) as FieldType
   const parameters = new Catalog<Field>('parameter')
   parameters.define(name, {
-    name,
+    ...renamed(name),
     type,
     typeText,
     description: undefined,
+    unit: undefined,
     required: true,
     pii: false,
     limits,

@@ -57,7 +57,7 @@ function parseEnum(text: string, report: Report): FieldType | undefined {
 }
 
 function optionalOf(type: FieldType): FieldType {
-  return { ...type, normalize: (value) => (value === null ? null : type.normalize(value)) }
+  return { ...type, isNullable: true, normalize: (value) => (value === null ? null : type.normalize(value)) }
 }
 
 function collection(
@@ -71,6 +71,7 @@ function collection(
     expected: `${noun}${size}, each value ${element.expected}`,
     inRules,
     hasLength: true,
+    maxLength: Number.isFinite(most) ? most : undefined,
     element,
   }
 }
@@ -101,6 +102,7 @@ function mapOf(key: FieldType, element: FieldType, limits: Limits, report: Repor
   const described = collection('a map', element, most, { kind: 'list', element: key.inRules, isMap: true })
   return {
     ...described,
+    key,
     expected: `${described.expected}, each key ${key.expected}`,
     normalize(value) {
       // A Map or a Date has no keys of its own, and would pass as empty.

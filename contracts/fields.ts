@@ -1,18 +1,19 @@
 import * as z from 'zod'
 import { Catalog } from '../policy/catalog.ts'
 import { type Exact, integerFromJson } from '../policy/numbers.ts'
+import { type Renamed, renamed } from './evolution/names.ts'
 import { parseFieldType } from './field-types.ts'
 import { isMapping, type Place, type Reading } from './place.ts'
 import type { FieldType, Limits } from './scalar-types.ts'
 import { Name, Prose } from './vocabulary.ts'
 
 /** An event's field or an action's parameter. */
-export interface Field {
-  name: string
+export interface Field extends Renamed {
   type: FieldType
   /** The type as it was written: `list<u32>`. */
   typeText: string
   description: string | undefined
+  unit: string | undefined
   required: boolean
   pii: boolean
   limits: Limits
@@ -32,10 +33,11 @@ const PARAMETER = {
   max: Bound.optional(),
   max_length: z.int().positive().optional(),
   description: Prose,
+  unit: Prose,
 }
 
 /** No default: whoever adds a field must say whether it is personal. */
-const FIELD = { ...PARAMETER, pii: z.boolean() }
+const FIELD = { ...PARAMETER, pii: z.boolean(), aliases: z.array(Name).optional() }
 
 /** Reads a mapping of declarations. `subject_id` is left out, since central supplies it. */
 export function readFields(place: Place, noun: 'field' | 'parameter'): Catalog<Field> {
@@ -71,5 +73,6 @@ function readField(name: string, place: Place, declared: Reading<typeof FIELD>):
   if (required && type.normalize(null) === null) {
     place.at('required').report('invalid_type', `${text} cannot be required`)
   }
-  return { name, type, typeText: text, description: declared.description, required, pii, limits }
+  const { aliases, description, unit } = declared
+  return { ...renamed(name, aliases), type, typeText: text, description, unit, required, pii, limits }
 }

@@ -1,7 +1,7 @@
 import type * as z from 'zod'
 import { type Catalog, nearest, type Report, suggestion } from '../policy/catalog.ts'
 import type { Json } from '../protocols/canonical.ts'
-import { ContractError, type Diagnostic } from './diagnostics.ts'
+import { ContractError, type Diagnostic, type Position } from './diagnostics.ts'
 import type { Part, Path, Source } from './yaml.ts'
 
 /** Placing a mistake and finding its nearest name are searches, so a hopeless bundle is given up on. */
@@ -38,6 +38,10 @@ export class Place {
   /** Whether the key stands in the text with nothing after it. */
   get isBlank(): boolean {
     return this.value === undefined && this.source.isWritten(this.path)
+  }
+
+  get position(): Position {
+    return this.source.locate(this.path, 'key')
   }
 
   at(step: string | number): Place {

@@ -1,4 +1,3 @@
-import { base64urlnopad } from '@scure/base'
 import { type Exact, integerFromJson } from '../policy/numbers.ts'
 import type { Range } from '../policy/term.ts'
 import { MS_PER, normalTimestamp } from '../policy/time.ts'
@@ -21,6 +20,13 @@ export interface FieldType {
   /** For a number: its kind and range. */
   number?: { kind: 'integer' | 'float'; min: Exact; max: Exact }
   hasLength?: boolean
+  /** The most characters or entries, if there is a limit. */
+  maxLength?: number | undefined
+  /** For text of a fixed form. */
+  pattern?: RegExp
+  isNullable?: boolean
+  /** For a map: the type of its keys. */
+  key?: FieldType
   /** For a list or a map: the type of its values. */
   element?: FieldType
 }
@@ -67,16 +73,20 @@ function textual(expected: string, accepts: (text: string) => boolean, inRules: 
   }
 }
 
-const patterned = (expected: string, pattern: RegExp) => () => textual(expected, (text) => pattern.test(text))
+const patterned = (expected: string, pattern: RegExp) => (): FieldType => ({
+  ...textual(expected, (text) => pattern.test(text)),
+  pattern,
+})
 
 const opaque = patterned('an id of 1 to 128 visible ASCII characters', /^[!-~]{1,128}$/)
 
-const string: Family = ({ max_length: most = Number.POSITIVE_INFINITY }) => {
+const string: Family = ({ max_length: maxLength }) => {
+  const most = maxLength ?? Number.POSITIVE_INFINITY
   // A character takes one or two UTF-16 units, so only a length in between needs counting.
   const fits = (text: string): boolean =>
     text.length <= most || (text.length <= 2 * most && [...text].length <= most)
   const expected = Number.isFinite(most) ? `a string of at most ${most} characters` : 'a string'
-  return { ...textual(expected, (text) => fits(text) && text.isWellFormed()), hasLength: true }
+  return { ...textual(expected, (text) => fits(text) && text.isWellFormed()), hasLength: true, maxLength }
 }
 
 export const SCALAR_TYPES: ReadonlyMap<string, Family> = new Map(
@@ -130,11 +140,8 @@ export function enumOf(among: readonly string[]): FieldType {
 }
 
 export function bytesOf(length: number): FieldType {
-  return textual(`${length} bytes in base64url without padding`, (text) => {
-    try {
-      return text.length <= 2 * length && base64urlnopad.decode(text).length === length
-    } catch {
-      return false
-    }
-  })
+  // The bits that the last character has to spare are zero (RFC 4648), so bytes have one spelling.
+  const last = ['', '[AQgw]', '[AEIMQUYcgkosw048]'][length % 3]
+  const pattern = new RegExp(`^[A-Za-z0-9_-]{${Math.floor((length * 4) / 3)}}${last}$`)
+  return patterned(`${length} bytes in base64url without padding`, pattern)()
 }

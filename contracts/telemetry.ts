@@ -1,18 +1,24 @@
 import * as z from 'zod'
 import { Catalog } from '../policy/catalog.ts'
+import { byEveryName, namesOf, type Renamed, refuseSharedNames, renamed } from './evolution/names.ts'
+import { applyRenames, type Past, readPast } from './evolution/past.ts'
+import type { Step } from './evolution/steps.ts'
+import { type StoredForm, storedFormOf } from './evolution/stored-form.ts'
 import { type Field, readFields } from './fields.ts'
 import type { Place } from './place.ts'
 import type { Purpose } from './purposes.ts'
 import { type Validator, validatorOf } from './validator.ts'
 import { HEADER, Mapping, Name, Prose } from './vocabulary.ts'
 
-export interface EventType extends Validator {
+export interface EventType extends Validator, Renamed, StoredForm {
   /** With its category: `shop.order_placed`. */
   name: string
+  description: string | undefined
   purpose: string
   allowedSources: readonly string[]
   retentionDays: number
   fields: Catalog<Field>
+  past: Past
   sampleRate: number
   sampleStrategy: 'sticky' | 'random'
 }
@@ -21,6 +27,13 @@ const Source = z
   .string()
   .regex(/^[a-z][a-z0-9_-]{0,63}$/, 'expected a lowercase name such as client or billing')
 
+const FormerName = z
+  .string()
+  .regex(
+    /^(?:[A-Za-z]\w{0,63}\.)?[A-Za-z]\w{0,63}$/,
+    'expected a name such as order_placed or shop.order_placed',
+  )
+
 const TELEMETRY = { ...HEADER, purposes_required: z.array(z.string()).optional(), categories: Mapping }
 
 const CATEGORY = { events: Mapping, description: Prose, purpose: z.string().optional(), notes: Prose }
@@ -28,6 +41,7 @@ const CATEGORY = { events: Mapping, description: Prose, purpose: z.string().opti
 const EVENT = {
   purpose: z.string(),
   description: Prose,
+  aliases: z.array(FormerName).optional(),
   allowed_sources: z.array(Source).min(1, 'name at least one source').default(['client']),
   retention_days: z.int().min(1).max(36_500),
   fields: Mapping.optional(),
@@ -39,15 +53,20 @@ const EVENT = {
 
 const OPERATIONAL_PURPOSE = /^(?:ops|meta)(?:\.|$)/
 
-const UNSUPPORTED = ['sample_rate_override_allowed', 'aliases', 'deprecated']
+const UNSUPPORTED = ['sample_rate_override_allowed', 'deprecated']
 
 export interface Telemetry {
   events: Catalog<EventType>
+  droppedEvents: Set<string>
   /** Names of metrics, to be resolved once the metrics, which need the events, have been read. */
   derivedFeatures: Place[]
 }
 
-export function readTelemetry(document: Place, purposes: Catalog<Purpose>): Telemetry {
+export function readTelemetry(
+  document: Place,
+  purposes: Catalog<Purpose>,
+  steps: readonly Step[],
+): Telemetry {
   const events = new Catalog<EventType>('event')
   const derivedFeatures: Place[] = []
   if (!document.read(TELEMETRY).categories) events.markIncomplete()
@@ -60,15 +79,38 @@ export function readTelemetry(document: Place, purposes: Catalog<Purpose>): Tele
     for (const [eventName, place] of category.at('events').entries(Name)) {
       const name = `${categoryName}.${eventName}`
       place.at('purpose').resolve(purposes)
-      events.define(name, readEvent(name, place, shared.purpose))
+      events.define(name, readEvent(name, place, shared.purpose, steps))
       for (const feature of place.at('derived_features').items()) derivedFeatures.push(feature)
     }
   }
-  return { events, derivedFeatures }
+  refuseSharedNames(events.values(), ({ name }) => placeOfEvent(document, name))
+  return { events, droppedEvents: droppedBy(steps, events), derivedFeatures }
+}
+
+export function placeOfEvent(document: Place, name: string): Place {
+  const [category = '', event = ''] = name.split('.')
+  return document.at('categories').at(category).at('events').at(event)
+}
+
+/** Also reports the steps about an event that is neither defined nor dropped. */
+function droppedBy(steps: readonly Step[], events: Catalog<EventType>): Set<string> {
+  const known = byEveryName(events.values())
+  const dropped = new Set(steps.filter(({ kind }) => kind === 'drop_event').map(({ event }) => event))
+  for (const { kind, event, place } of steps) {
+    const message = `"${event}" is still a name of ${known.get(event)?.name}; a retired name is never used again`
+    if (kind === 'drop_event' && known.has(event)) place.at('event').report('retired_name', message)
+    else if (!known.has(event) && !dropped.has(event)) place.at('event').resolve(events)
+  }
+  return dropped
 }
 
 /** A faulty event is still defined, so that what reads its fields is checked in the same run. */
-function readEvent(name: string, place: Place, categoryPurpose: string | undefined): EventType {
+function readEvent(
+  name: string,
+  place: Place,
+  categoryPurpose: string | undefined,
+  steps: readonly Step[],
+): EventType {
   const purpose = categoryPurpose === undefined ? EVENT.purpose : EVENT.purpose.default(categoryPurpose)
   const event = place.read({ ...EVENT, purpose }, UNSUPPORTED)
   const { sample_rate: sampleRate = 1, sample_strategy: sampleStrategy = 'sticky' } = event
@@ -79,14 +121,26 @@ function readEvent(name: string, place: Place, categoryPurpose: string | undefin
   }
   const fields = readFields(place.at('fields'), 'field')
   if (!('fields' in event)) fields.markIncomplete()
-  return {
+  const category = name.slice(0, name.indexOf('.') + 1)
+  const names = renamed(
     name,
+    event.aliases?.map((alias) => (alias.includes('.') ? alias : category + alias)),
+  )
+  const ownSteps = steps.filter((step) => namesOf(names).includes(step.event))
+  applyRenames(fields, ownSteps)
+  refuseSharedNames(fields.values(), (field) => place.at('fields').at(field.name))
+  const past = readPast(fields, ownSteps)
+  return {
+    ...names,
+    description: event.description,
     purpose: event.purpose ?? '',
     allowedSources: event.allowed_sources ?? [],
     retentionDays: event.retention_days ?? 0,
     fields,
+    past,
     sampleRate,
     sampleStrategy,
-    ...validatorOf(fields.values()),
+    ...validatorOf(fields.values(), past.dropped),
+    ...storedFormOf(fields.values(), past),
   }
 }

@@ -1,26 +1,24 @@
 import { nearest } from '../policy/catalog.ts'
 import type { Json } from '../protocols/canonical.ts'
+import { namesOf } from './evolution/names.ts'
 import type { Field } from './fields.ts'
 
 type Fields = Record<string, Json>
 
 export interface Validator {
   /**
-   * Coerces nothing, drops personal fields unseen, and gives equal events the same JSON text. A problem
-   * never quotes the event, since even a key can be personal.
+   * Coerces nothing, takes a field under any of its names, drops personal and dropped fields unseen, and
+   * gives equal events the same JSON text. A problem never quotes the event: even a key can be personal.
    */
   validate(fields: Record<string, unknown>): { fields: Fields } | { problem: string }
-  /** For an event validated under another contract: drops the fields that this one marks as personal. */
-  withoutPii(fields: Fields): Fields
   /** For an event validated under another contract: keeps the fields that this one defines and accepts. */
   readable(fields: Fields): Fields
 }
 
 /** The order of `declared` is the order of the keys in the normal form. */
-export function validatorOf(declared: readonly Field[]): Validator {
+export function validatorOf(declared: readonly Field[], dropped: ReadonlySet<string>): Validator {
   const names = declared.map(({ name }) => name)
-  const known = new Set(names)
-  const personal = new Set(declared.filter(({ pii }) => pii).map(({ name }) => name))
+  const known = new Set([...declared.flatMap(namesOf), ...dropped])
   const kept = declared.filter(({ pii }) => !pii)
 
   return {
@@ -29,8 +27,14 @@ export function validatorOf(declared: readonly Field[]): Validator {
         if (!known.has(name)) return { problem: unknownField(name, names) }
       }
       const fields: Fields = {}
-      for (const { name, type, required } of kept) {
-        const value = Object.hasOwn(given, name) ? given[name] : undefined
+      for (const { name, aliases, type, required } of kept) {
+        let value = Object.hasOwn(given, name) ? given[name] : undefined
+        for (const alias of aliases) {
+          if (!Object.hasOwn(given, alias) || given[alias] === undefined) continue
+          if (value !== undefined)
+            return { problem: `${name} is given twice, once under its old name ${alias}` }
+          value = given[alias]
+        }
         if (value === undefined || value === null) {
           if (required) return { problem: `${name} is missing: expected ${type.expected}` }
           continue
@@ -41,8 +45,6 @@ export function validatorOf(declared: readonly Field[]): Validator {
       }
       return { fields }
     },
-
-    withoutPii: (given) => Object.fromEntries(Object.entries(given).filter(([name]) => !personal.has(name))),
 
     readable(given) {
       const fields: Fields = {}

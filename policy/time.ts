@@ -12,7 +12,7 @@ export function parseDuration(text: string): number | undefined {
 
 const DATE = /(\d{4})-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])/.source
 const HOUR_AND_MINUTE = /(?:[01]\d|2[0-3]):[0-5]\d/.source
-const TIMESTAMP = new RegExp(
+export const TIMESTAMP_FORM = new RegExp(
   `^${DATE}[Tt]${HOUR_AND_MINUTE}:[0-5]\\d(\\.\\d{1,9})?([Zz]|[+-]${HOUR_AND_MINUTE})$`,
 )
 
@@ -26,7 +26,7 @@ function daysIn(year: number, month: number): number {
  * `Date.parse` alone would take February 30 for a day in March, and drop microseconds.
  */
 export function normalTimestamp(text: string): string | undefined {
-  const match = TIMESTAMP.exec(text)
+  const match = TIMESTAMP_FORM.exec(text)
   if (!match) return undefined
   const [, year, month, day, fraction = '', zone = ''] = match
   if (Number(day) > daysIn(Number(year), Number(month))) return undefined

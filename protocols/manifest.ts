@@ -21,6 +21,11 @@ export const Manifest = z.strictObject({
     .array(Id)
     .max(MAX_BUNDLE_ARTIFACTS - 5)
     .optional(),
+  /** Likewise. */
+  migrations: z
+    .array(Id)
+    .max(MAX_BUNDLE_ARTIFACTS - 5)
+    .optional(),
 })
 export type Manifest = z.infer<typeof Manifest>
 
@@ -28,6 +33,6 @@ export type Manifest = z.infer<typeof Manifest>
 export type Artifacts = ReadonlyMap<Id, Uint8Array>
 
 export function partsOf(manifest: Manifest): Id[] {
-  const { telemetry, action, semantic, purposes, rules, patterns = [] } = manifest
-  return [telemetry, action, semantic, purposes, ...rules, ...patterns]
+  const { telemetry, action, semantic, purposes, rules, patterns = [], migrations = [] } = manifest
+  return [telemetry, action, semantic, purposes, ...rules, ...patterns, ...migrations]
 }

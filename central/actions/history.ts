@@ -21,7 +21,7 @@ export class ActionHistory {
     return JSON.stringify([this.issued, this.#recent])
   }
 
-  isRateLimited({ name, rateLimits }: ActionType, params: Params, now: number): boolean {
+  isRateLimited({ storedName: name, rateLimits }: ActionType, params: Params, now: number): boolean {
     const counted = ({ windowMs, param }: RateLimit): Issue[] =>
       this.#recent.filter(
         ([time, action, earlier]) =>
@@ -30,7 +30,7 @@ export class ActionHistory {
     return rateLimits.some((limit) => counted(limit).length >= limit.count)
   }
 
-  record(ruleId: string, { name, rateLimits }: ActionType, params: Params, now: number): void {
+  record(ruleId: string, { storedName: name, rateLimits }: ActionType, params: Params, now: number): void {
     this.issued = { ...this.issued, [ruleId]: now }
     const counted = Object.fromEntries(
       rateLimits.flatMap(({ param }) => (param ? [[param, params[param] ?? null]] : [])),

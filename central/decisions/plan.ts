@@ -83,7 +83,7 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used }: Pl
         const id = newRecordId(now)
         const text = action.idempotencyKey({ subject_id: '', decision_id: id, params, now })
         const key =
-          text === undefined ? undefined : { subject: subject.key, action_type: action.name, key: text }
+          text === undefined ? undefined : { subject: subject.key, action_type: action.storedName, key: text }
         if (key && (used.has(actionKeyText(key)) || usedHere.has(actionKeyText(key)))) return 'idempotency'
 
         if (key) usedHere.add(actionKeyText(key))

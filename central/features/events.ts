@@ -3,7 +3,10 @@ import type { EventType } from '../../contracts/telemetry.ts'
 import type { Transaction } from '../db/database.ts'
 import { type Row, table } from '../db/table.ts'
 
-/** When an event is deleted, only its key stays, so that sending it again cannot bring it back. */
+/**
+ * The type and the fields are under the first names that they had: `EventType.fromStored` reads them. When an
+ * event is deleted, only its key stays, so that sending it again cannot bring it back.
+ */
 export const events = table(
   'events',
   {

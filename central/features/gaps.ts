@@ -18,7 +18,7 @@ export class Gaps {
   readonly #new = new Map<string, Row<typeof sampledDays>>()
 
   async load(tx: Transaction, aggregates: readonly Aggregate[]): Promise<void> {
-    const types = [...new Set(aggregates.flatMap(({ events }) => events))].map((type) => [type])
+    const types = [...new Set(aggregates.flatMap(({ storedEvents }) => storedEvents))].map((type) => [type])
     for (const row of await tx.find(sampledDays, ['event_type'], types)) this.#extend(row)
   }
 
@@ -29,9 +29,9 @@ export class Gaps {
   }
 
   /** Whether an aggregate over the events after `edge` would miss some. */
-  spoils({ events, availableFrom = -Infinity }: Aggregate, edge: number): boolean {
+  spoils({ storedEvents, availableFrom = -Infinity }: Aggregate, edge: number): boolean {
     if (this.#ends.size === 0) return false
-    return events.some((type) => (this.#ends.get(type) ?? -Infinity) > Math.max(edge, availableFrom))
+    return storedEvents.some((type) => (this.#ends.get(type) ?? -Infinity) > Math.max(edge, availableFrom))
   }
 
   /** Sorted, so that two replicas never wait for each other. */

@@ -185,9 +185,9 @@ export class RunningFeatures {
     this.history = this.history.filter((event) => event.purpose !== purpose)
     this.#first = this.history[0]?.emittedAt ?? NEVER
     this.#last = this.history.at(-1)?.emittedAt ?? ALWAYS
-    this.layer.aggregates.forEach(({ purposes, events, windowMs }, index) => {
+    this.layer.aggregates.forEach(({ purposes, storedEvents, windowMs }, index) => {
       const hasMoved = windowMs !== undefined && this.#last !== before
-      if (hasMoved || purposes.includes(purpose) || events.some((type) => types.has(type)))
+      if (hasMoved || purposes.includes(purpose) || storedEvents.some((type) => types.has(type)))
         this.#states[index] = undefined
     })
   }

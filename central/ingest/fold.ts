@@ -45,6 +45,17 @@ export const CONSENT_MISSING: ItemResult = rejected('consent_missing')
 const NOTHING_REVOKED: readonly string[] = []
 const NO_LAYER: Layer = { aggregates: [], metrics: new Map(), dimensions: new Map() }
 
+/** Two copies that came under different versions are compared as today's contract reads them. */
+function isRepeatOf(earlier: EventRow, row: EventRow, { type, readable }: ScreenedEvent): boolean {
+  if (earlier.fields === null) return true
+  if (earlier.event_type !== row.event_type) return false
+  if (earlier.fields === row.fields) return true
+  const { fromStored, keepable } = type
+  if (earlier.contract_id === row.contract_id)
+    return JSON.stringify(keepable(JSON.parse(earlier.fields))) === row.fields
+  return JSON.stringify(type.readable(fromStored(JSON.parse(earlier.fields)))) === JSON.stringify(readable)
+}
+
 /** Applies a group's items in order, in memory, between one bulk read and one bulk write. */
 export class Fold {
   readonly triggers = new Map<Subject, Trigger[]>()
@@ -133,7 +144,8 @@ export class Fold {
   }
 
   #event(subject: Subject, event: ScreenedEvent): ItemResult {
-    const { id, source, type, purposes, emittedAt, fields, sampled } = event
+    const { id, source, purposes, emittedAt, fields, sampled } = event
+    const { name, storedName: type } = event.type
     if (!purposes.every((purpose) => subject.consent.holds(purpose, emittedAt))) return CONSENT_MISSING
 
     if (sampled) this.#gaps.note(type, emittedAt)
@@ -161,8 +173,7 @@ export class Fold {
     const key = eventKey(row)
     const earlier = this.#seen.get(key)
     if (earlier) {
-      const isSame = earlier.fields === null || (earlier.event_type === type && earlier.fields === row.fields)
-      return isSame
+      return isRepeatOf(earlier, row, event)
         ? DUPLICATE
         : rejected('event_id_reused', 'this event_id was used for another type or fields')
     }
@@ -172,12 +183,12 @@ export class Fold {
     const { consent, allows, featurePurposes } = this.#permissionsOf(subject)
     this.#changedFeatures.set(subject.key, running)
     running.add({ type, purpose, emittedAt, fields }, allows)
-    if (this.bundle?.rules.byEvent.has(type)) {
+    if (this.bundle?.rules.byEvent.has(name)) {
       const triggers = this.triggers.get(subject) ?? []
       this.triggers.set(subject, triggers)
       const { features, subject: dimensions } = running.read(allows, this.#gaps)
       triggers.push({
-        event: { type, emitted_at: emittedAt, fields: event.readable },
+        event: { type: name, emitted_at: emittedAt, fields: event.readable },
         eventId: id,
         features,
         subject: dimensions,

@@ -25,13 +25,15 @@ export interface ScreenedEvent {
   identity: Identity
   source: string
   id: string
-  type: string
+  /** Its type today, or the sender's if today's contract does not know it. */
+  type: EventType
   contract: Id
   /** Consent to all of these must hold. The first is the one that it is stored under. */
   purposes: [Purpose, ...Purpose[]]
   emittedAt: number
   /** Its type in the sender's contract, if that samples it. */
   sampled: EventType | undefined
+  /** In their stored form. */
   fields: Record<string, Json>
   /** The fields that today's rules may read, which for an older contract's event may be fewer. */
   readable: Record<string, Json>
@@ -81,10 +83,12 @@ function screenEvent(
   signedAt: number,
   { version, current, source, now }: ScreenContext,
 ): Screened {
-  const type = version?.events.get(item.event_type)
+  const type = version?.eventsByEveryName.get(item.event_type)
   if (!type || !version || !current)
     return reject('unknown_event_type', 'the contract has no such event type')
-  const today = current.events.get(type.name) ?? type
+  if (current.droppedEvents.has(type.storedName))
+    return reject('unknown_event_type', `the contract in force has dropped ${type.name}`)
+  const today = current.eventsByEveryName.get(type.storedName) ?? type
   if (!type.allowedSources.includes(source) || !today.allowedSources.includes(source)) {
     return reject('source_not_allowed', `${type.name} may not come from the source ${source}`)
   }
@@ -95,7 +99,7 @@ function screenEvent(
   const age = now - emittedAt
   if (age < -CLOCK_TOLERANCE)
     return reject('in_the_future', "emitted_at is over 60 s ahead of central's clock")
-  if (age > MIN_KEY_DAYS * DAY && age > keyLifetime(type.name, type.retentionDays, current)) {
+  if (age > MIN_KEY_DAYS * DAY && age > keyLifetime(today.name, type.retentionDays, current)) {
     return reject('too_old', `emitted_at is past the retention of ${type.name}`)
   }
 
@@ -104,13 +108,14 @@ function screenEvent(
   // An older contract's event gets the stricter of what was promised then and what is promised now.
   const purposeOf = (name: string): Purpose =>
     (current.purposes.get(name) ?? version.purposes.get(name)) as Purpose
-  const fields = today === type ? checked.fields : today.withoutPii(checked.fields)
+  const sent = type.toStored(checked.fields)
+  const fields = today === type ? sent : today.keepable(sent)
   return {
     kind: 'event',
     identity: item.identity,
     source,
     id: item.event_id,
-    type: type.name,
+    type: today,
     contract: version.id,
     purposes:
       today.purpose === type.purpose
@@ -119,7 +124,7 @@ function screenEvent(
     emittedAt,
     sampled: type.sampleRate < 1 ? type : undefined,
     fields,
-    readable: today === type ? fields : today.readable(fields),
+    readable: today === type ? checked.fields : today.readable(today.fromStored(fields)),
   }
 }
 

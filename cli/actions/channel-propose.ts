@@ -11,7 +11,9 @@ import { prettyJson, replaceFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Output } from '../output.ts'
 import type { Action } from '../program.ts'
+import { examine } from '../proposal.ts'
 import { type PointerChange, proposePointer } from '../publishing.ts'
+import { describeSuccession, requireCompatible } from '../succession.ts'
 
 interface ProposalOptions extends FederationOptions {
   out: string
@@ -34,9 +36,21 @@ function writeProposal(
   return visit(options, async (visitor) => {
     const change = { ...(await choose(visitor)), reason, graceDays, effectiveFrom, lifetime }
     const proposal = await proposePointer(visitor, name, change)
+    // The folder's own bundle knows its files and lines, which the published form has lost.
+    const source = change.bundle && 'places' in change.bundle ? change.bundle : undefined
+    const { succession } = examine(proposal, source)
+    requireCompatible(succession)
+    for (const line of succession ? describeSuccession(succession) : []) output.note(line)
     await replaceFile(out, prettyJson(proposal))
     const { monotonic_seq, current_contract } = proposal.payload
-    output.result({ id: idOf(proposal.payload), file: out, channel: name, monotonic_seq, current_contract })
+    output.result({
+      id: idOf(proposal.payload),
+      file: out,
+      channel: name,
+      monotonic_seq,
+      current_contract,
+      class: succession?.class,
+    })
     output.note(`Next, the signers run: pulse sign ${out} --key KEY`)
     return undefined
   })

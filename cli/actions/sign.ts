@@ -9,6 +9,7 @@ import type { Action } from '../program.ts'
 import { requireConsent } from '../prompts.ts'
 import { examine, readProposal } from '../proposal.ts'
 import { review, signingProgress } from '../review.ts'
+import { requireCompatible } from '../succession.ts'
 
 type Options = KeyOptions & Pick<FederationOptions, 'network'> & { yes?: boolean }
 
@@ -21,6 +22,7 @@ export const sign: Action<Options, [string]> = async (output, options, file) => 
   }
   const { name, public_key } = await readKeyFile(options.key)
   output.note([review(examined), '', ...signingProgress(examined), ''].join('\n'))
+  requireCompatible(examined.succession)
   if (!possibleSigners(record.payload, registry).includes(public_key)) {
     throw new PulseError(
       'not_a_signer',

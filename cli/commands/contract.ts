@@ -1,6 +1,7 @@
 import type { Command } from 'commander'
 import { withFederation } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
+import { addEvolutionCommands } from './evolution.ts'
 
 const actions = () => import('../actions/contract.ts')
 
@@ -32,6 +33,8 @@ export function addContractCommands(program: Command): void {
     example: 'pulse contract lineage configs/bundle',
     load: async () => (await actions()).lineage,
   })
+
+  addEvolutionCommands(contract)
 
   withFederation(
     addCommand(contract, {

@@ -33,7 +33,10 @@ export function channelState(chain: Chain<Pointer>, now: number): ChannelState {
   const inForce = history[index]
   const pending = history.slice(index + 1)
   const status = statusOf(inForce?.payload, pending.length > 0, now)
-  const { open, closed } = versions(history.slice(0, index + 1), now)
+  const { open, closed } = versionsAt(
+    history.slice(0, index + 1).map(({ payload }) => payload),
+    now,
+  )
   return {
     status,
     history,
@@ -52,7 +55,7 @@ function statusOf(inForce: Pointer | undefined, hasPending: boolean, now: number
 }
 
 /** Walks back from the pointer in force. A bundle's newest mention decides whether it is still open. */
-function versions(history: Verified<Pointer>[], now: number): { open: Id[]; closed: Id[] } {
+export function versionsAt(history: readonly Pointer[], now: number): { open: Id[]; closed: Id[] } {
   const isOpen = new Map<Id, boolean>()
   const cancelled = new Set<Id>()
   const rollingBackTo = new Set<Id>()
@@ -61,8 +64,8 @@ function versions(history: Verified<Pointer>[], now: number): { open: Id[]; clos
   let explicitGraceEnds = Infinity
 
   for (const pointer of history.toReversed()) {
-    const { current_contract: bundle, rollback, grace_days } = pointer.payload
-    const start = startOf(pointer)
+    const { current_contract: bundle, rollback, grace_days } = pointer
+    const start = Date.parse(pointer.effective_from)
     if (bundle !== null && start > replacedAt) {
       cancelled.add(bundle)
       continue

@@ -97,7 +97,7 @@ describe('an event type', () => {
 
   it('reads an event of another contract', () => {
     const old = { total: 'many', at: '2026-01-01T00:00:00Z', note: 'private', gone: 1 }
-    expect(order.withoutPii(old)).toEqual({ total: 'many', at: old.at, gone: 1 })
+    expect(order.keepable(old)).toEqual({ total: 'many', at: old.at, gone: 1 })
     expect(order.readable(old)).toEqual({ at: old.at })
   })
 

@@ -1,0 +1,23 @@
+import { ContractError } from '../../contracts/diagnostics.ts'
+import { diffBundles, refusalsIn } from '../../contracts/evolution/diff.ts'
+import { readBundle } from '../bundle-source.ts'
+import type { FederationOptions } from '../options.ts'
+import type { Action } from '../program.ts'
+import { describeDiff } from '../succession.ts'
+
+export const diff: Action<FederationOptions, [string, string]> = async (output, options, from, to) => {
+  try {
+    const [old, next] = [await readBundle(from, options), await readBundle(to, options)]
+    const found = diffBundles(old, next)
+    const allowed = refusalsIn(found).length === 0
+    output.result(
+      { ...found, allowed, old: old.id, new: next.id },
+      describeDiff(found).join('\n') || 'No change.',
+    )
+    return allowed ? undefined : 'no'
+  } catch (error) {
+    if (error instanceof ContractError && output.json)
+      output.result({ allowed: false, error: error.message, diagnostics: error.diagnostics })
+    throw error
+  }
+}

@@ -1,0 +1,114 @@
+import type { Bundle } from '../contracts/bundle.ts'
+import { loadBundle } from '../contracts/compile.ts'
+import { ContractError } from '../contracts/diagnostics.ts'
+import type { Change } from '../contracts/evolution/change.ts'
+import { type Diff, diffBundles, refusalsIn } from '../contracts/evolution/diff.ts'
+import type { Id } from '../protocols/canonical.ts'
+import { PulseError } from '../protocols/errors.ts'
+import { type Artifacts, Manifest, partsOf } from '../protocols/manifest.ts'
+import { parseJson } from '../protocols/parse.ts'
+import type { Pointer } from '../protocols/records/pointer.ts'
+import { versionsAt } from '../protocols/trust/channel.ts'
+
+/** What a pointer's bundle means for the bundles before it. */
+export interface Succession extends Diff {
+  /** The bundle was in force before. Going back is never refused. */
+  isReturn: boolean
+  /** Earlier bundles that this release cannot compile. They must not stand in the way of their repair. */
+  unreadable: Id[]
+}
+
+/** The bundles that were ever in force up to a new pointer, newest first. A cancelled one never was. */
+function everInForce(history: readonly Pointer[], { effective_from }: Pointer): Id[] {
+  // Dating a pointer back does not undo what has been in force since.
+  let replacedAt = Math.max(Date.parse(effective_from), Date.now())
+  return history.toReversed().flatMap(({ current_contract: id, effective_from: from }) => {
+    const start = Date.parse(from)
+    if (start > replacedAt) return []
+    replacedAt = start
+    return id ?? []
+  })
+}
+
+/** The bundle that a pointer replaces, and then the others that stay in their grace window under it. */
+export function predecessorsOf(history: readonly Pointer[], pointer: Pointer): Id[] {
+  const { current_contract: id, effective_from } = pointer
+  const earlier = everInForce(history, pointer)
+  const [replaced] = earlier
+  if (!id || !replaced || replaced === id) return []
+  if (earlier.includes(id)) return [replaced]
+  const { open } = versionsAt([...history, pointer], Date.parse(effective_from))
+  return [...new Set([replaced, ...open.filter((each) => each !== id)])]
+}
+
+/** `artifacts` are keyed by their own hashes, and must hold all of `predecessorsOf`. */
+export function successionOf(
+  history: readonly Pointer[],
+  pointer: Pointer,
+  bundle: Bundle,
+  artifacts: Artifacts,
+): Succession {
+  const unreadable: Id[] = []
+  const seen = new Set<string>()
+  const [replaced, ...older] = predecessorsOf(history, pointer).map((id) => {
+    const bytes = artifacts.get(id)
+    const manifest = bytes && parseJson(Manifest, bytes, `the bundle ${id}`)
+    if (!manifest || !partsOf(manifest).every((part) => artifacts.has(part)))
+      throw new PulseError('inconsistent', `the proposal lacks documents of the earlier bundle ${id}`)
+    // Most versions differ only in their rules, and are all alike to a sender.
+    const forSenders = `${manifest.telemetry} ${manifest.migrations}`
+    if (seen.has(forSenders)) return undefined
+    try {
+      const version = loadBundle(id, artifacts)
+      seen.add(forSenders)
+      return version
+    } catch (error) {
+      if (!(error instanceof ContractError)) throw error
+      unreadable.push(id)
+      return undefined
+    }
+  })
+  const diff = diffBundles(
+    replaced ?? bundle,
+    bundle,
+    older.flatMap((each) => each ?? []),
+  )
+  return { ...diff, isReturn: everInForce(history, pointer).includes(bundle.id), unreadable }
+}
+
+/** A published document has no lines to point to. */
+function describeChange({ class: kind, verdict, message, suggestion, file, line, column }: Change): string {
+  const mark = { allowed: '', review: 'REVIEW: ', refused: 'REFUSED: ' }[verdict]
+  const where = verdict === 'refused' && !file.startsWith('b3:') ? `${file}:${line}:${column} ` : ''
+  return `  ${kind.padEnd(10)}  ${mark}${where}${message}${suggestion ? `; ${suggestion}` : ''}`.replaceAll(
+    '\n',
+    '\\n',
+  )
+}
+
+export function describeDiff({ class: kind, changes }: Diff): string[] {
+  return kind === 'none' ? [] : [`The change is of the class "${kind}":`, ...changes.map(describeChange)]
+}
+
+export function describeSuccession(succession: Succession): string[] {
+  const { isReturn, unreadable, changes } = succession
+  const excused = changes.map(
+    ({ suggestion, ...change }): Change => ({ ...change, verdict: suggestion ? 'review' : change.verdict }),
+  )
+  return [
+    ...unreadable.map(
+      (id) => `This release cannot compile the earlier bundle ${id}, so it was NOT COMPARED.`,
+    ),
+    ...(isReturn && changes.length > 0
+      ? ['This bundle was in force before, so it needs no aliases or migrations.']
+      : []),
+    ...describeDiff(isReturn ? { ...succession, changes: excused } : succession),
+  ]
+}
+
+export function requireCompatible(succession: Succession | undefined): void {
+  const refusals = succession && !succession.isReturn ? refusalsIn(succession) : []
+  if (refusals.length === 0) return
+  const heading = 'this bundle cannot follow the ones before it:'
+  throw new PulseError('incompatible', [heading, ...refusals.map(describeChange)].join('\n'))
+}

@@ -1,0 +1,71 @@
+import type { ActionType } from '../actions.ts'
+import type { Bundle } from '../bundle.ts'
+import type { Place } from '../place.ts'
+import { isSame, type Notes, substanceOf } from './change.ts'
+import { aliasesFor, noteRename, pair } from './pairing.ts'
+import { typeChange } from './type-change.ts'
+
+const EFFECT = ['target', 'side_effect', 'audit_class']
+const GUARDS = ['idempotency_key', 'rate_limit', 'requires_consent', 'requires_human_approval']
+
+const placeOf = ({ places }: Bundle, { name }: ActionType): Place => places.action.at('actions').at(name)
+
+/** Rules are in the same bundle, so one that still uses what is removed has already failed to compile. */
+export function noteActions(old: Bundle, next: Bundle, notes: Notes): void {
+  const about = (action: ActionType): Notes => notes.about(`action ${action.name}`, placeOf(next, action))
+  const { kept, added, removed } = pair(old.actions.values(), next.actions.values())
+
+  for (const [before, action] of kept) {
+    const [own, oldPlace] = [about(action), placeOf(old, before)]
+    noteRename(before, action, own)
+    own.reviewMeaning(oldPlace)
+    own.reviewKeys('semantic', oldPlace, [...EFFECT, ...GUARDS])
+    noteParameters(before, action, oldPlace, own)
+  }
+  for (const action of added) about(action).allow('additive', 'added', 'is new')
+  for (const action of removed) {
+    const successor = added.find((each) =>
+      isSame(substanceOf(placeOf(next, each)), substanceOf(placeOf(old, action))),
+    )
+    const isCounted =
+      action.rateLimits.length > 0 || placeOf(old, action).at('idempotency_key').value !== undefined
+    if (successor && isCounted) {
+      const predicate = `is renamed to ${successor.name}, which would reset its rate limits and idempotency keys`
+      notes
+        .about(`action ${action.name}`, placeOf(next, successor))
+        .refuse('breaking', 'alias_missing', predicate, `give it ${aliasesFor(action, successor.name)}`)
+    } else if (isCounted && added.length > 0)
+      about(action).review(
+        'breaking',
+        'removed',
+        'is removed; its limits and keys do not pass to a new action',
+      )
+    else about(action).allow('breaking', 'removed', 'is removed, and no rule proposes it')
+  }
+}
+
+/** A target is a program of its own, which must be ready for whatever it did not get before. */
+function noteParameters(old: ActionType, next: ActionType, oldPlace: Place, notes: Notes): void {
+  const about = (name: string): Notes =>
+    notes.about(`parameter ${next.name}.${name}`, notes.place.at('parameters').at(name))
+  const { kept, added, removed } = pair(old.parameters.values(), next.parameters.values())
+  for (const [before, { name, type, required }] of kept) {
+    const own = about(name)
+    own.reviewMeaning(oldPlace.at('parameters').at(name))
+    const change = typeChange(before.type, type)
+    const to = `from ${before.type.expected} to ${type.expected}`
+    if (change === 'other')
+      own.refuse('semantic', 'type_changed', `changes its meaning ${to}`, 'give it a new name')
+    if (change === 'wider') own.review('additive', 'type_widened', `widens ${to}`)
+    if (change === 'narrower') own.allow('breaking', 'type_narrowed', `narrows ${to}`)
+    if (required && !before.required) own.allow('enrichment', 'made_required', 'becomes required')
+    if (before.required && !required) own.review('breaking', 'made_optional', 'may now be missing')
+  }
+  for (const { name, required } of added)
+    about(name).allow(
+      required ? 'enrichment' : 'additive',
+      'added',
+      required ? 'is new and required' : 'is new',
+    )
+  for (const { name } of removed) about(name).review('breaking', 'removed', 'no longer reaches the target')
+}

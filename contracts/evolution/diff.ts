@@ -1,0 +1,77 @@
+import type { Bundle } from '../bundle.ts'
+import { noteActions } from './action-changes.ts'
+import { type Change, type ChangeClass, CLASSES, Notes } from './change.ts'
+import { noteEvents } from './event-changes.ts'
+import { notePurposes } from './purpose-changes.ts'
+import { noteRules } from './rule-changes.ts'
+import { noteCohorts, noteDimensions, noteMetrics } from './semantic-changes.ts'
+
+export interface Diff {
+  /** That of the gravest change. */
+  class: ChangeClass | 'none'
+  changes: Change[]
+}
+
+type Comparison = (old: Bundle, next: Bundle, notes: Notes) => void
+
+const EVERYTHING = [
+  notePurposes,
+  noteEvents,
+  noteMigrations,
+  noteDimensions,
+  noteMetrics,
+  noteCohorts,
+  noteActions,
+  noteRules,
+]
+
+function changesBy(comparisons: Comparison[], old: Bundle, next: Bundle): Change[] {
+  const changes: Change[] = []
+  const notes = new Notes(changes, 'the bundle', next.places.telemetry)
+  for (const compare of comparisons) compare(old, next, notes)
+  if (changes.length === 0 && old.id !== next.id)
+    notes.allow('additive', 'reworded', 'changes in nothing that senders, metrics or rules depend on')
+  return changes
+}
+
+export const refusalsIn = ({ changes }: Diff): Change[] =>
+  changes.filter(({ verdict }) => verdict === 'refused')
+
+/**
+ * Classes each change by the content, never by a version string. `older` are the other versions that stay
+ * in their grace window: only what would break their senders is added.
+ */
+export function diffBundles(old: Bundle, next: Bundle, older: readonly Bundle[] = []): Diff {
+  const changes = changesBy(EVERYTHING, old, next)
+  for (const version of older) {
+    for (const change of changesBy([noteEvents], version, next)) {
+      const isKnown = changes.some(({ verdict, name }) => verdict === 'refused' && name === change.name)
+      if (change.verdict !== 'refused' || isKnown) continue
+      changes.push({
+        ...change,
+        message: `${change.message}, as seen from ${version.id}, which is still in its grace window`,
+        suggestion: `${change.suggestion}; or close that window with --grace-days 0`,
+      })
+    }
+  }
+  return { class: CLASSES.findLast((kind) => changes.some((each) => each.class === kind)) ?? 'none', changes }
+}
+
+/** A migration stays in later bundles, so the contracts that it names are checked only when it is new. */
+function noteMigrations(old: Bundle, next: Bundle, notes: Notes): void {
+  for (const { id, from, to, place } of next.migrations) {
+    if (old.migrations.some((earlier) => earlier.id === id)) continue
+    const refuse = (key: string, given: string, wanted: string): void =>
+      notes
+        .about('a migration', place.at(key))
+        .refuse(
+          'breaking',
+          'wrong_migration',
+          `was written for the ${key} ${given}`,
+          `check its steps, then write ${wanted} or leave the key out`,
+        )
+    if (from && from !== old.id && from !== old.manifest.telemetry)
+      refuse('from_contract', from, old.manifest.telemetry)
+    if (to && to !== next.manifest.telemetry) refuse('to_contract', to, next.manifest.telemetry)
+  }
+}

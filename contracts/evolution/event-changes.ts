@@ -1,0 +1,70 @@
+import type { Bundle } from '../bundle.ts'
+import { type EventType, placeOfEvent } from '../telemetry.ts'
+import { isSame, type Notes } from './change.ts'
+import { noteFields } from './field-changes.ts'
+import { aliasesFor, noteRename, pair } from './pairing.ts'
+
+const fieldNames = ({ fields }: EventType): string[] =>
+  fields
+    .values()
+    .map(({ storedName }) => storedName)
+    .sort()
+
+/** All that matters to a sender of `old`, and to the events stored under it. */
+export function noteEvents(old: Bundle, next: Bundle, notes: Notes): void {
+  const about = (name: string): Notes => notes.about(name, placeOfEvent(next.places.telemetry, name))
+  const { kept, added, removed } = pair(old.events.values(), next.events.values())
+
+  for (const [before, event] of kept) {
+    const [own, oldPlace] = [about(event.name), placeOfEvent(old.places.telemetry, before.name)]
+    noteRename(before, event, own)
+    own.reviewMeaning(oldPlace)
+    noteTerms(before, event, own)
+    noteFields({ old: before, next: event }, oldPlace, own)
+  }
+  for (const event of added) about(event.name).allow('additive', 'added', 'is a new event type')
+
+  const drop = (name: string): string => `add the migration step "drop_event: { event: ${name} }"`
+  for (const event of removed) {
+    const own = about(event.name)
+    const successor = added.find((each) => isSame(fieldNames(each), fieldNames(event)))
+    if (next.droppedEvents.has(event.storedName))
+      own.allow('breaking', 'dropped', 'is dropped, and is rejected under every version')
+    else if (successor) {
+      const remedy = `give ${successor.name} ${aliasesFor(event, successor.name)}; if they are unrelated, ${drop(event.storedName)}`
+      own.refuse('breaking', 'alias_missing', `is gone, and seems to be renamed to ${successor.name}`, remedy)
+    } else
+      own.refuse(
+        'breaking',
+        'migration_missing',
+        'is removed, but senders may still send it',
+        drop(event.storedName),
+      )
+  }
+  for (const name of old.droppedEvents) {
+    if (next.droppedEvents.has(name)) continue
+    const remedy = 'keep its drop_event step; a new event type needs a new name'
+    about(name).refuse('breaking', 'migration_lost', 'was dropped, and may still be stored', remedy)
+  }
+}
+
+/** The stricter of two versions' terms holds for an old sender, so none of these needs a migration. */
+function noteTerms(old: EventType, next: EventType, notes: Notes): void {
+  if (old.purpose !== next.purpose)
+    notes.review('semantic', 'purpose_changed', `moves from the purpose ${old.purpose} to ${next.purpose}`)
+  const only = (ours: EventType, theirs: EventType): string =>
+    ours.allowedSources.filter((source) => !theirs.allowedSources.includes(source)).join(', ')
+  if (only(next, old)) notes.review('additive', 'source_added', `may now come from ${only(next, old)}`)
+  if (only(old, next))
+    notes.review('breaking', 'source_removed', `is rejected from ${only(old, next)}, under every version`)
+  if (old.retentionDays !== next.retentionDays)
+    notes.review(
+      'additive',
+      'retention_changed',
+      `has a retention of ${next.retentionDays} days, not ${old.retentionDays}`,
+    )
+  const sampling = ({ sampleRate, sampleStrategy }: EventType): string =>
+    sampleRate === 1 ? 'all' : `a ${sampleStrategy} sample of ${sampleRate}`
+  if (sampling(old) !== sampling(next))
+    notes.review('semantic', 'sampling_changed', `keeps ${sampling(next)}, not ${sampling(old)}`)
+}

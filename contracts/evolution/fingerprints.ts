@@ -1,0 +1,52 @@
+import { inputsOf, operandsOf, type Term } from '../../policy/term.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { idOfBytes } from '../../protocols/canonical.ts'
+import type { Aggregate, Source } from '../definitions.ts'
+import type { Field } from '../fields.ts'
+import type { EventType } from '../telemetry.ts'
+
+export function digest(value: unknown): string {
+  const text = JSON.stringify(value, (_, each) => (typeof each === 'bigint' ? `${each}n` : each))
+  return idOfBytes(toUtf8(text)).slice(3, 19)
+}
+
+/** What a term computes, with each input replaced by what `standFor` makes of its name. */
+export function outlineOf(term: Term, standFor: (input: string) => unknown): unknown {
+  if (term.kind === 'input') return ['input', standFor(term.name)]
+  if (term.kind === 'constant') return [term.type.kind, term.value]
+  const head = term.kind === 'operation' ? term.symbol : term.kind === 'call' ? term.name : term.kind
+  return [head, ...operandsOf(term).map((operand) => outlineOf(operand, standFor))]
+}
+
+/** Only first names go in, so that a running total outlives a rename, and the rollback of one. */
+export function fingerprintsOf(
+  fold: unknown,
+  purposes: readonly string[],
+  sources: readonly (Source & { type: EventType })[],
+): Pick<Aggregate, 'meaning' | 'fingerprint'> {
+  const parts = sources
+    .toSorted((a, b) => (a.type.storedName < b.type.storedName ? -1 : 1))
+    .map(({ type, field, filter, value }) => {
+      const fieldOf = (input: string): Field =>
+        type.fields.values().find(({ name }) => input === `event.${name}`) as Field
+      const read = [...(field ? [field] : []), ...inputsOf(filter.term).map(({ name }) => fieldOf(name))]
+      const condition = outlineOf(filter.term, (input) => fieldOf(input).storedName)
+      return {
+        meaning: [type.storedName, field?.storedName, condition, value],
+        reading: read.map((each) => readingOf(each, type)),
+      }
+    })
+  const meaning = digest([fold, parts.map((part) => part.meaning)])
+  return { meaning, fingerprint: digest([meaning, purposes, parts.map((part) => part.reading)]) }
+}
+
+/** All that decides which value a stored event gives for a field. */
+function readingOf({ name, type }: Field, { past }: EventType): unknown {
+  const own = past.fields.get(name)
+  const derivations = own?.derivations.map((each) => [
+    each.from,
+    each.type.inRules,
+    outlineOf(each.term, String),
+  ])
+  return [type.expected, type.inRules, own?.fill, own?.isNarrowed, derivations]
+}

@@ -1,0 +1,96 @@
+import type { Bundle } from '../bundle.ts'
+import type { Metric } from '../definitions.ts'
+import type { Place } from '../place.ts'
+import type { Notes } from './change.ts'
+import { digest, outlineOf } from './fingerprints.ts'
+
+/** What each metric computes, whatever it and the things that it reads are called. */
+function meaningsOf({ metrics, globalMetrics, dimensions }: Bundle): Map<string, string> {
+  const inputs = new Map(
+    [...dimensions.values()].map(({ name, aggregate }) => [`subject.${name}`, aggregate.meaning]),
+  )
+  const meanings = new Map<string, string>()
+  for (const { key, isGlobal, isSampleOnly, aggregate, formula } of [
+    ...metrics.values(),
+    ...globalMetrics.values(),
+  ]) {
+    const outline = formula && outlineOf(formula.term, (input) => inputs.get(input))
+    const meaning = digest([isGlobal, isSampleOnly, aggregate?.meaning, outline])
+    meanings.set(key, meaning)
+    inputs.set(`subject.features.${key}`, meaning)
+  }
+  return meanings
+}
+
+function placeOf({ places }: Bundle, { name, key }: Metric): Place {
+  const all = places.semantic.at('metrics')
+  return all.at(all.at(key).value === undefined ? name : key)
+}
+
+const metricsOf = ({ metrics, globalMetrics }: Bundle): Map<string, Metric> =>
+  new Map([...metrics, ...globalMetrics])
+
+/** A running total is found by what it computes, so a metric is renamed without an alias. */
+export function noteMetrics(old: Bundle, next: Bundle, notes: Notes): void {
+  const about = (metric: Metric): Notes => notes.about(`metric ${metric.key}`, placeOf(next, metric))
+  const [before, after] = [metricsOf(old), metricsOf(next)]
+  const [meant, means] = [meaningsOf(old), meaningsOf(next)]
+  const gone = new Set([...before.values()].filter(({ key }) => !after.has(key)))
+
+  for (const metric of after.values()) {
+    const { key, name, version, formula, aggregate } = metric
+    const own = about(metric)
+    const earlier = before.get(key) ?? [...gone].find((each) => meant.get(each.key) === means.get(key))
+    if (!earlier) {
+      own.allow('additive', 'added', 'is new')
+      continue
+    }
+    if (gone.delete(earlier))
+      own.allow('rename', 'renamed', `is the new name of ${earlier.key}, and keeps its values`)
+    own.reviewMeaning(placeOf(old, earlier))
+    own.reviewKeys('semantic', placeOf(old, earlier), ['consent_required'])
+    if (meant.get(earlier.key) === means.get(key)) continue
+    if (!aggregate && formula?.source === earlier.formula?.source)
+      own.review('semantic', 'input_changed', 'has the same formula, but what that reads has changed')
+    else {
+      const highest = Math.max(
+        version,
+        ...[...before.values()].map((each) => (each.name === name ? each.version : 0)),
+      )
+      const remedy = `write "version: ${highest + 1}"`
+      own.refuse('semantic', 'version_reused', 'computes something else under the same version', remedy)
+    }
+  }
+  for (const metric of gone) about(metric).allow('breaking', 'removed', 'is removed, and no rule reads it')
+}
+
+export function noteDimensions(old: Bundle, next: Bundle, notes: Notes): void {
+  const placeIn = ({ places }: Bundle, name: string): Place => places.semantic.at('dimensions').at(name)
+  const about = (name: string): Notes => notes.about(`dimension ${name}`, placeIn(next, name))
+  for (const { name, aggregate } of next.dimensions.values()) {
+    const [own, earlier] = [about(name), old.dimensions.get(name)]
+    if (!earlier) own.allow('additive', 'added', 'is new')
+    else {
+      own.reviewKeys('semantic', placeIn(old, name), ['description', 'type', 'consent_required'])
+      if (earlier.aggregate.meaning !== aggregate.meaning)
+        own.review(
+          'semantic',
+          'definition_changed',
+          'is set in another way, and is rebuilt from stored events',
+        )
+    }
+  }
+  for (const name of old.dimensions.keys())
+    if (!next.dimensions.has(name))
+      about(name).allow('breaking', 'removed', 'is removed, and no rule reads it')
+}
+
+export function noteCohorts(old: Bundle, next: Bundle, notes: Notes): void {
+  const placeIn = ({ places }: Bundle, name: string): Place => places.semantic.at('cohorts').at(name)
+  for (const name of new Set([...next.cohorts.keys(), ...old.cohorts.keys()])) {
+    const [own, oldPlace] = [notes.about(`cohort ${name}`, placeIn(next, name)), placeIn(old, name)]
+    if (!old.cohorts.has(name)) own.allow('additive', 'added', 'is new')
+    else if (!next.cohorts.has(name)) own.allow('breaking', 'removed', 'is removed, and no rule reads it')
+    else own.reviewKeys('semantic', oldPlace, ['description', 'definition'])
+  }
+}

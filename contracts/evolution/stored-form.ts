@@ -1,0 +1,54 @@
+import type { Json } from '../../protocols/canonical.ts'
+import type { Field } from '../fields.ts'
+import type { Past } from './past.ts'
+
+type Fields = Record<string, Json>
+
+/** An event is stored as it was sent, under its fields' first names, and is migrated when it is read. */
+export interface StoredForm {
+  /** Takes fields that this type has validated. */
+  toStored(fields: Fields): Fields
+  /** The stored fields of any version, under this one's names and with its migrations applied. */
+  fromStored(stored: Fields): Fields
+  /** Stored fields without those that this version marks as personal or has dropped. */
+  keepable(stored: Fields): Fields
+}
+
+const unchanged = (fields: Fields): Fields => fields
+
+export function storedFormOf(declared: readonly Field[], past: Past): StoredForm {
+  const barred = new Set([
+    ...past.dropped,
+    ...declared.filter(({ pii }) => pii).map((each) => each.storedName),
+  ])
+  const keepable = (stored: Fields): Fields =>
+    Object.fromEntries(Object.entries(stored).filter(([name]) => !barred.has(name)))
+  if (past.fields.size === 0 && declared.every(({ aliases }) => aliases.length === 0))
+    return { toStored: unchanged, fromStored: unchanged, keepable }
+
+  const kept = declared.filter(({ pii }) => !pii)
+  // In the order of the first names, so that an event has the same text before and after a rename.
+  const inStoredOrder = kept.toSorted((a, b) => (a.storedName < b.storedName ? -1 : 1))
+  return {
+    keepable,
+    toStored(fields) {
+      const stored: Fields = {}
+      for (const { name, storedName } of inStoredOrder)
+        if (Object.hasOwn(fields, name)) stored[storedName] = fields[name] as Json
+      return stored
+    },
+    fromStored(stored) {
+      const fields: Fields = {}
+      for (const { name, storedName, type } of kept) {
+        const own = past.fields.get(name)
+        let value = Object.hasOwn(stored, storedName) ? stored[storedName] : undefined
+        if (own && value === undefined) {
+          for (const { evaluate } of own.derivations) value ??= evaluate(stored)
+          value ??= own.fill
+        } else if (own?.isNarrowed) value = type.normalize(value)
+        if (value !== undefined) fields[name] = value
+      }
+      return fields
+    },
+  }
+}

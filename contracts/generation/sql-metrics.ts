@@ -1,0 +1,166 @@
+import { inputsOf } from '../../policy/term.ts'
+import type { Aggregate, Metric, Source } from '../definitions.ts'
+import type { Field } from '../fields.ts'
+import type { FieldType } from '../scalar-types.ts'
+import type { EventType } from '../telemetry.ts'
+import { sorted } from './order.ts'
+import { consentSql, fieldSql, namer, unlessInexpressible, type Writing } from './sql-fields.ts'
+import { columnLiteral, Inexpressible, termSql } from './sql-terms.ts'
+
+/** What the stored event `e` contributes, or null. `held` is the type of a dimension. */
+function contribution(
+  { sql, bundle }: Writing,
+  { event, field, filter, value }: Source,
+  held?: FieldType,
+): string {
+  const type = bundle.events.get(event) as EventType
+  const read = (input: string): string =>
+    fieldSql(sql, type, type.fields.values().find(({ name }) => input === `event.${name}`) as Field)
+  let given = '1'
+  if (field) given = fieldSql(sql, type, field)
+  else if (held)
+    given = value === undefined ? sql.toTime('e.emitted_at') : columnLiteral(sql, held.inRules, value)
+  return `when e.event_type = ${sql.text(type.storedName)} and ${termSql(sql, filter.term, ({ name }) => read(name))} then ${given}`
+}
+
+/** The events that count, with their contribution as `v`: those of the subject `s`, or everyone's. */
+function counted(writing: Writing, aggregate: Aggregate, isGlobal: boolean, held?: FieldType): string {
+  const { sql } = writing
+  const { sources, storedEvents, windowMs, availableFrom, purposes } = aggregate
+  const conditions = [
+    isGlobal ? `s.sandbox = '' and ${consentSql(writing, purposes)}` : 'e.subject = s.key',
+    `e.event_type in (${storedEvents.map(sql.text).join(', ')})`,
+    ...(windowMs === undefined ? [] : [`e.emitted_at > ${sql.now} - ${windowMs}`]),
+    ...(availableFrom === undefined ? [] : [`e.emitted_at >= ${availableFrom}`]),
+  ]
+  const value = `case ${sources.map((source) => contribution(writing, source, held)).join(' ')} end`
+  const [more, join] = isGlobal
+    ? [
+        `e.subject, coalesce(${sql.sample('rate')}, 1) as rate, ${sql.sample('strategy')} as strategy`,
+        ' join subjects as s on s.key = e.subject',
+      ]
+    : ['e.emitted_at, e.arrival', '']
+  return `from (select ${value} as v, ${more} from ${sql.events}${join} where ${conditions.join(' and ')}) as counted where v is not null`
+}
+
+function plainFold({ sql }: Writing, { kind, sources }: Aggregate): string {
+  const isWide = sources.some(({ field }) => typeof field?.type.number?.max === 'bigint')
+  if (kind === 'sum') return `coalesce(${isWide ? sql.wideSum : 'sum'}(v), 0)`
+  if (kind === 'distinct') return `count(distinct ${sources[0]?.field ? 'v' : 'subject'})`
+  return { count: 'count(v)', average: 'avg(v)', minimum: 'min(v)', maximum: 'max(v)' }[kind as 'count']
+}
+
+/** A value that reaches back into days when its events were sampled is unknown. */
+function subjectValue(writing: Writing, aggregate: Aggregate, held?: FieldType): string {
+  const { sql } = writing
+  const { kind, storedEvents, windowMs, availableFrom } = aggregate
+  const gap = [
+    `event_type in (${storedEvents.map(sql.text).join(', ')})`,
+    ...(windowMs === undefined ? [] : [`ends_at > ${sql.now} - ${windowMs}`]),
+    ...(availableFrom === undefined ? [] : [`ends_at > ${availableFrom}`]),
+  ]
+  const from = counted(writing, aggregate, false, held)
+  const order = kind === 'latest' ? 'emitted_at desc, arrival desc' : 'emitted_at, arrival'
+  const value = held
+    ? `select v ${from} order by ${order} limit 1`
+    : `select ${plainFold(writing, aggregate)} ${from}`
+  return `case when not exists (select 1 from sampled_days where ${gap.join(' and ')}) then (${value}) end`
+}
+
+/** Each event stands for 1/rate of them. What cannot be scaled up from a sample is unknown. */
+function globalValue(writing: Writing, aggregate: Aggregate, isSampleOnly: boolean): string {
+  const { kind, sources } = aggregate
+  const from = counted(writing, aggregate, true)
+  const plain = plainFold(writing, aggregate)
+  if (isSampleOnly) return `(select ${plain} ${from})`
+  if (kind === 'distinct' && !sources[0]?.field) {
+    const isUnscalable = sources.length > 1 ? 'rate < 1' : "strategy = 'random'"
+    const people = `select max(rate) as rate, count(case when ${isUnscalable} then 1 end) as flaws ${from} group by subject`
+    return `(select case when coalesce(sum(flaws), 0) = 0 then coalesce(sum(1.0 / rate), 0) end from (${people}) as people)`
+  }
+  const scaled: Partial<Record<Aggregate['kind'], string>> = {
+    count: 'sum(1.0 / rate)',
+    sum: 'sum(v * 1.0 / rate)',
+    average: 'sum(v * 1.0 / rate) / sum(1.0 / rate)',
+  }
+  return `(select case when min(rate) < 1 then ${scaled[kind] ?? 'null'} else ${plain} end ${from})`
+}
+
+interface Column {
+  name: string
+  value: string
+  /** It is computed after all columns of a lower depth. */
+  depth: number
+}
+
+/** The query for each subject's dimensions and metrics, or for the one row of global metrics. */
+export function metricsQuery(writing: Writing, isGlobal: boolean): string | undefined {
+  const { sql, bundle } = writing
+  const nameFor = namer()
+  const shown = isGlobal ? [] : [nameFor('subject_id')]
+  const steps: Column[] = []
+  const byInput = new Map<string, Column>()
+  const add = (input: string, value: string, depth: number): Column => {
+    const column = { name: `c${steps.length}`, value, depth }
+    steps.push(column)
+    byInput.set(input, column)
+    return column
+  }
+  const guarded = (purposes: readonly string[], value: string): string =>
+    isGlobal ? value : `case when ${consentSql(writing, purposes)} then ${value} end`
+
+  for (const { name, type, aggregate } of isGlobal ? [] : sorted(bundle.dimensions)) {
+    // An archetype only ever ranks variants. Nothing else may sort people by it.
+    if (name === 'archetype') continue
+    const value = unlessInexpressible(writing, `the dimension ${name}`, () =>
+      subjectValue(writing, aggregate, type),
+    )
+    if (value)
+      shown.push(`${add(`subject.${name}`, guarded(aggregate.purposes, value), 0).name} as ${nameFor(name)}`)
+  }
+
+  const metrics = isGlobal ? bundle.globalMetrics : bundle.metrics
+  const columnOf = (input: string): Column => {
+    const metric = metrics.get(input.slice('subject.features.'.length))
+    const column = byInput.get(input) ?? (metric && write(metric))
+    if (!column) throw new Inexpressible(input)
+    return column
+  }
+  const write = ({ key, aggregate, formula, purposes, isSampleOnly }: Metric): Column => {
+    const input = `subject.features.${key}`
+    if (aggregate) {
+      const value = isGlobal
+        ? globalValue(writing, aggregate, isSampleOnly)
+        : subjectValue(writing, aggregate)
+      add(input, guarded(purposes, value), 0)
+    }
+    if (!formula) return columnOf(input)
+    const depth = 1 + Math.max(0, ...inputsOf(formula.term).map(({ name }) => columnOf(name).depth))
+    return add(
+      input,
+      guarded(
+        purposes,
+        termSql(sql, formula.term, ({ name }) => columnOf(name).name),
+      ),
+      depth,
+    )
+  }
+  for (const { key } of sorted(metrics)) {
+    const column = unlessInexpressible(writing, `the metric ${key}`, () =>
+      columnOf(`subject.features.${key}`),
+    )
+    if (column) shown.push(`${column.name} as ${nameFor(key)}`)
+  }
+  if (shown.length === 0) return undefined
+
+  let from = isGlobal
+    ? '(select 1 as one) as s'
+    : "(select key, subject_id, consent from subjects where sandbox = '') as s"
+  for (let depth = 0; steps.some((each) => each.depth >= depth); depth++) {
+    const columns = steps
+      .filter((each) => each.depth === depth)
+      .map(({ name, value }) => `,\n  ${value} as ${name}`)
+    from = `(select s.*${columns.join('')}\nfrom ${from}) as s`
+  }
+  return `select\n  ${shown.join(',\n  ')}\nfrom ${from}`
+}

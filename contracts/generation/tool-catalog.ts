@@ -1,0 +1,43 @@
+import type { Id } from '../../protocols/canonical.ts'
+import type { ActionType } from '../actions.ts'
+import type { Bundle } from '../bundle.ts'
+import { sorted } from './order.ts'
+import { parametersSchema, type Schema } from './value-schema.ts'
+
+export type SideEffect = ActionType['sideEffect']
+
+/** The first three keys are those of a tool in the Model Context Protocol. The others are for the gateway. */
+export interface Tool {
+  name: string
+  description: string
+  inputSchema: Schema
+  target: ActionType['target']
+  side_effect: SideEffect
+  requires_consent: string | null
+  requires_human_approval: boolean
+}
+
+export interface ToolCatalog {
+  contract_id: Id
+  tools: Tool[]
+}
+
+const isHarmless = ({ target, sideEffect }: ActionType): boolean =>
+  target === 'app' && (sideEffect === 'none' || sideEffect === 'ui_state')
+
+/** What a model may call: what only touches the app's UI, and whatever has a `permitted` side effect. */
+export function toolCatalogOf({ id, actions }: Bundle, permitted: readonly SideEffect[] = []): ToolCatalog {
+  const tools = sorted(actions)
+    .filter((action) => isHarmless(action) || permitted.includes(action.sideEffect))
+    .map((action) => ({
+      name: action.name,
+      description: action.description ?? action.name,
+      // `subject_id` is not among the parameters, so a model cannot choose whom it acts on.
+      inputSchema: parametersSchema(action.parameters.values()),
+      target: action.target,
+      side_effect: action.sideEffect,
+      requires_consent: action.requiresConsent ?? null,
+      requires_human_approval: action.requiresHumanApproval,
+    }))
+  return { contract_id: id, tools }
+}

@@ -1,0 +1,103 @@
+import type { Exact } from '../../policy/numbers.ts'
+import { TIMESTAMP_FORM } from '../../policy/time.ts'
+import { namesOf } from '../evolution/names.ts'
+import type { Field } from '../fields.ts'
+import type { FieldType } from '../scalar-types.ts'
+import { numeralsBetween } from './numerals.ts'
+
+/** JSON Schema 2020-12. A key whose value is `undefined` is left out when it is written. */
+export type Schema = Record<string, unknown>
+
+const SAFE = BigInt(Number.MAX_SAFE_INTEGER)
+
+const either = (choices: Schema[]): Schema =>
+  choices.length === 1 ? (choices[0] as Schema) : { anyOf: choices }
+const nullable = (schema: Schema): Schema => ({ anyOf: [schema, { type: 'null' }] })
+const numerals = (choices: string[]): Schema => ({ type: 'string', pattern: `^(?:${choices.join('|')})$` })
+
+function wholeRange({ min, max }: { min: Exact; max: Exact }): [bigint, bigint] {
+  const whole = (value: Exact, round: (value: number) => number): bigint =>
+    BigInt(typeof value === 'bigint' ? value : round(value))
+  return [whole(min, Math.ceil), whole(max, Math.floor)]
+}
+
+/** A number below 2^53 in magnitude, and a decimal string from there up. */
+function integerSchema(min: bigint, max: bigint): Schema {
+  const [minimum, maximum] = [Number(min > -SAFE ? min : -SAFE), Number(max < SAFE ? max : SAFE)]
+  const wide = [
+    ...numeralsBetween(min, max < -SAFE ? max : -SAFE - 1n),
+    ...numeralsBetween(min > SAFE ? min : SAFE + 1n, max),
+  ]
+  if (wide.length === 0) return { type: 'integer', minimum, maximum }
+  return either([...(minimum <= maximum ? [{ type: 'integer', minimum, maximum }] : []), numerals(wide)])
+}
+
+function elementSchema(type: FieldType): Schema {
+  return type.isNullable ? nullable(valueSchema(type)) : valueSchema(type)
+}
+
+function valueSchema({ inRules, number, element, key, maxLength, pattern }: FieldType): Schema {
+  if (number?.kind === 'integer') return integerSchema(...wholeRange(number))
+  if (number) return { type: 'number', minimum: Number(number.min), maximum: Number(number.max) }
+  if (element && key) {
+    const propertyNames = key.number ? numerals(numeralsBetween(...wholeRange(key.number))) : valueSchema(key)
+    return {
+      type: 'object',
+      propertyNames,
+      additionalProperties: elementSchema(element),
+      maxProperties: maxLength,
+    }
+  }
+  if (element) return { type: 'array', items: elementSchema(element), maxItems: maxLength }
+  if (inRules.kind === 'timestamp')
+    return { type: 'string', format: 'date-time', pattern: TIMESTAMP_FORM.source }
+  if (inRules.kind !== 'string') return { type: 'boolean' }
+  return { type: 'string', enum: inRules.among, pattern: pattern?.source, maxLength }
+}
+
+export function descriptionOf({ description, unit, pii }: Field): string | undefined {
+  const parts = [description, unit && `Unit: ${unit}`, pii && 'Personal: it is stripped unread.']
+  return parts.filter(Boolean).join('\n') || undefined
+}
+
+/** For an action's parameters. */
+export function parametersSchema(parameters: readonly Field[]): Schema {
+  const properties = parameters.map((each) => [
+    each.name,
+    { description: descriptionOf(each), ...valueSchema(each.type) },
+  ])
+  return {
+    type: 'object',
+    properties: Object.fromEntries(properties),
+    required: parameters.filter(({ required }) => required).map(({ name }) => name),
+    additionalProperties: false,
+  }
+}
+
+/** Accepts what ingest accepts: a field under exactly one of its names, and anything in what is stripped. */
+export function fieldsSchema(fields: readonly Field[], dropped: ReadonlySet<string>): Schema {
+  const properties = new Map<string, Schema>()
+  const required: string[] = []
+  const allOf: Schema[] = []
+  for (const field of fields) {
+    const { name, aliases, type, pii } = field
+    const schema = pii ? {} : field.required ? valueSchema(type) : nullable(valueSchema(type))
+    properties.set(name, { description: descriptionOf(field), ...schema })
+    for (const alias of aliases)
+      properties.set(alias, { description: `The old name of ${name}.`, deprecated: true, ...schema })
+    if (pii) continue
+    const oneOf = namesOf(field).map((each) => ({ required: [each] }))
+    if (aliases.length > 0)
+      allOf.push({ oneOf: field.required ? oneOf : [...oneOf, { not: { anyOf: oneOf } }] })
+    else if (field.required) required.push(name)
+  }
+  for (const name of [...dropped].sort())
+    properties.set(name, { description: 'Dropped: it is stripped unread.', deprecated: true })
+  return {
+    type: 'object',
+    properties: Object.fromEntries(properties),
+    required,
+    additionalProperties: false,
+    allOf: allOf.length > 0 ? allOf : undefined,
+  }
+}
