@@ -12,6 +12,8 @@ export default defineConfig({
     hookTimeout: 120_000,
     expect: { requireAssertions: true, poll: { timeout: 30_000, interval: 25 } },
     maxWorkers: 2,
+    // Loading libp2p afresh for each file would cost more than most files do.
+    isolate: false,
     reporters: ['default', './test/support/skips.ts'],
   },
 })

@@ -1,11 +1,10 @@
 import { isAbsolute, relative, resolve } from 'node:path'
-import * as z from 'zod'
 import type { OpenBackup, Part } from '../daemon/backup/backup.ts'
 import type { BackupConfig } from '../daemon/backup/config.ts'
 import { FileFrame, fileFrame } from '../daemon/backup/node-part.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { parse } from '../protocols/parse.ts'
-import { setFlag } from './audit/state.ts'
+import { type AuditState, setFlag } from './audit/state.ts'
 import type { CentralConfig } from './config.ts'
 import { dump, load } from './db/transfer.ts'
 import type { Journal } from './identity/journal.ts'
@@ -14,8 +13,6 @@ import { claimDatabase, openDatabases, SCHEMAS, type Storage } from './storage.t
 
 export const IDENTITY_KEY_FILE = 'identity.key'
 const IDENTITY_OPERATORS = 2
-
-const JournalFrame = z.strictObject({ journal: z.string() })
 
 function isWithin(folder: string, path: string): boolean {
   const way = relative(folder, path)
@@ -26,11 +23,15 @@ interface BackupInit {
   dir: string
   config: CentralConfig
   storage: Storage
+  state: AuditState
   journal: Journal | undefined
 }
 
 /** Identity mapping is read last, so that it knows every subject that central's part does. */
-export function centralParts({ dir, config, storage, journal }: BackupInit, backup: BackupConfig): Part[] {
+export function centralParts(
+  { dir, config, storage, state, journal }: BackupInit,
+  backup: BackupConfig,
+): Part[] {
   const journalDir = resolve(dir, config.journal_dir ?? '')
   if (!journal || [dir, resolve(dir, backup.dir ?? '')].some((folder) => isWithin(folder, journalDir))) {
     const problem = "set central.journal_dir to a place outside the node's folder and the backups"
@@ -48,7 +49,7 @@ export function centralParts({ dir, config, storage, journal }: BackupInit, back
       name: 'central',
       custody: { keys: backup.keys, operators: 1 },
       async *frames() {
-        yield { journal: journal.id }
+        await state.inTurn(() => state.update((tx) => setFlag(tx, 'journal', journal.id)))
         yield* dump(storage.database)
       },
     },
@@ -73,7 +74,6 @@ export async function restoreCentral(
   const central = backup.frames('central')[Symbol.asyncIterator]()
   const identity = backup.frames('identity')[Symbol.asyncIterator]()
   try {
-    const { journal } = parse(JournalFrame, (await central.next()).value, 'the central part')
     const { bytes } = parse(FileFrame, (await identity.next()).value, 'the identity part')
     await identityDatabase.transaction(async (outer) => {
       await load(outer, identityDatabase, {
@@ -83,7 +83,7 @@ export async function restoreCentral(
       })
       await database.transaction(async (tx) => {
         await load(tx, database, { frames: central, schemas: SCHEMAS, what: "central's database" })
-        await setFlag(tx, 'restored', { taken_at: backup.summary.taken_at, journal })
+        await setFlag(tx, 'restored', { taken_at: backup.summary.taken_at })
       })
     })
     await claimDatabase(dir, database)

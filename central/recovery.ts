@@ -4,6 +4,8 @@ import type { Peer } from '../dht/peer.ts'
 import { checkRoots } from '../protocols/audit/roots.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { parse } from '../protocols/parse.ts'
+import type { Root } from '../protocols/records/root.ts'
+import { encodeRecord, type Signed } from '../protocols/records/signed.ts'
 import type { Clock } from '../protocols/time.ts'
 import { appendRecords, metaEntry } from './audit/log.ts'
 import { rejoin } from './audit/rejoin.ts'
@@ -39,12 +41,21 @@ function checkGrounds({ state, journal }: RecoveryInit, { own_restore, without_j
       : 'central was not restored, so there is nothing to recover from'
     throw new PulseError('not_restored', message)
   }
-  if (!without_journal && (!journal || journal.id !== (restored?.journal ?? journal.id))) {
+  if (!without_journal && (!journal || journal.id !== state.flags.journal)) {
     const message =
       'central.journal_dir does not hold the journal that was in use. Point it there and restart. If the ' +
       'journal is gone, --without-journal goes on, and forgets every revocation since the backup'
     throw new PulseError('no_journal', message)
   }
+}
+
+/** Gives the record store the journal's roots that it lacks. Returns the highest epoch among them. */
+export async function recallRoots(journal: Journal, { ledger, records }: Peer): Promise<number> {
+  const missing: Signed<Root>[] = []
+  for await (const root of journal.roots()) if (root.payload.epoch > ledger.roots.height) missing.push(root)
+  missing.sort((a, b) => a.payload.epoch - b.payload.epoch)
+  await records.admit(missing.map(encodeRecord))
+  return missing.at(-1)?.payload.epoch ?? 0
 }
 
 /** Revocations come first, and the gap is declared in a root. Only then does central work again. */
@@ -54,6 +65,11 @@ async function recover(init: RecoveryInit, assurances: Assurances): Promise<obje
   if (!assurances.alone) {
     const problem = 'recovery needs a peer, to learn which epochs were sealed; add --alone if there is none'
     await awaitPeer(peer, () => peer.neighbours.all.some(({ caughtUp }) => caughtUp), problem)
+  }
+  const signedUpTo = journal ? await recallRoots(journal, peer) : 0
+  if (signedUpTo > peer.ledger.roots.height && !assurances.alone) {
+    const message = `central signed epoch ${signedUpTo}, but lacks the registry or the roots before it; wait for more peers`
+    throw new PulseError('behind', message, 'unknown')
   }
   const revocations = journal ? await replay(journal) : 0
 
@@ -67,6 +83,8 @@ async function recover(init: RecoveryInit, assurances: Assurances): Promise<obje
       await appendRecords(tx, [metaEntry('recovery', clock(), { ...gap, revocations, ...assurances })])
       await setFlag(tx, 'gap', gap)
       await setFlag(tx, 'restored', undefined)
+      await setFlag(tx, 'recovered_at', clock())
+      await setFlag(tx, 'journal', journal?.id)
     })
     const { epoch, restored } = (await sealer.sealInTurn()).payload
     return { epoch, ...restored, revocations_replayed: revocations }

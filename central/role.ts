@@ -26,11 +26,13 @@ import { ingestRoutes } from './ingest/routes.ts'
 import { dropIdleResults } from './ingest/streams.ts'
 import { Writer } from './ingest/writer.ts'
 import { type Keyring, Keys } from './keys.ts'
-import { recoveryRoutes } from './recovery.ts'
+import { recallRoots, recoveryRoutes } from './recovery.ts'
 import { openStorage } from './storage.ts'
 
 /** Longer than a relay keeps a batch. */
 const RESULTS_KEPT = 8 * DAY
+/** After this, a central that hears from nobody goes by what it holds, as it does when cut off. */
+const FIRST_PEER_WAIT = 10 * SECOND
 
 export interface CentralInit {
   dir: string
@@ -52,16 +54,38 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     const state = new AuditState(database, peer.ledger)
     const audit = { database, state, peer, clock, log }
     const interval = config.epoch_minutes * MINUTE
-    const sealer = new Sealer({ ...audit, key: () => keys.audit, channel: channels[0] as string, interval })
+    const sealer = new Sealer({
+      ...audit,
+      key: () => keys.audit,
+      beforeLeaving: async (root) => journal?.appendRoot(root),
+      channel: channels[0] as string,
+      interval,
+    })
     const recheck = new Recheck(audit)
     const takeUp = new TakeUp(database, peer.ledger, clock)
     const blocker = (): Problem | undefined => keys.problem ?? state.blocker
+
+    const startedAt = performance.now()
+    // In either case the channel may be halted without central knowing.
+    const doubt = (): Problem | undefined => {
+      if (peer.ledger.isFrozen)
+        return { code: 'registry_conflict', message: 'rival registries have frozen authority' }
+      return performance.now() - startedAt < FIRST_PEER_WAIT ? sealer.problem : undefined
+    }
 
     const contracts = new Contracts(peer)
     const recordAuthority = (): Promise<void> => takeUp.record()
     const feed = new Feed()
     const deciding = { database, channels, recordAuthority, feed, clock, log }
-    const writer = new Writer({ ...deciding, identities, journal, contracts, blocker })
+    const writer = new Writer({
+      ...deciding,
+      identities,
+      journal,
+      contracts,
+      blocker,
+      doubt,
+      recoveredAt: () => state.flags.recovered_at ?? -Infinity,
+    })
     const intake = new Intake({ peer, writer, keys, clock })
     const bundleOf = async (channel: string, now: number): Promise<Bundle | undefined> =>
       (await contracts.termsOf(channel, now)).current
@@ -74,7 +98,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       return bundle
     }
     // What central does unasked waits until it has heard from a peer, who may know of a halt.
-    const mayAct = (): boolean => !blocker() && sealer.hasHeardFederation
+    const mayAct = (): boolean => !blocker() && !doubt() && sealer.hasHeardFederation
     const scheduler = new Scheduler({ ...deciding, peer, bundleOf, mayAct })
 
     const following = new Job(
@@ -100,7 +124,8 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       await storage.close()
     }
     const publicUrl = await state
-      .open(clock())
+      .open({ created_at: clock(), journal: journal?.id })
+      .then(() => journal && recallRoots(journal, peer))
       .then(() => listen(server, config.public_listen))
       .catch(async (error: unknown) => {
         await stop()
@@ -109,6 +134,9 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
 
     const problems = (): (Problem | undefined)[] => [
       blocker() ?? sealer.problem,
+      state.flags.journal === journal?.id
+        ? undefined
+        : { code: 'journal_changed', message: 'journal_dir is not the journal that the backups rely on' },
       writer.failure === undefined ? undefined : { code: 'ingest_failing', message: writer.failure },
       scheduler.failure === undefined ? undefined : { code: 'schedule_failing', message: scheduler.failure },
       ...channels
@@ -121,7 +149,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       loadOf: () => ({ own: 0, total: 0, fill: writer.fill }),
       audit: auditSource(database),
       status: () => ({ queue_depth: writer.depth, problems: problems().flatMap((problem) => problem ?? []) }),
-      backupParts: (backup) => centralParts({ dir, config, storage, journal }, backup),
+      backupParts: (backup) => centralParts({ dir, config, storage, state, journal }, backup),
       adminRoutes(admin) {
         auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)

@@ -19,6 +19,8 @@ const Stored = z.strictObject({
   type: z.literal('audit_state'),
   version: formatVersion(1),
   network: Id,
+  /** The newest registry seen. */
+  registry: Id.optional(),
   /** The newest root seen. It is signed, so a history without it is a fork that can be shown to others. */
   head: signed(Root).optional(),
   /** The last root that was recomputed from its headers, as were all before it. */
@@ -52,7 +54,16 @@ export class AuditMemory {
 
   /** Throws if the peers' history lacks the root that was seen before, unless the anchors have voided it. */
   confront(ledger: Ledger): void {
-    const { head } = this.stored
+    const { head, registry } = this.stored
+    // Only peers that know every registry seen before can show that a root was voided since.
+    if (registry && !ledger.registryChain.get(registry)) {
+      throw new PulseError(
+        'stale',
+        `these peers lack the registry ${registry}, which you saw before`,
+        'unknown',
+      )
+    }
+    if (!ledger.isFrozen) this.stored.registry = ledger.registries.at(-1)?.id
     if (!head) return
     const { epoch } = head.payload
     const { height } = ledger.roots

@@ -46,7 +46,8 @@ export interface Examined {
   network: Id
   /** The registry that says who must sign. The first registry has none before it. */
   registry: Registry | undefined
-  previous?: Pointer
+  /** The pointers before a pointer. */
+  history?: Pointer[]
   artifacts: Artifacts
   /** The bundle that a pointer names, compiled. */
   bundle: Bundle | undefined
@@ -94,7 +95,7 @@ export function examine({ payload, signatures, attachments }: Proposal, source?:
   const id = payload.current_contract
   const bundle = id ? (source ?? attachedBundle(id, artifacts)) : undefined
   const succession = bundle && successionOf(history, payload, bundle, artifacts)
-  return { record, network, registry, previous: history.at(-1), artifacts, bundle, succession }
+  return { record, network, registry, history, artifacts, bundle, succession }
 }
 
 function attachedBundle(id: Id, artifacts: Artifacts): Bundle {

@@ -9,6 +9,7 @@ import { chainOf, describeRecord, type Linked, positionOf } from '../protocols/r
 import { DEFAULT_LIFETIME_DAYS, lastContract, Pointer } from '../protocols/records/pointer.ts'
 import { encodeRecord, type Signed } from '../protocols/records/signed.ts'
 import { DAY, instant } from '../protocols/time.ts'
+import type { ChannelState } from '../protocols/trust/channel.ts'
 import { Ledger } from '../protocols/trust/ledger.ts'
 import { channelOf } from './federation.ts'
 import { examine, type Proposal, proposalOf } from './proposal.ts'
@@ -24,14 +25,43 @@ export interface PointerChange {
   graceDays?: number
 }
 
+/** Nodes would take the pointer in force for one that never took effect, and refuse its batches. */
+function refuseBackdated(pointer: Pointer, inForce: Pointer | undefined): void {
+  if (pointer.halt || !inForce || inForce.halt || inForce.effective_from <= pointer.effective_from) return
+  const message = `pointer ${inForce.monotonic_seq} has been in force since ${inForce.effective_from}`
+  throw new PulseError('backdated', `${message}, and its successor may not begin earlier. Propose it again`)
+}
+
+/** A pointer on the losing side of a conflict would overrule the winner, which its signers never saw. */
+function checkPointer(pointer: Pointer, id: Id, { history, inForce }: ChannelState): void {
+  const tip = history.at(-1)
+  if (pointer.halt || tip?.id === id) return
+  if (tip && tip.payload.monotonic_seq === pointer.monotonic_seq - 1 && tip.id !== pointer.previous_hash) {
+    const rival = `${describeRecord(tip.payload)}${tip.payload.halt ? ', a halt,' : ''}`
+    throw new PulseError(
+      'overtaken',
+      `another ${rival} is in force than the one that this follows. Propose it again`,
+    )
+  }
+  refuseBackdated(pointer, inForce?.payload)
+  if (Date.parse(pointer.expires as string) <= Date.now()) {
+    throw new PulseError(
+      'expired',
+      `${describeRecord(pointer)} expired at ${pointer.expires}. Propose it again`,
+    )
+  }
+}
+
 /** A proposal for the pointer after the channel's highest. */
 export async function proposePointer(
   visitor: Visitor,
   channel: string,
   change: PointerChange,
 ): Promise<Proposal & Signed<Pointer>> {
-  const { bundle, effectiveFrom = Date.now(), lifetime = DEFAULT_LIFETIME_DAYS * DAY } = change
-  const earlier = channelOf(visitor, channel).history
+  const { history: earlier, inForce } = channelOf(visitor, channel)
+  // The pointer in force may come from a clock that runs a little ahead of this one.
+  const now = Math.max(Date.now(), inForce ? Date.parse(inForce.payload.effective_from) : 0)
+  const { bundle, effectiveFrom = now, lifetime = DEFAULT_LIFETIME_DAYS * DAY } = change
   const previous = earlier.at(-1)
   const replaced = lastContract(previous?.payload)
   const draft = {
@@ -51,12 +81,12 @@ export async function proposePointer(
     reason: change.reason,
   }
   const pointer = parse(Pointer, draft, 'the pointer')
+  refuseBackdated(pointer, inForce?.payload)
   const history = earlier.map(({ payload }) => payload)
   // A halt shows no difference, so it needs no bundle and cannot be held up by a missing one.
   if (!bundle) return proposalOf(pointer, visitor.ledger, { history })
   const bundles = [bundle.artifacts]
-  for (const id of new Set([replaced, ...predecessorsOf(history, pointer)]))
-    if (id && id !== bundle.id) bundles.push(await visitor.bundle(id))
+  for (const id of predecessorsOf(history, pointer)) bundles.push(await visitor.bundle(id))
   return proposalOf(pointer, visitor.ledger, { history, bundles })
 }
 
@@ -78,7 +108,7 @@ function voidedBy(ledger: Ledger, registry: Signed<Linked>): string[] {
 export async function publishProposal(
   visitor: Visitor,
   proposal: Proposal,
-  { allowVoid = false } = {},
+  { allowVoid = false, rival = false } = {},
 ): Promise<{ id: Id; stored_by: number }> {
   const { ledger, host, peers } = visitor
   const { bundle, network, record, succession } = examine(proposal)
@@ -91,7 +121,8 @@ export async function publishProposal(
   const height =
     payload.type === 'registry' && !ledger.isFrozen ? ledger.registries.length : (chain?.height ?? 0)
   const position = positionOf(payload)
-  if (height > position || (height === position && !chain?.get(record.id))) {
+  const isRival = rival && payload.type === 'registry'
+  if (!isRival && (height > position || (height === position && !chain?.get(record.id)))) {
     const message = `${describeRecord(payload)} was overtaken: the network is at ${height}. Propose it again`
     throw new PulseError('overtaken', message)
   }
@@ -99,13 +130,9 @@ export async function publishProposal(
   if (verdict.status === 'refused') {
     throw new PulseError(verdict.code, verdict.message, verdict.code === 'unlinked' ? 'unknown' : 'no')
   }
-  if (payload.type === 'pointer' && payload.expires && Date.parse(payload.expires) <= Date.now()) {
-    throw new PulseError(
-      'expired',
-      `${describeRecord(payload)} expired at ${payload.expires}. Propose it again`,
-    )
-  }
-  const voided = payload.type === 'registry' && !allowVoid ? voidedBy(ledger, verdict.record) : []
+  if (payload.type === 'pointer')
+    checkPointer(payload, record.id, ledger.channel(payload.channel, Date.now()))
+  const voided = payload.type === 'registry' && !allowVoid && !isRival ? voidedBy(ledger, verdict.record) : []
   if (voided.length > 0) {
     const advice = 'If that is meant, add --allow-void. If not, propose the registry again'
     throw new PulseError('would_void', `this registry would void ${voided.join('; ')}. ${advice}`)

@@ -9,7 +9,7 @@ import {
   Registry,
 } from '../protocols/records/registry.ts'
 import { instant } from '../protocols/time.ts'
-import type { Ledger } from '../protocols/trust/ledger.ts'
+import { Ledger } from '../protocols/trust/ledger.ts'
 import { argument, wrongUsage } from './arguments.ts'
 import { majority, refuseRepeats } from './founding.ts'
 import { registryDiff } from './registry-diff.ts'
@@ -23,7 +23,7 @@ export interface RoleChange<Key extends NamedKey = NamedKey> {
 
 export interface RegistryChange {
   anchors: RoleChange
-  signers: RoleChange & { haltThreshold?: number; channels?: string[]; pin?: string }
+  signers: RoleChange & { haltThreshold?: number; channels?: string[]; pins: Map<string, string> }
   removeChannels: string[]
   services: RoleChange<Registry['services'][number]>
   witnesses: RoleChange
@@ -83,7 +83,11 @@ function changedChannels(ledger: Ledger, before: Registry, change: RegistryChang
     reached.flatMap(([, { keys }]) => keys),
     'signer',
   )
-  const mustExist = [...removeChannels, ...(signers.add.length > 0 ? [] : (signers.channels ?? []))]
+  const mustExist = [
+    ...removeChannels,
+    ...signers.pins.keys(),
+    ...(signers.add.length > 0 ? [] : (signers.channels ?? [])),
+  ]
   const unknown = mustExist.find((name) => !before.channels[name])
   if (unknown) throw new PulseError('not_found', `there is no channel ${unknown}`)
 
@@ -96,9 +100,16 @@ function changedChannels(ledger: Ledger, before: Registry, change: RegistryChang
     const threshold = own?.threshold ?? old?.threshold ?? majority(keys)
     const next = { ...old, keys, threshold, halt_threshold: own?.haltThreshold ?? old?.halt_threshold }
     // History that was signed under the old terms stays valid only behind a pin.
-    if (!old || (canonicalText(next) === canonicalText(old) && own?.pin === undefined))
+    const choice = signers.pins.get(name)
+    if (!old || (canonicalText(next) === canonicalText(old) && choice === undefined))
       return [name, next] as const
-    const pin = lastGood(ledger, name, own?.pin)
+    // Whoever distrusts one channel's newest pointers must not bless another's by default.
+    if (choice === undefined && signers.pins.size > 0 && !removeChannels.includes(name)) {
+      throw wrongUsage(
+        `the signers of ${name} change too; give its last good pointer with --pin-pointer ${name}=N`,
+      )
+    }
+    const pin = lastGood(ledger, name, choice)
     return [name, { ...next, pin: pin && { monotonic_seq: pin.position, id: pin.id } }] as const
   })
   return Object.fromEntries(entries.filter(([name]) => !removeChannels.includes(name)))
@@ -135,4 +146,16 @@ export function nextRegistry(ledger: Ledger, before: Registry, change: RegistryC
   refuseRepeats(registry)
   if (registryDiff(before, registry).length === 0) throw wrongUsage('that would change nothing; see --help')
   return registry
+}
+
+/** The ledger as it would be without the registries after a given one. */
+export function ledgerUpTo(ledger: Ledger, number: number): Ledger {
+  if (number < 1 || number > ledger.registries.length)
+    throw new PulseError('not_found', `there is no registry ${number}`)
+  const earlier = new Ledger(ledger.network)
+  for (const registry of ledger.registries.slice(0, number)) earlier.restore(registry)
+  for (const chain of ledger.chainNames.slice(1).flatMap((name) => ledger.chain(name) ?? [])) {
+    for (const record of chain.lineTo(chain.at(chain.height)[0])) earlier.restore(record)
+  }
+  return earlier
 }

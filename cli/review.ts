@@ -4,21 +4,26 @@ import { countSigners, requirements } from '../protocols/trust/authority.ts'
 import { bundleDiff } from './bundle-diff.ts'
 import type { Examined } from './proposal.ts'
 import { registryDiff } from './registry-diff.ts'
-import { describeSuccession } from './succession.ts'
+import { describeSuccession, everInForce, inForceBefore } from './succession.ts'
 
 // What a signature will do, in plain words. Text that the proposer wrote is always quoted.
 
-function whatItEnds({ effective_from }: Pointer, previous: Pointer | undefined): string[] {
-  if (previous?.halt) return [`It ENDS THE HALT, whose reason was ${JSON.stringify(previous.reason)}.`]
-  if (!previous || previous.effective_from <= effective_from) return []
+function whatItEnds(pointer: Pointer, history: Pointer[]): string[] {
+  const [inForce] = inForceBefore(history, pointer)
+  const overruled = history.slice(inForce?.monotonic_seq ?? 0)
   return [
-    `It overrules pointer ${previous.monotonic_seq}, which would take effect only at ${previous.effective_from}.`,
-    "What follows compares with that pointer's bundle, so that pointer's own changes come on top.",
+    ...(inForce?.halt ? [`It ENDS THE HALT, whose reason was ${JSON.stringify(inForce.reason)}.`] : []),
+    ...overruled.map(
+      ({ monotonic_seq, effective_from }) =>
+        `It overrules pointer ${monotonic_seq}, which would take effect only at ${effective_from}.`,
+    ),
   ]
 }
 
-function describePointer(pointer: Pointer, { artifacts, previous, succession }: Examined): string[] {
-  const { channel, monotonic_seq, current_contract: next, previous_contract: old, effective_from } = pointer
+/** The comparison is with the bundle that was last really in force, and not with one that never came to be. */
+function describePointer(pointer: Pointer, { artifacts, history = [], succession }: Examined): string[] {
+  const { channel, monotonic_seq, current_contract: next, effective_from } = pointer
+  const [old = null] = everInForce(history, pointer)
   const title = `Pointer ${monotonic_seq} of ${channel}`
   const reason = pointer.reason ? [`The proposer's reason: ${JSON.stringify(pointer.reason)}`] : []
   if (next === null) {
@@ -32,7 +37,7 @@ function describePointer(pointer: Pointer, { artifacts, previous, succession }: 
   return [
     `${title} ${pointer.rollback ? 'ROLLS BACK to' : 'puts in force'} the bundle ${next}`,
     `from ${effective_from}, and expires at ${pointer.expires}.`,
-    ...whatItEnds(pointer, previous),
+    ...whatItEnds(pointer, history),
     ...reason,
     ...(old && old !== next ? [`It replaces ${old}. Events under that bundle ${fate}.`] : []),
     ...(old === next ? ['The bundle is the same as before.'] : []),

@@ -8,7 +8,7 @@ import { PulseError } from '../protocols/errors.ts'
 import { type Artifacts, Manifest, partsOf } from '../protocols/manifest.ts'
 import { parseJson } from '../protocols/parse.ts'
 import type { Pointer } from '../protocols/records/pointer.ts'
-import { versionsAt } from '../protocols/trust/channel.ts'
+import { tookEffect, versionsAt } from '../protocols/trust/channel.ts'
 
 /** What a pointer's bundle means for the bundles before it. */
 export interface Succession extends Diff {
@@ -18,16 +18,13 @@ export interface Succession extends Diff {
   unreadable: Id[]
 }
 
-/** The bundles that were ever in force up to a new pointer, newest first. A cancelled one never was. */
-function everInForce(history: readonly Pointer[], { effective_from }: Pointer): Id[] {
-  // Dating a pointer back does not undo what has been in force since.
-  let replacedAt = Math.max(Date.parse(effective_from), Date.now())
-  return history.toReversed().flatMap(({ current_contract: id, effective_from: from }) => {
-    const start = Date.parse(from)
-    if (start > replacedAt) return []
-    replacedAt = start
-    return id ?? []
-  })
+/** The pointers that were in force up to a new one, newest first. Dating it back undoes none of them. */
+export function inForceBefore(history: readonly Pointer[], { effective_from }: Pointer): Pointer[] {
+  return tookEffect(history, Math.max(Date.parse(effective_from), Date.now()))
+}
+
+export function everInForce(history: readonly Pointer[], pointer: Pointer): Id[] {
+  return inForceBefore(history, pointer).flatMap(({ current_contract }) => current_contract ?? [])
 }
 
 /** The bundle that a pointer replaces, and then the others that stay in their grace window under it. */

@@ -96,6 +96,10 @@ export class Visitor {
       try {
         return await use(this.host.asker(peer))
       } catch (error) {
+        // Another peer's good copy must not cover up that this one's was changed.
+        if (error instanceof PulseError && error.code === 'tampered') {
+          throw new PulseError(error.code, `${error.message}, as served by ${peer}`)
+        }
         errors.push(error)
       }
     }

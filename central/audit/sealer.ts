@@ -8,7 +8,7 @@ import { idOf } from '../../protocols/canonical.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import type { IndexRange, Root } from '../../protocols/records/root.ts'
-import { encodeRecord, sign, type Verified } from '../../protocols/records/signed.ts'
+import { encodeRecord, type Signed, sign, type Verified } from '../../protocols/records/signed.ts'
 import { type Clock, instant, SECOND } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
 import { epochsAfter, storeEpoch } from './epochs.ts'
@@ -24,6 +24,7 @@ interface SealerInit {
   peer: Peer
   /** The audit key that the registry in force names, if central has it. */
   key(): SigningKey | undefined
+  beforeLeaving(root: Signed<Root>): Promise<void>
   /** The channel whose contract a root names. */
   channel: string
   interval: number
@@ -53,8 +54,9 @@ export class Sealer {
   }
 
   get problem(): Problem | undefined {
-    const message = 'an epoch is due, and waits until central has heard from a peer'
-    return this.#isDue && !this.hasHeardFederation ? { code: 'no_peer', message } : undefined
+    const message =
+      'central has heard from no peer since it started; it seals nothing, and may have missed a halt'
+    return this.hasHeardFederation ? undefined : { code: 'no_peer', message }
   }
 
   start(): void {
@@ -152,7 +154,9 @@ export class Sealer {
     for (const { root } of await database.transaction((tx) =>
       epochsAfter(tx, Math.max(roots.height, roots.settled)),
     )) {
-      await peer.publish({ record: encodeRecord(sign(root.payload, key)), artifacts: [] })
+      const record = sign(root.payload, key)
+      await this.init.beforeLeaving(record)
+      await peer.publish({ record: encodeRecord(record), artifacts: [] })
     }
   }
 }

@@ -12,8 +12,11 @@ export interface Flags {
   checked_at?: number
   /** What the last recheck found wrong. */
   broken?: string
-  /** Set by a restore and cleared by recovery. `journal` is the id of the journal that was in use. */
-  restored?: { taken_at: string; journal: string | null }
+  /** Set by a restore and cleared by recovery. */
+  restored?: { taken_at: string }
+  recovered_at?: number
+  /** The id of the journal that has everything since the last backup. */
+  journal?: string
   /** What the next root must declare. */
   gap?: Root['restored']
 }
@@ -38,10 +41,11 @@ export class AuditState {
     private readonly ledger: Ledger,
   ) {}
 
-  async open(now: number): Promise<void> {
-    await this.database.transaction((tx) =>
-      tx.insert(auditFlags, [{ name: 'created_at', value: `${now}` }], 'keep'),
-    )
+  /** Sets the flags that have no value yet. */
+  async open(initial: Flags): Promise<void> {
+    const given = Object.entries(initial).filter(([, value]) => value !== undefined)
+    const rows = given.map(([name, value]) => ({ name, value: JSON.stringify(value) }))
+    await this.database.transaction((tx) => tx.insert(auditFlags, rows, 'keep'))
     await this.refresh()
   }
 

@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import { namesOf } from '../../contracts/evolution/names.ts'
 import type { Rule } from '../../policy/decide.ts'
 import { type Explanation, explain } from '../../policy/explain.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
@@ -36,12 +37,12 @@ function historyBefore(bundle: Bundle, made: Made[], { now, trigger }: Moment, l
     const isEarlier =
       decided_at < now ||
       (decided_at === now && inputs?.event_id !== trigger.eventId && !later.has(inputs?.event_id ?? ''))
-    const action = bundle.actions.get(action_type)
+    const action = [...bundle.actions.values()].find((each) => namesOf(each).includes(action_type))
     if (!isEarlier || !action) continue
     const params = JSON.parse(text)
     history.record(rule_id, action, params, decided_at)
     const key = action.idempotencyKey({ subject_id: '', decision_id, params, now: decided_at })
-    if (key !== undefined) used.add(actionKeyText({ subject, action_type, key }))
+    if (key !== undefined) used.add(actionKeyText({ subject, action_type: action.storedName, key }))
   }
   return { history, used }
 }

@@ -3,6 +3,8 @@ import { appendFile, mkdir, open, readdir, readFile, writeFile } from 'node:fs/p
 import { join } from 'node:path'
 import * as z from 'zod'
 import { formatVersion, parse, parseJson } from '../../protocols/parse.ts'
+import { Root } from '../../protocols/records/root.ts'
+import { bare, type Signed, signed } from '../../protocols/records/signed.ts'
 
 const LABEL = 'journal.json'
 const Label = z.object({ version: formatVersion(1), id: z.string() })
@@ -19,12 +21,12 @@ const Entry = z.strictObject({
 })
 export type JournalEntry = z.infer<typeof Entry>
 
-/** What people asked to be forgotten or stopped, kept outside every backup so that a restore cannot undo it. */
+/** What a restore must not undo, kept outside every backup: revocations, and the roots that central signed. */
 export class Journal {
   private constructor(
     private readonly dir: string,
-    private readonly file: string,
-    /** A backup remembers it, so that recovery is not fooled by a new and empty journal. */
+    private readonly replica: string,
+    /** The database remembers it, so that recovery is not fooled by a new and empty journal. */
     readonly id: string,
   ) {}
 
@@ -39,18 +41,37 @@ export class Journal {
       if (error.code !== 'EEXIST') throw error
     })
     const { id } = parseJson(Label, await readFile(label), label)
-    return new Journal(dir, join(dir, `${replica}.ndjson`), id)
+    return new Journal(dir, replica, id)
   }
 
-  /** Call it before the commit. The leading newline ends any line that a crash cut short. */
-  async append(entries: JournalEntry[]): Promise<void> {
-    const lines = entries.map((entry) => `\n${JSON.stringify(entry)}`)
-    if (lines.length > 0) await appendFile(this.file, lines.join(''), { flush: true, mode: 0o600 })
+  /** Call it before the commit. */
+  append(entries: JournalEntry[]): Promise<void> {
+    return this.#write('revocations', entries)
   }
 
-  /** A line that was cut short is passed over: its transaction never committed, and its sender tried again. */
-  async *entries(): AsyncGenerator<JournalEntry> {
-    for (const name of (await readdir(this.dir)).filter((each) => each.endsWith('.ndjson'))) {
+  /** Call it before the root leaves, so that a restored central knows every epoch that it has signed. */
+  appendRoot(root: Signed<Root>): Promise<void> {
+    return this.#write('roots', [bare(root)])
+  }
+
+  entries(): AsyncGenerator<JournalEntry> {
+    return this.#read('revocations', Entry)
+  }
+
+  roots(): AsyncGenerator<Signed<Root>> {
+    return this.#read('roots', signed(Root))
+  }
+
+  /** The leading newline ends any line that a crash cut short. */
+  async #write(kind: string, values: object[]): Promise<void> {
+    const text = values.map((value) => `\n${JSON.stringify(value)}`).join('')
+    if (text)
+      await appendFile(join(this.dir, `${kind}-${this.replica}.ndjson`), text, { flush: true, mode: 0o600 })
+  }
+
+  /** A line that was cut short is passed over: what it stood for never happened, and was tried again. */
+  async *#read<S extends z.ZodType>(kind: string, schema: S): AsyncGenerator<z.output<S>> {
+    for (const name of (await readdir(this.dir)).filter((each) => each.startsWith(`${kind}-`))) {
       for await (const line of (await open(join(this.dir, name))).readLines()) {
         let value: unknown
         try {
@@ -58,7 +79,7 @@ export class Journal {
         } catch {
           continue
         }
-        yield parse(Entry, value, `the journal ${name}`)
+        yield parse(schema, value, `the journal ${name}`)
       }
     }
   }

@@ -21,6 +21,8 @@ export const ingestSchema: Schema = { name: 'ingest', migrations: [createTables(
 export interface Slot extends StreamPosition {
   /** Tells a batch sent again, under a new signature, from another one with the same sequence. */
   fingerprint: string
+  /** Set if it was signed before a recovery. What came before it may then be lost, with its sender gone. */
+  predatesRecovery: boolean
 }
 
 export type Turn =
@@ -70,7 +72,7 @@ export class Streams {
     state.lowest = Math.max(state.lowest, slot.lowest)
     state.next = Math.max(state.next, state.lowest)
     if (slot.sequence < state.lowest) return { kind: 'superseded' }
-    if (slot.sequence > state.next) return { kind: 'gap', next: state.next }
+    if (slot.sequence > state.next && !slot.predatesRecovery) return { kind: 'gap', next: state.next }
 
     const key = slotKey(slot.id, slot.sequence)
     const [taken, stored] = [this.#taken.get(key), this.stored.get(key)]

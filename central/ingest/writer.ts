@@ -43,6 +43,9 @@ interface WriterInit {
   channels: string[]
   /** Says why nothing may be written, if so. */
   blocker(): Problem | undefined
+  /** Says why only revocations may be, if so. */
+  doubt(): Problem | undefined
+  recoveredAt(): number
   /** Puts the pointers and registries in force into the audit log, ahead of any decision under them. */
   recordAuthority(): Promise<void>
   feed: Feed
@@ -53,12 +56,20 @@ interface WriterInit {
 const weightOf = ({ batch }: Submission): number => batch.items.length + 1
 
 /** The fingerprint covers ids and consent, and nothing personal. Fields may change with the contract. */
-function slotOf({ batch: { stream, items }, signer }: Submission): Slot | undefined {
+function slotOf(
+  { batch: { stream, items, signed_at }, signer }: Submission,
+  recoveredAt: number,
+): Slot | undefined {
   if (!stream) return undefined
   const marks = (items as ({ event_id?: unknown; consent?: unknown } | null)[]).map(
     (item) => item?.event_id ?? item?.consent,
   )
-  return { ...stream, id: `${signer}/${stream.id}`, fingerprint: idOfBytes(toUtf8(JSON.stringify(marks))) }
+  return {
+    ...stream,
+    id: `${signer}/${stream.id}`,
+    fingerprint: idOfBytes(toUtf8(JSON.stringify(marks))),
+    predatesRecovery: Date.parse(signed_at) <= recoveredAt,
+  }
 }
 
 /** The one writer. It takes the batches that are waiting as a group, commits, answers and yields. */
@@ -144,7 +155,7 @@ export class Writer {
     const now = clock()
     const { channel } = (group[0] as Waiting).batch
     const terms = await contracts.termsOf(channel, now)
-    const blocked = blocker()
+    const [blocked, doubted] = [blocker(), this.init.doubt()]
 
     const taken: (Prepared & Pick<Waiting, 'answer'>)[] = []
     for (const each of group) {
@@ -152,10 +163,11 @@ export class Writer {
       const found = batch.contract_id === null ? undefined : await terms.versionFor(batch.contract_id)
       const [version, refusal] = found && 'reason' in found ? [undefined, found] : [found, undefined]
       if (blocked) answer(later(blocked.code, blocked.message))
+      else if (doubted && batch.contract_id !== null) answer(later(doubted.code, doubted.message))
       else if (refusal?.status === 'later') answer(refusal)
       else {
         const items = screenBatch(batch, { version, current: terms.current, source, now })
-        taken.push({ slot: slotOf(each), items, refusal, answer })
+        taken.push({ slot: slotOf(each, this.init.recoveredAt()), items, refusal, answer })
       }
     }
     if (taken.length === 0) return

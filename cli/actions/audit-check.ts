@@ -2,6 +2,7 @@ import { open } from 'node:fs/promises'
 import * as z from 'zod'
 import { checkExport } from '../../protocols/audit/export.ts'
 import { checkReceipt } from '../../protocols/audit/receipt.ts'
+import { PulseError } from '../../protocols/errors.ts'
 import { checkEvidence } from '../../protocols/trust/evidence.ts'
 import { networkOf } from '../arguments.ts'
 import { conclude, doubtsFor, type GapOptions, summaryOf } from '../audit-report.ts'
@@ -16,26 +17,38 @@ async function isExport(file: string): Promise<boolean> {
   return buffer.includes('"audit_export"')
 }
 
-export const check: Action<FederationOptions & GapOptions, [string]> = async (output, options, file) => {
+export const check: Action<FederationOptions & GapOptions & { minRegistry?: number }, [string]> = async (
+  output,
+  options,
+  file,
+) => {
   const network = networkOf(options)
-  const holds = (what: string, registry: number): void =>
+  const holds = (what: string, registry: number): void => {
+    const { minRegistry = 1 } = options
+    if (registry < minRegistry) {
+      throw new PulseError(
+        'outdated',
+        `the file holds only as of registry ${registry}, and not of ${minRegistry}`,
+      )
+    }
     output.note(`The ${what} holds as of registry ${registry}. A file cannot know what came later.`)
+  }
 
   if (await isExport(file)) {
     const { chain, as_of_registry, lost } = await checkExport((await open(file)).readLines(), network)
-    output.result({ ...summaryOf(chain), lost_epochs: lost, as_of_registry })
     holds('export, with every root recomputed from its headers,', as_of_registry)
+    output.result({ ...summaryOf(chain), lost_epochs: lost, as_of_registry })
     return conclude(output, doubtsFor(chain, options))
   }
   const content = await readJsonFile(z.unknown(), file)
   if ((content as { type?: unknown } | null)?.type === 'conflict_evidence') {
     const conflicts = checkEvidence(content, network)
-    for (const conflict of conflicts) output.result(conflict)
     holds('evidence', Math.max(...conflicts.map(({ as_of_registry }) => as_of_registry)))
+    for (const conflict of conflicts) output.result(conflict)
   } else {
     const receipt = checkReceipt(content, network)
-    output.result(receipt)
     holds('receipt', receipt.as_of_registry)
+    output.result(receipt)
   }
   return undefined
 }

@@ -2,8 +2,8 @@ import { Duration } from '../../contracts/vocabulary.ts'
 import type { Visitor } from '../../dht/visitor.ts'
 import { type Id, idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { lastContract, type Pointer } from '../../protocols/records/pointer.ts'
 import { Rfc3339 } from '../../protocols/time.ts'
+import { type ChannelState, tookEffect } from '../../protocols/trust/channel.ts'
 import { argument } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
 import { channelOf, visit } from '../federation.ts'
@@ -62,22 +62,21 @@ const published = async (visitor: Visitor, id: Id): Promise<Pick<PointerChange, 
   bundle: { id, artifacts: await visitor.bundle(id) },
 })
 
-/** The pointer that a new one follows, which may still be pending. */
-function tipOf(visitor: Visitor, name: string): Pointer {
-  const tip = channelOf(visitor, name).history.at(-1)
-  if (!tip) throw new PulseError('empty', `${name} has no pointer yet; begin with \`pulse channel propose\``)
-  return tip.payload
+/** The bundles that have been in force, newest first. */
+function pastBundles({ history }: ChannelState): Id[] {
+  const pointers = tookEffect(
+    history.map(({ payload }) => payload),
+    Date.now(),
+  )
+  return pointers.flatMap(({ current_contract }) => current_contract ?? [])
 }
 
 /** Only `resume` and `rollback` end a halt, so that nobody lifts one without meaning to. */
 function refuseHalted(visitor: Visitor, name: string): void {
-  const tip = channelOf(visitor, name).history.at(-1)?.payload
-  if (tip?.halt) {
-    throw new PulseError(
-      'halted',
-      `${name} is halted (${tip.reason}); end that with \`channel resume\` or \`rollback\``,
-    )
-  }
+  const { status, inForce } = channelOf(visitor, name)
+  if (status !== 'halted') return
+  const advice = 'end that with `channel resume` or `rollback`'
+  throw new PulseError('halted', `${name} is halted (${inForce?.payload.reason}); ${advice}`)
 }
 
 async function readForPublishing(output: Output, folder: string): Promise<Pick<PointerChange, 'bundle'>> {
@@ -106,26 +105,34 @@ export const promote: Proposing<{ from: string }> = (output, options, name) =>
 export const renew: Proposing = (output, options, name) =>
   writeProposal(output, options, name, (visitor) => {
     refuseHalted(visitor, name)
-    const tip = tipOf(visitor, name)
-    if (channelOf(visitor, name).pending.length > 0) {
-      const message = `pointer ${tip.monotonic_seq} is pending until ${tip.effective_from}, and a renewal would overrule it`
+    const { accepted, pending } = channelOf(visitor, name)
+    const next = pending[0]?.payload
+    if (next) {
+      const message = `pointer ${next.monotonic_seq} is pending until ${next.effective_from}, and a renewal would overrule it`
       throw new PulseError('pending', `${message}; use \`channel propose\` to say which bundle you mean`)
     }
-    return published(visitor, tip.current_contract as Id)
+    if (!accepted[0])
+      throw new PulseError('empty', `${name} has no pointer yet; begin with \`pulse channel propose\``)
+    return published(visitor, accepted[0])
   })
 
 export const rollback: Proposing<{ to?: number }> = (output, options, name) =>
   writeProposal(output, options, name, async (visitor) => {
-    const { history, retired } = channelOf(visitor, name)
-    const faulty = lastContract(tipOf(visitor, name))
-    const bundles = history.map(({ payload }) => payload.current_contract)
+    const state = channelOf(visitor, name)
+    const [faulty, ...earlier] = pastBundles(state)
     // By default, never a bundle that an earlier rollback turned away from.
+    const pointers = state.history.map(({ payload }) => payload)
     const wasRolledBack = (id: Id): boolean =>
-      retired.includes(id) &&
-      history.some(({ payload }) => payload.rollback && payload.previous_contract === id)
+      pointers.some(({ rollback, current_contract }, index) => {
+        const lastMention = pointers.findLastIndex((each) => each.current_contract === id)
+        const returnedTo = pointers
+          .slice(0, index)
+          .findLastIndex((each) => each.current_contract === current_contract)
+        return rollback && returnedTo < lastMention && lastMention < index
+      })
     const target = options.to
-      ? bundles[options.to - 1]
-      : bundles.findLast((id) => id && id !== faulty && !wasRolledBack(id))
+      ? earlier.find((id) => id === pointers[(options.to as number) - 1]?.current_contract)
+      : earlier.find((id) => id !== faulty && !wasRolledBack(id))
     if (!target || target === faulty) {
       throw new PulseError(
         'no_target',
@@ -140,14 +147,10 @@ export const halt: Proposing = (output, options, name) =>
 
 export const resume: Proposing<{ bundle?: string }> = (output, options, name) =>
   writeProposal(output, options, name, (visitor) => {
-    if (!tipOf(visitor, name).halt) throw new PulseError('not_halted', `${name} is not halted`)
+    const state = channelOf(visitor, name)
+    if (state.status !== 'halted') throw new PulseError('not_halted', `${name} is not halted`)
     if (options.bundle) return readForPublishing(output, options.bundle)
-    // Not `previous_contract`, which may be that of a pending pointer that the halt cancelled.
-    const { history } = channelOf(visitor, name)
-    const before = history.findLastIndex(({ payload }) => !payload.halt)
-    const haltedAt = history[before + 1]?.payload.effective_from ?? ''
-    const id = history.findLast(({ payload }) => !payload.halt && payload.effective_from <= haltedAt)?.payload
-      .current_contract
+    const [id] = pastBundles(state)
     if (!id)
       throw new PulseError('no_target', `no bundle was in force on ${name} before the halt; give --bundle`)
     return published(visitor, id)

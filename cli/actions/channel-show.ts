@@ -22,11 +22,13 @@ function conclude(output: Output, name: string, state: ChannelState, ledger: Led
   if (contested)
     output.note(`warning: the signers signed rival pointers on ${name}; see \`pulse conflict list\``)
   if (ledger.isFrozen)
-    output.note('warning: rival registries have frozen authority; see `pulse conflict list`')
+    output.note(
+      'rival registries have frozen authority, so later pointers may be missing; see `pulse conflict list`',
+    )
   if (expiresSoon(state, Date.now())) output.note(`warning: ${name} expires at ${expires}; renew it`)
   if (status === 'expired') output.note(`${name} expired at ${expires}, or these peers are behind`)
   if (status === 'empty') output.note(`no peer has a pointer for ${name}`)
-  return status === 'expired' || status === 'empty' ? 'unknown' : undefined
+  return status === 'expired' || status === 'empty' || ledger.isFrozen ? 'unknown' : undefined
 }
 
 export const show: Action<FederationOptions, [string]> = (output, options, name) =>

@@ -5,11 +5,10 @@ import type { Action } from '../program.ts'
 import { mergeCopies, readProposal } from '../proposal.ts'
 import { publishProposal } from '../publishing.ts'
 
-export const publish: Action<FederationOptions & { allowVoid?: boolean }, [string[]]> = async (
-  output,
-  options,
-  files,
-) => {
+export const publish: Action<
+  FederationOptions & { allowVoid?: boolean; rival?: boolean },
+  [string[]]
+> = async (output, options, files) => {
   const proposal = mergeCopies(await Promise.all(files.map(readProposal)), files)
   if (!proposal.payload.network) {
     throw new PulseError(

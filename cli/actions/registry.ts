@@ -1,14 +1,14 @@
 import { existsSync } from 'node:fs'
 import { idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { CentralKeys, type NamedKey } from '../../protocols/records/registry.ts'
+import { CentralKeys, MAIN_CHANNEL, type NamedKey, type Registry } from '../../protocols/records/registry.ts'
 import { visit } from '../federation.ts'
 import { prettyJson, readJsonFile, replaceFile } from '../files.ts'
 import { readPublicKey } from '../key-file.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { proposalOf } from '../proposal.ts'
-import { nextRegistry, type RegistryChange, type RoleChange } from '../registry-change.ts'
+import { ledgerUpTo, nextRegistry, type RegistryChange, type RoleChange } from '../registry-change.ts'
 import { registryDiff, statementsOf } from '../registry-diff.ts'
 import { readService } from './network.ts'
 
@@ -34,7 +34,8 @@ interface Options extends FederationOptions, Partial<Record<`${'add' | 'remove'}
   witnessThreshold?: number
   channel?: string[]
   removeChannel?: string[]
-  pinPointer?: string
+  pinPointer?: string[]
+  after?: number
   pinRoot?: string
   central?: string
   note?: string
@@ -55,10 +56,16 @@ async function changeOf(options: Options): Promise<RegistryChange> {
       threshold,
     }
   }
-  const { haltThreshold, channel: channels, pinPointer: pin } = options
+  const { haltThreshold, channel: channels, pinPointer = [] } = options
+  const pins = new Map(
+    pinPointer.map(
+      (text) =>
+        (text.includes('=') ? text.split('=') : [channels?.[0] ?? MAIN_CHANNEL, text]) as [string, string],
+    ),
+  )
   return {
     anchors: await role('Anchor', readPublicKey, options.anchorThreshold),
-    signers: { ...(await role('Signer', readPublicKey, options.threshold)), haltThreshold, channels, pin },
+    signers: { ...(await role('Signer', readPublicKey, options.threshold)), haltThreshold, channels, pins },
     removeChannels: options.removeChannel ?? [],
     services: await role('Service', readService),
     witnesses: await role('Witness', readPublicKey, options.witnessThreshold),
@@ -72,8 +79,10 @@ async function changeOf(options: Options): Promise<RegistryChange> {
 export const propose: Action<Options> = async (output, options) => {
   const change = await changeOf(options)
   const roots = change.central !== undefined || change.rootPin !== undefined
-  return visit({ ...options, roots }, async ({ ledger, registry: before }) => {
+  return visit({ ...options, roots }, async (visitor) => {
+    const ledger = options.after === undefined ? visitor.ledger : ledgerUpTo(visitor.ledger, options.after)
     if (ledger.isFrozen) throw new PulseError('frozen', FROZEN)
+    const before = ledger.registry as Registry
     const registry = nextRegistry(ledger, before, change)
     await replaceFile(options.out, prettyJson(proposalOf(registry, ledger)))
     output.note(registryDiff(before, registry).join('\n'))

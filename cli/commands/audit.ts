@@ -88,7 +88,11 @@ export function addAuditCommands(program: Command): void {
     example: 'pulse audit check receipt.json --network "$NETWORK"',
     load: async () => (await import('../actions/audit-check.ts')).check,
   })
-  withGaps(withNetwork(check))
+  withGaps(withNetwork(check)).option(
+    '--min-registry <number>',
+    'refuse a file that stops at an earlier registry',
+    wholeNumber,
+  )
 }
 
 export function addConflictCommands(program: Command): void {

@@ -94,5 +94,7 @@ export function addSigningCommands(program: Command): void {
       example: 'pulse publish from-alice.json from-bob.json',
       load: async () => (await import('../actions/publish.ts')).publish,
     }),
-  ).option('--allow-void', 'publish a registry although it voids pointers that are valid now')
+  )
+    .option('--allow-void', 'publish a registry although it voids pointers that are valid now')
+    .option('--rival', 'publish a registry beside one with the same number, which freezes authority')
 }

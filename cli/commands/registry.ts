@@ -38,14 +38,16 @@ export function addRegistryCommands(program: Command): void {
     )
     .option('--remove-channel <name>', 'repeatable', repeatable)
     .option(
-      '--pin-pointer <sequence>',
-      "the channel's last good pointer, by sequence or id (default: its highest)",
+      '--pin-pointer <[channel=]n>',
+      "a channel's last good pointer, by sequence or id; repeatable (default: its highest)",
+      repeatable,
     )
   role('service', '<source=key>')
   role('witness').option('--witness-threshold <count>', 'how many must cosign a root', wholeNumber)
   role('central-peer')
     .option('--central <file>', 'take the action, sealing and audit keys from this central.pub.json')
     .option('--pin-root <epoch>', 'the last good audit root, by epoch or id (default: the highest)')
+    .option('--after <number>', 'follow this earlier registry, to disown those after it', wholeNumber)
     .option('--note <text>', 'a note for the anchors, kept in the registry')
     .requiredOption('--out <file>', 'where to write the proposal')
   withFederation(propose)

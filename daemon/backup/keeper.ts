@@ -103,6 +103,7 @@ export class BackupKeeper {
     }
     this.problem = undefined
     this.#dueAt = undefined
+    this.#expiredAt = -Infinity
     log.info({ backup }, 'backed up')
     return { backup, taken_at }
   }
@@ -121,14 +122,15 @@ export class BackupKeeper {
 
   async #pass(): Promise<number> {
     const { config, clock } = this.init
+    // First, so that a full disk can clear.
+    if (clock() - this.#expiredAt >= HOUR && !this.#isRunning) {
+      this.#expiredAt = clock()
+      await this.#expire(clock())
+    }
     if (config.every_minutes) {
       const finished = async () => (await this.#list()).filter(({ path }) => !path.endsWith(UNFINISHED))
       this.#dueAt ??= ((await finished()).at(-1)?.time ?? -Infinity) + config.every_minutes * MINUTE
       if (clock() >= this.#dueAt) await this.take()
-    }
-    if (clock() - this.#expiredAt >= HOUR && !this.#isRunning) {
-      this.#expiredAt = clock()
-      await this.#expire(clock())
     }
     return SECOND / 2
   }

@@ -105,3 +105,14 @@ export function expiresSoon({ status, inForce, pending }: ChannelState, now: num
   const isReplacedInTime = pending.some((pointer) => startOf(pointer) <= expires)
   return !isReplacedInTime && expires - now <= Math.min(21 * DAY, (expires - startOf(inForce)) / 3)
 }
+
+/** The pointers that have been in force by `now`, newest first. One that was overruled while pending never was. */
+export function tookEffect(history: readonly Pointer[], now: number): Pointer[] {
+  let replacedAt = now
+  return history.toReversed().filter(({ halt, effective_from }) => {
+    const start = Date.parse(effective_from)
+    if (start > replacedAt && !halt) return false
+    replacedAt = Math.min(replacedAt, start)
+    return true
+  })
+}

@@ -61,6 +61,7 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
 
     const gap = { epoch: 2, lost: { from: 0, to: 8 }, carried_over: 5 }
     expect(await restored.admin('/api/recover', 'POST')).toMatchObject(gap)
+    await expect.poll(restored.problems).toEqual([])
     await federation.decide(restored, 4)
     await restored.seal()
     expect([restored.problems(), edge.ledger.conflicts(), (await restored.decisions()).length]).toEqual([
@@ -144,6 +145,47 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
       CentralConfig.parse(target),
     )
     await expect(again).rejects.toThrow('already holds')
+  })
+})
+
+describe('recovery', () => {
+  it('knows from the journal an epoch that no peer at hand holds', async () => {
+    const { federation, central, settings, take, restore } = await backedUp()
+    const stale = await federation.edgeBeside('stale', central)
+    await federation.edgeBeside('current', central)
+    const backup = await take()
+    await stale.stop()
+    await federation.decide(central, 1)
+    const { id } = await central.seal()
+
+    await restore(backup)
+    await Promise.all(federation.nodes.map((node) => node.stop()))
+    const restored = await federation.central({ ...settings, peers: [await federation.edge('stale')] })
+    expect(await restored.admin('/api/recover', 'POST')).toMatchObject({ epoch: 2 })
+    expect(restored.ledger.roots.at(2)[0].payload.previous_hash).toBe(id)
+  })
+
+  it('takes the rest of a stream whose beginning was lost', async () => {
+    const { federation, central, settings, take, restore } = await backedUp()
+    await federation.post(central, [grant('ann')])
+    await restore(await take())
+    const restored = await federation.central(settings)
+    await federation.publish(restored, shopBundle())
+    await restored.admin('/api/recover', 'POST', { alone: true })
+    const post = (id) =>
+      federation.post(restored, [order('ann', id)], { stream: { id, sequence: 8, lowest: 1 } })
+    expect((await post('queued-before')).outcomes).toEqual(['accepted'])
+    federation.now++
+    expect((await post('signed-after')).status).toBe('resend')
+  })
+
+  it("notices an empty folder in the journal's place, also after the operator's own restore", async () => {
+    const { federation, central } = await backedUp()
+    await central.stop()
+    const unmounted = await federation.central({ central: { journal_dir: scratch() } })
+    expect(unmounted.problems()).toEqual(['journal_changed'])
+    const recovery = await unmounted.admin('/api/recover', 'POST', { alone: true, own_restore: true })
+    expect(recovery.error.code).toBe('no_journal')
   })
 })
 

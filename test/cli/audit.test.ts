@@ -106,6 +106,21 @@ describe('an auditor', () => {
     expect(await verify()).toMatchObject({ code: 1, stderr: expect.stringContaining('not in this history') })
   })
 
+  it('is not satisfied by a peer that lacks a registry seen before, or by a file that stops short of one', async () => {
+    const { federation, central, edge, run, path } = await twoEpochs()
+    await run(`audit prove ${(await central.decisions())[0].decision_id} --out @receipt.json`)
+    await edge.stop()
+    await federation.amend(central, { note: 'the second' })
+    await desk(federation, central).run('audit verify --state', path('state.json'))
+    await central.stop()
+    const stale = await desk(federation, await federation.edge('edge')).run(
+      'audit verify --state',
+      path('state.json'),
+    )
+    expect(stale).toMatchObject({ code: 3, stderr: expect.stringContaining('lack the registry') })
+    expect((await run('audit check @receipt.json --min-registry 2')).code).toBe(1)
+  })
+
   it.for([
     ['overdue', -2 * HOUR],
     ['in the future', 2 * HOUR],

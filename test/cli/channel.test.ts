@@ -109,6 +109,45 @@ describe('a channel, from the command line', () => {
     expect(review).toContain('overrules pointer 2, which would take effect only at')
   })
 
+  it('rolls back from the bundle that was in force at the halt, and compares with that one', async () => {
+    const { enact, run, sign, accepted } = await live()
+    await enact(`channel propose pulse/main --bundle ${B.dir}`, SIGNERS)
+    const tomorrow = `--effective-from ${instant(Date.now() + DAY)}`
+    await enact(`channel propose pulse/main --bundle ${C.dir} ${tomorrow}`, SIGNERS)
+    await enact('channel halt pulse/main --reason leak', SIGNERS)
+    await run(`channel resume pulse/main --bundle ${C.dir} --out @unused.json`)
+    expect((await sign('unused.json', ['signer-1'])).stderr).toMatch(/- +priority: 2\n.*\+ +priority: 3/s)
+
+    await enact(`channel resume pulse/main ${tomorrow}`, SIGNERS)
+    expect((await enact(`channel propose pulse/main --bundle ${C.dir}`, SIGNERS)).stderr).toContain(
+      'is halted',
+    )
+    expect((await enact('channel rollback pulse/main --reason leak', SIGNERS)).review).toContain(
+      'ENDS THE HALT',
+    )
+    expect(accepted()).toEqual([A.id])
+  })
+
+  it('is not dated back past the pointer in force, nor resumed from the losing side of a conflict', async () => {
+    const { federation, node, pointer, run, sign } = await live()
+    const yesterday = `--effective-from ${instant(Date.now() - DAY)}`
+    expect((await run(`channel renew pulse/main ${yesterday} --out @early.json`)).stderr).toContain(
+      'may not begin earlier',
+    )
+
+    await federation.publish(node, A)
+    await run('channel renew pulse/main --out @renewal.json')
+    await sign('renewal.json', SIGNERS)
+    await federation.hand(
+      node,
+      signedBy(pointerAfter(federation.network, pointer, null, { at: Date.now() }), ...SIGNERS),
+    )
+    expect(await run('publish @renewal.json')).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('a halt'),
+    })
+  })
+
   it('says "expired" and exits 3 once nobody renews it', async () => {
     const { federation, node, run } = await live()
     await federation.publish(node, A, { at: Date.now() - 91 * DAY })
@@ -171,6 +210,15 @@ describe('the registry, from the command line', () => {
       code: 1,
       stderr: expect.stringContaining('void pointer 2 of pulse/main, a halt'),
     })
+  })
+
+  it("is disowned by a rival when the anchors' keys were stolen", async () => {
+    const { federation, node, run, enact, keyFile } = await live()
+    await federation.amend(node, { note: "the thief's" })
+    const disown = `registry propose --after 1 --add-anchor ${await keyFile('hal')}`
+    expect((await enact(disown, ANCHORS)).stderr).toContain('overtaken')
+    expect((await run('publish @proposal.json --rival')).code).toBe(0)
+    expect([node.ledger.isFrozen, (await run('channel show pulse/main')).code]).toEqual([true, 3])
   })
 
   it('voids what stolen keys published, when the anchors mean to', async () => {

@@ -109,6 +109,21 @@ describe.for(DATABASES)("an author's tools on $name", ({ isMissing, urls }) => {
   })
 })
 
+it('a draft that only renames an event and a field decides alike on the stored events', async () => {
+  const { run, send } = await authoring()
+  await send(grant('ann'), order('ann', 'a'), order('ann', 'b'), order('ann', 'c', 5000))
+  const renamed = Object.entries(shopFiles(twoRules)).map(([name, text]) => [
+    name,
+    text
+      .replaceAll('shop.order', 'shop.sale')
+      .replace(/(event\.|field: )cents/, '$1total')
+      .replace(/^( +)order:\n/m, '$1sale:\n$1  aliases: [shop.order]\n')
+      .replace(/^( +)cents:\n/m, '$1total:\n$1  aliases: [cents]\n'),
+  ])
+  const { json } = await run('rule simulate', scratch(Object.fromEntries(renamed)))
+  expect(json).toMatchObject({ different: 0, rules: { BIG: { draft: 1 }, R1: { draft: 1 } } })
+})
+
 it("`rule why` gives each condition's value as of the event, and the reason when nothing fired", async () => {
   const { federation, central, run, send } = await authoring()
   await send(grant('ann'), order('ann', 'a'), order('ann', 'b', 5000), order('ann', 'c', 6000))

@@ -22,10 +22,10 @@ describe('on a dev network', () => {
   const ndjson = (...items) => items.map((item) => `${JSON.stringify(item)}\n`).join('')
 
   it('a pointer moves with two signatures and with nothing less, and every node follows', async () => {
-    const { via, edges, nodes, keys } = dev
+    const { quickly, edges, nodes, keys } = dev
     const edit = (shop) => Object.assign(shop.rules[0], { priority: 7 })
     const [ours, theirs] = ['ours.json', 'theirs.json'].map((name) => join(scratch(), name))
-    await via(edges[0], [
+    await quickly(edges[0], [
       'channel',
       'propose',
       'pulse/main',
@@ -35,8 +35,8 @@ describe('on a dev network', () => {
       ours,
     ])
     writeFileSync(theirs, readFileSync(ours))
-    const sign = (file, key) => pulse(['sign', file, '--key', key, '--yes'])
-    const publish = (...files) => via(edges[0], ['publish', ...files])
+    const sign = (file, key) => quickly(edges[0], ['sign', file, '--key', key, '--yes'])
+    const publish = (...files) => quickly(edges[0], ['publish', ...files])
     const edited = (change) => {
       const proposal = JSON.parse(readFileSync(ours, 'utf8'))
       change(proposal)
@@ -54,19 +54,19 @@ describe('on a dev network', () => {
       code: 1,
       stderr: expect.stringContaining('altered'),
     })
-    const attempts = await Promise.all([
-      publish(ours),
-      publish(
+    const attempts = [
+      await publish(ours),
+      await publish(
         ours,
         edited(({ signatures }) => signatures.push(signatures[0])),
       ),
-      publish(edited(({ payload }) => Object.assign(payload, { threshold: 1 }))),
-      publish(
+      await publish(edited(({ payload }) => Object.assign(payload, { threshold: 1 }))),
+      await publish(
         edited(({ attachments }) =>
           Object.assign(attachments.registries[0].payload.channels['pulse/main'], { threshold: 1 }),
         ),
       ),
-    ])
+    ]
     expect(attempts.map(({ code }) => code)).toEqual([1, 1, 1, 1])
     expect((await statusOf(edges[0])).channels['pulse/main'].monotonic_seq).toBe(1)
 
@@ -78,7 +78,7 @@ describe('on a dev network', () => {
         .poll(() => statusOf(node))
         .toMatchObject({ channels: { 'pulse/main': { monotonic_seq: 2, current_contract } } })
     }
-    expect((await via(edges[1], ['channel', 'show', 'pulse/main'])).json).toMatchObject({
+    expect((await quickly(edges[1], ['channel', 'show', 'pulse/main'])).json).toMatchObject({
       status: 'active',
       current_contract,
     })
@@ -125,7 +125,7 @@ describe('on a dev network', () => {
   })
 
   it('events queued with central down survive SIGKILL, and nodes come back at the same addresses', async () => {
-    const { central, edges, via } = dev
+    const { central, edges, quickly } = dev
     await kill(central)
     expect((await pulseNode(['status', '--dir', central.dir])).code).toBe(3)
     const text = ndjson(grant('bob'), order('bob', 'a'), order('bob', 'b'))
@@ -138,7 +138,7 @@ describe('on a dev network', () => {
       [central, edges[0]].map(({ multiaddr, admin_url }) => ({ multiaddr, admin_url })),
     )
     await expect.poll(async () => (await statusOf(edges[0])).queue_depth).toBe(0)
-    expect((await via(central, ['decision', 'list', '--dir', central.dir])).lines).toMatchObject([
+    expect((await quickly(central, ['decision', 'list', '--dir', central.dir])).lines).toMatchObject([
       { rule_id: 'R1', action_type: 'banner', subject_id: expect.stringMatching(/^subj_/) },
     ])
 

@@ -3,7 +3,6 @@ import { join } from 'node:path'
 import { expect, it } from 'vitest'
 import { withSettings } from '../../cli/node-config.ts'
 import { grant, order, shopFiles } from '../support/bundles.ts'
-import { command } from '../support/commands.ts'
 import { kill, startDev, startNodeProcess, statusOf } from '../support/processes.ts'
 import { pulseNode } from '../support/programs.ts'
 import { scratch } from '../support/scratch.ts'
@@ -12,8 +11,8 @@ import { hasShared, sharedPath } from '../support/shared.ts'
 const ndjson = (...items) => items.map((item) => `${JSON.stringify(item)}\n`).join('')
 
 /** Commands against one node of a dev network, and the round of proposing, signing and publishing. */
-function deskAt({ network }, { multiaddr }) {
-  const run = (...args) => command(args, { PULSE_NETWORK: network, PULSE_PEER: multiaddr })
+function deskAt(dev, node) {
+  const run = (...args) => dev.quickly(node, args)
   const enact = async (keys, ...args) => {
     const file = join(scratch(), 'proposal.json')
     await run(...args, '--out', file)

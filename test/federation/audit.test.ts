@@ -97,7 +97,9 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
     await decide(1)
     await central.stop()
     federation.now += HOUR
-    await federation.decide(await federation.central(), 1)
+    const restarted = await federation.central()
+    await expect.poll(restarted.problems).not.toContain('no_peer')
+    await federation.decide(restarted, 1)
     const rows = (await federation.rows('audit_records')).sort((a, b) => a.position - b.position)
     const kinds = rows.map(({ body }) => JSON.parse(body).kind)
     expect(kinds).toEqual(['registry', 'pointer', 'decision', 'registry', 'decision', 'pointer', 'decision'])
@@ -124,6 +126,7 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
     })
     expect((await restarted.seal()).error.code).toBe('audit_broken')
     await setBody(body)
+    await expect.poll(() => restarted.peer.neighbours.all.some(({ caughtUp }) => caughtUp)).toBe(true)
     expect(await restarted.admin('/api/audit/recheck', 'POST')).toEqual({ records: 5 })
     expect((await federation.decide(restarted, 1)).code).toBe(207)
   })

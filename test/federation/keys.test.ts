@@ -11,6 +11,7 @@ import {
   named,
   pointerAfter,
   quorum,
+  registryAfter,
   rootAfter,
   SIGNERS,
   signedBy,
@@ -90,6 +91,25 @@ describe('when keys change', () => {
     expect((await (await federation.sender(edge)).send([order('ann', 'c')])).map(outcomeOf)).toEqual([
       'accepted',
     ])
+  })
+
+  it('a rival registry that would void a halt stops ingest, but for revocations, until it is settled', async () => {
+    const { federation, central } = await running()
+    const channels = { 'pulse/main': { ...quorum(1, 'gina'), pin: pinOf(central) } }
+    const ours = await federation.amend(central, { channels })
+    await federation.publish(central, null, { signers: ['gina'] })
+    await federation.hand(central, signedBy(registryAfter(federation.first, { note: 'theirs' }), ...ANCHORS))
+
+    expect(await federation.post(central, [grant('ann')])).toMatchObject({
+      code: 503,
+      reason: 'registry_conflict',
+    })
+    const revocation = { identity: 'ann', consent: { offers: false } }
+    expect((await federation.post(central, [revocation], { contract_id: null })).outcomes).toEqual([
+      'applied',
+    ])
+    await central.admin('/api/registry/pin', 'POST', { id: idOf(ours) })
+    expect(central.status().channels['pulse/main'].halt).toBe(true)
   })
 
   it('a revoked service key is refused at once', async () => {

@@ -72,6 +72,10 @@ export class Federation {
     return { federation, central, bundle }
   }
 
+  get nodes() {
+    return [...this.#running].filter((part) => 'peer' in part)
+  }
+
   dirOf(name) {
     if (!this.#dirs.has(name)) this.#dirs.set(name, scratch())
     return this.#dirs.get(name)

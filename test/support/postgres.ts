@@ -1,9 +1,8 @@
 import { randomBytes } from 'node:crypto'
 import pg from 'pg'
-import { afterAll } from 'vitest'
+import { afterThisFile } from './cleanup.ts'
 
 const server = process.env.PULSE_TEST_POSTGRES
-const made = []
 
 async function run(sql) {
   const client = new pg.Client(server)
@@ -11,14 +10,10 @@ async function run(sql) {
   await client.query(sql).finally(() => client.end())
 }
 
-afterAll(async () => {
-  for (const name of made) await run(`drop database ${name} with (force)`)
-})
-
 async function newDatabase() {
   const name = `pulse_test_${randomBytes(6).toString('hex')}`
   await run(`create database ${name}`)
-  made.push(name)
+  afterThisFile(() => run(`drop database ${name} with (force)`))
   return Object.assign(new URL(server), { pathname: name }).href
 }
 

@@ -1,12 +1,11 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { afterAll, expect } from 'vitest'
+import { expect } from 'vitest'
 import { callAdmin } from '../../cli/admin-client.ts'
+import { afterThisFile } from './cleanup.ts'
+import { command } from './commands.ts'
 import { launch, pulse } from './programs.ts'
 import { scratch } from './scratch.ts'
-
-const started = []
-afterAll(() => Promise.all(started.map((each) => each.stop())))
 
 /** Starts a program that stays up, and resolves with the line that it prints when ready. */
 async function stayingUp(program, args) {
@@ -15,7 +14,7 @@ async function stayingUp(program, args) {
     child.kill(signal)
     return result
   }
-  started.push({ stop })
+  afterThisFile(stop)
   await new Promise((resolve, reject) => {
     child.stdout.on('data', () => output.stdout.includes('\n') && resolve())
     result.then(() => reject(new Error(`${program} ended early:\n${output.stderr}`)))
@@ -38,7 +37,9 @@ export async function startDev(...args) {
       env: { PULSE_NETWORK: dev.network, PULSE_PEER: node.multiaddr },
       ...options,
     })
-  return { ...dev, dir, central, edges, via }
+  /** The same in this process, for steps that are not what a test is about. */
+  const quickly = (node, args) => command(args, { PULSE_NETWORK: dev.network, PULSE_PEER: node.multiaddr })
+  return { ...dev, dir, central, edges, via, quickly }
 }
 
 export const statusOf = ({ dir }) => callAdmin({ dir }, '/api/status')

@@ -1,4 +1,7 @@
 import '../../cli/runtime.ts'
 import fc from 'fast-check'
+import { afterAll } from 'vitest'
+import { cleanUp } from './cleanup.ts'
 
 fc.configureGlobal({ seed: 20260101 })
+afterAll(cleanUp)
