@@ -8,6 +8,9 @@ type Issue = [time: number, action: string, params: Params]
 /** The most recent issues of an action that are kept even if no limit counts them, for a limit added later. */
 const ALWAYS_KEPT = 8
 
+/** What a budget counts is kept under a key that no parameter has, so that renaming one refills nothing. */
+const AMOUNT = '$'
+
 /** When a subject last got a decision from each rule, and its recent actions. */
 export class ActionHistory {
   /** By rule id. It is replaced and never changed, because snapshots keep it. */
@@ -23,18 +26,22 @@ export class ActionHistory {
   }
 
   /** Whether a decision would pass one of the action's caps, or its budget. */
-  isRateLimited({ name, rateLimits }: ActionType, params: Params, now: number): boolean {
+  isRateLimited({ storedName: name, rateLimits }: ActionType, params: Params, now: number): boolean {
     if (rateLimits.length === 0) return false
+    const sums = rateLimits.find((limit) => limit.sums)?.sums
     const earlier = this.#recent.flatMap(([time, action, given]) =>
-      action === name ? [[time, given] as const] : [],
+      action === name ? [[time, sums ? { ...given, [sums]: given[AMOUNT] ?? 0 } : given] as const] : [],
     )
     return rateLimits.some((limit) => wouldPass(limit, earlier, params, now))
   }
 
-  record(ruleId: string, { name, rateLimits }: ActionType, params: Params, now: number): void {
+  record(ruleId: string, { storedName: name, rateLimits }: ActionType, params: Params, now: number): void {
     this.issued = { ...this.issued, [ruleId]: now }
     const counted = Object.fromEntries(
-      rateLimits.flatMap(({ param, sums }) => param ?? sums ?? []).map((key) => [key, params[key] ?? null]),
+      rateLimits.flatMap(({ param, sums }) => {
+        if (sums) return [[AMOUNT, params[sums] ?? 0]]
+        return param ? [[param, params[param] ?? null]] : []
+      }),
     )
     const longest = Math.max(0, ...rateLimits.map(({ windowMs }) => windowMs))
     const own: Issue[] = [...this.#recent.filter(([, action]) => action === name), [now, name, counted]]
