@@ -1,9 +1,8 @@
 import { analyseBundle, type PlacedFinding } from '../contracts/analysis.ts'
 import type { Bundle } from '../contracts/bundle.ts'
-import { compileBundle } from '../contracts/compile.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { wrongUsage } from './arguments.ts'
-import { readBundleFiles } from './bundle-folder.ts'
+import { readBundleFolder } from './bundle-folder.ts'
 import type { Output } from './output.ts'
 import { withZ3 } from './z3.ts'
 
@@ -53,9 +52,8 @@ export async function checkBundleFolder(
 ): Promise<Checked> {
   // To Z3, a limit of zero is no limit.
   if (options.solverSteps === 0) throw wrongUsage('--solver-steps: at least 1')
-  const files = await readBundleFiles(dir)
-  const bundle = compileBundle(files)
-  const findings = await withZ3((solver) => analyseBundle(bundle, files, solver), options.solverSteps)
+  const bundle = await readBundleFolder(dir)
+  const findings = await withZ3((solver) => analyseBundle(bundle, solver), options.solverSteps)
   for (const finding of findings) output.note(describe(finding))
   return { bundle, findings, refusal: refusalOf(findings, options) }
 }

@@ -2,38 +2,26 @@ import { analyse } from '../policy/analysis/analyse.ts'
 import type { Finding } from '../policy/analysis/facts.ts'
 import type { Solver } from '../policy/analysis/solver.ts'
 import type { Bundle } from './bundle.ts'
-import { type Contents, type Entry, readContents } from './contents.ts'
-import { type Diagnostic, inReadingOrder, type Position } from './diagnostics.ts'
+import { type Diagnostic, inReadingOrder } from './diagnostics.ts'
 import { factsOf } from './facts.ts'
+import type { Place } from './place.ts'
 
 export type PlacedFinding = Diagnostic & Omit<Finding, 'about'>
 
-function positionOf({ about, rules: [id] }: Finding, { contracts, rules }: Contents): Position {
-  if ('key' in about) {
-    const { source } = rules.find(({ place }) => place.at('rule').at('id').value === id) as Entry
-    return source.locate(['rule', about.key], 'key')
-  }
+function placeOf(about: Finding['about'], id: string | undefined, { places }: Bundle): Place {
+  if ('key' in about) return (places.rules.find((rule) => rule.at('id').value === id) as Place).at(about.key)
+  const action = places.action.at('actions').at(about.action)
   const { sums, param } = about.limit
-  const keys = sums ? ['budget'] : ['rate_limit', param ? 'per_template' : 'per_subject']
-  return (contracts.get('action') as Entry).source.locate(['actions', about.action, ...keys], 'key')
+  return sums ? action.at('budget') : action.at('rate_limit').at(param ? 'per_template' : 'per_subject')
 }
 
-/** Analyses the bundle that `files` compile to, and places each finding in them. */
-export async function analyseBundle(
-  bundle: Bundle,
-  files: ReadonlyMap<string, string>,
-  solver: Solver,
-): Promise<PlacedFinding[]> {
+/** Analyses the rules of every runtime, and places each finding in the bundle's files. */
+export async function analyseBundle(bundle: Bundle, solver: Solver): Promise<PlacedFinding[]> {
   const facts = factsOf(bundle)
-  const findings: Finding[] = []
-  for (const rules of [bundle.rules, bundle.edgeRules, bundle.clientRules])
-    findings.push(...(await analyse(rules, facts, solver)).findings)
-  if (findings.length === 0) return []
-  // A compiled bundle keeps no source, since every node holds several.
-  const contents = readContents(files, [])
-  const placed = findings.map((finding) => {
-    const { about: _, ...rest } = finding
-    return { ...positionOf(finding, contents), ...rest }
-  })
+  const placed: PlacedFinding[] = []
+  for (const rules of [bundle.rules, bundle.edgeRules, bundle.clientRules]) {
+    for (const { about, ...finding } of (await analyse(rules, facts, solver)).findings)
+      placed.push({ ...placeOf(about, finding.rules[0], bundle).position, ...finding })
+  }
   return placed.sort(inReadingOrder)
 }

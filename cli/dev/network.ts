@@ -12,8 +12,9 @@ import { firstRegistry } from '../founding.ts'
 import { keyFileFor, nameFromPath, readPublicKey, unlockKey } from '../key-file.ts'
 import { NodeFolder } from '../node-folder.ts'
 import type { FederationOptions } from '../options.ts'
-import { type Proposal, proposalOf, readProposal } from '../proposal.ts'
+import { examine, type Proposal, proposalOf, readProposal } from '../proposal.ts'
 import { proposePointer, publishProposal } from '../publishing.ts'
+import { requireCompatible } from '../succession.ts'
 
 const THRESHOLD = 2
 
@@ -73,6 +74,8 @@ export function publishBundle(
     if (inForce && (!replace || inForce.payload.current_contract === bundle.id))
       return inForce.payload.monotonic_seq
     const proposal = await proposePointer(visitor, MAIN_CHANNEL, { bundle })
+    // Publishing checks this too, but only the folder's own bundle knows its files and lines.
+    requireCompatible(examine(proposal, bundle).succession)
     await publishProposal(visitor, await signedBy(proposal, signers))
     return proposal.payload.monotonic_seq
   })

@@ -1,8 +1,7 @@
 import { describe, expect, it } from 'vitest'
 import { withZ3 } from '../../cli/z3.ts'
 import { analyseBundle } from '../../contracts/analysis.ts'
-import { compileBundle } from '../../contracts/compile.ts'
-import { action, FIELDS, field, files, SURVEY } from '../contracts/bundles.ts'
+import { action, bundle, FIELDS, field, SURVEY } from '../contracts/bundles.ts'
 
 const fields = {
   ...FIELDS,
@@ -12,8 +11,7 @@ const fields = {
 }
 
 function findings(parts, steps?) {
-  const texts = files({ fields, ...parts })
-  return withZ3((solver) => analyseBundle(compileBundle(texts), texts, solver), steps)
+  return withZ3((solver) => analyseBundle(bundle({ fields, ...parts }), solver), steps)
 }
 const codes = async (parts) => (await findings(parts)).map(({ code, rules }) => `${code} ${rules.join(' ')}`)
 const numbered = (...rules) => rules.map((rule, index) => ({ id: `R${index + 1}`, ...rule }))
