@@ -31,6 +31,7 @@ it('no name leaves the folder, hides its file or takes the place of another', ()
     { '/etc/cron': { id: 'job' } },
     { node_module: { id: 'm' } },
     { contract: '../up' },
+    ...['a', 'b'].map((notes) => ({ migration: { notes } })),
   ]
   const files = sourcesOf({
     manifest: { ...manifest, rules: documents.map(idOf) },
@@ -41,5 +42,7 @@ it('no name leaves the folder, hides its file or takes the place of another', ()
     '_etc_crons/job.yaml',
     '_node_modules/m.yaml',
     '___up.yaml',
+    'migrations/migration.yaml',
+    'migrations/migration.2.yaml',
   ])
 })
