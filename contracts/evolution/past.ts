@@ -93,7 +93,10 @@ export function readPast(fields: Catalog<Field>, steps: readonly Step[]): Past {
       const [field, own] = target(place.at('field'))
       if (field && own) own.fill = readFill(place, field, own)
     } else if (step.kind === 'split_field') {
-      retire(place.at('from'), past.split)
+      // What a personal field is computed from is personal too.
+      const isPersonal = step.to.some((name) => known.get(name)?.pii)
+      retire(place.at('from'), isPersonal ? past.dropped : past.split)
+      if (isPersonal) continue
       const type = parseFieldType(step.type, {}, place.at('type').report)
       for (const [to, formula] of formulasOf(step)) {
         const [field, own] = target(to)

@@ -86,6 +86,7 @@ export function shopFiles(edit = () => {}) {
     },
     actions: { contract: 'action', version, actions: shop.actions },
     ...Object.fromEntries(shop.rules.map((each) => [each.id, { rule: each }])),
+    ...(shop.steps && { migration: { migration: { steps: shop.steps } } }),
   }
   return Object.fromEntries(
     Object.entries(documents).map(([name, value]) => [
@@ -96,6 +97,25 @@ export function shopFiles(edit = () => {}) {
 }
 
 export const shopBundle = (edit) => compileBundle(new Map(Object.entries(shopFiles(edit))))
+
+/** An edit that renames the order's `cents`, with or without aliases. */
+export const renaming = (name, aliases) => (shop) => {
+  const { cents, ...others } = shop.events.order.fields
+  shop.events.order.fields = { ...others, [name]: { ...cents, aliases } }
+  for (const { sources = [] } of Object.values(shop.metrics)) {
+    for (const source of sources.filter(({ event }) => event === 'shop.order')) {
+      source.field &&= source.field.replace('cents', name)
+      source.filter &&= source.filter.replace('cents', name)
+    }
+  }
+}
+
+/** An edit that makes several in turn. */
+export const edits =
+  (...all) =>
+  (shop) => {
+    for (const edit of all) edit(shop)
+  }
 
 export const grant = (identity, extra) => ({ identity, consent: { analytics: true, offers: true }, ...extra })
 
