@@ -76,9 +76,10 @@ export function* relive(
     }
     const event = pastEventOf(row)
     running.add(event, permit(consent).allows)
-    const fields = bundle.events.get(event.type)?.readable(event.fields)
-    if (fields && bundle.rules.byEvent.has(event.type)) {
-      yield momentOf({ type: event.type, emitted_at: event.emittedAt, fields }, row.event_id, now, consent)
+    const type = bundle.eventsByEveryName.get(event.type)
+    if (type && bundle.rules.byEvent.has(type.name)) {
+      const fields = type.readable(type.fromStored(event.fields))
+      yield momentOf({ type: type.name, emitted_at: event.emittedAt, fields }, row.event_id, now, consent)
     }
   }
 

@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import { byEveryName } from '../../contracts/evolution/names.ts'
 import type { Rule } from '../../policy/decide.ts'
 import { type Explanation, explain } from '../../policy/explain.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
@@ -32,16 +33,17 @@ type Made = Row<typeof decisions> & { inputs: { event_id: string; snapshot: Snap
 function historyBefore(bundle: Bundle, made: Made[], { now, trigger }: Moment, later: Set<string>) {
   const history = new ActionHistory(undefined)
   const used = new Set<string>()
+  const actions = byEveryName(bundle.actions.values())
   for (const { decided_at, inputs, action_type, rule_id, params: text, subject, decision_id } of made) {
     const isEarlier =
       decided_at < now ||
       (decided_at === now && inputs?.event_id !== trigger.eventId && !later.has(inputs?.event_id ?? ''))
-    const action = bundle.actions.get(action_type)
+    const action = actions.get(action_type)
     if (!isEarlier || !action) continue
     const params = JSON.parse(text)
     history.record(rule_id, action, params, decided_at)
     const key = action.idempotencyKey({ subject_id: '', decision_id, params, now: decided_at })
-    if (key !== undefined) used.add(actionKeyText({ subject, action_type, key }))
+    if (key !== undefined) used.add(actionKeyText({ subject, action_type: action.storedName, key }))
   }
   return { history, used }
 }

@@ -7,7 +7,7 @@ import type { Screened } from './screen.ts'
 /** Of what was not stored, only the type and the reason are told. */
 function describe(item: Screened, result: ItemResult, { pseudonyms }: GroupResult): object {
   const { status, reason, detail } = result
-  const event_type = item.kind === 'event' ? item.type : undefined
+  const event_type = item.kind === 'event' ? item.type.name : undefined
   if (status === 'rejected') return { kind: 'rejection', event_type, reason, detail }
   if (item.kind === 'rejected' || status === 'sampled_out') return { kind: 'event', status, event_type }
 
@@ -19,7 +19,7 @@ function describe(item: Screened, result: ItemResult, { pseudonyms }: GroupResul
     status,
     event_type,
     subject_id,
-    fields: status === 'accepted' ? item.fields : undefined,
+    fields: status === 'accepted' ? item.readable : undefined,
   }
 }
 

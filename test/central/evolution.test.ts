@@ -3,6 +3,7 @@ import { describe, expect, it } from 'vitest'
 import { compileBundle } from '../../contracts/compile.ts'
 import { DAY } from '../../protocols/time.ts'
 import { edits, grant, order, renaming, rule, shopBundle } from '../support/bundles.ts'
+import { desk } from '../support/commands.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { hasShared, sharedPath } from '../support/shared.ts'
@@ -95,6 +96,8 @@ describe.for(DATABASES)('versions side by side on $name', ({ name, isMissing, ur
     for (const tag of 'xyz') await under(first, sale(tag, { cents: 100, tag }))
     expect((await central.decisions()).map(({ action_type }) => action_type)).toEqual(['banner', 'notice'])
     expect((await latest()).features).toEqual({ 'orders@v1': 3, 'spend@v1': 210 })
+    const why = await desk(federation, central).run('rule why R1 --identity ann --url', central.adminUrl)
+    expect(why.json).toMatchObject({ trigger: 'z', outcome: 'rate_limit' })
   })
 
   testOnce(

@@ -15,7 +15,7 @@ import { Federation } from '../support/federation.ts'
 import { scratch } from '../support/scratch.ts'
 import { action, bundle, field, metric } from './bundles.ts'
 
-const PROSE = 'Ends */ export const leak = 1 /* "it" `${1}` \\\n// @ts-nocheck\u2028*/ --'
+const PROSE = 'Ends */ export const leak = 1 /* "it" `it` \\\n// @ts-nocheck\u2028*/ --'
 const TYPES = [
   ...SCALAR_TYPES.keys(),
   ...[
