@@ -77,10 +77,9 @@ export function* relive(
     const event = pastEventOf(row)
     running.add(event, permit(consent).allows)
     const type = bundle.eventsByEveryName.get(event.type)
-    if (type && bundle.rules.byEvent.has(type.name)) {
-      const fields = type.readable(type.fromStored(event.fields))
-      yield momentOf({ type: type.name, emitted_at: event.emittedAt, fields }, row.event_id, now, consent)
-    }
+    if (!type || !bundle.rules.byEvent.has(type.name)) continue
+    const fields = type.readable(type.fromStored(event.fields))
+    yield momentOf({ type: type.name, emitted_at: event.emittedAt, fields }, row.event_id, now, consent)
   }
 
   running.backfill(permit(subject.consent).allows)
