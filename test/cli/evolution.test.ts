@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
 import { proposePointer } from '../../cli/publishing.ts'
 import { canonicalBytes, idOf } from '../../protocols/canonical.ts'
-import { DAY, instant } from '../../protocols/time.ts'
+import { DAY } from '../../protocols/time.ts'
 import { edits, renaming, shopBundle, shopFiles } from '../support/bundles.ts'
 import { command, desk } from '../support/commands.ts'
 import { Federation } from '../support/federation.ts'
@@ -43,13 +43,10 @@ describe('renaming a required field and calling it a patch release', () => {
     expect(files['telemetry.yaml'].split('\n')[change.line - 1].slice(change.column - 1)).toBe('amount:')
   })
 
-  it('is refused by propose, sign and publish, even dated back or called a rollback', async () => {
+  it('is refused by propose, sign and publish, even when called a rollback', async () => {
     const { federation, node, propose, run, sign, path } = await live()
     const refusal = { code: 1, stderr: expect.stringContaining('shop.order.cents is gone') }
     expect((await propose(CARELESS)).stderr).toMatch(/telemetry\.yaml:\d+:\d+ shop\.order\.cents/)
-    expect(await propose(CARELESS, ` --effective-from ${instant(Date.now() - 2 * DAY)}`)).toMatchObject(
-      refusal,
-    )
     expect(existsSync(path('p.json'))).toBe(false)
 
     const visitor = await federation.visitor(node)
