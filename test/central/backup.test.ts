@@ -220,7 +220,10 @@ describe('a backup', () => {
     await central.stop()
     const careless = await federation.central({ ...settings, central: { journal_dir: 'journal' } })
     expect((await careless.admin('/api/backup', 'POST')).error.message).toContain('outside')
-    expect([careless.problems(), readdirSync(settings.backup.dir)]).toEqual([['journal_changed', 'backup_failed'], []])
+    expect([careless.problems(), readdirSync(settings.backup.dir)]).toEqual([
+      ['journal_changed', 'backup_failed'],
+      [],
+    ])
   })
 
   it('is taken on schedule, thinned to one a day, and expires part by part', async () => {
