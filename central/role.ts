@@ -28,6 +28,7 @@ import { Writer } from './ingest/writer.ts'
 import { type Keyring, Keys } from './keys.ts'
 import { recallRoots, recoveryRoutes } from './recovery.ts'
 import { openStorage } from './storage.ts'
+import { scrubber } from './subjects/scrubber.ts'
 
 /** Longer than a relay keeps a batch. */
 const RESULTS_KEPT = 8 * DAY
@@ -100,6 +101,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     // What central does unasked waits until it has heard from a peer, who may know of a halt.
     const mayAct = (): boolean => !blocker() && !doubt() && sealer.hasHeardFederation
     const scheduler = new Scheduler({ ...deciding, peer, bundleOf, mayAct })
+    const scrubbing = scrubber({ ...deciding, peer, bundleOf, mayAct })
 
     const following = new Job(
       async () => {
@@ -119,7 +121,9 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     const server = createHttpServer(log)
     ingestRoutes(server, intake)
     const stop = async (): Promise<void> => {
-      await Promise.all([writer, scheduler, sealer, recheck, following, tidying].map((part) => part.stop()))
+      await Promise.all(
+        [writer, scheduler, sealer, recheck, following, tidying, scrubbing].map((part) => part.stop()),
+      )
       await Promise.all([server.close(), state.idle()])
       await storage.close()
     }
@@ -161,7 +165,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       start() {
         peer.records.subscribe(() => following.wake())
         for (const part of [sealer, recheck, scheduler]) part.start()
-        for (const job of [following, tidying]) job.wake()
+        for (const job of [following, tidying, scrubbing]) job.wake()
       },
       stop,
     }

@@ -118,8 +118,13 @@ export async function issueDecisions(
  * Erases the inputs of a subject's decisions that drew on a purpose, and what was computed from them. The
  * decisions themselves stay, but an action that would carry such values out is withdrawn.
  */
-export async function eraseInputs(tx: Transaction, subject: number, purpose: string): Promise<void> {
-  const rows = await tx.find(decisions, ['subject'], [[subject]])
+export async function eraseInputs(
+  tx: Transaction,
+  subject: number,
+  purpose: string,
+  until: number = Number.MAX_SAFE_INTEGER,
+): Promise<void> {
+  const rows = await tx.find(decisions, ['subject', ['decided_at', '<=']], [[subject, until]])
   const drawsOn = (purposes: string): boolean => purposes.split(' ').includes(purpose)
   const withdrawn: [decisionId: string][] = []
   const affected = rows.filter(

@@ -47,6 +47,19 @@ export function saveFeatures(tx: Transaction, changed: ReadonlyMap<number, Runni
   return tx.insert(features, rows, 'replace')
 }
 
+/** The states of definitions that the layer no longer has would otherwise stay until a subject's next event. */
+export async function dropUnusedStates(tx: Transaction, layer: Layer, subjects: number[]): Promise<void> {
+  const rows = await tx.find(
+    features,
+    ['subject'],
+    subjects.map((subject) => [subject]),
+  )
+  await saveFeatures(
+    tx,
+    new Map(rows.map(({ subject, state }) => [subject, new RunningFeatures(layer, state)])),
+  )
+}
+
 export type Standing = Features & Permissions & { of: Subject }
 
 /** What is known of locked subjects with every window ending at `now`. Only a backfill is stored. */

@@ -1,20 +1,17 @@
-import { setImmediate } from 'node:timers/promises'
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Aggregate } from '../../contracts/definitions.ts'
 import { featuresOf } from '../../contracts/features.ts'
 import { compile } from '../../policy/compile.ts'
 import { inputsOf } from '../../policy/term.ts'
 import type { Json } from '../../protocols/canonical.ts'
-import type { Database, Transaction } from '../db/database.ts'
-import { lockPage, type Subject } from '../subjects/subjects.ts'
+import type { Database } from '../db/database.ts'
+import { everyPage, REAL } from '../subjects/subjects.ts'
 import { eventsIn, type Span } from './events.ts'
 import { featuresAt } from './store.ts'
 import { Tally } from './tally.ts'
 
 // Figures about everyone are worked out when asked for. They cost ingest nothing, and a revocation has
 // nothing to take back.
-
-const PAGE = 200
 
 export interface GlobalValue {
   metric: string
@@ -30,21 +27,6 @@ export interface CohortSize {
   unknown: number
 }
 
-/** Each page has a transaction of its own, so ingest never waits for more than one. */
-async function everyPage(
-  database: Database,
-  visit: (tx: Transaction, page: Subject[]) => Promise<void>,
-): Promise<void> {
-  for (let after: number | undefined = 0; after !== undefined; await setImmediate()) {
-    const start: number = after
-    after = await database.transaction(async (tx) => {
-      const { subjects, next } = await lockPage(tx, start, PAGE)
-      await visit(tx, subjects)
-      return next
-    })
-  }
-}
-
 export async function globalValues(database: Database, bundle: Bundle, now: number): Promise<GlobalValue[]> {
   const tallies = new Map<Aggregate, Tally>()
   for (const metric of bundle.globalMetrics.values()) {
@@ -57,7 +39,7 @@ export async function globalValues(database: Database, bundle: Bundle, now: numb
     Math.min(now, ...[...tallies.values()].map((tally) => tally.after)),
   )
   if (tallies.size > 0) {
-    await everyPage(database, async (tx, page) => {
+    await everyPage(database, REAL, async (tx, page) => {
       const spans = page.map(({ key }): Span => [key, after, Number.MAX_SAFE_INTEGER])
       const histories = await eventsIn(tx, spans)
       for (const { key, consent } of page) {
@@ -94,7 +76,7 @@ export async function cohortSizes(database: Database, bundle: Bundle, now: numbe
   }))
   if (cohorts.length === 0) return []
   const event = { type: '', emitted_at: now, fields: {} }
-  await everyPage(database, async (tx, page) => {
+  await everyPage(database, REAL, async (tx, page) => {
     for (const { features, subject, consent } of await featuresAt(tx, bundle, page, now)) {
       for (const { size, holds } of cohorts) {
         const isMember = holds({ now, event, features, subject, consent, issued: {} })

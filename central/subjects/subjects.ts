@@ -1,4 +1,5 @@
-import type { Transaction } from '../db/database.ts'
+import { setImmediate } from 'node:timers/promises'
+import type { Database, Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
 import { type NewRow, table } from '../db/table.ts'
 import type { SubjectId } from '../identity/mapping.ts'
@@ -123,6 +124,24 @@ export async function lockPage(
     page.map(({ subject_id }) => subject_id),
   )
   return { subjects: locked.filter((subject) => subject.sandbox === sandbox), next: page[size - 1]?.key }
+}
+
+const PAGE = 200
+
+/** Each page has a transaction of its own, so ingest never waits for more than one. */
+export async function everyPage(
+  database: Database,
+  sandbox: string,
+  visit: (tx: Transaction, page: Subject[]) => Promise<void>,
+): Promise<void> {
+  for (let after: number | undefined = 0; after !== undefined; await setImmediate()) {
+    const start: number = after
+    after = await database.transaction(async (tx) => {
+      const { subjects, next } = await lockPage(tx, start, PAGE, sandbox)
+      await visit(tx, subjects)
+      return next
+    })
+  }
 }
 
 export async function countSubjects(tx: Transaction): Promise<number> {

@@ -5,6 +5,7 @@ import { isSame, type Notes } from './change.ts'
 import { digest, outlineOf } from './fingerprints.ts'
 import { aliasesFor, noteRename, pair } from './pairing.ts'
 import type { Derivation } from './past.ts'
+import { SCRUB_DAYS } from './stored-form.ts'
 import { typeChange } from './type-change.ts'
 
 interface Versions {
@@ -74,7 +75,7 @@ function notePii(before: Field, field: Field, notes: Notes): void {
     notes.allow(
       'breaking',
       'marked_pii',
-      'is marked personal, and is stripped from the events of every version',
+      `is marked personal, and is stripped from the events of every version; stored values are ERASED after ${SCRUB_DAYS} days`,
     )
   if (before.pii && !field.pii)
     notes.review('semantic', 'unmarked_pii', 'is no longer marked personal, and WILL BE STORED from now on')

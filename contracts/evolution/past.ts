@@ -37,6 +37,8 @@ export interface Past {
   fields: ReadonlyMap<string, FieldPast>
   /** Fields that are neither kept nor read any more. */
   dropped: ReadonlySet<string>
+  /** Those of them that a personal field was computed from. */
+  personal: readonly string[]
   /** Fields that older senders still send, for others to be computed from. */
   split: ReadonlySet<string>
 }
@@ -63,7 +65,12 @@ export function applyRenames(fields: Catalog<Field>, steps: readonly Step[]): vo
 
 export function readPast(fields: Catalog<Field>, steps: readonly Step[]): Past {
   const known = byEveryName(fields.values())
-  const past = { fields: new Map<string, FieldPast>(), dropped: new Set<string>(), split: new Set<string>() }
+  const past = {
+    fields: new Map<string, FieldPast>(),
+    dropped: new Set<string>(),
+    personal: [] as string[],
+    split: new Set<string>(),
+  }
 
   const target = (place: Place): [Field, FieldPast] | [] => {
     const field = known.get(place.value as string) ?? place.resolve(fields)
@@ -96,7 +103,10 @@ export function readPast(fields: Catalog<Field>, steps: readonly Step[]): Past {
       // What a personal field is computed from is personal too.
       const isPersonal = step.to.some((name) => known.get(name)?.pii)
       retire(place.at('from'), isPersonal ? past.dropped : past.split)
-      if (isPersonal) continue
+      if (isPersonal) {
+        past.personal.push(step.from)
+        continue
+      }
       const type = parseFieldType(step.type, {}, place.at('type').report)
       for (const [to, formula] of formulasOf(step)) {
         const [field, own] = target(to)

@@ -41,7 +41,7 @@ describe.for(DATABASES)('versions side by side on $name', ({ name, isMissing, ur
     const snapshots = async () =>
       (await federation.rows('decisions'))
         .sort((a, b) => a.decided_at - b.decided_at)
-        .map(({ snapshot }) => JSON.parse(snapshot).snapshot)
+        .map(({ snapshot }) => JSON.parse(snapshot)?.snapshot)
     const latest = async () => (await snapshots()).at(-1)
     const publish = (next, options) => federation.publish(central, next, options)
     return { federation, central, under, latest, publish }
@@ -139,6 +139,52 @@ describe.for(DATABASES)('versions side by side on $name', ({ name, isMissing, ur
       expect(JSON.stringify(await federation.rows('events'))).not.toContain('secret')
     },
   )
+
+  test('a field marked personal is erased after a week from all that held it, unless rolled back', async () => {
+    const leaky = (shop) => {
+      shop.events.order.fields.note.pii = false
+      shop.dimensions = { memo: { type: 'string', sources: [{ event: 'shop.order', field: 'note' }] } }
+      shop.actions.banner.parameters.text = { type: 'string' }
+      shop.rules[0].then.params.text = { expr: 'event.note' }
+    }
+    const first = shopBundle(edits(watching, leaky))
+    const { federation, central, under, latest, publish } = await setUp(first)
+    const holders = async () => {
+      const found = []
+      for (const table of ['events', 'features', 'decisions', 'outbox'])
+        if (JSON.stringify(await federation.rows(table)).includes('secret')) found.push(table)
+      return found
+    }
+    const marks = async () => (await federation.rows('personal_fields')).map(({ marked_at }) => marked_at)
+    const mark = async () => {
+      await publish(V1)
+      await expect.poll(marks).toEqual([federation.now])
+    }
+    await under(first, sale('a', { cents: 10, note: 'secret' }))
+    await federation.post(central, [
+      grant('bob'),
+      order('bob', 'b', 0, { fields: { cents: 2, note: 'secret' } }),
+    ])
+
+    await mark()
+    federation.now += 6 * DAY
+    await publish(first, { rollback: true })
+    await expect.poll(marks).toEqual([])
+    federation.now += 2 * DAY
+    await mark()
+    expect(await holders()).toEqual(['events', 'features', 'decisions', 'outbox'])
+
+    await under(V1, sale('c', { cents: 200 }))
+    federation.now += 7 * DAY
+    await expect.poll(marks).toEqual([null])
+    expect(await holders()).toEqual([])
+    expect((await federation.rows('decisions')).filter(({ snapshot }) => snapshot)).toHaveLength(1)
+    expect(await under(first, sale('a', { cents: 10, note: 'secret' }), sale('d', { cents: 3000 }))).toEqual([
+      'duplicate',
+      'accepted',
+    ])
+    expect((await latest()).features).toEqual({ 'orders@v1': 3, 'spend@v1': 3210 })
+  })
 
   test('the switch is atomic under load: each batch is decided under one bundle, and none goes back', async () => {
     const deciding = (id, name) => (shop) =>

@@ -1,0 +1,89 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import { SCRUB_DAYS } from '../../contracts/evolution/stored-form.ts'
+import { DAY } from '../../protocols/time.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { createTables, type Schema } from '../db/schema.ts'
+import { type Row, table } from '../db/table.ts'
+import { eraseInputs } from '../decisions/issue.ts'
+import { events } from '../features/events.ts'
+import { dropUnusedStates } from '../features/store.ts'
+import { everyPage, type Subject } from './subjects.ts'
+
+/** Fields marked `pii`, under their stored names. `marked_at` is null once nothing stored holds one. */
+const personalFields = table(
+  'personal_fields',
+  { sandbox: 'text', event_type: 'text', field: 'text', marked_at: 'integer?' },
+  ['sandbox', 'event_type', 'field'],
+)
+type Mark = Row<typeof personalFields>
+
+export const scrubSchema: Schema = { name: 'scrub', migrations: [createTables(personalFields)] }
+
+/** Brings the marks in line with the bundles, and returns those whose time is up. */
+async function dueMarks(tx: Transaction, sandbox: string, bundles: Bundle[], now: number): Promise<Mark[]> {
+  const isKept = ({ event_type, field }: Mark): boolean =>
+    bundles.some((bundle) => bundle.eventsByEveryName.get(event_type)?.barred.has(field) === false)
+
+  const wanted = bundles
+    .flatMap((bundle) => [...bundle.events.values()])
+    .flatMap(({ storedName, personal }) =>
+      personal.map((field) => ({ sandbox, event_type: storedName, field, marked_at: now })),
+    )
+  await tx.insert(personalFields, wanted, 'keep')
+  const marks = await tx.find(personalFields, ['sandbox'], [[sandbox]])
+  await tx.remove(
+    personalFields,
+    ['sandbox', 'event_type', 'field'],
+    marks.filter(isKept).map(({ event_type, field }) => [sandbox, event_type, field]),
+  )
+  return marks.filter((mark) => !isKept(mark) && (mark.marked_at ?? Infinity) + SCRUB_DAYS * DAY <= now)
+}
+
+/** Returns the keys of the subjects that held a marked value. */
+async function scrubPage(tx: Transaction, page: Subject[], marks: Mark[]): Promise<number[]> {
+  const types = [...new Set(marks.map(({ event_type }) => event_type))]
+  const rows = await tx.find(
+    events,
+    ['subject', 'event_type'],
+    page.flatMap(({ key }) => types.map((type) => [key, type])),
+  )
+  const exposed = new Map<number, Set<string>>()
+  const changed = rows.filter((row) => {
+    const fields = JSON.parse(row.fields as string)
+    const held = marks.filter(
+      (mark) => mark.event_type === row.event_type && Object.hasOwn(fields, mark.field),
+    )
+    if (held.length === 0) return false
+    for (const { field } of held) delete fields[field]
+    row.fields = JSON.stringify(fields)
+    exposed.set(row.subject, (exposed.get(row.subject) ?? new Set<string>()).add(row.purpose as string))
+    return true
+  })
+  await tx.insert(events, changed, 'replace')
+
+  // A value may have reached any decision through a dimension, so they are treated as after a revocation.
+  const until = Math.max(...marks.map(({ marked_at }) => marked_at as number))
+  for (const [subject, purposes] of exposed)
+    for (const purpose of purposes) await eraseInputs(tx, subject, purpose, until)
+  return [...exposed.keys()]
+}
+
+interface Scrub {
+  sandbox: string
+  /** The bundles in force on the sandbox's channels. A field that any of them stores is left alone. */
+  bundles: Bundle[]
+  now: number
+  signal: AbortSignal
+}
+
+/** Erases what was stored of fields before they were marked `pii`. An interrupted pass is simply done again. */
+export async function scrub(database: Database, { sandbox, bundles, now, signal }: Scrub): Promise<void> {
+  const marks = await database.transaction((tx) => dueMarks(tx, sandbox, bundles, now))
+  if (marks.length === 0) return
+  await everyPage(database, sandbox, async (tx, page) => {
+    signal.throwIfAborted()
+    await dropUnusedStates(tx, bundles[0] as Bundle, await scrubPage(tx, page, marks))
+  })
+  const done = marks.map((mark) => ({ ...mark, marked_at: null }))
+  await database.transaction((tx) => tx.insert(personalFields, done, 'replace'))
+}
