@@ -27,8 +27,8 @@ import { dropIdleResults } from './ingest/streams.ts'
 import { Writer } from './ingest/writer.ts'
 import { type Keyring, Keys } from './keys.ts'
 import { recallRoots, recoveryRoutes } from './recovery.ts'
+import { scrubber } from './retention/scrubber.ts'
 import { openStorage } from './storage.ts'
-import { scrubber } from './subjects/scrubber.ts'
 
 /** Longer than a relay keeps a batch. */
 const RESULTS_KEPT = 8 * DAY

@@ -14,7 +14,7 @@ import { decisionsSchema } from './decisions/tables.ts'
 import { featuresSchema } from './features/store.ts'
 import { IdentityMapping } from './identity/mapping.ts'
 import { ingestSchema } from './ingest/streams.ts'
-import { scrubSchema } from './subjects/scrub.ts'
+import { scrubSchema } from './retention/scrub.ts'
 import { subjectsSchema } from './subjects/subjects.ts'
 
 export const SCHEMAS = [

@@ -17,19 +17,23 @@ import { scheduleRuns } from './tables.ts'
 const PAGE = 500
 
 /** The clock is looked at and not waited for, since it may jump. An idle look costs no query. */
-const POLL_MS = 250
+export const POLL_MS = 250
 
-interface SchedulerInit {
+/** What work needs that central does unasked, on each channel that it follows. */
+export interface Unasked {
   database: Database
   peer: Peer
-  /** The channels that central acts on. The others' rules run in their sandboxes. */
+  /** The channels that central acts on. The others run in their sandboxes. */
   channels: string[]
   bundleOf(channel: string, now: number): Promise<Bundle | undefined>
   mayAct(): boolean
-  recordAuthority(): Promise<void>
-  feed: Feed
   clock: Clock
   log: Log
+}
+
+interface SchedulerInit extends Unasked {
+  recordAuthority(): Promise<void>
+  feed: Feed
 }
 
 /** A time at which a schedule's rules are due. */

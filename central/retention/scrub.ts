@@ -7,7 +7,7 @@ import { type Row, table } from '../db/table.ts'
 import { eraseInputs } from '../decisions/issue.ts'
 import { events } from '../features/events.ts'
 import { dropUnusedStates } from '../features/store.ts'
-import { everyPage, type Subject } from './subjects.ts'
+import { everyPage, type Subject } from '../subjects/subjects.ts'
 
 /** Fields marked `pii`, under their stored names. `marked_at` is null once nothing stored holds one. */
 const personalFields = table(

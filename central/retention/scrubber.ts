@@ -1,29 +1,13 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import { Job } from '../../dht/job.ts'
-import type { Log } from '../../dht/log.ts'
-import type { Peer } from '../../dht/peer.ts'
 import { messageOf } from '../../protocols/errors.ts'
-import { type Clock, HOUR } from '../../protocols/time.ts'
-import type { Database } from '../db/database.ts'
+import { HOUR } from '../../protocols/time.ts'
+import { POLL_MS, type Unasked } from '../decisions/scheduler.ts'
+import { sandboxOf } from '../subjects/subjects.ts'
 import { scrub } from './scrub.ts'
-import { sandboxOf } from './subjects.ts'
-
-/** The clock is looked at and not waited for, since it may jump. An idle look costs no query. */
-const POLL_MS = 250
-
-interface ScrubberInit {
-  database: Database
-  peer: Peer
-  /** The channels that central acts on. */
-  channels: string[]
-  bundleOf(channel: string, now: number): Promise<Bundle | undefined>
-  mayAct(): boolean
-  clock: Clock
-  log: Log
-}
 
 /** Scrubs every hour, and whenever another bundle comes into force. */
-export function scrubber({ database, peer, channels, bundleOf, mayAct, clock, log }: ScrubberInit): Job {
+export function scrubber({ database, peer, channels, bundleOf, mayAct, clock, log }: Unasked): Job {
   /** Erasing cannot be undone, so it waits out a halt, and any doubt about what is in force. */
   const bundlesOf = async (sandbox: string, now: number): Promise<Bundle[]> => {
     const bundles: Bundle[] = []
