@@ -86,7 +86,8 @@ export async function proposePointer(
   // A halt shows no difference, so it needs no bundle and cannot be held up by a missing one.
   if (!bundle) return proposalOf(pointer, visitor.ledger, { history })
   const bundles = [bundle.artifacts]
-  for (const id of predecessorsOf(history, pointer)) bundles.push(await visitor.bundle(id))
+  const { open, abandoned } = predecessorsOf(history, pointer)
+  for (const id of new Set([...open, ...abandoned])) bundles.push(await visitor.bundle(id))
   return proposalOf(pointer, visitor.ledger, { history, bundles })
 }
 

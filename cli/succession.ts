@@ -27,15 +27,28 @@ export function everInForce(history: readonly Pointer[], pointer: Pointer): Id[]
   return inForceBefore(history, pointer).flatMap(({ current_contract }) => current_contract ?? [])
 }
 
-/** The bundle that a pointer replaces, and then the others that stay in their grace window under it. */
-export function predecessorsOf(history: readonly Pointer[], pointer: Pointer): Id[] {
+interface Predecessors {
+  /** The bundle that a pointer replaces, and then the others that stay in their grace window under it. */
+  open: Id[]
+  /** Those that were left by going back, so that no later bundle had to account for them. */
+  abandoned: Id[]
+}
+
+export function predecessorsOf(history: readonly Pointer[], pointer: Pointer): Predecessors {
   const { current_contract: id, effective_from } = pointer
   const earlier = everInForce(history, pointer)
   const [replaced] = earlier
-  if (!id || !replaced || replaced === id) return []
-  if (earlier.includes(id)) return [replaced]
+  if (!id || !replaced || replaced === id) return { open: [], abandoned: [] }
+  if (earlier.includes(id)) return { open: [replaced], abandoned: [] }
   const { open } = versionsAt([...history, pointer], Date.parse(effective_from))
-  return [...new Set([replaced, ...open.filter((each) => each !== id)])]
+  const abandoned = earlier.filter((each, index) => {
+    const successor = earlier[index - 1]
+    return successor !== undefined && successor !== each && earlier.includes(successor, index)
+  })
+  return {
+    open: [...new Set([replaced, ...open.filter((each) => each !== id)])],
+    abandoned: [...new Set(abandoned)],
+  }
 }
 
 /** `artifacts` are keyed by their own hashes, and must hold all of `predecessorsOf`. */
@@ -47,7 +60,7 @@ export function successionOf(
 ): Succession {
   const unreadable: Id[] = []
   const seen = new Set<string>()
-  const [replaced, ...older] = predecessorsOf(history, pointer).map((id) => {
+  const load = (id: Id): Bundle | undefined => {
     const bytes = artifacts.get(id)
     const manifest = bytes && parseJson(Manifest, bytes, `the bundle ${id}`)
     if (!manifest || !partsOf(manifest).every((part) => artifacts.has(part)))
@@ -64,12 +77,11 @@ export function successionOf(
       unreadable.push(id)
       return undefined
     }
-  })
-  const diff = diffBundles(
-    replaced ?? bundle,
-    bundle,
-    older.flatMap((each) => each ?? []),
-  )
+  }
+  const { open, abandoned } = predecessorsOf(history, pointer)
+  const [replaced, ...older] = open.map(load)
+  const present = (all: (Bundle | undefined)[]): Bundle[] => all.flatMap((each) => each ?? [])
+  const diff = diffBundles(replaced ?? bundle, bundle, present(older), present(abandoned.map(load)))
   return { ...diff, isReturn: everInForce(history, pointer).includes(bundle.id), unreadable }
 }
 

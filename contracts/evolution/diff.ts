@@ -1,7 +1,7 @@
 import type { Bundle } from '../bundle.ts'
 import { noteActions } from './action-changes.ts'
 import { type Change, type ChangeClass, CLASSES, Notes } from './change.ts'
-import { noteEvents } from './event-changes.ts'
+import { noteEvents, noteStoredFields } from './event-changes.ts'
 import { notePurposes } from './purpose-changes.ts'
 import { noteRules } from './rule-changes.ts'
 import { noteCohorts, noteDimensions, noteMetrics } from './semantic-changes.ts'
@@ -38,22 +38,37 @@ export const refusalsIn = ({ changes }: Diff): Change[] =>
   changes.filter(({ verdict }) => verdict === 'refused')
 
 /**
- * Classes each change by the content, never by a version string. `older` are the other versions that stay
- * in their grace window: only what would break their senders is added.
+ * Classes each change by the content, never by a version string. Of the `older` versions that stay in their
+ * grace window, only what would break their senders is added. Of those that were `abandoned` by going back
+ * to an earlier one, only what would misread their stored events.
  */
-export function diffBundles(old: Bundle, next: Bundle, older: readonly Bundle[] = []): Diff {
+export function diffBundles(
+  old: Bundle,
+  next: Bundle,
+  older: readonly Bundle[] = [],
+  abandoned: readonly Bundle[] = [],
+): Diff {
   const changes = changesBy(EVERYTHING, old, next)
-  for (const version of older) {
-    for (const change of changesBy([noteEvents], version, next)) {
+  const addRefusals = (compare: Comparison, version: Bundle, which: string, otherwise: string): void => {
+    for (const change of changesBy([compare], version, next)) {
       const isKnown = changes.some(({ verdict, name }) => verdict === 'refused' && name === change.name)
       if (change.verdict !== 'refused' || isKnown) continue
       changes.push({
         ...change,
-        message: `${change.message}, as seen from ${version.id}, which is still in its grace window`,
-        suggestion: `${change.suggestion}; or close that window with --grace-days 0`,
+        message: `${change.message}, as seen from ${version.id}, ${which}`,
+        suggestion: `${change.suggestion}${otherwise}`,
       })
     }
   }
+  for (const version of abandoned)
+    addRefusals(noteStoredFields, version, 'which was rolled back but whose events are stored', '')
+  for (const version of older)
+    addRefusals(
+      noteEvents,
+      version,
+      'which is still in its grace window',
+      '; or close that window with --grace-days 0',
+    )
   return { class: CLASSES.findLast((kind) => changes.some((each) => each.class === kind)) ?? 'none', changes }
 }
 

@@ -1,7 +1,8 @@
 import type { Bundle } from '../bundle.ts'
+import type { Purpose } from '../purposes.ts'
 import { type EventType, placeOfEvent } from '../telemetry.ts'
 import { isSame, type Notes } from './change.ts'
-import { noteFields } from './field-changes.ts'
+import { noteFields, noteType } from './field-changes.ts'
 import { aliasesFor, noteRename, pair } from './pairing.ts'
 
 const fieldNames = ({ fields }: EventType): string[] =>
@@ -19,6 +20,7 @@ export function noteEvents(old: Bundle, next: Bundle, notes: Notes): void {
     const [own, oldPlace] = [about(event.name), placeOfEvent(old.places.telemetry, before.name)]
     noteRename(before, event, own)
     own.reviewMeaning(oldPlace)
+    notePurpose(before, next.purposes.get(event.purpose) as Purpose, own)
     noteTerms(before, event, own)
     noteFields({ old: before, next: event }, oldPlace, own)
   }
@@ -48,10 +50,27 @@ export function noteEvents(old: Bundle, next: Bundle, notes: Notes): void {
   }
 }
 
+/** Nobody sends under a bundle that was rolled back, but its events are stored, under their fields' names. */
+export function noteStoredFields(abandoned: Bundle, next: Bundle, notes: Notes): void {
+  for (const [before, event] of pair(abandoned.events.values(), next.events.values()).kept) {
+    const fields = placeOfEvent(next.places.telemetry, event.name).at('fields')
+    for (const [stored, field] of pair(before.fields.values(), event.fields.values()).kept)
+      if (stored.storedName === field.storedName)
+        noteType(stored, field, event, notes.about(`${event.name}.${field.name}`, fields.at(field.name)))
+  }
+}
+
+function notePurpose(old: EventType, { name, defaultGranted }: Purpose, notes: Notes): void {
+  if (old.purpose === name) return
+  const predicate = `moves from the purpose ${old.purpose} to ${name}`
+  if (defaultGranted) {
+    const loss = `${predicate}, which is granted by default, so it would be collected from those who said no`
+    notes.refuse('breaking', 'refusals_lost', loss, `keep "purpose: ${old.purpose}"`)
+  } else notes.review('semantic', 'purpose_changed', predicate)
+}
+
 /** The stricter of two versions' terms holds for an old sender, so none of these needs a migration. */
 function noteTerms(old: EventType, next: EventType, notes: Notes): void {
-  if (old.purpose !== next.purpose)
-    notes.review('semantic', 'purpose_changed', `moves from the purpose ${old.purpose} to ${next.purpose}`)
   const only = (ours: EventType, theirs: EventType): string =>
     ours.allowedSources.filter((source) => !theirs.allowedSources.includes(source)).join(', ')
   if (only(next, old)) notes.review('additive', 'source_added', `may now come from ${only(next, old)}`)

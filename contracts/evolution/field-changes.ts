@@ -34,7 +34,7 @@ export function noteFields(versions: Versions, oldPlace: Place, notes: Notes): v
     noteRename(before, field, own)
     own.reviewMeaning(oldPlace.at('fields').at(before.name))
     notePii(before, field, own)
-    if (!before.pii && !field.pii) noteType(before, field, next, own)
+    noteType(before, field, next, own)
     if (!field.pii) noteSteps(before, field, versions, own)
     if (isDemanded(field) && !isDemanded(before)) noteDemand(field, versions, 'becomes required', own)
     if (before.required && !field.required)
@@ -81,7 +81,8 @@ function notePii(before: Field, field: Field, notes: Notes): void {
     notes.review('semantic', 'unmarked_pii', 'is no longer marked personal, and WILL BE STORED from now on')
 }
 
-function noteType(before: Field, field: Field, next: EventType, notes: Notes): void {
+export function noteType(before: Field, field: Field, next: EventType, notes: Notes): void {
+  if (before.pii || field.pii) return
   const change = typeChange(before.type, field.type)
   const to = `from ${before.type.expected} to ${field.type.expected}`
   if (change === 'wider') notes.allow('additive', 'type_widened', `widens ${to}`)

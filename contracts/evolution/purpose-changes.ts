@@ -13,15 +13,7 @@ export function notePurposes(old: Bundle, next: Bundle, notes: Notes): void {
     if (old.purposes.has(name)) about(name).reviewKeys('semantic', placeOf(old, name), TERMS)
     else about(name).allow('additive', 'added', 'is new')
   }
-  for (const name of old.purposes.keys()) {
-    if (next.purposes.has(name)) continue
-    const heirs = [...old.events.values()]
-      .filter(({ purpose }) => purpose === name)
-      .flatMap(({ storedName }) => next.eventsByEveryName.get(storedName) ?? [])
-    const heir = heirs.find(({ purpose }) => next.purposes.get(purpose)?.defaultGranted)
-    if (heir) {
-      const predicate = `is removed, so those who said no to it would have ${heir.name} collected under ${heir.purpose}`
-      about(name).refuse('breaking', 'refusals_lost', predicate, 'keep the purpose under its name')
-    } else about(name).review('breaking', 'removed', 'is removed; consent to it passes to no other purpose')
-  }
+  for (const name of old.purposes.keys())
+    if (!next.purposes.has(name))
+      about(name).review('breaking', 'removed', 'is removed; consent to it passes to no other purpose')
 }

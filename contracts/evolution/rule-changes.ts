@@ -3,6 +3,7 @@ import { canonicalText } from '../../protocols/canonical.ts'
 import type { Bundle } from '../bundle.ts'
 import type { Place } from '../place.ts'
 import { isSame, type Notes, substanceOf } from './change.ts'
+import { noteMetricsRead } from './semantic-changes.ts'
 
 const byId = (places: readonly Place[]): Map<string, Place> =>
   new Map(places.map((place) => [place.at('id').value as string, place]))
@@ -16,6 +17,11 @@ function limitedBy(term: Term): string[] {
 
 const limitedIn = ({ rules, clientRules }: Bundle): string[] =>
   [...rules.all, ...clientRules.all].flatMap(({ condition }) => limitedBy(condition))
+
+const termsOf = ({ rules, clientRules }: Bundle, id: string): Term[] =>
+  [...rules.all, ...clientRules.all]
+    .filter((rule) => rule.id === id)
+    .flatMap(({ condition, computed }) => [condition, ...computed.map(({ term }) => term)])
 
 /** A rule's text, with its own id left out wherever it is quoted. */
 function anonymous(id: string, place: Place): string {
@@ -34,6 +40,7 @@ export function noteRules(old: Bundle, next: Bundle, notes: Notes): void {
       const [own, earlier] = [notes.about(`${noun} ${id}`, place), before.get(id)]
       if (!earlier) own.allow('additive', 'added', 'is new')
       else if (!isSame(earlier.value, place.value)) own.allow('additive', 'changed', 'is changed')
+      if (noun === 'rule') noteMetricsRead(termsOf(old, id), termsOf(next, id), own)
     }
     const heirs = [...after].filter(([id]) => !before.has(id) && isLimited.includes(id))
     for (const [id, place] of before) {

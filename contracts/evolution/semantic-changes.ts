@@ -1,3 +1,4 @@
+import { inputsOf, type Term } from '../../policy/term.ts'
 import type { Bundle } from '../bundle.ts'
 import type { Metric } from '../definitions.ts'
 import type { Place } from '../place.ts'
@@ -85,12 +86,29 @@ export function noteDimensions(old: Bundle, next: Bundle, notes: Notes): void {
       about(name).allow('breaking', 'removed', 'is removed, and no rule reads it')
 }
 
+const metricsIn = (terms: readonly Term[]): string[] =>
+  terms.flatMap(inputsOf).flatMap(({ name }) => /^subject\.features\.(.+)/.exec(name)?.[1] ?? [])
+
+/** A metric's bare name is its newest version, so what is read can change where no text does. */
+export function noteMetricsRead(old: readonly Term[], next: readonly Term[], notes: Notes): void {
+  const before = metricsIn(old)
+  for (const key of new Set(metricsIn(next))) {
+    const earlier = before.find((each) => each.split('@')[0] === key.split('@')[0])
+    if (earlier && !before.includes(key))
+      notes.review('semantic', 'input_changed', `read the metric ${earlier}, and now reads ${key}`)
+  }
+}
+
 export function noteCohorts(old: Bundle, next: Bundle, notes: Notes): void {
   const placeIn = ({ places }: Bundle, name: string): Place => places.semantic.at('cohorts').at(name)
   for (const name of new Set([...next.cohorts.keys(), ...old.cohorts.keys()])) {
     const [own, oldPlace] = [notes.about(`cohort ${name}`, placeIn(next, name)), placeIn(old, name)]
-    if (!old.cohorts.has(name)) own.allow('additive', 'added', 'is new')
-    else if (!next.cohorts.has(name)) own.allow('breaking', 'removed', 'is removed, and no rule reads it')
-    else own.reviewKeys('semantic', oldPlace, ['description', 'definition'])
+    const [before, after] = [old.cohorts.get(name), next.cohorts.get(name)]
+    if (!before) own.allow('additive', 'added', 'is new')
+    else if (!after) own.allow('breaking', 'removed', 'is removed, and no rule reads it')
+    else {
+      own.reviewKeys('semantic', oldPlace, ['description', 'definition'])
+      noteMetricsRead([before.definition.term], [after.definition.term], own)
+    }
   }
 }

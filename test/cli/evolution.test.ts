@@ -103,6 +103,21 @@ describe('a change', () => {
     expect((await propose(RENAMED, ' --grace-days 0')).code).toBe(0)
   })
 
+  it('cannot give another meaning to a field whose bundle was rolled back', async () => {
+    const waiting = (type) => (shop) =>
+      Object.assign(shop.events.order.fields, { wait: { type, pii: false } })
+    const { federation, node, propose, sign } = await live()
+    await federation.publish(node, version(waiting('duration_ms')))
+    await federation.publish(node, FIRST, { rollback: true })
+    await federation.publish(node, RENAMED)
+    const reused = (type) => version(edits(renaming('amount', ['cents']), waiting(type)))
+    expect((await propose(reused('duration_seconds'))).stderr).toMatch(
+      /wait changes its meaning .* rolled back/,
+    )
+    expect((await propose(reused('duration_ms'))).code).toBe(0)
+    expect((await sign('p.json', SIGNERS)).code).toBe(0)
+  })
+
   it('can replace a bundle that does not compile', async () => {
     const rule = { rule: { id: 'R9', from_the_future: true } }
     const manifest = { ...FIRST.manifest, rules: [idOf(rule)] }

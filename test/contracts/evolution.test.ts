@@ -19,6 +19,10 @@ const limited = (name, more) => ({
   actions: { [name]: action({ rate_limit: { per_subject: { count: 1, window: '1d' } }, ...more }) },
 })
 const monthly = (id) => ({ rules: [{ id, forbidden_when: `rate_limit_hit("${id}", subject, 30d)` }] })
+const READERS = {
+  cohorts: { regulars: { definition: 'subject.features.orders > 2' } },
+  rules: [{ applies_when: 'subject.features.orders > 1' }],
+}
 const presumed = (name) => ({
   purposes: { [name]: { legal_basis: 'legitimate_interest', default_granted: true } },
   event: { purpose: name },
@@ -127,8 +131,23 @@ describe('a change is classed by its content', () => {
         presumed('ops'),
         presumed('health'),
         'additive allowed added',
+        'breaking review removed',
         'breaking refused refusals_lost',
-        'semantic review purpose_changed',
+      ],
+      [
+        'a purpose that needs no consent',
+        {},
+        presumed('ops'),
+        'additive allowed added',
+        'breaking refused refusals_lost',
+      ],
+      [
+        'a new version of a metric that is read by its bare name',
+        READERS,
+        { ...READERS, metrics: { 'orders@v2': metric({ window: 'rolling_7d' }) } },
+        'additive allowed added',
+        'semantic review input_changed',
+        'semantic review input_changed',
       ],
       [
         'a renamed action',
