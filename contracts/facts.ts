@@ -44,8 +44,13 @@ export function readablesOf(bundle: Bundle, rule: Rule): Map<string, Readable> {
     )
   }
   const readables = new Map<string, Readable>()
-  for (const { name, type, required, pii } of bundle.events.get(rule.event)?.fields.values() ?? [])
-    if (!pii) readables.set(`event.${name}`, { ...ofType(type), isRequired: required })
+  const event = bundle.events.get(rule.event)
+  for (const { name, type, required, pii } of event?.fields.values() ?? []) {
+    // A migration may leave an older sender's value unknown.
+    const past = event?.past.fields.get(name)
+    const mayBeLost = past && (past.isNarrowed || (past.derivations.length > 0 && past.fill === undefined))
+    if (!pii) readables.set(`event.${name}`, { ...ofType(type), isRequired: required && !mayBeLost })
+  }
   for (const metric of bundle.metrics.values())
     readables.set(`subject.features.${metric.key}`, { ...ofMetric(metric, rule), purposes: metric.purposes })
   for (const { name, type, purposes } of bundle.dimensions.values())

@@ -30,6 +30,13 @@ const waits = (window, ...ids) => ({
 })
 
 describe('a condition', () => {
+  it('may find a required field unknown once it is narrowed', async () => {
+    const rules = [{ applies_when: 'coalesce(event.items, 256) == 256' }]
+    const migration = { steps: [{ narrow_field: { event: 'shop.order', field: 'items' } }] }
+    expect(await codes({ rules })).toEqual(['dead_rule R1'])
+    expect(await codes({ rules, texts: { 'm.json': JSON.stringify({ migration }) } })).toEqual([])
+  })
+
   it.each([
     'event.total > 5 and event.total < 6',
     'event.items > 255',
