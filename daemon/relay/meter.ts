@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import { MINUTE, SECOND } from '../../protocols/time.ts'
 
 const SLOT = 5 * SECOND
@@ -13,15 +14,19 @@ export interface Usage {
 /** What each sender has offered lately. Senders are in the order in which they were last heard. */
 export class Meter {
   readonly #senders = new Map<string, Usage>()
+  /** The `freeAt` of those who fell silent before they had paid. They are no longer senders. */
+  readonly #debts = new LRUCache<string, number>({ max: MAX_SENDERS })
 
   /** The sender's usage before its new batch, and the number of senders with this one. */
   read(sender: string, now: number): { usage: Usage; senders: number } {
     for (const [name, { slots, freeAt }] of this.#senders) {
-      const isRecent = (slots.at(-1)?.start ?? -Infinity) > now - MINUTE || freeAt > now
+      const isRecent = (slots.at(-1)?.start ?? -Infinity) > now - MINUTE
       if (isRecent && this.#senders.size < MAX_SENDERS) break
       this.#senders.delete(name)
+      if (freeAt > now) this.#debts.set(name, freeAt)
     }
-    const usage = this.#senders.get(sender) ?? { slots: [], freeAt: 0 }
+    const usage = this.#senders.get(sender) ?? { slots: [], freeAt: this.#debts.get(sender) ?? 0 }
+    this.#debts.delete(sender)
     while (usage.slots[0] && usage.slots[0].start <= now - MINUTE) usage.slots.shift()
     this.#senders.delete(sender)
     this.#senders.set(sender, usage)

@@ -1,0 +1,16 @@
+import { expect, it } from 'vitest'
+import { Meter } from '../../daemon/relay/meter.ts'
+import { MINUTE } from '../../protocols/time.ts'
+
+it('counts only the senders of the last minute, and remembers what a silent one still owes', () => {
+  const meter = new Meter()
+  const offer = (sender, now) => {
+    const read = meter.read(sender, now)
+    meter.count(read.usage, 100, now)
+    return read
+  }
+  offer('capped', 0).usage.freeAt = 10 * MINUTE
+  expect(['a', 'b', 'c'].map((sender) => offer(sender, 1).senders)).toEqual([2, 3, 4])
+  expect(offer('d', 5 * MINUTE).senders).toBe(1)
+  expect(offer('capped', 5 * MINUTE)).toMatchObject({ senders: 2, usage: { freeAt: 10 * MINUTE } })
+})
