@@ -105,7 +105,7 @@ export const dev: Action<Options> = async (output, options) => {
     const addresses = nodes.map((node, index) => [index === 0 ? 'central' : `edge-${index}`, node.multiaddr])
     output.result({ network, nodes, keys }, aligned({ network, ...Object.fromEntries(addresses) }))
     if (options.once) return
-    say(commandsToTry(dir, founded, nodes))
+    say(commandsToTry(dir, founded, nodes, resolve(folder)))
     const publish = async (saved: Bundle): Promise<number> => {
       const reached = await publishBundle(federation, keys.signers, saved, true)
       // Edges follow by themselves, and one that was stopped must not hold up a save.

@@ -90,7 +90,12 @@ export async function runDemo(
   say(`   the receipt for ${decision_id} checks offline\n\nEvery step held.\n`)
 }
 
-export function commandsToTry(dir: string, { network, keys }: DevNetwork, nodes: DevNode[]): string {
+export function commandsToTry(
+  dir: string,
+  { network, keys }: DevNetwork,
+  nodes: DevNode[],
+  bundle: string,
+): string {
   const [central, edge] = [nodes[0] as DevNode, nodes.at(-1) as DevNode]
   const proposal = typed(join(dir, 'proposal.json'))
   return [
@@ -103,8 +108,8 @@ export function commandsToTry(dir: string, { network, keys }: DevNetwork, nodes:
     `npx pulse decision list --dir ${typed(central.dir)}`,
     `npx pulse audit seal --dir ${typed(central.dir)}`,
     'npx pulse audit verify --deep',
-    `\n# Edit a rule in ${typed(configPath('bundle'))}, then put it in force:`,
-    `npx pulse channel propose pulse/main --bundle ${typed(configPath('bundle'))} --out ${proposal}`,
+    `\n# Edit a rule in ${typed(bundle)}, then put it in force:`,
+    `npx pulse channel propose pulse/main --bundle ${typed(bundle)} --out ${proposal}`,
     ...keys.signers.slice(0, 2).map((key) => `npx pulse sign ${proposal} --key ${typed(key)}`),
     `npx pulse publish ${proposal}`,
   ].join('\n')
