@@ -88,6 +88,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       recoveredAt: () => state.flags.recovered_at ?? -Infinity,
     })
     const intake = new Intake({ peer, writer, keys, clock })
+    const bundleNamed = contracts.named
     const bundleOf = async (channel: string, now: number): Promise<Bundle | undefined> =>
       (await contracts.termsOf(channel, now)).current
     const bundleInForce = async (channel = channels[0] as string): Promise<Bundle> => {
@@ -100,7 +101,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     }
     // What central does unasked waits until it has heard from a peer, who may know of a halt.
     const mayAct = (): boolean => !blocker() && !doubt() && sealer.hasHeardFederation
-    const scheduler = new Scheduler({ ...deciding, peer, bundleOf, mayAct })
+    const scheduler = new Scheduler({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
     const scrubbing = scrubber({ ...deciding, peer, bundleOf, mayAct })
 
     const following = new Job(
@@ -158,7 +159,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
         auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)
         featureRoutes(admin, { database, bundleInForce, clock })
-        authoringRoutes(admin, { database, identities, feed, bundleInForce, blocker, clock })
+        authoringRoutes(admin, { database, identities, feed, bundleInForce, bundleNamed, blocker, clock })
         const replay = (from: Journal): Promise<number> => replayJournal(from, storage, clock)
         recoveryRoutes(admin, { state, sealer, peer, journal, replay, clock })
       },

@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import type { Purpose } from '../../contracts/purposes.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Trigger } from '../decisions/plan.ts'
 import { type EventRow, events, pastEventOf } from '../features/events.ts'
@@ -43,6 +44,8 @@ export async function loadGaps(tx: Transaction, bundle: Bundle): Promise<Gaps> {
 export interface Moment {
   trigger: Trigger
   now: number
+  /** Whether the bundle would have rejected the event, for its source or for want of consent. */
+  isRejected?: boolean
 }
 
 /**
@@ -70,7 +73,7 @@ export function* relive(
 
   for (const row of rows) {
     const now = row.ingested_at as number
-    while (waiting.length > 0 && (waiting.at(-1) as ConsentChange).recorded_at <= now) {
+    while (waiting.length > 0 && (waiting.at(-1) as ConsentChange).arrival <= (row.arrival as number)) {
       const { change, purpose, changed_at } = waiting.pop() as ConsentChange
       consent[change](purpose, changed_at ?? TIMELESS)
     }
@@ -79,7 +82,14 @@ export function* relive(
     const type = bundle.eventsByEveryName.get(event.type)
     if (!type || !bundle.rules.byEvent.has(type.name)) continue
     const fields = type.readable(type.fromStored(event.fields))
-    yield momentOf({ type: type.name, emitted_at: event.emittedAt, fields }, row.event_id, now, consent)
+    const moment = momentOf(
+      { type: type.name, emitted_at: event.emittedAt, fields },
+      row.event_id,
+      now,
+      consent,
+    )
+    const isConsented = consent.holds(bundle.purposes.get(type.purpose) as Purpose, event.emittedAt)
+    yield { ...moment, isRejected: !isConsented || !type.allowedSources.includes(row.source) }
   }
 
   running.backfill(permit(subject.consent).allows)

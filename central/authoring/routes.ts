@@ -49,6 +49,7 @@ interface AuthoringInit {
   feed: Feed
   /** The bundle in force on a channel that central acts on, by default its first. */
   bundleInForce(channel: string | undefined): Promise<Bundle>
+  bundleNamed(id: Id): Promise<Bundle | undefined>
   blocker(): Problem | undefined
   clock: Clock
 }
@@ -72,7 +73,7 @@ function ruleNamed({ rules, edgeRules, clientRules }: Bundle, id: string): Rule 
 }
 
 export function authoringRoutes(admin: FastifyInstance, init: AuthoringInit): void {
-  const { database, identities, feed, bundleInForce, blocker, clock } = init
+  const { database, identities, feed, bundleInForce, bundleNamed, blocker, clock } = init
 
   admin.get('/api/tail', (_request, reply) => reply.type(NDJSON).send(tail(feed)))
 
@@ -113,7 +114,7 @@ export function authoringRoutes(admin: FastifyInstance, init: AuthoringInit): vo
         )
       return {
         subject_id: subject.id,
-        rules: await why(tx, { bundle, subject, rules, eventId, now: clock() }),
+        rules: await why(tx, { bundle, subject, rules, eventId, bundleNamed, now: clock() }),
       }
     })
   })

@@ -47,7 +47,8 @@ function decisionsUnder(bundle: Bundle, past: Past, gaps: Gaps, end: number): Ou
   const outcomes: Outcomes = new Map()
   const used = new Set<string>()
   let storedHistory: string | undefined
-  for (const { trigger, now } of relive(bundle, past, gaps, end)) {
+  for (const { trigger, now, isRejected } of relive(bundle, past, gaps, end)) {
+    if (isRejected) continue
     const { decisions, history } = plan({
       bundle,
       now,

@@ -3,12 +3,14 @@ import { namesOf } from '../../contracts/evolution/names.ts'
 import type { Rule } from '../../policy/decide.ts'
 import { type Explanation, explain } from '../../policy/explain.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
 import { instant } from '../../protocols/time.ts'
 import { ActionHistory } from '../actions/history.ts'
 import { actionKeyText } from '../actions/outbox.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
-import { readPauses } from '../decisions/pauses.ts'
+import { allPauses } from '../decisions/pauses.ts'
 import { plan, type RuleOutcome } from '../decisions/plan.ts'
 import { decisions } from '../decisions/tables.ts'
 import { permissionsUnder } from '../features/permissions.ts'
@@ -53,16 +55,17 @@ interface Question {
   rules: readonly Rule[]
   /** By default, each rule is looked at for the subject's latest event of its type. */
   eventId: string | undefined
+  bundleNamed(id: Id): Promise<Bundle | undefined>
   now: number
 }
 
 /** Each condition's value for a subject, and what came of the rule, whether or not anything fired. */
 export async function why(
   tx: Transaction,
-  { bundle, subject, rules, eventId, now }: Question,
+  { bundle, subject, rules, eventId, bundleNamed, now }: Question,
 ): Promise<Why[]> {
   const [past] = (await loadPasts(tx, [subject])) as [Past]
-  const pauses = await readPauses(tx)
+  const pauses = await allPauses(tx)
   const made: Made[] = (await tx.find(decisions, ['subject'], [[subject.key]]))
     .sort((a, b) => a.decided_at - b.decided_at)
     .map((row) => ({ ...row, inputs: row.snapshot === null ? undefined : JSON.parse(row.snapshot) }))
@@ -72,7 +75,7 @@ export async function why(
       latest.set(moment.trigger.event.type, moment)
   }
 
-  return rules.map((rule): Why => {
+  const answer = async (rule: Rule): Promise<Why> => {
     const rule_id = rule.id
     const moment = latest.get(rule.event)
     if (!moment) {
@@ -89,19 +92,29 @@ export async function why(
     const { trigger } = moment
     const about = { rule_id, trigger: trigger.eventId, at: instant(moment.now) }
     const real = made.find((each) => each.rule_id === rule_id && each.inputs?.event_id === trigger.eventId)
-    if (real?.inputs && real.rule_version === rule.version) {
+    if (real?.inputs) {
+      // Only the bundle that decided can explain the decision: the rule, or what it reads, may have changed.
+      const then = (await bundleNamed(real.contract_id as Id))?.rules.all.find(({ id }) => id === rule_id)
+      if (!then)
+        throw new PulseError(
+          'bundle_missing',
+          `central cannot run ${real.contract_id}, which decided`,
+          'unknown',
+        )
       return {
         ...about,
         outcome: 'issued',
         decision_id: real.decision_id,
-        ...explain(rule, real.inputs.snapshot),
+        ...explain(then, real.inputs.snapshot),
       }
     }
 
     const position = past.events.findIndex(({ event_id }) => event_id === trigger.eventId)
     const later = new Set(position < 0 ? [] : past.events.slice(position).map(({ event_id }) => event_id))
     const { history, used } = historyBefore(bundle, made, moment, later)
-    const paused = pauses.filter(({ paused_at }) => paused_at <= moment.now).map((pause) => pause.rule_id)
+    const paused = pauses
+      .filter(({ paused_at, resumed_at }) => paused_at <= moment.now && moment.now < (resumed_at ?? Infinity))
+      .map((pause) => pause.rule_id)
     const { outcomes } = plan({
       bundle,
       now: moment.now,
@@ -121,5 +134,6 @@ export async function why(
       outranked_by: outcome === 'outranked' ? outcomes.find(wins)?.[0] : undefined,
       ...explain(rule, { ...trigger, now: moment.now, issued: history.issued }),
     }
-  })
+  }
+  return Promise.all(rules.map(answer))
 }

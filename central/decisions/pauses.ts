@@ -4,8 +4,16 @@ import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
 import { rulePauses } from './tables.ts'
 
-export function readPauses(tx: Transaction): Promise<Row<typeof rulePauses>[]> {
-  return tx.on(rulePauses).selectFrom('rule_pauses').selectAll().orderBy('rule_id').execute()
+type Pause = Row<typeof rulePauses>
+
+/** Those that have ended too. */
+export function allPauses(tx: Transaction): Promise<Pause[]> {
+  return tx.on(rulePauses).selectFrom('rule_pauses').selectAll().execute()
+}
+
+export function readPauses(tx: Transaction): Promise<Pause[]> {
+  const query = tx.on(rulePauses).selectFrom('rule_pauses').selectAll()
+  return query.where('resumed_at', 'is', null).orderBy('rule_id').execute()
 }
 
 /** The one change to what is decided that nobody signs. It can only hold a rule back, and it is audited. */
@@ -15,10 +23,10 @@ export async function setPause(
   now: number,
 ): Promise<void> {
   await tx.exclusive('pauses')
-  const [pause] = await tx.find(rulePauses, ['rule_id'], [[rule_id]])
+  const pause = (await readPauses(tx)).find((each) => each.rule_id === rule_id)
   if (!isPaused && !pause) throw new PulseError('not_paused', `${rule_id} is not paused`)
   if (isPaused && pause) return
-  if (isPaused) await tx.insert(rulePauses, [{ rule_id, reason, paused_at: now }])
-  else await tx.remove(rulePauses, ['rule_id'], [[rule_id]])
+  const row = pause ? { ...pause, resumed_at: now } : { rule_id, reason, paused_at: now, resumed_at: null }
+  await tx.insert(rulePauses, [row], 'replace')
   await appendRecords(tx, [metaEntry(isPaused ? 'rule_paused' : 'rule_resumed', now, { rule_id, reason })])
 }

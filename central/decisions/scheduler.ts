@@ -4,8 +4,11 @@ import type { Schedule } from '../../contracts/schedules.ts'
 import { Job } from '../../dht/job.ts'
 import type { Log } from '../../dht/log.ts'
 import type { Peer } from '../../dht/peer.ts'
+import { compileRules, type Rule } from '../../policy/rule-set.ts'
+import type { Id } from '../../protocols/canonical.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import { type Clock, instant } from '../../protocols/time.ts'
+import { tookEffect } from '../../protocols/trust/channel.ts'
 import type { Database, Transaction } from '../db/database.ts'
 import { featuresAt } from '../features/store.ts'
 import { lockPage, type Subject, sandboxOf } from '../subjects/subjects.ts'
@@ -32,6 +35,7 @@ export interface Unasked {
 }
 
 interface SchedulerInit extends Unasked {
+  bundleNamed(id: Id): Promise<Bundle | undefined>
   recordAuthority(): Promise<void>
   feed: Feed
 }
@@ -43,9 +47,17 @@ interface Turn {
   bundle: Bundle
   schedule: Schedule
   dueAt: number
-  /** When the bundle came into force. A new schedule does not make up for earlier times. */
-  since: number
+  /** The bundle that was in force at an earlier time, or that was when a halt began. */
+  bundleAt(time: number): Promise<Bundle | undefined>
   now: number
+}
+
+/** A rule does not make up for a time at which it was not yet on the schedule. */
+function dueUnder(bundle: Bundle, then: Bundle | undefined, key: string): Bundle {
+  if (then?.id === bundle.id) return bundle
+  const wasDue = ({ id, event }: Rule): boolean =>
+    event === key && Boolean(then?.rules.all.some((each) => each.id === id && each.event === key))
+  return { ...bundle, rules: compileRules(bundle.rules.all.filter(wasDue)) }
 }
 
 /**
@@ -54,15 +66,17 @@ interface Turn {
  */
 async function runPage(
   tx: Transaction,
-  { channel, sandbox, bundle, schedule, dueAt, since, now }: Turn,
+  { channel, sandbox, bundle, schedule, dueAt, bundleAt, now }: Turn,
 ): Promise<{ hasMore: boolean; decisions: Decision[] }> {
   const { key } = schedule
   await tx.exclusive(`${channel} ${key}`)
   const [last] = await tx.find(scheduleRuns, ['channel', 'schedule'], [[channel, key]])
   // An unfinished run goes first, or the last subjects might never have their turn.
   const isResumed = last !== undefined && last.after_subject !== null
-  if (!isResumed && (last ? dueAt <= last.due_at : dueAt < since)) return { hasMore: false, decisions: [] }
   const due_at = isResumed ? last.due_at : dueAt
+  const due = dueUnder(bundle, await bundleAt(due_at), key)
+  if (!isResumed && (dueAt <= (last?.due_at ?? -Infinity) || !due.rules.byEvent.has(key)))
+    return { hasMore: false, decisions: [] }
 
   const { subjects, next } = await lockPage(tx, last?.after_subject ?? 0, PAGE, sandbox)
   const event = { type: key, emitted_at: due_at, fields: {} }
@@ -76,7 +90,7 @@ async function runPage(
   ))
     triggers.set(of, [{ event, eventId, features, subject, consent, purposes: featurePurposes, revoked: [] }])
   await tx.insert(scheduleRuns, [{ channel, schedule: key, due_at, after_subject: next ?? null }], 'replace')
-  const decisions = await issueDecisions(tx, bundle, triggers, now, sandbox)
+  const decisions = await issueDecisions(tx, due, triggers, now, sandbox)
   return { hasMore: next !== undefined || due_at < dueAt, decisions }
 }
 
@@ -129,16 +143,23 @@ export class Scheduler {
 
   /** Asked before every page, so that a halt or a new bundle takes effect within a run. */
   async #turnOf(channel: string, key: string): Promise<Turn | undefined> {
-    const { peer, channels, bundleOf, mayAct, clock } = this.init
+    const { peer, channels, bundleOf, bundleNamed, mayAct, clock } = this.init
     const now = clock()
     const bundle = await bundleOf(channel, now)
-    const { status, inForce } = peer.ledger.channel(channel, now)
+    const { status, history } = peer.ledger.channel(channel, now)
     const schedule = bundle?.schedules.get(key)
-    if (!bundle || !schedule || !inForce || status === 'halted' || !mayAct()) return undefined
+    if (!bundle || !schedule || status === 'halted' || !mayAct()) return undefined
     const dueAt = schedule.latest(now)
-    const since = Date.parse(inForce.payload.effective_from)
+    const bundleAt = async (time: number): Promise<Bundle | undefined> => {
+      const pointers = tookEffect(
+        history.map(({ payload }) => payload),
+        time,
+      )
+      const [id] = pointers.flatMap(({ current_contract }) => current_contract ?? [])
+      return id && bundleNamed(id)
+    }
     return dueAt === undefined
       ? undefined
-      : { channel, sandbox: sandboxOf(channel, channels), bundle, schedule, dueAt, since, now }
+      : { channel, sandbox: sandboxOf(channel, channels), bundle, schedule, dueAt, bundleAt, now }
   }
 }

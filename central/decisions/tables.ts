@@ -42,9 +42,11 @@ export const scheduleRuns = table(
 )
 
 /** A pause is of a rule's id, so it holds for later versions too. */
-export const rulePauses = table('rule_pauses', { rule_id: 'text', reason: 'text', paused_at: 'integer' }, [
-  'rule_id',
-])
+export const rulePauses = table(
+  'rule_pauses',
+  { rule_id: 'text', reason: 'text', paused_at: 'integer', resumed_at: 'integer?' },
+  ['rule_id', 'paused_at'],
+)
 
 export const decisionsSchema: Schema = {
   name: 'decisions',

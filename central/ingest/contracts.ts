@@ -46,6 +46,11 @@ export class Contracts {
     return bundle
   }
 
+  readonly named = async (id: Id): Promise<Bundle | undefined> => {
+    const bundle = await this.compiled(id)
+    return 'reason' in bundle ? undefined : bundle
+  }
+
   /** Why the bundle in force on a channel cannot run, if that has been found. */
   flawOf(channel: string, now: number): Setback | undefined {
     const [id] = this.peer.ledger.channel(channel, now).accepted

@@ -217,6 +217,7 @@ export class Fold {
         changed_at,
         recorded_at: this.now,
         source,
+        arrival: (this.#features.get(subject.key) as RunningFeatures).arrivals,
       })
       this.#changedSubjects.add(subject)
       this.#permissions.delete(subject)

@@ -41,6 +41,8 @@ const consentChanges = table(
     changed_at: 'integer?',
     recorded_at: 'integer',
     source: 'text',
+    // How many events the subject had had, which places the change among those of one transaction.
+    arrival: 'integer',
   },
   ['subject', 'purpose', 'change', 'change_id'],
 )
@@ -149,14 +151,17 @@ export async function countSubjects(tx: Transaction): Promise<number> {
   return (await query.select(({ fn }) => fn.countAll<number>().as('count')).executeTakeFirstOrThrow()).count
 }
 
-/** In the order in which they applied. Those of one transaction go by their own times. */
+/** In the order in which they applied. Those of one transaction with no event between them go by their own times. */
 export async function consentHistories(tx: Transaction, keys: number[]): Promise<ConsentChange[]> {
   const rows = (await tx.find(
     consentChanges,
     ['subject'],
     keys.map((key) => [key]),
   )) as ConsentChange[]
-  return rows.sort((a, b) => a.recorded_at - b.recorded_at || (a.changed_at ?? 0) - (b.changed_at ?? 0))
+  return rows.sort(
+    (a, b) =>
+      a.arrival - b.arrival || a.recorded_at - b.recorded_at || (a.changed_at ?? 0) - (b.changed_at ?? 0),
+  )
 }
 
 export type RevocationKey = Pick<ConsentChange, 'subject' | 'purpose' | 'change_id'>

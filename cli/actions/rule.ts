@@ -33,12 +33,12 @@ export const resume = switching('resume')
 
 const OUTCOMES: Record<Why['outcome'], string> = {
   issued: 'issued a decision',
-  would_issue: 'would fire on these inputs, but was not in force as it is now, or has not had its turn',
+  would_issue: 'would fire on these inputs, but no decision on record has them',
   not_matched: 'did not match',
   no_event: 'has no stored event of its type to look at',
   outranked: 'matched, but another rule of its group came first',
   late: 'matched, but the event was older than its max_event_age',
-  paused: 'matched, but is paused',
+  paused: 'matched, but was paused',
   params: 'matched, but computed a parameter that the action does not take',
   consent: 'matched, but the action lacks consent',
   rate_limit: "matched, but the action's rate limit was reached",

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest'
 import { decide } from '../../policy/decide.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
-import { grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
+import { edits, grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
 import { desk } from '../support/commands.ts'
 import { centralSeeds, Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
@@ -138,6 +138,20 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
     expect(
       JSON.stringify([await federation.rows('features'), await federation.rows('audit_records')]),
     ).not.toMatch(/fighter|loud/)
+  })
+
+  test('a missed turn is made up only by the rules that were on the schedule then', async () => {
+    const { federation, central, send, runs } = await setUp(lapsing)
+    await send(grant('ann'), order('ann', 'a'))
+    await federation.publish(central, null)
+    federation.now = T0 + 2 * DAY + 9 * HOUR + 60_000
+    const newcomer = (shop) => shop.rules.push({ ...shop.rules[0], id: 'S2', priority: 9 })
+    await federation.publish(central, shopBundle(edits(lapsing, newcomer)))
+    const deciders = async () => (await central.decisions()).map(({ rule_id }) => rule_id)
+    await expect.poll(runs).toEqual([[T0 + 2 * DAY + 9 * HOUR, null]])
+    expect(await deciders()).toEqual(['S1'])
+    federation.now += DAY
+    await expect.poll(deciders).toEqual(['S1', 'S2'])
   })
 
   test('global metrics follow the clock and consent', async () => {

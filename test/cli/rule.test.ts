@@ -150,6 +150,45 @@ it("`rule why` gives each condition's value as of the event, and the reason when
   expect(await federation.rows('subjects')).toHaveLength(4)
 })
 
+it('`rule why` tells what happened then, after an edit, a late grant and a pause that has ended', async () => {
+  const { federation, central, run, send } = await authoring()
+  await send(grant('ann'), order('ann', 'a', 5000))
+  await send({ identity: 'bob', consent: { analytics: true } }, order('bob', 'a', 5000), grant('bob'))
+  federation.now++
+  await run('rule pause BIG --reason misfire')
+  await send(grant('cat'), order('cat', 'a', 5000))
+  federation.now++
+  await run('rule resume BIG')
+  const why = async (name) => (await run(`rule why BIG --identity ${name}`)).json
+  expect([(await why('bob')).outcome, (await why('cat')).outcome]).toEqual(['consent', 'paused'])
+
+  await federation.publish(
+    central,
+    shopBundle((shop) => shop.rules.push(rule('BIG', 'event.cents >= 9000'))),
+  )
+  const [{ decision_id }] = await central.decisions()
+  expect(await why('ann')).toMatchObject({
+    outcome: 'issued',
+    decision_id,
+    applies_when: { parts: [{ source: 'event.cents >= 1000', value: true }] },
+  })
+})
+
+it('a simulation decides nothing for events that the draft would reject', async () => {
+  const { run, send } = await authoring()
+  await send(grant('ann'), order('ann', 'a', 5000))
+  for (const terms of [{ allowed_sources: ['client'] }, { purpose: 'unasked' }]) {
+    const draft = shopFiles((shop) => {
+      twoRules(shop)
+      shop.purposes.unasked = structuredClone(shop.purposes.offers)
+      shop.rules.shift()
+      shop.metrics = { crashes: metric({ sources: [{ event: 'shop.crash' }] }) }
+      Object.assign(shop.events.order, terms)
+    })
+    expect((await run('rule simulate', scratch(draft))).json.rules.BIG).toEqual({ current: 1, draft: 0 })
+  }
+})
+
 it('`pulse tail` shows events, rejections and decisions as they happen, and names nobody', async () => {
   const { central, env, send } = await authoring()
   const { child, output, result } = launch('pulse', ['tail', '--url', central.adminUrl, '--json'], { env })
