@@ -185,7 +185,10 @@ it('a simulation decides nothing for events that the draft would reject', async 
       shop.metrics = { crashes: metric({ sources: [{ event: 'shop.crash' }] }) }
       Object.assign(shop.events.order, terms)
     })
-    expect((await run('rule simulate', scratch(draft))).json.rules.BIG).toEqual({ current: 1, draft: 0 })
+    expect((await run('rule simulate', scratch(draft))).lines.at(-1).rules.BIG).toEqual({
+      current: 1,
+      draft: 0,
+    })
   }
 })
 
