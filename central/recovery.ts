@@ -1,9 +1,8 @@
-import type { FastifyInstance } from 'fastify'
 import * as z from 'zod'
+import type { Api } from '../daemon/http.ts'
 import type { Peer } from '../dht/peer.ts'
 import { checkRoots } from '../protocols/audit/roots.ts'
 import { PulseError } from '../protocols/errors.ts'
-import { parse } from '../protocols/parse.ts'
 import type { Root } from '../protocols/records/root.ts'
 import { encodeRecord, type Signed } from '../protocols/records/signed.ts'
 import type { Clock } from '../protocols/time.ts'
@@ -59,7 +58,7 @@ export async function recallRoots(journal: Journal, { ledger, records }: Peer): 
 }
 
 /** Revocations come first, and the gap is declared in a root. Only then does central work again. */
-async function recover(init: RecoveryInit, assurances: Assurances): Promise<object> {
+async function recover(init: RecoveryInit, assurances: Assurances, actor: string): Promise<object> {
   const { state, sealer, peer, journal, replay, clock } = init
   checkGrounds(init, assurances)
   if (!assurances.alone) {
@@ -80,7 +79,7 @@ async function recover(init: RecoveryInit, assurances: Assurances): Promise<obje
     const backup_taken_at = state.flags.restored?.taken_at ?? null
     await state.update(async (tx) => {
       const gap = { backup_taken_at, ...(await rejoin(tx, federation)) }
-      await appendRecords(tx, [metaEntry('recovery', clock(), { ...gap, revocations, ...assurances })])
+      await appendRecords(tx, [metaEntry('recovery', clock(), { ...gap, revocations, ...assurances, actor })])
       await setFlag(tx, 'gap', gap)
       await setFlag(tx, 'restored', undefined)
       await setFlag(tx, 'recovered_at', clock())
@@ -91,6 +90,17 @@ async function recover(init: RecoveryInit, assurances: Assurances): Promise<obje
   })
 }
 
-export function recoveryRoutes(admin: FastifyInstance, init: RecoveryInit): void {
-  admin.post('/api/recover', ({ body }) => recover(init, parse(Assurances, body, 'the request')))
+export function recoveryRoutes(admin: Api, init: RecoveryInit): void {
+  admin.post(
+    '/api/recover',
+    {
+      schema: {
+        summary: 'Go on after a restore',
+        roles: ['operate'],
+        body: Assurances,
+        recorded: 'by_route',
+      },
+    },
+    ({ body, actor }) => recover(init, body, actor.name),
+  )
 }

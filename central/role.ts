@@ -5,6 +5,7 @@ import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { DAY, HOUR, MINUTE, SECOND } from '../protocols/time.ts'
+import { appendRecords, metaEntry } from './audit/log.ts'
 import { auditSource } from './audit/proofs.ts'
 import { Recheck } from './audit/recheck.ts'
 import { auditRoutes } from './audit/routes.ts'
@@ -155,6 +156,11 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       audit: auditSource(database),
       status: () => ({ queue_depth: writer.depth, problems: problems().flatMap((problem) => problem ?? []) }),
       backupParts: (backup) => centralParts({ dir, config, storage, state, journal }, backup),
+      // A log that must not grow is no reason to lock the operator out. The node's own log has the action.
+      async recordAdmin(action) {
+        if (blocker()) return
+        await database.transaction((tx) => appendRecords(tx, [metaEntry('admin_action', clock(), action)]))
+      },
       adminRoutes(admin) {
         auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)

@@ -10,15 +10,18 @@ import { messageOf, PulseError } from '../protocols/errors.ts'
 import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
 import { plainAnswer, serveLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
 import { describeRecord } from '../protocols/records/any.ts'
+import { AdminRole } from '../protocols/roles.ts'
 import type { Clock } from '../protocols/time.ts'
-import { createAdminServer } from './admin.ts'
+import { registryRoutes } from './admin/registry-routes.ts'
+import { createAdminServer } from './admin/server.ts'
+import { tokenRoutes } from './admin/token-routes.ts'
+import { Tokens } from './admin/tokens.ts'
 import { Archive } from './archive.ts'
 import { BackupKeeper } from './backup/keeper.ts'
 import { nodeFrames } from './backup/node-part.ts'
 import { COMMUNITY_TIER, type NodeConfig } from './config.ts'
 import { healthLog } from './health-log.ts'
 import { listen } from './http.ts'
-import { registryRoutes } from './registry-routes.ts'
 import { EdgePolicy } from './relay/policy.ts'
 import type { CreateRole, Role } from './role.ts'
 import { type Status, statusOf } from './status.ts'
@@ -167,7 +170,19 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     closers.push(() => health.stop())
     health.wake()
 
-    const admin = createAdminServer(init.adminToken, log).get('/api/status', async () => status())
+    const tokens = await Tokens.open(init.dir, init.adminToken)
+    const admin = createAdminServer({
+      tokens,
+      record: async (action) => role.recordAdmin?.(action),
+      clock,
+      log,
+    })
+    admin.get(
+      '/api/status',
+      { schema: { summary: "The node's health", roles: AdminRole.options } },
+      async () => status(),
+    )
+    tokenRoutes(admin, tokens, clock)
     registryRoutes(admin, peer.records)
     backups.routes(admin)
     role.adminRoutes?.(admin)

@@ -1,12 +1,13 @@
-import type { FastifyInstance } from 'fastify'
 import type { Log } from '../dht/log.ts'
 import type { Peer } from '../dht/peer.ts'
 import type { Level } from '../dht/storage.ts'
 import type { AuditSource } from '../protocols/exchanges/audit.ts'
 import type { Answer, Parcel } from '../protocols/exchanges/delivery.ts'
 import type { Clock } from '../protocols/time.ts'
+import type { AdminAction } from './admin/server.ts'
 import type { Part } from './backup/backup.ts'
 import type { BackupConfig } from './backup/config.ts'
+import type { Api } from './http.ts'
 
 /** Something that makes a node DEGRADED, or that will unless somebody acts. */
 export interface Problem {
@@ -39,7 +40,9 @@ export interface Role {
   audit: AuditSource
   status(): { queue_depth: number; problems: Problem[] }
   /** Adds the profile's routes to the admin API. */
-  adminRoutes?(admin: FastifyInstance): void
+  adminRoutes?(admin: Api): void
+  /** Puts an admin action in the profile's audit log, before it runs. */
+  recordAdmin?(action: AdminAction): Promise<void>
   /** The profile's own parts of a backup. Throws if a backup could not be restored safely. */
   backupParts?(config: BackupConfig): Part[]
   /** Where the profile takes requests from outside, if it does. */

@@ -1,4 +1,4 @@
-import type { FastifyInstance } from 'fastify'
+import type { Api } from '../../daemon/http.ts'
 import type { Peer } from '../../dht/peer.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { PUBLISH } from '../../protocols/exchanges/records.ts'
@@ -50,7 +50,21 @@ async function sealAndHandOver(sealer: Sealer, peer: Peer): Promise<object> {
   return { epoch, id: root.id, record_count, merkle_root, held_by }
 }
 
-export function auditRoutes(admin: FastifyInstance, sealer: Sealer, recheck: Recheck, peer: Peer): void {
-  admin.post('/api/audit/seal', () => sealAndHandOver(sealer, peer))
-  admin.post('/api/audit/recheck', () => recheck.run())
+export function auditRoutes(admin: Api, sealer: Sealer, recheck: Recheck, peer: Peer): void {
+  admin.post(
+    '/api/audit/seal',
+    { schema: { summary: 'Close the epoch now', roles: ['operate'], recorded: 'log_only' } },
+    () => sealAndHandOver(sealer, peer),
+  )
+  admin.post(
+    '/api/audit/recheck',
+    {
+      schema: {
+        summary: 'Check the whole audit log now',
+        roles: ['operate', 'sec_audit'],
+        recorded: 'log_only',
+      },
+    },
+    () => recheck.run(),
+  )
 }

@@ -1,8 +1,8 @@
 import { Readable } from 'node:stream'
-import type { FastifyInstance } from 'fastify'
 import * as z from 'zod'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { loadBundle } from '../../contracts/compile.ts'
+import type { Api } from '../../daemon/http.ts'
 import type { Problem } from '../../daemon/role.ts'
 import { suggestion } from '../../policy/catalog.ts'
 import type { Rule } from '../../policy/decide.ts'
@@ -10,8 +10,8 @@ import { toUtf8 } from '../../protocols/bytes.ts'
 import { Id, idOfBytes } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { MAX_BUNDLE_ARTIFACTS, MAX_BUNDLE_BYTES } from '../../protocols/manifest.ts'
-import { parse } from '../../protocols/parse.ts'
 import { ChannelName } from '../../protocols/records/registry.ts'
+import { READERS } from '../../protocols/roles.ts'
 import { Identity } from '../../protocols/telemetry/batch.ts'
 import type { Clock } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
@@ -72,61 +72,101 @@ function ruleNamed({ rules, edgeRules, clientRules }: Bundle, id: string): Rule 
   )
 }
 
-export function authoringRoutes(admin: FastifyInstance, init: AuthoringInit): void {
+export function authoringRoutes(admin: Api, init: AuthoringInit): void {
   const { database, identities, feed, bundleInForce, bundleNamed, blocker, clock } = init
 
-  admin.get('/api/tail', (_request, reply) => reply.type(NDJSON).send(tail(feed)))
+  admin.get(
+    '/api/tail',
+    {
+      schema: { summary: 'Follow events, rejections and decisions, as lines of JSON', roles: ['developer'] },
+    },
+    (_request, reply) => reply.type(NDJSON).send(tail(feed)),
+  )
 
-  admin.get('/api/rules', async ({ query }) => {
-    const bundle = await bundleInForce(parse(OnChannel, query, 'the query').channel)
-    return { rules: await database.transaction((tx) => ruleStats(tx, bundle)) }
-  })
+  admin.get(
+    '/api/rules',
+    {
+      schema: { summary: "Count each rule's outcomes", roles: [...READERS, 'pause'], querystring: OnChannel },
+    },
+    async ({ query }) => {
+      const bundle = await bundleInForce(query.channel)
+      return { rules: await database.transaction((tx) => ruleStats(tx, bundle)) }
+    },
+  )
 
-  for (const verb of ['pause', 'resume']) {
-    admin.post(`/api/rules/${verb}`, async ({ body }) => {
-      const { channel, rule: rule_id, reason } = parse(Pause, body, 'the request')
-      const [isPaused, blocked] = [verb === 'pause', blocker()]
-      if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`)
-      if (isPaused) ruleNamed(await bundleInForce(channel), rule_id)
-      await database.transaction((tx) => setPause(tx, { rule_id, reason, isPaused }, clock()))
-      return { rule_id, paused: isPaused }
-    })
+  for (const [verb, summary] of Object.entries({ pause: 'Pause a rule', resume: 'Resume a rule' })) {
+    admin.post(
+      `/api/rules/${verb}`,
+      { schema: { summary, roles: ['pause'], body: Pause, recorded: 'by_route' } },
+      async ({ body, actor }) => {
+        const { channel, rule: rule_id, reason } = body
+        const [isPaused, blocked] = [verb === 'pause', blocker()]
+        if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`)
+        if (isPaused) ruleNamed(await bundleInForce(channel), rule_id)
+        await database.transaction((tx) =>
+          setPause(tx, { rule_id, reason, isPaused, actor: actor.name }, clock()),
+        )
+        return { rule_id, paused: isPaused }
+      },
+    )
   }
 
-  admin.post('/api/rules/why', async ({ body }) => {
-    const {
-      channel,
-      rule,
-      identity,
-      subject: named,
-      event_id: eventId,
-    } = parse(Question, body, 'the request')
-    const bundle = await bundleInForce(channel)
-    const rules = rule ? [ruleNamed(bundle, rule)] : bundle.rules.all
-    const id = identity ? (await identities.pseudonymise(new Map([[identity, false]]))).get(identity) : named
-    return database.transaction(async (tx) => {
-      const found = await lockSubjects(tx, new Map(id ? [[id as SubjectId, []]] : []))
-      const subject = [...found.values()].flat().find(({ sandbox }) => sandbox === REAL)
-      if (!subject)
-        throw new PulseError(
-          'not_found',
-          'central knows nobody by that name; without consent, no event of theirs was kept',
-        )
-      return {
-        subject_id: subject.id,
-        rules: await why(tx, { bundle, subject, rules, eventId, bundleNamed, now: clock() }),
-      }
-    })
-  })
+  admin.post(
+    '/api/rules/why',
+    {
+      schema: {
+        summary: 'Explain the rules for one person',
+        roles: ['developer'],
+        body: Question,
+        recorded: ['rule'],
+      },
+    },
+    async ({ body }) => {
+      const { channel, rule, identity, subject: named, event_id: eventId } = body
+      const bundle = await bundleInForce(channel)
+      const rules = rule ? [ruleNamed(bundle, rule)] : bundle.rules.all
+      const id = identity
+        ? (await identities.pseudonymise(new Map([[identity, false]]))).get(identity)
+        : named
+      return database.transaction(async (tx) => {
+        const found = await lockSubjects(tx, new Map(id ? [[id as SubjectId, []]] : []))
+        const subject = [...found.values()].flat().find(({ sandbox }) => sandbox === REAL)
+        if (!subject)
+          throw new PulseError(
+            'not_found',
+            'central knows nobody by that name; without consent, no event of theirs was kept',
+          )
+        return {
+          subject_id: subject.id,
+          rules: await why(tx, { bundle, subject, rules, eventId, bundleNamed, now: clock() }),
+        }
+      })
+    },
+  )
 
-  admin.post('/api/rules/simulate', { bodyLimit: 3 * MAX_BUNDLE_BYTES }, async ({ body }, reply) => {
-    const { channel, bundle, artifacts, limit } = parse(Draft, body, 'the request')
-    const draft = loadBundle(bundle, new Map(artifacts.map(toUtf8).map((bytes) => [idOfBytes(bytes), bytes])))
-    const lines = simulate(
-      database,
-      { current: await bundleInForce(channel), draft },
-      { now: clock(), limit },
-    )
-    return reply.type(NDJSON).send(Readable.from(lines).map((line) => `${JSON.stringify(line)}\n`))
-  })
+  admin.post(
+    '/api/rules/simulate',
+    {
+      bodyLimit: 3 * MAX_BUNDLE_BYTES,
+      schema: {
+        summary: 'Run a draft over the stored events, as lines of JSON',
+        roles: ['developer'],
+        body: Draft,
+        recorded: 'log_only',
+      },
+    },
+    async ({ body }, reply) => {
+      const { channel, bundle, artifacts, limit } = body
+      const draft = loadBundle(
+        bundle,
+        new Map(artifacts.map(toUtf8).map((bytes) => [idOfBytes(bytes), bytes])),
+      )
+      const lines = simulate(
+        database,
+        { current: await bundleInForce(channel), draft },
+        { now: clock(), limit },
+      )
+      return reply.type(NDJSON).send(Readable.from(lines).map((line) => `${JSON.stringify(line)}\n`))
+    },
+  )
 }

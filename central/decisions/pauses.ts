@@ -19,7 +19,7 @@ export function readPauses(tx: Transaction): Promise<Pause[]> {
 /** The one change to what is decided that nobody signs. It can only hold a rule back, and it is audited. */
 export async function setPause(
   tx: Transaction,
-  { rule_id, reason, isPaused }: { rule_id: string; reason: string; isPaused: boolean },
+  { rule_id, reason, isPaused, actor }: { rule_id: string; reason: string; isPaused: boolean; actor: string },
   now: number,
 ): Promise<void> {
   await tx.exclusive('pauses')
@@ -28,5 +28,7 @@ export async function setPause(
   if (isPaused && pause) return
   const row = pause ? { ...pause, resumed_at: now } : { rule_id, reason, paused_at: now, resumed_at: null }
   await tx.insert(rulePauses, [row], 'replace')
-  await appendRecords(tx, [metaEntry(isPaused ? 'rule_paused' : 'rule_resumed', now, { rule_id, reason })])
+  await appendRecords(tx, [
+    metaEntry(isPaused ? 'rule_paused' : 'rule_resumed', now, { rule_id, reason, actor }),
+  ])
 }

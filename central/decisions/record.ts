@@ -78,6 +78,7 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
       rule_id: rule.id,
       rule_version: rule.version,
       action_type: action.name,
+      audit_class: action.auditClass,
       params: paramsText,
       variant,
       param_purposes: paramPurposes.join(' '),

@@ -17,6 +17,7 @@ export const decisions = table(
     rule_id: 'text',
     rule_version: 'text',
     action_type: 'text',
+    audit_class: 'text',
     params: 'text',
     variant: 'text?',
     param_purposes: 'text',

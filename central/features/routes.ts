@@ -1,8 +1,8 @@
-import type { FastifyInstance } from 'fastify'
 import * as z from 'zod'
 import type { Bundle } from '../../contracts/bundle.ts'
-import { parse } from '../../protocols/parse.ts'
+import type { Api } from '../../daemon/http.ts'
 import { ChannelName } from '../../protocols/records/registry.ts'
+import { READERS } from '../../protocols/roles.ts'
 import { type Clock, instant } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
 import { cohortSizes, globalValues } from './survey.ts'
@@ -15,15 +15,16 @@ interface FeatureRoutesInit {
   clock: Clock
 }
 
-export function featureRoutes(
-  admin: FastifyInstance,
-  { database, bundleInForce, clock }: FeatureRoutesInit,
-): void {
+export function featureRoutes(admin: Api, { database, bundleInForce, clock }: FeatureRoutesInit): void {
   for (const [name, survey] of Object.entries({ metrics: globalValues, cohorts: cohortSizes })) {
-    admin.get(`/api/semantic/${name}`, async (request) => {
-      const bundle = await bundleInForce(parse(Query, request.query, 'the query').channel)
-      const now = clock()
-      return { contract_id: bundle.id, as_of: instant(now), [name]: await survey(database, bundle, now) }
-    })
+    admin.get(
+      `/api/semantic/${name}`,
+      { schema: { summary: `Work out the ${name} over everyone`, roles: READERS, querystring: Query } },
+      async (request) => {
+        const bundle = await bundleInForce(request.query.channel)
+        const now = clock()
+        return { contract_id: bundle.id, as_of: instant(now), [name]: await survey(database, bundle, now) }
+      },
+    )
   }
 }

@@ -1,4 +1,4 @@
-import type { FastifyInstance } from 'fastify'
+import type { Api } from '../../daemon/http.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { MAX_BATCH_BYTES } from '../../protocols/telemetry/batch.ts'
 import { SIGNATURE_HEADER } from '../../protocols/telemetry/message.ts'
@@ -6,7 +6,7 @@ import type { Intake } from './intake.ts'
 
 const HTTP_STATUS = { processed: 207, resend: 409, refused: 422, later: 503 } as const
 
-export function ingestRoutes(server: FastifyInstance, intake: Intake): void {
+export function ingestRoutes(server: Api, intake: Intake): void {
   server.register(async (scope) => {
     // The signature covers the bytes as they were sent, so they are parsed only after it is checked.
     scope.removeAllContentTypeParsers()

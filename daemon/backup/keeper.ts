@@ -1,10 +1,10 @@
 import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join, resolve } from 'node:path'
-import type { FastifyInstance } from 'fastify'
 import { Job } from '../../dht/job.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import type { Profile } from '../../protocols/records/node.ts'
 import { DAY, HOUR, instant, MINUTE, pause, SECOND } from '../../protocols/time.ts'
+import type { Api } from '../http.ts'
 import type { Problem, RoleContext } from '../role.ts'
 import { type Part, PartName, partFile, UNFINISHED, writeBackup } from './backup.ts'
 import type { BackupConfig } from './config.ts'
@@ -65,7 +65,7 @@ export class BackupKeeper {
     return this.#current
   }
 
-  routes(admin: FastifyInstance): void {
+  routes(admin: Api): void {
     const outcome = async (taking: Promise<Taken> | undefined): Promise<Taken | { running: true }> => {
       if (!taking) throw new PulseError('not_found', 'no backup has been started')
       const waiting = new AbortController()
@@ -74,8 +74,14 @@ export class BackupKeeper {
       )
       return result ?? { running: true }
     }
-    admin.post('/api/backup', () => outcome(this.take()))
-    admin.get('/api/backup', () => outcome(this.#current))
+    admin.post('/api/backup', { schema: { summary: 'Take a backup', roles: ['operate'] } }, () =>
+      outcome(this.take()),
+    )
+    admin.get(
+      '/api/backup',
+      { schema: { summary: 'Wait for the backup that is under way', roles: ['operate'] } },
+      () => outcome(this.#current),
+    )
   }
 
   get #folder(): string {

@@ -52,14 +52,14 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
     const survivors = await central.decisions()
     const backup = await take()
     await federation.decide(central, 3)
-    expect(await central.seal()).toMatchObject({ epoch: 1, record_count: 8 })
+    expect(await central.seal()).toMatchObject({ epoch: 1, record_count: 9 })
 
     await restore(backup, await urls())
     const restored = await federation.central({ ...settings, peers: [edge] })
     expect(await federation.decide(restored, 4)).toMatchObject({ code: 503, reason: 'restored' })
     expect((await restored.seal()).error.code).toBe('restored')
 
-    const gap = { epoch: 2, lost: { from: 0, to: 8 }, carried_over: 5 }
+    const gap = { epoch: 2, lost: { from: 0, to: 9 }, carried_over: 6 }
     expect(await restored.admin('/api/recover', 'POST')).toMatchObject(gap)
     await expect.poll(restored.problems).toEqual([])
     await federation.decide(restored, 4)
@@ -69,7 +69,7 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
       [],
       7,
     ])
-    expect(await restored.admin('/api/audit/recheck', 'POST')).toEqual({ records: 18 })
+    expect(await restored.admin('/api/audit/recheck', 'POST')).toEqual({ records: 20 })
 
     const { run } = desk(federation, edge)
     expect(await run('audit verify')).toMatchObject({ code: 3, json: { epochs: 3, gaps: [gap] } })
@@ -134,7 +134,7 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
         )
       return all
     }
-    const [before, backup, target] = [await contents(), await take(), await urls()]
+    const [backup, before, target] = [await take(), await contents(), await urls()]
     expect(filesHolding(backup, 'shop.order')).toEqual([])
     expect(Buffer.from(await restore(backup, target)).toString()).toBe('the key file')
     expect(await contents()).toEqual(before)

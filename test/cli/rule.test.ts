@@ -56,6 +56,7 @@ describe.for(DATABASES)("an author's tools on $name", ({ isMissing, urls }) => {
       'decision',
       'rule_paused',
       'decision',
+      'admin_action',
       'rule_resumed',
       'decision',
     ])

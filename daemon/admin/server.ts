@@ -1,0 +1,68 @@
+import type { Log } from '../../dht/log.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Actor, AdminRole } from '../../protocols/roles.ts'
+import type { Clock } from '../../protocols/time.ts'
+import { type Api, createHttpServer } from '../http.ts'
+import { OWNER, type Tokens } from './tokens.ts'
+
+declare module 'fastify' {
+  interface FastifyRequest {
+    /** On the admin API, whose token it is. */
+    actor: Actor
+  }
+  interface FastifySchema {
+    /** Any one of these opens an admin route. A route that names none is open to nobody. */
+    roles?: readonly AdminRole[] | 'owner'
+    /**
+     * An admin POST is recorded before it runs, with these keys of its body, which must name no person. With
+     * `by_route`, the route writes a record of its own, with the actor, in the transaction of its change.
+     * `log_only` is for a route that changes nothing and looks at no one person.
+     */
+    recorded?: readonly string[] | 'by_route' | 'log_only'
+  }
+}
+
+export interface AdminAction {
+  actor: string
+  route: string
+  details: Record<string, unknown>
+}
+
+interface AdminInit {
+  tokens: Tokens
+  record(action: AdminAction): Promise<void>
+  clock: Clock
+  log: Log
+}
+
+/** The admin API. Every route wants a token, on loopback too: other users and web pages can reach it. */
+export function createAdminServer({ tokens, record, clock, log }: AdminInit): Api {
+  const server = createHttpServer(log)
+  server.decorateRequest('actor')
+
+  server.addHook('onRequest', async (request) => {
+    const { url: route, schema: { roles = [] } = {} } = request.routeOptions
+    const [, token = ''] = /^Bearer (.+)$/i.exec(request.headers.authorization ?? '') ?? []
+    const actor = tokens.holderOf(token, clock())
+    if (!actor) throw new PulseError('unauthorised', 'the admin token is missing, wrong, expired or revoked')
+    request.actor = actor
+    if (
+      request.is404 ||
+      (roles === 'owner' ? actor === OWNER : roles.some((role) => actor.roles.includes(role)))
+    )
+      return
+    log.warn({ actor: actor.name, route }, 'refused an admin request')
+    const wanted = roles === 'owner' ? "the node's own admin.token" : `the role ${roles.join(' or ')}`
+    throw new PulseError('forbidden', `that takes ${wanted}`)
+  })
+
+  server.addHook('preHandler', async ({ method, actor, body, routeOptions, is404 }) => {
+    if (method !== 'POST' || is404) return
+    const { url: route = '', schema: { recorded = [] } = {} } = routeOptions
+    const keys = typeof recorded === 'string' ? [] : recorded
+    const details = Object.fromEntries(Object.entries(body ?? {}).filter(([key]) => keys.includes(key)))
+    log.info({ actor: actor.name, route, details }, 'admin action')
+    if (typeof recorded !== 'string') await record({ actor: actor.name, route, details })
+  })
+  return server
+}
