@@ -1,6 +1,7 @@
 import * as z from 'zod'
 import { HostPort } from '../daemon/http.ts'
 import { ChannelName, MAIN_CHANNEL } from '../protocols/records/registry.ts'
+import { Targets } from './dispatch/config.ts'
 
 const PostgresUrl = z.string().regex(/^postgres(ql)?:\/\//, 'expected a URL that starts with postgres://')
 
@@ -12,5 +13,6 @@ export const CentralConfig = z.strictObject({
   identity_database: PostgresUrl.optional(),
   journal_dir: z.string().min(1).optional(),
   epoch_minutes: z.int().min(1).max(1440).default(60),
+  targets: Targets.default({}),
 })
 export type CentralConfig = z.infer<typeof CentralConfig>

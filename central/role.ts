@@ -18,6 +18,8 @@ import type { CentralConfig } from './config.ts'
 import { Feed } from './decisions/feed.ts'
 import { decisionRoutes } from './decisions/routes.ts'
 import { Scheduler } from './decisions/scheduler.ts'
+import { Dispatcher } from './dispatch/dispatcher.ts'
+import { dispatchRoutes } from './dispatch/routes.ts'
 import { featureRoutes } from './features/routes.ts'
 import { Journal } from './identity/journal.ts'
 import { Contracts } from './ingest/contracts.ts'
@@ -104,6 +106,8 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     const mayAct = (): boolean => !blocker() && !doubt() && sealer.hasHeardFederation
     const scheduler = new Scheduler({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
     const scrubbing = scrubber({ ...deciding, peer, bundleOf, mayAct })
+    const sending = { ...deciding, peer, identities, bundleOf, mayAct, replica, dir, targets: config.targets }
+    const dispatcher = new Dispatcher(sending)
 
     const following = new Job(
       async () => {
@@ -123,6 +127,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     const server = createHttpServer(log)
     ingestRoutes(server, intake)
     const stop = async (): Promise<void> => {
+      await dispatcher.stop()
       await Promise.all(
         [writer, scheduler, sealer, recheck, following, tidying, scrubbing].map((part) => part.stop()),
       )
@@ -145,6 +150,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
         : { code: 'journal_changed', message: 'journal_dir is not the journal that the backups rely on' },
       writer.failure === undefined ? undefined : { code: 'ingest_failing', message: writer.failure },
       scheduler.failure === undefined ? undefined : { code: 'schedule_failing', message: scheduler.failure },
+      ...dispatcher.problems,
       ...channels
         .map((channel) => contracts.flawOf(channel, clock()))
         .map((flaw) => flaw && { code: flaw.reason, message: flaw.message }),
@@ -155,6 +161,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       loadOf: () => ({ own: 0, total: 0, fill: writer.fill }),
       audit: auditSource(database),
       status: () => ({ queue_depth: writer.depth, problems: problems().flatMap((problem) => problem ?? []) }),
+      warnings: () => dispatcher.warnings,
       backupParts: (backup) => centralParts({ dir, config, storage, state, journal }, backup),
       // A log that must not grow is no reason to lock the operator out. The node's own log has the action.
       async recordAdmin(action) {
@@ -164,6 +171,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       adminRoutes(admin) {
         auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)
+        dispatchRoutes(admin, { ...sending, bundleInForce, blocker, doubt })
         featureRoutes(admin, { database, bundleInForce, clock })
         authoringRoutes(admin, { database, identities, feed, bundleInForce, bundleNamed, blocker, clock })
         const replay = (from: Journal): Promise<number> => replayJournal(from, storage, clock)
@@ -171,7 +179,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       },
       start() {
         peer.records.subscribe(() => following.wake())
-        for (const part of [sealer, recheck, scheduler]) part.start()
+        for (const part of [sealer, recheck, scheduler, dispatcher]) part.start()
         for (const job of [following, tidying, scrubbing]) job.wake()
       },
       stop,

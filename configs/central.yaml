@@ -18,3 +18,11 @@ central:
 
   # How often an epoch of the audit log is sealed.
   epoch_minutes: 60
+
+  # Where actions go, by the `target` that the bundle gives them. One whose target is missing here waits.
+  # targets:
+  #   billing:
+  #     type: webhook
+  #     url: https://billing.example.com/pulse
+  #     secret: { env: BILLING_WEBHOOK_SECRET } # or { file: billing.secret }
+  #     identity: true # tell it who the person is, and not only their pseudonym

@@ -11,7 +11,7 @@ import type { Purpose } from './purposes.ts'
 import type { FieldType } from './scalar-types.ts'
 import { DottedName, Duration, HEADER, Mapping, Name, Prose } from './vocabulary.ts'
 
-const Target = z.enum(['app', 'billing', 'node', 'external_provider'])
+export const Target = z.enum(['app', 'billing', 'node', 'external_provider'])
 export const SideEffect = z.enum([
   'none',
   'ui_state',

@@ -39,6 +39,8 @@ export interface Role {
   loadOf(sender: string): Load
   audit: AuditSource
   status(): { queue_depth: number; problems: Problem[] }
+  /** What needs somebody's attention, though the node is healthy. */
+  warnings?(): Problem[]
   /** Adds the profile's routes to the admin API. */
   adminRoutes?(admin: Api): void
   /** Puts an admin action in the profile's audit log, before it runs. */

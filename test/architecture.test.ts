@@ -16,6 +16,7 @@ const CAPABILITIES = [
   'decisions',
   'ingest',
   'authoring',
+  'dispatch',
 ]
 
 const sourcesIn = (folder) =>

@@ -2,21 +2,60 @@ import type { Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
 import { type Row, table } from '../db/table.ts'
 
-/** Actions that have been decided and not yet delivered. `state` is `pending` or `awaiting_approval`. */
+/** `withdrawn` is for the moment between a revocation and the audit record that closes the action. */
+export const STATES = ['awaiting_approval', 'pending', 'dead', 'withdrawn'] as const
+export type State = (typeof STATES)[number]
+
+/** Actions that have been decided and not yet delivered. */
 export const outbox = table(
   'outbox',
   {
     decision_id: 'text',
     subject: 'integer',
+    contract_id: 'text',
+    rule_id: 'text',
     target: 'text',
     action_type: 'text',
+    audit_class: 'text',
+    // The consent that the action needed when it was decided.
+    purpose: 'text?',
     params: 'text',
     variant: 'text?',
-    idempotency_key: 'text?',
+    idempotency_key: 'text',
     state: 'text',
     created_at: 'integer',
+    expires_at: 'integer?',
+    // From when it has been free to go.
+    ready_at: 'integer',
+    // When its next attempt is due or, while it is claimed, when the claim lapses.
+    due_at: 'integer',
+    // The replica that is sending it, and a mark of that one attempt.
+    claim: 'text?',
+    attempts: 'integer',
+    last_error: 'text?',
+    requested_by: 'text?',
+    retried_by: 'text?',
   },
   ['decision_id'],
+  { columns: ['state', 'target', 'due_at'] },
+  { columns: ['subject'] },
+)
+export type Queued = Row<typeof outbox>
+
+/** How each action ended. A dead letter that is retried ends more than once. `record_id` is its audit record. */
+export const actionAcks = table(
+  'action_acks',
+  {
+    decision_id: 'text',
+    record_id: 'text',
+    subject: 'integer',
+    status: 'text',
+    reason: 'text?',
+    attempts: 'integer',
+    recorded_at: 'integer',
+  },
+  ['decision_id', 'record_id'],
+  { columns: ['subject'] },
 )
 
 /** The idempotency keys that have been used. They leave the pseudonym out, and so outlive a new salt. */
@@ -32,7 +71,7 @@ export const actionHistory = table('action_history', { subject: 'integer', histo
 
 export const actionsSchema: Schema = {
   name: 'actions',
-  migrations: [createTables(outbox, actionKeys, actionHistory)],
+  migrations: [createTables(outbox, actionAcks, actionKeys, actionHistory)],
 }
 
 export const actionKeyText = ({ subject, action_type, key }: ActionKey): string =>
@@ -42,4 +81,18 @@ export const actionKeyText = ({ subject, action_type, key }: ActionKey): string 
 export function usedKeys(tx: Transaction, keys: ActionKey[]): Promise<ActionKey[]> {
   const tuples = keys.map(({ subject, action_type, key }) => [subject, action_type, key])
   return tx.find(actionKeys, ['subject', 'action_type', 'key'], tuples)
+}
+
+/** Empties actions whose values may no longer be kept. The dispatcher closes them, on the record. */
+export async function withdraw(tx: Transaction, decisionIds: [string][]): Promise<void> {
+  const emptied = (await tx.find(outbox, ['decision_id'], decisionIds)).map((row) => ({
+    ...row,
+    state: 'withdrawn',
+    params: '{}',
+    variant: null,
+    idempotency_key: row.decision_id,
+    // An attempt that is under way may yet succeed, and the record must then say so.
+    due_at: row.claim ? row.due_at : 0,
+  }))
+  await tx.insert(outbox, emptied, 'replace')
 }

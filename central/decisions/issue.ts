@@ -1,5 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
-import { actionHistory, actionKeys, actionKeyText, outbox, usedKeys } from '../actions/outbox.ts'
+import { actionHistory, actionKeys, actionKeyText, outbox, usedKeys, withdraw } from '../actions/outbox.ts'
 import { appendRecords } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
@@ -137,5 +137,5 @@ export async function eraseInputs(
     withdrawn.push([row.decision_id])
   }
   await tx.insert(decisions, affected, 'replace')
-  await tx.remove(outbox, ['decision_id'], withdrawn)
+  await withdraw(tx, withdrawn)
 }

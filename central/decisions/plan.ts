@@ -2,6 +2,7 @@ import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { paramPurposesOf } from '../../contracts/lineage.ts'
 import { decide, type Proposal } from '../../policy/decide.ts'
+import type { Params } from '../../policy/rule-set.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
 import { ActionHistory } from '../actions/history.ts'
 import { type ActionKey, actionKeyText } from '../actions/outbox.ts'
@@ -50,6 +51,25 @@ interface PlanInput {
   paused?: readonly string[]
 }
 
+/** Checks an action, whoever proposes it, and gives it an id. Its key must yet be found unused. */
+export function admit(
+  action: ActionType,
+  params: Params,
+  subject: Subject,
+  consent: Snapshot['consent'],
+  history: ActionHistory,
+  now: number,
+): Pick<Decision, 'id' | 'key'> | 'consent' | 'rate_limit' {
+  if (action.requiresConsent && !consent[action.requiresConsent]) return 'consent'
+  if (history.isRateLimited(action, params, now)) return 'rate_limit'
+  const id = newRecordId(now)
+  const key = action.idempotencyKey({ subject_id: '', decision_id: id, params, now })
+  return {
+    id,
+    key: key === undefined ? undefined : { subject: subject.key, action_type: action.storedName, key },
+  }
+}
+
 /** Runs the rules over one subject's events in order, and checks each winning action. It writes nothing. */
 export function plan({ bundle, now, subject, triggers, storedHistory, used, paused }: PlanInput): Plan {
   const history = new ActionHistory(storedHistory)
@@ -78,15 +98,12 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used, paus
       for (const other of also_matched) result.outcomes.push([other.id, 'outranked'])
 
       const issue = (): RuleOutcome => {
-        if (action.requiresConsent && !consent[action.requiresConsent]) return 'consent'
         // An amount that was paid is a record of its own, whatever it was computed from.
         const paramPurposes = action.movesMoney ? [] : paramPurposesOf(rule, bundle)
         if (paramPurposes.some((purpose) => trigger.revoked.includes(purpose))) return 'consent'
-        if (history.isRateLimited(action, params, now)) return 'rate_limit'
-        const id = newRecordId(now)
-        const text = action.idempotencyKey({ subject_id: '', decision_id: id, params, now })
-        const key =
-          text === undefined ? undefined : { subject: subject.key, action_type: action.storedName, key: text }
+        const admitted = admit(action, params, subject, consent, history, now)
+        if (typeof admitted === 'string') return admitted
+        const { id, key } = admitted
         if (key && (used.has(actionKeyText(key)) || usedHere.has(actionKeyText(key)))) return 'idempotency'
 
         if (key) usedHere.add(actionKeyText(key))

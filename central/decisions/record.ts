@@ -1,12 +1,14 @@
 import { randomUUID } from 'node:crypto'
+import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
-import type { Rule } from '../../policy/rule-set.ts'
+import type { Params, Rule } from '../../policy/rule-set.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { type Id, idOf, idOfBytes } from '../../protocols/canonical.ts'
 import { instant } from '../../protocols/time.ts'
 import type { outbox } from '../actions/outbox.ts'
 import type { AuditEntry } from '../audit/log.ts'
 import type { NewRow } from '../db/table.ts'
+import type { Subject } from '../subjects/subjects.ts'
 import type { Decision } from './plan.ts'
 import type { decisions } from './tables.ts'
 
@@ -24,6 +26,56 @@ function writtenHashOf(rule: Rule): Id {
   return WRITTEN_HASHES.get(rule) as Id
 }
 
+export function consentBasis({ requiresConsent: purpose }: ActionType, { consent }: Subject): object | null {
+  const grantedAt = purpose && consent.grantedAt(purpose)
+  return purpose ? { purpose, granted_at: grantedAt ? instant(grantedAt) : null } : null
+}
+
+function timeIn(params: Params, action: ActionType, name: string): number | null {
+  const value = params[name]
+  if (typeof value !== 'string') return null
+  const isTime = action.parameters
+    .values()
+    .some((each) => each.name === name && each.type.inRules.kind === 'timestamp')
+  return isTime ? Date.parse(value) : null
+}
+
+/** A decision's row in the outbox. */
+export function queued(
+  decision: DecisionRecord['row'],
+  action: ActionType,
+  params: Params,
+  requestedBy: string | null,
+): DecisionRecord['outboxRow'] {
+  const { decision_id, subject_id, decided_at: now } = decision
+  const key = action.idempotencyKey({ subject_id, decision_id, params, now })
+  const readyAt = Math.max(now, timeIn(params, action, 'send_after') ?? now)
+  return {
+    decision_id,
+    subject: decision.subject,
+    contract_id: decision.contract_id,
+    rule_id: decision.rule_id,
+    target: action.target,
+    action_type: action.name,
+    audit_class: action.auditClass,
+    purpose: action.requiresConsent ?? null,
+    params: decision.params,
+    variant: decision.variant,
+    // Two actions may share a template, and a target must not take one for a repeat of the other.
+    idempotency_key: key === undefined ? decision_id : `${action.storedName}:${key}`,
+    state: action.requiresHumanApproval ? 'awaiting_approval' : 'pending',
+    created_at: now,
+    expires_at: timeIn(params, action, 'expires_at'),
+    ready_at: readyAt,
+    due_at: readyAt,
+    claim: null,
+    attempts: 0,
+    last_error: null,
+    requested_by: requestedBy,
+    retried_by: null,
+  }
+}
+
 /** The three things that are written for a decision. */
 export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
   const { id, subject, trigger, snapshot, proposal, action, paramPurposes } = decision
@@ -33,8 +85,6 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
   // The nonce goes with the snapshot, so the hashes that stay in the audit body cannot confirm a guess.
   const nonce = randomUUID()
   const inputs = JSON.stringify({ nonce, event_id: trigger.eventId, snapshot })
-  const purpose = action.requiresConsent
-  const grantedAt = purpose && subject.consent.grantedAt(purpose)
 
   const body = {
     kind: 'decision',
@@ -65,39 +115,30 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
         },
       ],
     },
-    consent_basis: purpose ? { purpose, granted_at: grantedAt ? instant(grantedAt) : null } : null,
+    consent_basis: consentBasis(action, subject),
+  }
+  const row = {
+    decision_id: id,
+    subject: subject.key,
+    subject_id: subject.id,
+    sandbox: subject.sandbox,
+    decided_at: now,
+    contract_id: bundle.id,
+    rule_id: rule.id,
+    rule_version: rule.version,
+    action_type: action.name,
+    audit_class: action.auditClass,
+    params: paramsText,
+    variant,
+    param_purposes: paramPurposes.join(' '),
+    plain_params: paramPurposes.length > 0 ? JSON.stringify(rule.params) : null,
+    input_purposes: trigger.purposes.join(' '),
+    snapshot: trigger.revoked.some((name) => trigger.purposes.includes(name)) ? null : inputs,
+    nonce: null,
   }
   return {
-    row: {
-      decision_id: id,
-      subject: subject.key,
-      subject_id: subject.id,
-      sandbox: subject.sandbox,
-      decided_at: now,
-      contract_id: bundle.id,
-      rule_id: rule.id,
-      rule_version: rule.version,
-      action_type: action.name,
-      audit_class: action.auditClass,
-      params: paramsText,
-      variant,
-      param_purposes: paramPurposes.join(' '),
-      plain_params: paramPurposes.length > 0 ? JSON.stringify(rule.params) : null,
-      input_purposes: trigger.purposes.join(' '),
-      snapshot: trigger.revoked.some((name) => trigger.purposes.includes(name)) ? null : inputs,
-    },
-    outboxRow: {
-      decision_id: id,
-      subject: subject.key,
-      target: action.target,
-      action_type: action.name,
-      params: paramsText,
-      variant,
-      idempotency_key:
-        action.idempotencyKey({ subject_id: subject.id, decision_id: id, params, now }) ?? null,
-      state: action.requiresHumanApproval ? 'awaiting_approval' : 'pending',
-      created_at: now,
-    },
+    row,
+    outboxRow: queued(row, action, params, null),
     audit: { id, auditClass: action.auditClass, recordedAt: now, body },
   }
 }

@@ -24,6 +24,8 @@ export const decisions = table(
     plain_params: 'text?',
     input_purposes: 'text',
     snapshot: 'text?',
+    // Salts the `params_hash` of a decision that was made by hand, and so has no snapshot to hold one.
+    nonce: 'text?',
   },
   ['decision_id'],
   { columns: ['subject'] },

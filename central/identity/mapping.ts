@@ -129,6 +129,20 @@ export class IdentityMapping {
     })
   }
 
+  /** Who the subjects are, for the dispatcher alone. Those whom it no longer knows are left out. */
+  async resolve(subjects: SubjectId[]): Promise<Map<SubjectId, Identity>> {
+    const tuples = subjects.map((id) => [id])
+    const rows = await this.database.transaction((tx) => tx.find(identities, ['subject_id'], tuples))
+    return new Map(
+      rows
+        .filter(({ generation }) => generation !== RESERVED)
+        .map(({ subject_id, sealed, lookup }) => [
+          subject_id as SubjectId,
+          Buffer.from(decrypt(this.storageKey, sealed, lookup)).toString('utf8', 32) as Identity,
+        ]),
+    )
+  }
+
   /** A keyed hash, by which a person can be found without being named. */
   lookupOf(identity: Identity): string {
     return this.lookupHasher.init().update(identity).digest()

@@ -105,6 +105,17 @@ export async function lockSubjects(
   return locked
 }
 
+/** Locks subjects by their keys. One that has been erased is missing from the result. */
+export async function lockByKeys(tx: Transaction, keys: number[]): Promise<Map<number, Subject>> {
+  const tuples = [...new Set(keys)].map((key) => [key])
+  const rows = await tx.find(subjects, ['key'], tuples, { columns: ['subject_id'] })
+  const locked = await lockRows(
+    tx,
+    rows.map(({ subject_id }) => subject_id),
+  )
+  return new Map(locked.map((subject) => [subject.key, subject]))
+}
+
 /** Locks the subjects that follow the key `after`. `next` is where the next page starts, if there may be one. */
 export async function lockPage(
   tx: Transaction,

@@ -12,6 +12,7 @@ import { readBundleFolder } from '../bundle-folder.ts'
 import { type CheckOptions, readCheckedBundle } from '../checking.ts'
 import { commandsToTry, configPath, runDemo } from '../dev/demo.ts'
 import { type DevNetwork, foundNetwork, publishBundle } from '../dev/network.ts'
+import { type Receiver, startReceiver } from '../dev/receiver.ts'
 import { type DevNode, Supervisor } from '../dev/supervisor.ts'
 import { stampOf, watchBundle } from '../dev/watch.ts'
 import { aligned } from '../output.ts'
@@ -85,9 +86,16 @@ export const dev: Action<Options> = async (output, options) => {
   })
   stopping.addEventListener('abort', () => void supervisor.stop())
 
+  let receiver: Receiver | undefined
+  let isTelling = false
   try {
     const founded = await foundNetwork(dir)
     const { network, keys } = founded
+    const arrived = new Set<string>()
+    receiver = await startReceiver(dir, founded.centralDir, ({ decision_id, action_type, params }) => {
+      if (options.demo) arrived.add(decision_id)
+      if (isTelling) say(`The webhook received ${decision_id}  ${action_type} ${JSON.stringify(params)}`)
+    })
     const nodes = await startNodes(supervisor, dir, founded, options)
     say(`Started central and ${options.edges} edges in ${dir}`)
 
@@ -101,9 +109,14 @@ export const dev: Action<Options> = async (output, options) => {
     await settled(nodes, sequence, stopping)
     say(`Pointer ${sequence} of ${MAIN_CHANNEL}, signed by 2 of 3, is in force on every node.`)
 
-    if (options.demo) await runDemo(dir, founded, nodes as [DevNode, DevNode, DevNode], say)
+    if (options.demo) await runDemo(dir, founded, nodes as [DevNode, DevNode, DevNode], arrived, say)
     const addresses = nodes.map((node, index) => [index === 0 ? 'central' : `edge-${index}`, node.multiaddr])
-    output.result({ network, nodes, keys }, aligned({ network, ...Object.fromEntries(addresses) }))
+    const webhook = { url: receiver.url, file: receiver.file }
+    output.result(
+      { network, nodes, keys, webhook },
+      aligned({ network, ...Object.fromEntries(addresses), actions: webhook.file }),
+    )
+    isTelling = !output.json
     if (options.once) return
     say(commandsToTry(dir, founded, nodes, resolve(folder)))
     const publish = async (saved: Bundle): Promise<number> => {
@@ -116,6 +129,7 @@ export const dev: Action<Options> = async (output, options) => {
     await untilAborted(stopping)
   } finally {
     await supervisor.stop()
+    receiver?.stop()
     if (!options.dir) await rm(dir, { recursive: true, force: true })
   }
 }

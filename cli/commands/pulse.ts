@@ -1,5 +1,6 @@
 import type { Command } from 'commander'
 import { createProgram } from '../program.ts'
+import { addActionCommands } from './action.ts'
 import { addAuditCommands, addConflictCommands } from './audit.ts'
 import { addChannelCommands, addSigningCommands } from './channel.ts'
 import { addContractCommands } from './contract.ts'
@@ -26,6 +27,7 @@ export function pulseProgram(): Command {
   addSigningCommands(program)
   addEmitCommand(program)
   addDecisionCommands(program)
+  addActionCommands(program)
   addSemanticCommands(program)
   addRuleCommands(program)
   addAuditCommands(program)

@@ -3,6 +3,7 @@ import { createRequire } from 'node:module'
 import { join, relative } from 'node:path'
 import { promisify } from 'node:util'
 import { PulseError } from '../../protocols/errors.ts'
+import { pause } from '../../protocols/time.ts'
 import type { DevNetwork } from './network.ts'
 import { type DevNode, programPath } from './supervisor.ts'
 
@@ -27,6 +28,7 @@ export async function runDemo(
   dir: string,
   { network, keys }: DevNetwork,
   [central, first, second]: Nodes,
+  arrived: ReadonlySet<string>,
   say: (text: string) => void,
 ): Promise<void> {
   const pulse = async <T>(peer: DevNode, ...args: string[]): Promise<T[]> => {
@@ -71,6 +73,14 @@ export async function runDemo(
   }
   const hasFired = (rule: string): boolean => decisions.some(({ rule_id }) => rule_id === rule)
   expect(hasFired('R0001') && hasFired('R0002'), 'a decision by each of the two rules')
+  // A folder that is used again also lists the decisions of earlier runs, which have left the outbox.
+  const waiting = (): Promise<unknown[]> =>
+    pulse(central, 'action', 'list', '--state', 'pending', '--dir', central.dir)
+  for (let looks = 1; (await waiting()).length > 0; looks++) {
+    expect(looks < 30, 'every action to be delivered')
+    await pause(250)
+  }
+  say(`   ${arrived.size} actions reached the webhook on this machine, which checked their signatures`)
 
   say('3. Central seals the epoch, and hands its Merkle root to the federation.')
   const [root] = (await pulse(central, 'audit', 'seal', '--dir', central.dir)) as [
@@ -106,6 +116,7 @@ export function commandsToTry(
     'npx pulse channel show pulse/main',
     `npx pulse emit ${typed(configPath('events.ndjson'))} --key ${typed(keys.service)}`,
     `npx pulse decision list --dir ${typed(central.dir)}`,
+    `npx pulse action list --dir ${typed(central.dir)}`,
     `npx pulse audit seal --dir ${typed(central.dir)}`,
     'npx pulse audit verify --deep',
     `\n# Edit a rule in ${typed(bundle)}, then put it in force:`,

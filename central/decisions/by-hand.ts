@@ -1,0 +1,116 @@
+import { randomUUID } from 'node:crypto'
+import type { ActionType } from '../../contracts/actions.ts'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { suggestion } from '../../policy/catalog.ts'
+import type { Params } from '../../policy/rule-set.ts'
+import { idOf } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { instant } from '../../protocols/time.ts'
+import { ActionHistory } from '../actions/history.ts'
+import { actionHistory, actionKeys, outbox, type Queued, usedKeys } from '../actions/outbox.ts'
+import { appendRecords } from '../audit/log.ts'
+import type { Transaction } from '../db/database.ts'
+import { permissionsUnder } from '../features/permissions.ts'
+import type { Subject } from '../subjects/subjects.ts'
+import { admit } from './plan.ts'
+import { consentBasis, queued } from './record.ts'
+import { decisions } from './tables.ts'
+
+/** The `rule_id` of a decision that a person made. No rule can have it. */
+export const BY_HAND = '(by hand)'
+
+export interface Request {
+  action: string
+  params: Record<string, unknown>
+  reason: string
+  actor: string
+}
+
+function checkedParams({ name: action, parameters }: ActionType, given: Request['params']): Params {
+  const refuse = (message: string): PulseError => new PulseError('invalid_params', message)
+  const known = parameters.values().map(({ name }) => name)
+  const stray = Object.keys(given).find((name) => !known.includes(name))
+  if (stray !== undefined) throw refuse(`${action} has no parameter "${stray}"${suggestion(stray, known)}`)
+  const params: Params = {}
+  for (const { name, type, required } of parameters.values()) {
+    if (Object.hasOwn(given, name)) {
+      const value = type.normalize(given[name])
+      if (value === undefined) throw refuse(`${name}: expected ${type.expected}`)
+      params[name] = value
+    } else if (required) throw refuse(`${action} needs the parameter "${name}"`)
+  }
+  return params
+}
+
+/** Issues an action for a locked subject, under the checks and the counters that a rule's action has. */
+export async function issueByHand(
+  tx: Transaction,
+  bundle: Bundle,
+  subject: Subject,
+  request: Request,
+  now: number,
+): Promise<Queued> {
+  const { actor, reason } = request
+  const action = bundle.actions.get(request.action)
+  if (!action) {
+    const hint = suggestion(request.action, [...bundle.actions.keys()])
+    throw new PulseError('not_found', `the bundle in force has no action ${request.action}${hint}`)
+  }
+  const params = checkedParams(action, request.params)
+  const [stored] = await tx.find(actionHistory, ['subject'], [[subject.key]])
+  const history = new ActionHistory(stored?.history)
+  const { consent } = permissionsUnder(bundle)(subject.consent)
+  const admitted = admit(action, params, subject, consent, history, now)
+  if (admitted === 'consent')
+    throw new PulseError('consent_missing', `the person does not consent to ${action.requiresConsent}`)
+  if (admitted === 'rate_limit')
+    throw new PulseError('rate_limit', `that would pass a rate limit or the budget of ${action.name}`)
+  const { id, key } = admitted
+  if (key && (await usedKeys(tx, [key])).length > 0)
+    throw new PulseError('idempotency', `the person already has a ${action.name} with this idempotency key`)
+  history.record(BY_HAND, action, params, now)
+
+  // It goes with the person's rows, so the hash that stays in the audit body cannot confirm a guess.
+  const nonce = randomUUID()
+  const row = {
+    decision_id: id,
+    subject: subject.key,
+    subject_id: subject.id,
+    sandbox: subject.sandbox,
+    decided_at: now,
+    contract_id: bundle.id,
+    rule_id: BY_HAND,
+    rule_version: '',
+    action_type: action.name,
+    audit_class: action.auditClass,
+    params: JSON.stringify(params),
+    variant: null,
+    param_purposes: '',
+    plain_params: null,
+    input_purposes: '',
+    snapshot: null,
+    nonce,
+  }
+  const body = {
+    kind: 'decision',
+    decision_id: id,
+    recorded_at: instant(now),
+    subject_id: subject.id,
+    contract_id: bundle.id,
+    action: {
+      type: action.name,
+      params_hash: idOf({ nonce, params, variant: null }),
+      target: action.target,
+      audit_class: action.auditClass,
+    },
+    decision_context: { triggered_by: { actor, reason }, layers_consulted: [] },
+    consent_basis: consentBasis(action, subject),
+  }
+  const waiting = queued(row, action, params, actor)
+  await tx.insert(decisions, [row])
+  await tx.insert(actionKeys, key ? [key] : [])
+  await tx.insert(actionHistory, [{ subject: subject.key, history: history.serialise() }], 'replace')
+  await tx.insert(outbox, [waiting])
+  await appendRecords(tx, [{ id, auditClass: action.auditClass, recordedAt: now, body }])
+  return waiting
+}

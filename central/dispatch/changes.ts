@@ -1,0 +1,107 @@
+import { instant } from '../../protocols/time.ts'
+import { actionAcks, outbox, type Queued } from '../actions/outbox.ts'
+import { type AuditEntry, appendRecords, newRecordId } from '../audit/log.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
+import { lockByKeys, type Subject } from '../subjects/subjects.ts'
+
+export interface Held {
+  row: Queued
+  subject: Subject
+}
+
+/** `rejected` and `failed` leave a dead letter. The others take the action out of the outbox. */
+export type Ending = 'success' | 'rejected' | 'failed' | 'withdrawn' | 'expired' | 'denied' | 'cancelled'
+
+/** Collects what a transaction does to actions whose subjects it has locked. */
+export class Changes {
+  readonly #kept: Queued[] = []
+  readonly #gone: [decisionId: string][] = []
+  readonly #acks: Row<typeof actionAcks>[] = []
+  readonly #entries: AuditEntry[] = []
+
+  constructor(readonly now: number) {}
+
+  update({ row }: Held, change: Partial<Queued>): void {
+    this.#kept.push(Object.assign(row, change))
+  }
+
+  /** Adds an audit record in the decision's own class, and returns its id. */
+  record({ row, subject }: Held, kind: string, details: object): string {
+    const id = newRecordId(this.now)
+    const body = {
+      kind,
+      record_id: id,
+      recorded_at: instant(this.now),
+      decision_id: row.decision_id,
+      subject_id: subject.id,
+      action: { type: row.action_type, target: row.target },
+      ...details,
+    }
+    this.#entries.push({ id, auditClass: row.audit_class, recordedAt: this.now, body })
+    return id
+  }
+
+  end(held: Held, status: Ending, reason: string | null, actor?: string): void {
+    const { decision_id, subject, attempts } = held.row
+    const record_id = this.record(held, 'action_ack', { status, reason, attempts, ...(actor && { actor }) })
+    this.#acks.push({ decision_id, record_id, subject, status, reason, attempts, recorded_at: this.now })
+    if (status === 'rejected' || status === 'failed')
+      this.update(held, { state: 'dead', claim: null, last_error: reason })
+    else this.#gone.push([decision_id])
+  }
+
+  async save(tx: Transaction): Promise<void> {
+    await tx.insert(outbox, this.#kept, 'replace')
+    await tx.remove(outbox, ['decision_id'], this.#gone)
+    await tx.insert(actionAcks, this.#acks)
+    await appendRecords(tx, this.#entries)
+  }
+}
+
+/**
+ * The only way in which the outbox changes after a decision. Rows are read under their subjects' locks, so
+ * `visit` sees none that an erasure or another replica has taken away, and cannot write one back.
+ */
+export async function changeActions(
+  tx: Transaction,
+  decisionIds: string[],
+  now: number,
+  visit: (held: Held, changes: Changes) => void,
+): Promise<Held[]> {
+  const tuples = [...new Set(decisionIds)].map((id) => [id])
+  const owners = await tx.find(outbox, ['decision_id'], tuples, { columns: ['subject'] })
+  const subjects = await lockByKeys(
+    tx,
+    owners.map(({ subject }) => subject),
+  )
+  const found = (await tx.find(outbox, ['decision_id'], tuples)).flatMap((row) => {
+    const subject = subjects.get(row.subject)
+    return subject ? [{ row, subject }] : []
+  })
+  const changes = new Changes(now)
+  for (const held of found) visit(held, changes)
+  await changes.save(tx)
+  return found
+}
+
+/** The ids of the first actions in a state that are due by a time. */
+export async function firstIn(
+  tx: Transaction,
+  state: Queued['state'],
+  target: string,
+  limit: number,
+  dueBy: number = Number.MAX_SAFE_INTEGER,
+): Promise<string[]> {
+  const rows = await tx
+    .on(outbox)
+    .selectFrom('outbox')
+    .select('decision_id')
+    .where('state', '=', state)
+    .where('target', '=', target)
+    .where('due_at', '<=', dueBy)
+    .orderBy('due_at')
+    .limit(limit)
+    .execute()
+  return rows.map(({ decision_id }) => decision_id)
+}

@@ -1,0 +1,158 @@
+import { randomUUID } from 'node:crypto'
+import { messageOf } from '../../protocols/errors.ts'
+import { HOUR, instant, SECOND } from '../../protocols/time.ts'
+import { outbox } from '../actions/outbox.ts'
+import { POLL_MS, type Unasked } from '../decisions/scheduler.ts'
+import type { IdentityMapping } from '../identity/mapping.ts'
+import type { Adapter, Result, Send } from './adapter.ts'
+import { type Changes, changeActions, firstIn, type Held } from './changes.ts'
+import type { TargetConfig } from './config.ts'
+import { type Authority, authorityOf, maySend, obstacleTo } from './preflight.ts'
+
+/** How long a claim outlasts its attempt's timeout: time to record the result, and for clocks that differ. */
+const CLAIM_MARGIN = 60 * SECOND
+const LONGEST_RETRY_AFTER = 24 * HOUR
+
+export interface CourierInit extends Unasked {
+  identities: IdentityMapping
+  /** This node's peer id, which no other running process has. */
+  replica: string
+}
+
+/** From a second, doubling up to an hour, give or take a quarter. */
+const backoff = (attempts: number): number =>
+  Math.min(HOUR, SECOND * 2 ** (attempts - 1)) * (0.75 + Math.random() / 2)
+
+function networkFault(error: unknown): string {
+  const { code } = ((error as Error).cause ?? error) as { code?: unknown }
+  return typeof code === 'string' && /^\w{1,64}$/.test(code) ? `network_error:${code}` : 'network_error'
+}
+
+/** Delivers to one target, in rounds: claim in a transaction, send outside any, record in another. */
+export class Courier {
+  /** Why the last round did not get through. */
+  trouble: string | undefined
+  /** Whether claims in this replica's name may be left from a crash or a failed round. */
+  #hasStrayClaims = true
+
+  constructor(
+    private readonly init: CourierInit,
+    readonly target: string,
+    private readonly config: TargetConfig,
+    private readonly adapter: Adapter,
+  ) {}
+
+  /** Returns how long to rest. A round that has begun is finished, so a clean stop sends nothing twice. */
+  async round(): Promise<number> {
+    const { database, clock } = this.init
+    const send = await this.adapter.prepare()
+    const authority = await authorityOf(this.init)
+    if (!authority || !maySend(this.init)) return POLL_MS
+    if (this.#hasStrayClaims) await this.#releaseClaims()
+
+    const due = await database.transaction((tx) =>
+      firstIn(tx, 'pending', this.target, this.config.concurrency, clock()),
+    )
+    if (due.length === 0) return POLL_MS
+    this.#hasStrayClaims = true
+    const claim = `${this.init.replica} ${randomUUID()}`
+    const claimed = await this.#claim(due, claim, authority)
+    const people = this.adapter.needsIdentity
+      ? await this.init.identities.resolve(claimed.map(({ subject }) => subject.id))
+      : undefined
+    // Locks may have been long in coming.
+    if (!maySend(this.init)) return POLL_MS
+
+    const results = new Map<string, Result>()
+    await Promise.all(
+      claimed.map(async (held) => {
+        const identity = people?.get(held.subject.id)
+        const result: Result =
+          people && identity === undefined
+            ? { status: 'rejected', reason: 'identity_unknown' }
+            : await this.#attempt(send, held, identity)
+        results.set(held.row.decision_id, result)
+      }),
+    )
+    if (results.size > 0) this.trouble = [...results.values()].find((each) => each.status === 'retry')?.reason
+    await database.transaction((tx) =>
+      changeActions(tx, [...results.keys()], clock(), (held, changes) =>
+        this.#settle(held, results.get(held.row.decision_id) as Result, claim, changes),
+      ),
+    )
+    this.#hasStrayClaims = false
+    return claimed.length > 0 ? 0 : 1
+  }
+
+  async #claim(due: string[], claim: string, authority: Authority): Promise<Held[]> {
+    const { timeout_seconds, max_age_hours } = this.config
+    const found = await this.init.database.transaction((tx) =>
+      changeActions(tx, due, this.init.clock(), (held, changes) => {
+        const { row } = held
+        const now = this.init.clock()
+        if (row.state !== 'pending' || row.due_at > now) return
+        const obstacle = obstacleTo(held, authority, max_age_hours * HOUR, now)
+        const due_at = Math.ceil(now + timeout_seconds * SECOND + CLAIM_MARGIN)
+        if (obstacle) changes.end(held, ...obstacle)
+        else changes.update(held, { claim, due_at, attempts: row.attempts + 1 })
+      }),
+    )
+    return found.filter(({ row }) => row.claim === claim)
+  }
+
+  async #attempt(send: Send, { row, subject }: Held, identity: string | undefined): Promise<Result> {
+    const { decision_id, idempotency_key, action_type, variant } = row
+    const message = {
+      decision_id,
+      idempotency_key,
+      action_type,
+      subject_id: subject.id,
+      identity,
+      params: JSON.parse(row.params),
+      variant,
+      decided_at: instant(row.created_at),
+    }
+    const signal = AbortSignal.timeout(Math.ceil(this.config.timeout_seconds * SECOND))
+    try {
+      return await send(message, signal)
+    } catch (error) {
+      this.init.log.debug({ target: this.target, error: messageOf(error) }, 'an attempt failed')
+      return { status: 'retry', reason: signal.aborted ? 'timeout' : networkFault(error) }
+    }
+  }
+
+  /** A success counts whoever holds the claim by now. A failure counts only for its holder. */
+  #settle(held: Held, result: Result, claim: string, changes: Changes): void {
+    const { row } = held
+    if (result.status === 'success') changes.end(held, 'success', null)
+    else if (row.claim !== claim) return
+    else if (row.state === 'withdrawn') changes.end(held, 'withdrawn', 'inputs_erased')
+    else if (result.status === 'rejected') changes.end(held, 'rejected', result.reason)
+    else if (row.attempts >= this.config.max_attempts) changes.end(held, 'failed', result.reason)
+    else {
+      const wait = Math.max(backoff(row.attempts), Math.min(result.notBeforeMs ?? 0, LONGEST_RETRY_AFTER))
+      changes.update(held, { claim: null, due_at: changes.now + Math.ceil(wait), last_error: result.reason })
+    }
+  }
+
+  /** Other replicas must wait for a claim to lapse. This one knows that its own are dead. */
+  async #releaseClaims(): Promise<void> {
+    const { database, replica, clock } = this.init
+    await database.transaction(async (tx) => {
+      const rows = await tx
+        .on(outbox)
+        .selectFrom('outbox')
+        .select('decision_id')
+        .where('state', '=', 'pending')
+        .where('target', '=', this.target)
+        .where('due_at', '>', clock())
+        .where('claim', 'like', `${replica} %`)
+        .execute()
+      const ids = rows.map(({ decision_id }) => decision_id)
+      await changeActions(tx, ids, clock(), (held, changes) => {
+        if (held.row.claim?.startsWith(replica)) changes.update(held, { claim: null, due_at: changes.now })
+      })
+    })
+    this.#hasStrayClaims = false
+  }
+}

@@ -1,0 +1,64 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Purpose } from '../../contracts/purposes.ts'
+import type { Unasked } from '../decisions/scheduler.ts'
+import type { Ending, Held } from './changes.ts'
+
+/** What is in force on the channels that central acts on. */
+export interface Authority {
+  bundles: Bundle[]
+  /** Bundles that were rolled back, or superseded long ago. */
+  retired: string[]
+}
+
+type Sources = Pick<Unasked, 'peer' | 'channels' | 'bundleOf' | 'mayAct' | 'clock'>
+
+export function haltedChannel({ peer, channels, clock }: Sources): string | undefined {
+  return channels.find((name) => peer.ledger.channel(name, clock()).status === 'halted')
+}
+
+export const maySend = (sources: Sources): boolean => sources.mayAct() && !haltedChannel(sources)
+
+/** Nothing, while a bundle in force is not at hand: it may ask for more consent than the last. */
+export async function authorityOf({
+  peer,
+  channels,
+  bundleOf,
+  clock,
+}: Sources): Promise<Authority | undefined> {
+  const authority: Authority = { bundles: [], retired: [] }
+  for (const name of channels) {
+    const { inForce, retired } = peer.ledger.channel(name, clock())
+    if (!inForce) continue
+    const bundle = await bundleOf(name, clock())
+    if (!bundle) return undefined
+    authority.bundles.push(bundle)
+    authority.retired.push(...retired)
+  }
+  return authority.bundles.length > 0 ? authority : undefined
+}
+
+/** To the purpose under which it was decided, and to any that the action has come to need since. */
+function hasConsent({ row, subject }: Held, bundles: Bundle[]): boolean {
+  const needed = [row.purpose, ...bundles.map(({ actions }) => actions.get(row.action_type)?.requiresConsent)]
+  return needed.every((name) => {
+    if (!name) return true
+    const declared = bundles.flatMap(({ purposes }) => purposes.get(name) ?? [])
+    const defaultGranted = declared.length > 0 && declared.every((each) => each.defaultGranted)
+    return subject.consent.holds({ name, defaultGranted } as Purpose)
+  })
+}
+
+/** Why an action must not go out now, if it must not. What a person might still want sent is a dead letter. */
+export function obstacleTo(
+  held: Held,
+  { bundles, retired }: Authority,
+  maxAgeMs: number,
+  now: number,
+): [Ending, reason: string] | undefined {
+  const { expires_at, ready_at, contract_id, retried_by } = held.row
+  if (!hasConsent(held, bundles)) return ['withdrawn', 'consent_revoked_meanwhile']
+  if (expires_at !== null && now >= expires_at) return ['expired', 'expires_at']
+  if (now - ready_at > maxAgeMs) return ['failed', 'too_old']
+  if (retried_by === null && retired.includes(contract_id)) return ['failed', 'contract_retired']
+  return undefined
+}

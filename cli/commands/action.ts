@@ -1,0 +1,61 @@
+import type { Command } from 'commander'
+import { withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
+
+type Name = 'list' | 'show' | 'issue' | 'approve' | 'deny' | 'retry' | 'cancel'
+
+const REASON = ['--reason <text>', 'why, for the audit log; name no person in it'] as const
+
+export function addActionCommands(program: Command): void {
+  const group = addGroup(
+    program,
+    'action',
+    'follow, approve and issue actions',
+    'pulse action list --dir central',
+  )
+  const add = (usage: string, description: string, flags: string): Command => {
+    const name = usage.split(' ')[0] as Name
+    const example = `pulse action ${name} ${flags} --dir central`
+    const load = async () => (await import('../actions/action.ts'))[name]
+    return withAdmin(addCommand(group, { usage, description, example, load }))
+  }
+  const filtered = (command: Command): Command =>
+    command
+      .option('--state <state>', 'only those that are awaiting_approval, pending or dead')
+      .option('--target <name>', 'only those for this target')
+      .option('--rule <id>', 'only those of this rule')
+  const inBulk = (command: Command): Command =>
+    filtered(command.option('--all', 'all that the filters leave, in place of ids'))
+
+  filtered(
+    add('list', 'list the actions that have not been delivered, and what each waits for', '--state dead'),
+  )
+  add('show <decision>', "show what has become of a decision's action", '01JD…')
+  add(
+    'issue <action>',
+    "issue an action by hand, under the same checks as a rule's",
+    `show_ui_banner --identity customer-17 --params '{"banner_id":"sorry"}' --reason "ticket 4711"`,
+  )
+    .requiredOption('--identity <identity>', 'the person, as your product knows them')
+    .option('--params <json>', "the action's parameters", '{}')
+    .option('--channel <name>', "the channel whose bundle is in force (default: central's first)")
+    .requiredOption(...REASON)
+  add('approve <decision...>', 'let actions go that someone else, or a rule, asked for', '01JD…').option(
+    ...REASON,
+    'approved',
+  )
+  add('deny <decision...>', 'refuse actions that await approval', '01JD… --reason "too much"').requiredOption(
+    ...REASON,
+  )
+  inBulk(add('retry [decision...]', 'send dead letters again', '--all --target billing')).option(
+    ...REASON,
+    'retried',
+  )
+  inBulk(
+    add(
+      'cancel [decision...]',
+      'drop waiting actions and dead letters',
+      '--all --rule R0001 --reason "wrong audience"',
+    ),
+  ).requiredOption(...REASON)
+}

@@ -1,0 +1,65 @@
+import { randomBytes } from 'node:crypto'
+import { once } from 'node:events'
+import { appendFile, readFile } from 'node:fs/promises'
+import { createServer } from 'node:http'
+import type { AddressInfo } from 'node:net'
+import { join } from 'node:path'
+import { text } from 'node:stream/consumers'
+import { Webhook } from 'standardwebhooks'
+import type { Message } from '../../central/dispatch/adapter.ts'
+import { Target } from '../../contracts/actions.ts'
+import { PRIVATE, replaceFile } from '../files.ts'
+import { parseConfig, type Settings, withSettings } from '../node-config.ts'
+import { NodeFolder } from '../node-folder.ts'
+
+const SECRET_FILE = 'dev-webhook.secret'
+
+export interface Receiver {
+  url: string
+  /** Each delivery is a line of JSON here. */
+  file: string
+  stop(): void
+}
+
+/** A target that someone has pointed elsewhere is left as it is. */
+async function pointTargetsAt(url: string, { config: file }: NodeFolder): Promise<void> {
+  const before = await readFile(file, 'utf8')
+  const { targets } = parseConfig(file, before).central
+  const settings: Settings = {}
+  for (const name of Target.options) {
+    const secret = targets[name]?.secret
+    if (secret && !('file' in secret && secret.file === SECRET_FILE)) continue
+    settings[`central.targets.${name}.type`] = 'webhook'
+    settings[`central.targets.${name}.url`] = `${url}/${name}`
+    settings[`central.targets.${name}.secret.file`] = SECRET_FILE
+  }
+  await replaceFile(file, withSettings(before, settings), PRIVATE)
+}
+
+/** Stands in for every target on loopback, and checks signatures as a real one should. Call it before central starts. */
+export async function startReceiver(
+  dir: string,
+  centralDir: string,
+  onAction: (action: Message) => void,
+): Promise<Receiver> {
+  const secret = `whsec_${randomBytes(32).toString('base64')}`
+  await replaceFile(join(centralDir, SECRET_FILE), `${secret}\n`, PRIVATE)
+  const file = join(dir, 'actions.ndjson')
+  const server = createServer(async (request, response) => {
+    let failure = 401
+    try {
+      const headers = request.headers as Record<string, string>
+      const { data } = new Webhook(secret).verify(await text(request), headers) as { data: Message }
+      failure = 500
+      await appendFile(file, `${JSON.stringify(data)}\n`, { mode: 0o600 })
+      onAction(data)
+      response.writeHead(204).end()
+    } catch {
+      response.writeHead(failure).end()
+    }
+  })
+  await once(server.listen(0, '127.0.0.1').unref(), 'listening')
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`
+  await pointTargetsAt(url, new NodeFolder(centralDir))
+  return { url, file, stop: () => server.close().closeAllConnections() }
+}
