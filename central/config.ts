@@ -1,5 +1,5 @@
 import * as z from 'zod'
-import { HostPort } from '../daemon/http.ts'
+import { HostPort, TlsConfig } from '../daemon/listener.ts'
 import { ChannelName, MAIN_CHANNEL } from '../protocols/records/registry.ts'
 
 const PostgresUrl = z.string().regex(/^postgres(ql)?:\/\//, 'expected a URL that starts with postgres://')
@@ -8,6 +8,10 @@ const PostgresUrl = z.string().regex(/^postgres(ql)?:\/\//, 'expected a URL that
 export const CentralConfig = z.strictObject({
   channels: z.array(ChannelName).min(1).default([MAIN_CHANNEL]),
   public_listen: HostPort.default('127.0.0.1:0'),
+  public_tls: TlsConfig.prefault({}),
+  public_url: z
+    .url({ protocol: /^https?$/, error: 'expected a URL such as https://pulse.example.org' })
+    .optional(),
   database: PostgresUrl.optional(),
   identity_database: PostgresUrl.optional(),
   journal_dir: z.string().min(1).optional(),

@@ -1,6 +1,8 @@
 import { resolve } from 'node:path'
 import type { Bundle } from '../contracts/bundle.ts'
-import { createHttpServer, listen } from '../daemon/http.ts'
+import { createHttpServer } from '../daemon/http.ts'
+import { type Listener, listen } from '../daemon/listener.ts'
+import { serveOpenApi } from '../daemon/openapi.ts'
 import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
@@ -22,6 +24,7 @@ import { featureRoutes } from './features/routes.ts'
 import { Journal } from './identity/journal.ts'
 import { Contracts } from './ingest/contracts.ts'
 import { Intake } from './ingest/intake.ts'
+import { dropOldRejections, rejectionRoutes } from './ingest/rejections.ts'
 import { replayJournal } from './ingest/replay.ts'
 import { ingestRoutes } from './ingest/routes.ts'
 import { dropIdleResults } from './ingest/streams.ts'
@@ -115,24 +118,37 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       MINUTE,
     )
     const tidying = new Job(
-      () => database.transaction((tx) => dropIdleResults(tx, clock() - RESULTS_KEPT)).then(() => HOUR),
+      async () => {
+        await database.transaction((tx) => dropIdleResults(tx, clock() - RESULTS_KEPT))
+        await database.transaction((tx) => dropOldRejections(tx, clock()))
+        return HOUR
+      },
       (error) => log.warn({ error: messageOf(error) }, 'cannot drop old batch results'),
       HOUR,
     )
 
     const server = createHttpServer(log)
+    serveOpenApi(server, { title: 'Pulse public API', url: config.public_url })
     ingestRoutes(server, intake)
+    let listener: Listener | undefined
     const stop = async (): Promise<void> => {
       await Promise.all(
         [writer, scheduler, sealer, recheck, following, tidying, scrubbing].map((part) => part.stop()),
       )
-      await Promise.all([server.close(), state.idle()])
+      await Promise.all([listener?.close(), state.idle()])
       await storage.close()
     }
-    const publicUrl = await state
+    listener = await state
       .open({ created_at: clock(), journal: journal?.id })
       .then(() => journal && recallRoots(journal, peer))
-      .then(() => listen(server, config.public_listen))
+      .then(() =>
+        listen(server, config.public_listen, {
+          setting: 'central.public_tls',
+          tls: config.public_tls,
+          dir,
+          log,
+        }),
+      )
       .catch(async (error: unknown) => {
         await stop()
         throw error
@@ -150,7 +166,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
         .map((flaw) => flaw && { code: flaw.reason, message: flaw.message }),
     ]
     return {
-      publicUrl,
+      publicUrl: config.public_url ?? listener.url,
       receive: (_sender, parcel) => intake.acceptParcel(parcel),
       loadOf: () => ({ own: 0, total: 0, fill: writer.fill }),
       audit: auditSource(database),
@@ -162,6 +178,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
         await database.transaction((tx) => appendRecords(tx, [metaEntry('admin_action', clock(), action)]))
       },
       adminRoutes(admin) {
+        rejectionRoutes(admin, database, clock)
         auditRoutes(admin, sealer, recheck, peer)
         decisionRoutes(admin, database)
         featureRoutes(admin, { database, bundleInForce, clock })

@@ -13,6 +13,7 @@ import { bind, migrate } from './db/schema.ts'
 import { decisionsSchema } from './decisions/tables.ts'
 import { featuresSchema } from './features/store.ts'
 import { IdentityMapping } from './identity/mapping.ts'
+import { rejectionsSchema } from './ingest/rejections.ts'
 import { ingestSchema } from './ingest/streams.ts'
 import { scrubSchema } from './retention/scrub.ts'
 import { subjectsSchema } from './subjects/subjects.ts'
@@ -23,6 +24,7 @@ export const SCHEMAS = [
   featuresSchema,
   actionsSchema,
   decisionsSchema,
+  rejectionsSchema,
   ingestSchema,
   scrubSchema,
 ]

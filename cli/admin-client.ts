@@ -1,4 +1,5 @@
 import { existsSync } from 'node:fs'
+import { isLoopback } from '../daemon/listener.ts'
 import { type Answer, messageOf, PulseError } from '../protocols/errors.ts'
 import { wrongUsage } from './arguments.ts'
 import { readJsonFile } from './files.ts'
@@ -18,6 +19,9 @@ function isAlive(pid: number): boolean {
 async function locate({ dir, url }: AdminOptions): Promise<{ url: string; token: string }> {
   if (url) {
     if (!URL.canParse(url)) throw wrongUsage(`--url: ${url} is not a URL`)
+    const { protocol, hostname } = new URL(url)
+    if (protocol !== 'https:' && !isLoopback(hostname))
+      throw wrongUsage('--url: the token would cross the network in the clear; use https')
     if (!process.env.PULSE_TOKEN) throw wrongUsage("--url needs the node's admin token in PULSE_TOKEN")
     return { url, token: process.env.PULSE_TOKEN }
   }
@@ -53,6 +57,7 @@ async function request(options: AdminOptions, path: string, { body, signal }: Ca
     method: body ? 'POST' : 'GET',
     headers: { authorization: `Bearer ${token}`, ...(body && { 'content-type': 'application/json' }) },
     body: body && JSON.stringify(body),
+    redirect: 'error',
     signal,
   })
   if (response.ok) return response

@@ -6,6 +6,7 @@ import { ContractError, type Diagnostic } from '../contracts/diagnostics.ts'
 import { type Path, readYaml, type Source } from '../contracts/yaml.ts'
 import { BackupConfig } from '../daemon/backup/config.ts'
 import { NodeConfig } from '../daemon/config.ts'
+import { TlsConfig } from '../daemon/listener.ts'
 import { suggestion } from '../policy/catalog.ts'
 import type { Profile } from '../protocols/records/node.ts'
 import { argument } from './arguments.ts'
@@ -13,7 +14,12 @@ import { argument } from './arguments.ts'
 const Config = NodeConfig.extend({ central: CentralConfig.prefault({}) })
 export type Config = z.infer<typeof Config>
 
-const SECTIONS: Record<string, z.ZodObject> = { central: CentralConfig, backup: BackupConfig }
+const SECTIONS: Record<string, z.ZodObject> = {
+  central: CentralConfig,
+  backup: BackupConfig,
+  admin_tls: TlsConfig,
+  'central.public_tls': TlsConfig,
+}
 
 /** New values by their dotted path. An undefined one changes nothing. */
 export type Settings = Record<string, string | string[] | number | boolean | undefined>
@@ -44,7 +50,7 @@ function diagnose(issue: z.core.$ZodIssue, source: Source): Diagnostic[] {
   if (issue.code !== 'unrecognized_keys') {
     return [{ ...source.locate(path), code: 'invalid_value', message: `${path.join('.')}: ${issue.message}` }]
   }
-  const known = Object.keys((SECTIONS[path[0] as string] ?? Config).shape)
+  const known = Object.keys((SECTIONS[path.join('.')] ?? Config).shape)
   return issue.keys.map((key) => ({
     ...source.locate([...path, key], 'key'),
     code: 'unknown_key',

@@ -4,8 +4,17 @@ central:
   channels:
     - pulse/main
 
-  # The public API, POST /api/events/ingest. It is plain HTTP: put TLS in front before exposing it.
+  # The public API, POST /api/events/ingest.
   public_listen: "127.0.0.1:0"
+
+  # As admin_tls, for the public API.
+  public_tls:
+    certificate:
+    key:
+    proxies: []
+
+  # The address by which others reach it, such as https://pulse.example.org, if it is not public_listen.
+  public_url:
 
   # PostgreSQL URLs. Each that is left empty means a SQLite file in this folder.
   # PULSE_DATABASE and PULSE_IDENTITY_DATABASE override them, and keep passwords out of this file.

@@ -37,8 +37,15 @@ channels:
 # with central gone.
 archive: false
 
-# The admin API. Every request needs the token in admin.token.
+# The admin API. Every request needs the token in admin.token, or one from `pulse token create`.
 admin_listen: "127.0.0.1:0"
+
+# Beyond loopback it needs a certificate chain and its key, as PEM files, or the addresses of the proxies
+# that end TLS for it, such as [10.0.0.0/24]. With proxies, nobody else can connect.
+admin_tls:
+  certificate:
+  key:
+  proxies: []
 
 # Disk space for batches that wait for central. When it is full, senders are told to try later.
 queue_mib: 512

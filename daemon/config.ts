@@ -6,7 +6,7 @@ import { formatVersion } from '../protocols/parse.ts'
 import { Profile } from '../protocols/records/node.ts'
 import { ChannelName } from '../protocols/records/registry.ts'
 import { BackupConfig } from './backup/config.ts'
-import { HostPort } from './http.ts'
+import { HostPort, TlsConfig } from './listener.ts'
 
 /** A third party's node. It keeps and spreads records, but telemetry does not pass through it. */
 export const COMMUNITY_TIER = 2
@@ -40,6 +40,7 @@ export const NodeConfig = z.strictObject({
   archive: z.boolean().default(false),
   backup: BackupConfig.prefault({}),
   admin_listen: HostPort.default('127.0.0.1:0'),
+  admin_tls: TlsConfig.prefault({}),
   queue_mib: z.int().min(1).default(512),
   log_level: z.enum(['debug', 'info', 'warn', 'error', 'silent']).default('info'),
 })

@@ -1,4 +1,3 @@
-import type { AddressInfo } from 'node:net'
 import {
   type FastifyBaseLogger,
   type FastifyError,
@@ -9,25 +8,10 @@ import {
   type RawRequestDefaultExpression,
   type RawServerDefault,
 } from 'fastify'
-import * as z from 'zod'
+import type * as z from 'zod'
 import type { Log } from '../dht/log.ts'
-import { type Answer, messageOf, PulseError } from '../protocols/errors.ts'
+import { type Answer, PulseError } from '../protocols/errors.ts'
 import { describeIssue } from '../protocols/parse.ts'
-import { SECOND } from '../protocols/time.ts'
-
-/** `host:port`, with an IPv6 host in brackets. */
-export const HostPort = z
-  .string()
-  .refine((text) => /^[^/@?#]+:\d+$/.test(text) && URL.canParse(`http://${text}`), {
-    error: 'expected host:port, such as 127.0.0.1:7470',
-  })
-
-declare module 'fastify' {
-  interface FastifySchema {
-    /** What the route does, for the OpenAPI document. */
-    summary?: string
-  }
-}
 
 interface ZodTypes extends FastifyTypeProvider {
   validator: this['schema'] extends z.ZodType ? z.output<this['schema']> : unknown
@@ -51,14 +35,12 @@ const STATUS_BY_CODE: Record<string, number> = {
   forbidden: 403,
   not_found: 404,
   no_route: 404,
+  unknown_encoding: 415,
 }
 
 /** A server whose errors are all `{error: {code, message, answer}}`. It never logs a request. */
 export function createHttpServer(log: Log): Api {
-  const server = fastify({
-    forceCloseConnections: true,
-    requestTimeout: 30 * SECOND,
-  }).withTypeProvider<ZodTypes>()
+  const server = fastify({ exposeHeadRoutes: false }).withTypeProvider<ZodTypes>()
   server.setValidatorCompiler<z.ZodType>(({ schema, httpPart }) => (input) => {
     const { data: value, error } = schema.safeParse(input)
     const what = httpPart === 'querystring' ? 'the query' : 'the request'
@@ -85,16 +67,4 @@ export function createHttpServer(log: Log): Api {
       .send({ error: { code: 'internal', message: "see the node's log", answer: 'unknown' } })
   })
   return server
-}
-
-/** Returns the server's URL, with the port that it got. */
-export async function listen(server: Api, hostPort: string): Promise<string> {
-  const colon = hostPort.lastIndexOf(':')
-  const host = hostPort.slice(0, colon)
-  try {
-    await server.listen({ host: host.replace(/^\[|\]$/g, ''), port: Number(hostPort.slice(colon + 1)) })
-  } catch (error) {
-    throw new PulseError('cannot_listen', `cannot listen on ${hostPort}: ${messageOf(error)}`)
-  }
-  return `http://${host}:${(server.server.address() as AddressInfo).port}`
 }

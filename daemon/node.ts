@@ -21,7 +21,7 @@ import { BackupKeeper } from './backup/keeper.ts'
 import { nodeFrames } from './backup/node-part.ts'
 import { COMMUNITY_TIER, type NodeConfig } from './config.ts'
 import { healthLog } from './health-log.ts'
-import { listen } from './http.ts'
+import { listen, type TlsConfig } from './listener.ts'
 import { EdgePolicy } from './relay/policy.ts'
 import type { CreateRole, Role } from './role.ts'
 import { type Status, statusOf } from './status.ts'
@@ -46,6 +46,8 @@ export interface RunningNode {
   peer: Peer
   role: Role
   adminUrl: string
+  /** The admin API for commands on this machine, which come neither by a certificate's name nor by a proxy. */
+  localUrl: string
   status(): Status
   stop(): Promise<void>
 }
@@ -186,15 +188,22 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     registryRoutes(admin, peer.records)
     backups.routes(admin)
     role.adminRoutes?.(admin)
-    closers.push(() => admin.close())
-    const adminUrl = await listen(admin, config.admin_listen)
+    const serve = async (hostPort: string, tls: TlsConfig): Promise<string> => {
+      const listener = await listen(admin, hostPort, { setting: 'admin_tls', tls, dir: init.dir, log })
+      closers.push(listener.close)
+      return listener.url
+    }
+    const { admin_listen, admin_tls } = config
+    const adminUrl = await serve(admin_listen, admin_tls)
+    const isGuarded = admin_tls.certificate || admin_tls.proxies.length > 0
+    const localUrl = isGuarded ? await serve('127.0.0.1:0', { proxies: [] }) : adminUrl
 
     let stopped: Promise<void> | undefined
     const stop = (): Promise<void> => {
       stopped ??= close()
       return stopped
     }
-    return { peer, role, adminUrl, status, stop }
+    return { peer, role, adminUrl, localUrl, status, stop }
   } catch (error) {
     await close()
     throw error

@@ -9,10 +9,12 @@ import type { IdentityMapping, SubjectId } from '../identity/mapping.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
 import { refused, type Setback } from './contracts.ts'
 import { CONSENT_MISSING, Fold, type Step } from './fold.ts'
+import { countRejections } from './rejections.ts'
 import type { Screened, ScreenedConsent, ScreenedEvent } from './screen.ts'
 import { type Slot, Streams } from './streams.ts'
 
 export interface Prepared {
+  source: string
   slot: Slot | undefined
   items: Screened[]
   /** A refused batch still takes its turn, so that it blocks nothing, and its revocations still apply. */
@@ -21,6 +23,7 @@ export interface Prepared {
 
 interface GroupContext {
   bundle: Bundle | undefined
+  channel: string
   sandbox: string
   identities: IdentityMapping
   journal: Journal | undefined
@@ -48,7 +51,8 @@ function takeTurns(
 ): Pick<GroupResult, 'outcomes' | 'handled'> & { tasks: Task[] } {
   const handled: GroupResult['handled'] = []
   const tasks: Task[] = []
-  const outcomes = batches.map(({ slot, items, refusal }): Outcome => {
+  const outcomes = batches.map((batch): Outcome => {
+    const { slot, items, refusal } = batch
     const turn = slot && streams.turn(slot)
     if (turn?.kind === 'repeat') return { status: 'processed', results: turn.results }
     if (turn?.kind === 'gap') return { status: 'resend', resend_from: turn.next }
@@ -58,7 +62,7 @@ function takeTurns(
     const results = items.map((item) => (item.kind === 'rejected' ? item.result : CONSENT_MISSING))
     for (const [index, item] of items.entries())
       if (item.kind !== 'rejected') tasks.push({ item, results, index })
-    handled.push({ slot, items, refusal, results })
+    handled.push({ ...batch, results })
     if (refusal) return refusal
     if (slot) streams.remember(slot, results)
     return { status: 'processed', results }
@@ -115,7 +119,7 @@ function journalEntries(
 export async function ingestGroup(
   tx: Transaction,
   batches: Prepared[],
-  { bundle, sandbox, identities, journal, now }: GroupContext,
+  { bundle, channel, sandbox, identities, journal, now }: GroupContext,
 ): Promise<GroupResult> {
   const streams = await Streams.lock(
     tx,
@@ -145,6 +149,7 @@ export async function ingestGroup(
   await echo.run(tx, echoes)
   await journal?.append(journalEntries(sandbox === REAL ? fold : echo, pseudonyms, identities))
   await streams.save(tx)
+  await countRejections(tx, handled, channel, now)
   const decisions = bundle ? await issueDecisions(tx, bundle, fold.triggers, now, sandbox) : []
   return { outcomes, handled, pseudonyms, decisions }
 }

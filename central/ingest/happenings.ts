@@ -12,7 +12,7 @@ function describe(
   { pseudonyms }: GroupResult,
 ): Record<string, Json | undefined> {
   const { status, reason, detail } = result
-  const event_type = item.kind === 'event' ? item.type.name : undefined
+  const event_type = item.kind === 'consent' ? undefined : item.type?.name
   if (status === 'rejected') return { kind: 'rejection', event_type, reason, detail }
   if (item.kind === 'rejected' || status === 'sampled_out') return { kind: 'event', status, event_type }
 

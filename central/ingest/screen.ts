@@ -52,7 +52,8 @@ export interface ScreenedConsent {
   result: ItemResult
 }
 
-export type Screened = ScreenedEvent | ScreenedConsent | { kind: 'rejected'; result: ItemResult }
+export type Screened =
+  ScreenedEvent | ScreenedConsent | { kind: 'rejected'; result: ItemResult; type?: EventType | undefined }
 
 export interface ScreenContext {
   /** The bundle that the sender used. A batch of revocations has none. */
@@ -172,6 +173,9 @@ export function screenBatch(batch: Batch, context: ScreenContext): Screened[] {
         ? { ...screenConsent(revocation, signedAt, context), result }
         : { kind: 'rejected', result }
     }
-    return 'consent' in item ? screenConsent(item, signedAt, context) : screenEvent(item, signedAt, context)
+    if ('consent' in item) return screenConsent(item, signedAt, context)
+    const screened = screenEvent(item, signedAt, context)
+    if (screened.kind === 'rejected') screened.type = context.version?.eventsByEveryName.get(item.event_type)
+    return screened
   })
 }

@@ -167,12 +167,19 @@ export class Writer {
       else if (refusal?.status === 'later') answer(refusal)
       else {
         const items = screenBatch(batch, { version, current: terms.current, source, now })
-        taken.push({ slot: slotOf(each, this.init.recoveredAt()), items, refusal, answer })
+        taken.push({ source, slot: slotOf(each, this.init.recoveredAt()), items, refusal, answer })
       }
     }
     if (taken.length === 0) return
     await this.init.recordAuthority()
-    const context = { bundle: terms.current, sandbox: sandboxOf(channel, channels), identities, journal, now }
+    const context = {
+      bundle: terms.current,
+      channel,
+      sandbox: sandboxOf(channel, channels),
+      identities,
+      journal,
+      now,
+    }
     const result = await database.transaction((tx) => ingestGroup(tx, taken, context))
     for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)
     this.init.feed.tell(() => happeningsIn(result, channel, now))

@@ -60,7 +60,7 @@ export const start: Action<NodeFlags & { genesis?: string }> = async (output, op
   try {
     // Only now, so that flags that did not work, or a second daemon, leave the file as it was.
     if (text !== saved) await replaceFile(folder.config, text, PRIVATE)
-    await replaceFile(folder.running, prettyJson({ pid: process.pid, admin_url: node.adminUrl }))
+    await replaceFile(folder.running, prettyJson({ pid: process.pid, admin_url: node.localUrl }))
     const { libp2p } = node.peer.host
     const ready = {
       peer_id: libp2p.peerId.toString(),

@@ -7,8 +7,10 @@ import { addDevCommand } from './dev.ts'
 import { addDecisionCommands, addEmitCommand } from './events.ts'
 import { addKeyCommands, addNetworkCommands } from './keys.ts'
 import { addRegistryCommands } from './registry.ts'
+import { addRejectionsCommand } from './rejections.ts'
 import { addRuleCommands } from './rule.ts'
 import { addSemanticCommands } from './semantic.ts'
+import { addTokenCommands } from './token.ts'
 
 export function pulseProgram(): Command {
   const program = createProgram(
@@ -20,11 +22,13 @@ export function pulseProgram(): Command {
   addDevCommand(program)
   addKeyCommands(program)
   addNetworkCommands(program)
+  addTokenCommands(program)
   addRegistryCommands(program)
   addContractCommands(program)
   addChannelCommands(program)
   addSigningCommands(program)
   addEmitCommand(program)
+  addRejectionsCommand(program)
   addDecisionCommands(program)
   addSemanticCommands(program)
   addRuleCommands(program)

@@ -1,8 +1,9 @@
 import type { Log } from '../../dht/log.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import type { Actor, AdminRole } from '../../protocols/roles.ts'
+import { type Actor, AdminRole } from '../../protocols/roles.ts'
 import type { Clock } from '../../protocols/time.ts'
 import { type Api, createHttpServer } from '../http.ts'
+import { serveOpenApi } from '../openapi.ts'
 import { OWNER, type Tokens } from './tokens.ts'
 
 declare module 'fastify' {
@@ -39,6 +40,7 @@ interface AdminInit {
 export function createAdminServer({ tokens, record, clock, log }: AdminInit): Api {
   const server = createHttpServer(log)
   server.decorateRequest('actor')
+  serveOpenApi(server, { title: 'Pulse admin API', roles: AdminRole.options })
 
   server.addHook('onRequest', async (request) => {
     const { url: route, schema: { roles = [] } = {} } = request.routeOptions

@@ -1,20 +1,27 @@
+import { gzipSync } from 'node:zlib'
+import { compress, init } from '@bokuweb/zstd-wasm'
 import { describe, expect, it } from 'vitest'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { idOf, idOfBytes } from '../../protocols/canonical.ts'
 import { MAX_BATCH_BYTES } from '../../protocols/telemetry/batch.ts'
 import { signMessage, verifyMessage } from '../../protocols/telemetry/message.ts'
-import { instant } from '../../protocols/time.ts'
-import { grant } from '../support/bundles.ts'
+import { DAY, instant } from '../../protocols/time.ts'
+import { grant, order } from '../support/bundles.ts'
+import { desk } from '../support/commands.ts'
 import { Federation } from '../support/federation.ts'
 import { key, T0 } from '../support/records.ts'
 
 const signatureOf = (body) =>
   Buffer.from(signMessage('batch', key('billing'), body, true)).toString('base64url')
 
-const postRaw = (central, body, signature) =>
+const postRaw = (central, body, signature, headers = {}) =>
   fetch(`${central.role.publicUrl}/api/events/ingest`, {
     method: 'POST',
-    headers: { 'content-type': 'application/json', ...(signature && { 'pulse-signature': signature }) },
+    headers: {
+      'content-type': 'application/json',
+      ...(signature && { 'pulse-signature': signature }),
+      ...headers,
+    },
     body,
   })
 
@@ -29,6 +36,55 @@ describe('POST /api/events/ingest', () => {
     const signature = Buffer.from(response.headers.get('pulse-signature'), 'base64url')
     expect(verifyMessage('receipt', () => true, signature, receipt).signer).toBe(key('action').publicKey)
     expect(JSON.parse(receipt)).toMatchObject({ batch: idOfBytes(body), results: [{ status: 'applied' }] })
+  })
+
+  it('takes gzip and zstd, and stops unpacking at the size of the largest batch', async () => {
+    const { federation, central, bundle } = await Federation.withCentral()
+    const batch = { version: 1, network: federation.network, channel: 'pulse/main', contract_id: bundle.id }
+    const text = JSON.stringify({ ...batch, signed_at: instant(T0), items: [grant('ann')] })
+    const statusOf = async (encoding, pack, size) => {
+      const body = toUtf8(text.padEnd(size))
+      return (await postRaw(central, pack(body), signatureOf(body), { 'content-encoding': encoding })).status
+    }
+    await init()
+    for (const [encoding, pack] of Object.entries({ gzip: gzipSync, zstd: compress })) {
+      expect(await statusOf(encoding, pack, MAX_BATCH_BYTES)).toBe(207)
+      expect(await statusOf(encoding, pack, MAX_BATCH_BYTES + 1)).toBe(400)
+      expect(await statusOf(encoding, (body) => pack(body).subarray(0, 40), 0)).toBe(400)
+    }
+    expect(await statusOf('br', (body) => body, 0)).toBe(415)
+  })
+
+  it('counts rejections by reason, a repeated batch once, and keeps nothing that was sent', async () => {
+    const { federation, central } = await Federation.withCentral()
+    const items = [
+      grant('ann'),
+      ...['a', 'b'].map((id) => order('ann', id, 0, { fields: { cents: 'secret' } })),
+      order('ann', 'c', 1, { event_type: 'shop.secret' }),
+      order('ann', 'd', 1, { secret: true }),
+      order('bob', 'e'),
+    ]
+    const stream = { id: 'ab'.repeat(16), sequence: 1, lowest: 1 }
+    for (const _ of [1, 2]) await federation.post(central, items, { stream })
+    const list = async (flags) =>
+      (await desk(federation, central).run(`rejections${flags} --url`, central.adminUrl)).lines
+    expect(await list(' --reason schema_violation')).toMatchObject([
+      {
+        count: 2,
+        source: 'billing',
+        event_type: 'shop.order',
+        detail: expect.stringContaining('cents: expected'),
+      },
+    ])
+    expect((await list('')).map(({ reason }) => reason).sort()).toEqual([
+      'consent_missing',
+      'malformed',
+      'schema_violation',
+      'unknown_event_type',
+    ])
+    expect(JSON.stringify(await federation.rows('rejections'))).not.toMatch(/secret|"ann"|bob/)
+    federation.now += 7 * DAY
+    expect(await list('')).toEqual([])
   })
 
   it('turns away what is unsigned, altered, unreadable or too large, and stores nothing', async () => {

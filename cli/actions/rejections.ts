@@ -1,0 +1,18 @@
+import type { RejectionCount } from '../../central/ingest/rejections.ts'
+import { callAdmin } from '../admin-client.ts'
+import type { AdminOptions } from '../options.ts'
+import type { Action } from '../program.ts'
+
+export const rejections: Action<AdminOptions & { reason?: string; days: number }> = async (
+  output,
+  options,
+) => {
+  const { reason, days } = options
+  const query = new URLSearchParams({ days: `${days}`, ...(reason && { reason }) })
+  const found = await callAdmin<{ rejections: RejectionCount[] }>(options, `/api/rejections?${query}`)
+  for (const each of found.rejections) {
+    const parts = [each.day, each.count, each.reason, each.channel, each.source, each.event_type, each.detail]
+    output.result(each, parts.filter(Boolean).join('  '))
+  }
+  if (found.rejections.length === 0) output.note('Nothing was rejected.')
+}

@@ -1,0 +1,23 @@
+import type { Command } from 'commander'
+import { wholeNumber, withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
+
+export function addTokenCommands(program: Command): void {
+  const token = addGroup(program, 'token', "manage a node's admin tokens", 'pulse token list --dir central')
+  const add = (usage: string, description: string, flags: string): Command => {
+    const name = usage.split(' ')[0] as 'create' | 'list' | 'revoke'
+    const load = async () => (await import('../actions/token.ts'))[name]
+    return withAdmin(
+      addCommand(token, { usage, description, example: `pulse token ${name} ${flags}--dir central`, load }),
+    )
+  }
+  add(
+    'create <name>',
+    'make a token for one person or program, and print it once',
+    'ann --role compliance erase ',
+  )
+    .requiredOption('--role <role...>', 'what it may do; a wrong one lists them all')
+    .option('--days <count>', 'how long it lasts', wholeNumber, 90)
+  add('list', 'print every token, without its secret', '')
+  add('revoke <name>', 'end a token at once', 'ann ')
+}
