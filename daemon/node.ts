@@ -165,6 +165,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
           edge_rules: policy.firings,
           problems,
         },
+        role.warnings?.() ?? [],
         clock(),
       )
     }

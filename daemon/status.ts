@@ -75,7 +75,7 @@ function* problemsOf(peer: Peer, now: number): Generator<Problem> {
   }
 }
 
-export function statusOf(peer: Peer, report: Report, now: number): Status {
+export function statusOf(peer: Peer, report: Report, warnings: Problem[], now: number): Status {
   const { ledger } = peer
   const conflicts = ledger
     .conflicts()
@@ -111,7 +111,8 @@ export function statusOf(peer: Peer, report: Report, now: number): Status {
       .map(({ name, inForce }) => ({
         code: 'pointer_expiring',
         message: `${name} expires at ${inForce?.payload.expires}; the signers should renew it`,
-      })),
+      }))
+      .concat(warnings),
     conflicts: conflicts.map(({ records, isOpen }) => ({ ...summarise(records), open: isOpen })),
   }
 }

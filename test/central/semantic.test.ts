@@ -134,7 +134,8 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
     expect(await federation.rows('decisions')).toMatchObject([
       { variant: null, params: '{"banner_id":"R1"}', snapshot: null },
     ])
-    expect(await federation.rows('outbox')).toEqual([])
+    await expect.poll(() => federation.rows('outbox')).toEqual([])
+    expect(await federation.rows('action_acks')).toMatchObject([{ status: 'withdrawn' }])
     expect(
       JSON.stringify([await federation.rows('features'), await federation.rows('audit_records')]),
     ).not.toMatch(/fighter|loud/)

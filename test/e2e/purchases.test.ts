@@ -1,6 +1,7 @@
-import { readFileSync, writeFileSync } from 'node:fs'
+import { existsSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
+import { callAdmin } from '../../cli/admin-client.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { filesHolding, kill, startDev, startNodeProcess, statusOf } from '../support/processes.ts'
 import { pulse } from '../support/programs.ts'
@@ -9,24 +10,50 @@ import { hasShared, sharedPath } from '../support/shared.ts'
 
 describe.for(DATABASES)('real purchases on $name', ({ isMissing, urls }) => {
   it.skipIf(isMissing || !hasShared)(
-    'give the exact figures once, name nobody, and verify with every original node gone',
+    'give the exact figures once and deliver them through kills, name nobody, and verify with every original node gone',
     async () => {
       const { database, identity_database } = await urls()
       const flags = database ? ['--database', database, '--identity-database', identity_database] : []
-      const { network, dir, central, edges, keys, via } = await startDev(
+      const { network, dir, central, edges, keys, via, webhook } = await startDev(
         ...['--bundle', sharedPath('examples/purchases/bundle'), ...flags],
       )
       const emit = (edge) =>
         via(edge, ['emit', sharedPath('examples/purchases/events.ndjson'), '--key', keys.service])
       const decisions = async () => (await via(central, ['decision', 'list', '--dir', central.dir])).lines
 
-      const first = await emit(edges[0])
-      expect(first).toMatchObject({ code: 0, stderr: '' })
+      const arrivals = () =>
+        existsSync(webhook.file)
+          ? readFileSync(webhook.file, 'utf8').split('\n').slice(0, -1).map(JSON.parse)
+          : []
+
+      // Each kill comes while actions are arriving.
+      const emitting = emit(edges[0])
+      let running = central
+      for (let kills = 0; kills < 3; kills++) {
+        const before = arrivals().length
+        await expect.poll(() => arrivals().length, { interval: 5, timeout: 60_000 }).toBeGreaterThan(before)
+        await kill(running)
+        expect(new Set(arrivals().map(({ decision_id }) => decision_id)).size).toBeLessThan(828)
+        running = await startNodeProcess(central.dir)
+      }
+      const first = await emitting
+      expect(first.code).toBe(0)
       expect(first.json).toMatchObject({ accepted: 6221, duplicate: 0, queued: 0 })
       expect(first.json.rejected).toEqual({ consent_missing: 698 })
       const decided = await decisions()
       const count = (rule) => decided.filter(({ rule_id }) => rule_id === rule).length
       expect([count('R0001'), count('R0002'), decided.length]).toEqual([593, 235, 828])
+
+      await expect
+        .poll(async () => (await callAdmin({ dir: central.dir }, '/api/actions')).actions.length, {
+          timeout: 60_000,
+        })
+        .toBe(0)
+      const keyOf = new Map(
+        arrivals().map(({ decision_id, idempotency_key }) => [decision_id, idempotency_key]),
+      )
+      expect([...keyOf.keys()].sort()).toEqual(decided.map(({ decision_id }) => decision_id))
+      expect(new Set(arrivals().map(({ idempotency_key }) => idempotency_key)).size).toBe(828)
 
       const second = await emit(edges[1])
       expect(second.json).toMatchObject({ accepted: 0, duplicate: 6221, rejected: { consent_missing: 698 } })
@@ -40,7 +67,7 @@ describe.for(DATABASES)('real purchases on $name', ({ isMissing, urls }) => {
         0,
       )
 
-      await kill(central)
+      await kill(running)
       const newcomer = await startNodeProcess(scratch(), '--network', network, '--peer', edges[1].multiaddr)
       await expect
         .poll(() => statusOf(newcomer))
@@ -52,7 +79,7 @@ describe.for(DATABASES)('real purchases on $name', ({ isMissing, urls }) => {
       await Promise.all(edges.map((edge) => kill(edge)))
       const verified = await via(newcomer, ['audit', 'verify'])
       expect(verified).toMatchObject({ code: 0, json: { epochs: 1, head: expect.stringMatching(/^b3:/) } })
-      expect(verified.json.records).toBeGreaterThanOrEqual(828)
+      expect(verified.json.records).toBeGreaterThanOrEqual(2 * 828)
 
       const check = () => pulse(['audit', 'check', receipt, '--network', network])
       expect(await check()).toMatchObject({ code: 0, stderr: expect.stringContaining('as of registry 1') })

@@ -1,0 +1,257 @@
+import { once } from 'node:events'
+import { writeFileSync } from 'node:fs'
+import { createServer } from 'node:http'
+import { join } from 'node:path'
+import { text } from 'node:stream/consumers'
+import { Webhook } from 'standardwebhooks'
+import { describe, expect, it, onTestFinished } from 'vitest'
+import { setFlag } from '../../central/audit/state.ts'
+import { Targets } from '../../central/dispatch/config.ts'
+import { HOUR, instant, MINUTE } from '../../protocols/time.ts'
+import { grant, order, shopBundle } from '../support/bundles.ts'
+import { command } from '../support/commands.ts'
+import { Federation, TOKEN } from '../support/federation.ts'
+import { DATABASES } from '../support/postgres.ts'
+import { key } from '../support/records.ts'
+import { scratch } from '../support/scratch.ts'
+
+const SECRET = `whsec_${Buffer.alloc(32, 7).toString('base64')}`
+
+const bundleWith = (edit = () => {}) =>
+  shopBundle((shop) => {
+    const time = () => ({ type: 'timestamp' })
+    Object.assign(shop.actions.banner.parameters, { send_after: time(), expires_at: time() })
+    shop.actions.credit = {
+      target: 'billing',
+      side_effect: 'billing_state_change',
+      parameters: { amount: { type: 'u32', required: true, max: 100 } },
+      idempotency_key: '{subject_id}:{amount}',
+      rate_limit: { per_subject: { count: 2, window: '24h' } },
+      requires_human_approval: true,
+      audit_class: 'billing_credit',
+    }
+    edit(shop)
+  })
+
+/** Central with its targets at a receiver, which gives `answer` to whatever the standard's library verifies. */
+async function setUp({ urls = {}, settings = {}, isConfigured = true } = {}) {
+  const receiver = { got: [], answer: () => [204] }
+  const server = createServer(async (request, response) => {
+    const { data } = new Webhook(SECRET).verify(await text(request), request.headers)
+    receiver.got.push({ ...data, id: request.headers['webhook-id'], path: request.url })
+    response.writeHead(...(await receiver.answer(data))).end()
+  })
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  const secret = { file: join(scratch({ secret: `\uFEFF${SECRET}\r\n` }), 'secret') }
+  const at = (path) => ({
+    type: 'webhook',
+    url: `http://127.0.0.1:${server.address().port}${path}`,
+    secret,
+    ...settings,
+  })
+  const targets = { app: at('/app'), billing: { ...at('/billing'), identity: true } }
+  const federation = await Federation.found({ urls })
+  onTestFinished(() => server.close().closeAllConnections())
+  const world = { federation, receiver, secret, targets }
+  world.central = await federation.central({ central: isConfigured ? { targets } : {} })
+  await federation.publish(world.central, bundleWith())
+  return Object.assign(world, {
+    restart: async () => {
+      await world.central.stop()
+      world.central = await federation.central({ central: { targets } })
+    },
+    run: (line, token = TOKEN) =>
+      command(['action', ...line.split(' '), '--url', world.central.adminUrl], { PULSE_TOKEN: token }),
+    waiting: async () => (await world.central.admin('/api/actions')).actions,
+    warnings: () => world.central.status().warnings.map(({ code }) => code),
+    acks: async () =>
+      (await federation.rows('audit_records'))
+        .sort((a, b) => a.position - b.position)
+        .map(({ body }) => JSON.parse(body))
+        .filter(({ kind }) => kind === 'action_ack')
+        .map(({ status, reason }) => [status, reason].filter(Boolean).join(' ')),
+  })
+}
+
+describe.for(DATABASES)('dispatch on $name', ({ isMissing, urls }) => {
+  const test = it.skipIf(isMissing)
+
+  test('retries under one key, keeps a dead letter, and delivers it when told to', async () => {
+    const { federation, central, receiver, run, waiting, acks, warnings } = await setUp({
+      urls: await urls(),
+      settings: { max_attempts: 2 },
+    })
+    receiver.answer = () => [429, { 'retry-after': '600' }]
+    await federation.decide(central, 1)
+    await expect
+      .poll(waiting)
+      .toMatchObject([{ waiting_for: 'retry', due_at: instant(federation.now + 10 * MINUTE) }])
+    expect(warnings()).toContain('target_failing')
+    federation.now += 10 * MINUTE
+    await expect.poll(waiting).toMatchObject([{ state: 'dead', attempts: 2 }])
+
+    receiver.answer = () => [307, { location: '/elsewhere' }]
+    expect((await run('retry --all')).json).toEqual({ retried: 1 })
+    await expect.poll(waiting).toMatchObject([{ state: 'dead', last_error: 'http_307' }])
+    receiver.answer = () => [200]
+    const [{ decision_id, subject_id }] = await central.decisions()
+    await run(`retry ${decision_id}`)
+    await expect.poll(acks).toEqual(['failed http_429', 'rejected http_307', 'success'])
+    expect((await run(`show ${decision_id}`)).json).toMatchObject({ state: 'closed', acks: { length: 3 } })
+    expect(receiver.got).toEqual(Array(4).fill(receiver.got[0]))
+    expect(receiver.got[0]).toMatchObject({
+      id: decision_id,
+      subject_id,
+      path: '/app',
+      params: { banner_id: 'R1' },
+    })
+    expect(receiver.got[0]).not.toHaveProperty('identity')
+  })
+
+  test("issues by hand under a rule's checks, and nobody approves their own request", async () => {
+    const { federation, central, receiver, run, acks } = await setUp({ urls: await urls() })
+    const tokenFor = async (name, ...roles) =>
+      (await central.admin('/api/tokens', 'POST', { name, roles })).token
+    const [ida, abe] = [await tokenFor('ida', 'issue', 'approve'), await tokenFor('abe', 'approve')]
+    await federation.post(central, [{ identity: 'zoë', consent: { analytics: true } }])
+    const issue = (action, params, token = ida, who = 'zoë') =>
+      run(`issue ${action} --identity ${who} --reason goodwill --params ${JSON.stringify(params)}`, token)
+    const refusal = async (result) => ((await result).code === 1 ? (await result).stderr : 'accepted')
+
+    expect(await refusal(issue('credit', { amount: 5 }, abe))).toContain('the role issue')
+    expect(await refusal(issue('credit', { amount: 101 }))).toContain('amount: expected')
+    expect(await refusal(issue('credit', {}))).toContain('needs the parameter')
+    expect(await refusal(issue('credit', { amount: 5 }, ida, 'nobody'))).toContain('no such person')
+    expect(await refusal(issue('banner', { banner_id: 'b' }))).toContain('does not consent to offers')
+    const first = (await issue('credit', { amount: 5 })).json.decision_id
+    expect(await refusal(issue('credit', { amount: 5 }))).toContain('idempotency key')
+    const second = (await issue('credit', { amount: 6 })).json.decision_id
+    expect(await refusal(issue('credit', { amount: 7 }))).toContain('rate limit')
+
+    expect(await refusal(run(`approve ${first}`, ida))).toContain('someone else must approve')
+    expect(await refusal(run(`retry ${first}`))).toContain('is awaiting_approval')
+    expect((await run('list', abe)).lines.map(({ params }) => params.amount).sort()).toEqual([5, 6])
+    const [seen] = (await run('list', await tokenFor('otto', 'operate'))).lines
+    expect([seen.state, seen.params, seen.subject_id]).toEqual(['awaiting_approval', undefined, undefined])
+    await run(`deny ${second} --reason twice`, abe)
+    await run(`approve ${first}`, abe)
+    await expect.poll(acks).toEqual(['denied twice', 'success'])
+    expect(receiver.got).toMatchObject([
+      { path: '/billing', identity: 'zoë', params: { amount: 5 }, id: expect.stringMatching(/^credit:b3:/) },
+    ])
+    const log = (await federation.rows('audit_records')).map(({ body }) => body).join('\n')
+    expect(log).toMatch(/"actor":"abe".*"kind":"action_approved"/)
+    expect(log).not.toContain('zoë')
+  })
+
+  test('writes nothing back for a person whose rows went during an attempt', async () => {
+    const { federation, central, receiver } = await setUp({ urls: await urls() })
+    const tables = ['outbox', 'action_acks', 'subjects']
+    const answer = Promise.withResolvers()
+    receiver.answer = () => answer.promise
+    await federation.decide(central, 1)
+    await expect.poll(() => receiver.got.length).toBe(1)
+    await federation.inDatabase(async (tx) => {
+      for (const table of tables) await tx.on().deleteFrom(table).execute()
+    })
+    answer.resolve([503])
+    await central.stop()
+    for (const table of tables) expect(await federation.rows(table)).toEqual([])
+  })
+})
+
+it.skipIf(DATABASES[1].isMissing)('two replicas send each action once', async () => {
+  const urls = await DATABASES[1].urls()
+  const { federation, central, receiver, targets, acks } = await setUp({ urls, settings: { concurrency: 2 } })
+  const peer_keys = ['central', 'second'].map((name) => key(name).publicKey)
+  await federation.amend(central, { central: { ...federation.first.central, peer_keys } })
+  const second = await federation.central({ name: 'second', peers: [central], central: { targets } })
+  await expect.poll(() => [second.sequence(), second.problems()]).toEqual([1, []])
+  // A replica has two attempts under way at most, so four show that both are at work.
+  const answer = Promise.withResolvers()
+  receiver.answer = () => {
+    if (receiver.got.length === 4) answer.resolve([204])
+    return answer.promise
+  }
+  await federation.decide(central, 60)
+  await expect.poll(acks).toEqual(Array(60).fill('success'))
+  expect(receiver.got).toHaveLength(60)
+})
+
+it('waits for its target, a halt and a recovery, and checks consent and time when it is sent', async () => {
+  const world = await setUp({ isConfigured: false })
+  const { federation, receiver, run, waiting, acks, warnings } = world
+  await federation.post(world.central, [grant('ann'), grant('bob'), order('bob', 'a'), order('bob', 'b')])
+  const issue = (params) =>
+    run(`issue banner --identity ann --reason test --params ${JSON.stringify(params)}`)
+  await issue({ banner_id: 'soon', expires_at: instant(federation.now + MINUTE) })
+  await issue({ banner_id: 'later', send_after: instant(federation.now + HOUR) })
+  await issue({ banner_id: 'now' })
+  await expect.poll(warnings).toContain('target_unconfigured')
+  const reasons = async () => [...new Set((await waiting()).map(({ waiting_for }) => waiting_for))]
+  expect(await reasons()).toEqual(['target_unconfigured'])
+
+  await federation.post(world.central, [{ identity: 'bob', consent: { offers: false } }])
+  await federation.publish(world.central, undefined)
+  expect((await issue({ banner_id: 'halted' })).stderr).toContain('is halted')
+  await world.restart()
+  expect(await reasons()).toEqual(['halted'])
+
+  await federation.inDatabase((tx) => setFlag(tx, 'restored', { taken_at: instant(federation.now) }))
+  await world.restart()
+  await federation.publish(world.central, bundleWith())
+  expect(await reasons()).toEqual(['restored'])
+  // A start makes a round at once, and a stop waits for it.
+  await world.restart()
+  await world.restart()
+  expect(receiver.got).toEqual([])
+
+  federation.now += 2 * MINUTE
+  await world.central.admin('/api/recover', 'POST', { alone: true, without_journal: true })
+  await expect
+    .poll(async () => (await acks()).sort())
+    .toEqual(['expired expires_at', 'success', 'withdrawn consent_revoked_meanwhile'])
+  expect(await reasons()).toEqual(['send_after'])
+  federation.now += HOUR
+  await expect.poll(() => receiver.got.map(({ params }) => params.banner_id)).toEqual(['now', 'later'])
+})
+
+it('holds back what is too old or was rolled back, and waits for a usable secret', async () => {
+  const { federation, central, receiver, secret, run, acks, warnings } = await setUp()
+  writeFileSync(secret.file, 'hunter2')
+  await expect.poll(central.problems).toContain('dispatch_failing')
+  expect(JSON.stringify([central.status(), federation.logs])).not.toContain('hunter2')
+  await federation.decide(central, 1)
+  federation.now += 73 * HOUR
+  await federation.publish(
+    central,
+    bundleWith((shop) => Object.assign(shop.rules[0], { priority: 2 })),
+  )
+  await federation.decide(central, 1)
+  await federation.publish(central, bundleWith(), { rollback: true })
+  writeFileSync(secret.file, SECRET)
+  await expect.poll(async () => (await acks()).sort()).toEqual(['failed contract_retired', 'failed too_old'])
+  await expect.poll(warnings).toContain('dead_letters')
+  expect(receiver.got).toEqual([])
+
+  await run(`cancel ${(await central.decisions())[0].decision_id} --reason stale`)
+  await run('retry --all --rule R1')
+  await expect.poll(async () => (await acks()).slice(2)).toEqual(['cancelled stale', 'success'])
+})
+
+it('gives up an attempt that gets no answer', async () => {
+  const { federation, central, receiver, waiting } = await setUp({ settings: { timeout_seconds: 0.05 } })
+  receiver.answer = () => new Promise(() => {})
+  await federation.decide(central, 1)
+  await expect.poll(waiting).toMatchObject([{ waiting_for: 'retry', last_error: 'timeout' }])
+})
+
+it.each([
+  [{ url: 'http://billing.example/' }, 'plain HTTP'],
+  [{ url: 'https://me:pw@billing.example/' }, 'no password'],
+  [{ url: 'billing.example' }, 'expected a URL'],
+  [{ secret: SECRET }, 'never the secret itself'],
+])('the config refuses %j', (change, message) => {
+  const billing = { type: 'webhook', url: 'https://billing.example/', secret: { env: 'S' }, ...change }
+  expect(Targets.safeParse({ billing }).error.message).toContain(message)
+})
