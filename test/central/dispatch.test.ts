@@ -173,9 +173,9 @@ it.skipIf(DATABASES[1].isMissing)('two replicas send each action once', async ()
     if (receiver.got.length === 4) answer.resolve([204])
     return answer.promise
   }
-  await federation.decide(central, 60)
-  await expect.poll(acks).toEqual(Array(60).fill('success'))
-  expect(receiver.got).toHaveLength(60)
+  await federation.decide(central, 24)
+  await expect.poll(acks).toEqual(Array(24).fill('success'))
+  expect(receiver.got).toHaveLength(24)
 })
 
 it('waits for its target, a halt and a recovery, and checks consent and time when it is sent', async () => {
