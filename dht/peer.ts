@@ -1,7 +1,7 @@
 import { generateKeyPairFromSeed } from '@libp2p/crypto/keys'
 import type { PeerId } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import type { Id } from '../protocols/canonical.ts'
+import { type Id, idOf } from '../protocols/canonical.ts'
 import { type SigningKey, signingKey } from '../protocols/crypto/keys.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { ARTIFACTS, PUBLISH, type Publication, RECORDS, recordsIn } from '../protocols/exchanges/records.ts'
@@ -155,7 +155,13 @@ export class Peer {
   }
 
   reachCentral(): Promise<PeerId> {
-    return this.dialer.reach(this.ledger.registry?.central.peer_keys ?? [], 'central')
+    // Each node ranks the replicas in an order of its own, which spreads the load and stays the same.
+    const rank = (replica: string): string => idOf([this.key.publicKey, replica])
+    const replicas = this.ledger.registry?.central.peer_keys ?? []
+    return this.dialer.reach(
+      replicas.toSorted((a, b) => (rank(a) < rank(b) ? -1 : 1)),
+      'central',
+    )
   }
 
   /** Signs a new node record when the node's details change, and daily so that the old one never expires. */

@@ -11,7 +11,7 @@ import type { IndexRange, Root } from '../../protocols/records/root.ts'
 import { encodeRecord, type Signed, sign, type Verified } from '../../protocols/records/signed.ts'
 import { type Clock, instant, SECOND } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
-import { epochsAfter, storeEpoch } from './epochs.ts'
+import { epochsAfter, lastEpoch, storeEpoch } from './epochs.ts'
 import { readHead, readHeaders } from './log.ts'
 import { type AuditState, setFlag } from './state.ts'
 
@@ -67,8 +67,14 @@ export class Sealer {
     return this.#job.stop()
   }
 
+  /** The root covers every record so far. One that another replica began earlier may not, so then it seals again. */
   seal(): Promise<Verified<Root>> {
-    return this.init.state.inTurn(() => this.sealInTurn())
+    return this.init.state.inTurn(async () => {
+      const { size } = await this.init.database.transaction(readHead)
+      let root = await this.sealInTurn()
+      while (root.payload.range.to < size) root = await this.sealInTurn()
+      return root
+    })
   }
 
   get #isDue(): boolean {
@@ -136,11 +142,14 @@ export class Sealer {
     }
     const root = { ...sign(payload, this.#requireKey()), id: idOf(payload) }
     await state.update(async (tx) => {
+      await tx.exclusive('seal')
+      if ((await lastEpoch(tx))?.root.id !== previous?.id) return
       await storeEpoch(tx, { root, tiles })
       await setFlag(tx, 'gap', undefined)
     })
     await this.#announce()
-    return root
+    // If another replica was first, its root stands.
+    return state.last as Verified<Root>
   }
 
   /**
