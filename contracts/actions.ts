@@ -76,7 +76,12 @@ function readAction(name: string, place: Place): ActionType | undefined {
   const idempotencyKey =
     template === undefined
       ? () => undefined
-      : compileKey(template, parameters, place.at('idempotency_key').report)
+      : compileKey(
+          template,
+          parameters,
+          place.at('idempotency_key').report,
+          sideEffect === 'outbound_message',
+        )
 
   const movesMoney = sideEffect === 'billing_state_change'
   if (movesMoney) {

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import { type Catalog, type Report, suggestion } from '../policy/catalog.ts'
 import { MS_PER } from '../policy/time.ts'
 import { toUtf8 } from '../protocols/bytes.ts'
@@ -9,6 +10,8 @@ export interface KeyInput {
   decision_id: string
   params: Record<string, Json>
   now: number
+  /** The subject's dimension of that name. */
+  timezone?: Json
 }
 
 type Reader = (input: KeyInput) => Json | undefined
@@ -16,6 +19,27 @@ type Reader = (input: KeyInput) => Json | undefined
 /** Numbers the UTC minutes, hours or days. */
 function bucket(ms: number): Reader {
   return ({ now }) => Math.floor(now / ms)
+}
+
+/** A zone's name comes from an event, so there may be any number of them, and some are none. */
+const CALENDARS = new LRUCache<string, Intl.DateTimeFormat | false>({
+  max: 1000,
+  memoMethod(timeZone) {
+    try {
+      return new Intl.DateTimeFormat('en-US', { timeZone, year: 'numeric', month: 'numeric', day: 'numeric' })
+    } catch {
+      return false
+    }
+  },
+})
+
+/** Numbers the days of the subject's own calendar, or of UTC's if their zone is not known. */
+const localDay: Reader = ({ now, timezone }) => {
+  const calendar = typeof timezone === 'string' && CALENDARS.memo(timezone)
+  if (!calendar) return Math.floor(now / MS_PER.d)
+  const parts = calendar.formatToParts(now)
+  const part = (name: string): number => Number(parts.find(({ type }) => type === name)?.value)
+  return Date.UTC(part('year'), part('month') - 1, part('day')) / MS_PER.d
 }
 
 const BUILT_IN: ReadonlyMap<string, Reader> = new Map(
@@ -26,11 +50,12 @@ const BUILT_IN: ReadonlyMap<string, Reader> = new Map(
     now_minute: bucket(MS_PER.m),
     now_hour: bucket(MS_PER.h),
     now_day: bucket(MS_PER.d),
+    send_day: localDay,
     'day(now)': bucket(MS_PER.d),
   }),
 )
 
-const UNSUPPORTED = ['send_day', 'trigger_event_id']
+const UNSUPPORTED = ['trigger_event_id']
 
 /**
  * Compiles a template such as `{subject_id}:{send_after | now_day}`. The key is the hash of its parts as
@@ -40,6 +65,7 @@ export function compileKey(
   template: string,
   parameters: Catalog<Field>,
   report: Report,
+  isMessage: boolean,
 ): (input: KeyInput) => string {
   // Text and placeholders alternate.
   const pieces = template.split(/\{([^{}]*)\}/)
@@ -50,6 +76,9 @@ export function compileKey(
   else if (!choices.some((names) => names?.[0] === 'subject_id' || names?.[0] === 'decision_id')) {
     report('shared_key', 'without {subject_id} or {decision_id}, everyone would share this key')
   }
+  // People choose their own zone, which must not get them tomorrow's payment today.
+  if (!isMessage && choices.some((names) => names?.includes('send_day')))
+    report('unsupported', '{send_day} is only for an outbound_message; use {now_day}')
   const readers = pieces.map((piece, index): Reader => {
     const names = choices[index]
     return names ? firstOf(names.map((name) => readerOf(name, parameters, report))) : () => piece

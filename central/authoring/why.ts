@@ -43,7 +43,8 @@ function historyBefore(bundle: Bundle, made: Made[], { now, trigger }: Moment, l
     if (!isEarlier || !action) continue
     const params = JSON.parse(text)
     history.record(rule_id, action, params, decided_at)
-    const key = action.idempotencyKey({ subject_id: '', decision_id, params, now: decided_at })
+    const timezone = inputs?.snapshot.subject?.timezone
+    const key = action.idempotencyKey({ subject_id: '', decision_id, params, now: decided_at, timezone })
     if (key !== undefined) used.add(actionKeyText({ subject, action_type: action.storedName, key }))
   }
   return { history, used }

@@ -10,7 +10,7 @@ import { ActionHistory } from '../actions/history.ts'
 import { actionHistory, actionKeys, outbox, type Queued, usedKeys } from '../actions/outbox.ts'
 import { appendRecords } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
-import { permissionsUnder } from '../features/permissions.ts'
+import { featuresAt, type Standing } from '../features/store.ts'
 import type { Subject } from '../subjects/subjects.ts'
 import { admit } from './plan.ts'
 import { consentBasis, queued } from './record.ts'
@@ -59,8 +59,8 @@ export async function issueByHand(
   const params = checkedParams(action, request.params)
   const [stored] = await tx.find(actionHistory, ['subject'], [[subject.key]])
   const history = new ActionHistory(stored?.history)
-  const { consent } = permissionsUnder(bundle)(subject.consent)
-  const admitted = admit(action, params, subject, consent, history, now)
+  const [standing] = (await featuresAt(tx, bundle, [subject], now)) as [Standing]
+  const admitted = admit(action, params, subject, history, { ...standing, now })
   if (admitted === 'consent')
     throw new PulseError('consent_missing', `the person does not consent to ${action.requiresConsent}`)
   if (admitted === 'rate_limit')
@@ -106,7 +106,7 @@ export async function issueByHand(
     decision_context: { triggered_by: { actor, reason }, layers_consulted: [] },
     consent_basis: consentBasis(action, subject),
   }
-  const waiting = queued(row, action, params, actor)
+  const waiting = queued(row, action, params, standing.subject, actor)
   await tx.insert(decisions, [row])
   await tx.insert(actionKeys, key ? [key] : [])
   await tx.insert(actionHistory, [{ subject: subject.key, history: history.serialise() }], 'replace')

@@ -56,14 +56,19 @@ export function admit(
   action: ActionType,
   params: Params,
   subject: Subject,
-  consent: Snapshot['consent'],
   history: ActionHistory,
-  now: number,
+  { consent, subject: dimensions, now }: Pick<Snapshot, 'consent' | 'subject' | 'now'>,
 ): Pick<Decision, 'id' | 'key'> | 'consent' | 'rate_limit' {
   if (action.requiresConsent && !consent[action.requiresConsent]) return 'consent'
   if (history.isRateLimited(action, params, now)) return 'rate_limit'
   const id = newRecordId(now)
-  const key = action.idempotencyKey({ subject_id: '', decision_id: id, params, now })
+  const key = action.idempotencyKey({
+    subject_id: '',
+    decision_id: id,
+    params,
+    now,
+    timezone: dimensions?.timezone,
+  })
   return {
     id,
     key: key === undefined ? undefined : { subject: subject.key, action_type: action.storedName, key },
@@ -101,7 +106,7 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used, paus
         // An amount that was paid is a record of its own, whatever it was computed from.
         const paramPurposes = action.movesMoney ? [] : paramPurposesOf(rule, bundle)
         if (paramPurposes.some((purpose) => trigger.revoked.includes(purpose))) return 'consent'
-        const admitted = admit(action, params, subject, consent, history, now)
+        const admitted = admit(action, params, subject, history, snapshot)
         if (typeof admitted === 'string') return admitted
         const { id, key } = admitted
         if (key && (used.has(actionKeyText(key)) || usedHere.has(actionKeyText(key)))) return 'idempotency'

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Params, Rule } from '../../policy/rule-set.ts'
+import type { Snapshot } from '../../policy/snapshot.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { type Id, idOf, idOfBytes } from '../../protocols/canonical.ts'
 import { instant } from '../../protocols/time.ts'
@@ -45,10 +46,11 @@ export function queued(
   decision: DecisionRecord['row'],
   action: ActionType,
   params: Params,
+  dimensions: Snapshot['subject'],
   requestedBy: string | null,
 ): DecisionRecord['outboxRow'] {
   const { decision_id, subject_id, decided_at: now } = decision
-  const key = action.idempotencyKey({ subject_id, decision_id, params, now })
+  const key = action.idempotencyKey({ subject_id, decision_id, params, now, timezone: dimensions?.timezone })
   const readyAt = Math.max(now, timeIn(params, action, 'send_after') ?? now)
   return {
     decision_id,
@@ -138,7 +140,7 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
   }
   return {
     row,
-    outboxRow: queued(row, action, params, null),
+    outboxRow: queued(row, action, params, snapshot.subject, null),
     audit: { id, auditClass: action.auditClass, recordedAt: now, body },
   }
 }

@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import { namesOf } from '../../contracts/evolution/names.ts'
 import type { Purpose } from '../../contracts/purposes.ts'
 import type { Unasked } from '../decisions/scheduler.ts'
 import type { Ending, Held } from './changes.ts'
@@ -39,7 +40,10 @@ export async function authorityOf({
 
 /** To the purpose under which it was decided, and to any that the action has come to need since. */
 function hasConsent({ row, subject }: Held, bundles: Bundle[]): boolean {
-  const needed = [row.purpose, ...bundles.map(({ actions }) => actions.get(row.action_type)?.requiresConsent)]
+  const current = bundles
+    .flatMap(({ actions }) => [...actions.values()])
+    .filter((action) => namesOf(action).includes(row.action_type))
+  const needed = [row.purpose, ...current.map(({ requiresConsent }) => requiresConsent)]
   return needed.every((name) => {
     if (!name) return true
     const declared = bundles.flatMap(({ purposes }) => purposes.get(name) ?? [])

@@ -109,11 +109,8 @@ export async function lockSubjects(
 export async function lockByKeys(tx: Transaction, keys: number[]): Promise<Map<number, Subject>> {
   const tuples = [...new Set(keys)].map((key) => [key])
   const rows = await tx.find(subjects, ['key'], tuples, { columns: ['subject_id'] })
-  const locked = await lockRows(
-    tx,
-    rows.map(({ subject_id }) => subject_id),
-  )
-  return new Map(locked.map((subject) => [subject.key, subject]))
+  const locked = await lockSubjects(tx, new Map(rows.map(({ subject_id }) => [subject_id as SubjectId, []])))
+  return new Map([...locked.values()].flat().map((subject) => [subject.key, subject]))
 }
 
 /** Locks the subjects that follow the key `after`. `next` is where the next page starts, if there may be one. */

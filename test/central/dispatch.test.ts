@@ -7,7 +7,7 @@ import { Webhook } from 'standardwebhooks'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { setFlag } from '../../central/audit/state.ts'
 import { Targets } from '../../central/dispatch/config.ts'
-import { HOUR, instant, MINUTE } from '../../protocols/time.ts'
+import { DAY, HOUR, instant, MINUTE } from '../../protocols/time.ts'
 import { grant, order, shopBundle } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
@@ -237,6 +237,32 @@ it('holds back what is too old or was rolled back, and waits for a usable secret
   await run(`cancel ${(await central.decisions())[0].decision_id} --reason stale`)
   await run('retry --all --rule R1')
   await expect.poll(async () => (await acks()).slice(2)).toEqual(['cancelled stale', 'success'])
+})
+
+it("keeps to one message a day in the person's own time zone", async () => {
+  const { federation, central, receiver, run } = await setUp()
+  const inZones = (shop) => {
+    shop.events.order.fields.zone = { type: 'string', pii: false }
+    shop.dimensions = { timezone: { type: 'string', sources: [{ event: 'shop.order', field: 'zone' }] } }
+    Object.assign(shop.actions.banner, {
+      side_effect: 'outbound_message',
+      idempotency_key: '{subject_id}:{send_day}',
+    })
+  }
+  await federation.publish(central, bundleWith(inZones))
+  const midnightInTokyo = Math.ceil(federation.now / DAY) * DAY + 15 * HOUR
+  federation.now = midnightInTokyo - MINUTE
+  const fields = { cents: 1, zone: 'Asia/Tokyo' }
+  await federation.post(central, [
+    grant('aki'),
+    order('aki', 'a', 1, { fields }),
+    order('aki', 'b', 1, { fields }),
+  ])
+  const issue = () => run('issue banner --identity aki --reason test --params {"banner_id":"b"}')
+  expect((await issue()).stderr).toContain('idempotency key')
+  federation.now = midnightInTokyo
+  expect((await issue()).code).toBe(0)
+  await expect.poll(() => new Set(receiver.got.map(({ id }) => id)).size).toBe(2)
 })
 
 it('gives up an attempt that gets no answer', async () => {

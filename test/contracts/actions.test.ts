@@ -29,6 +29,19 @@ describe('an idempotency key', () => {
     expect(key({ now: MS_PER.w })).not.toBe(key())
   })
 
+  it("follows the subject's own day for a message, and UTC's if the zone is unknown", () => {
+    const idempotency_key = '{subject_id}:{send_day}'
+    const { idempotencyKey } = compiled({ idempotency_key, side_effect: 'outbound_message' })
+    const key = (hour, timezone) =>
+      idempotencyKey({ subject_id: 's', decision_id: 'd', params: {}, now: hour * MS_PER.h, timezone })
+    expect([14, 15, 38].map((hour) => key(hour, 'Asia/Tokyo'))).toEqual([key(0), key(24), key(24)])
+    expect([null, 'Mars/Olympus', '', 9].map((zone) => key(23, zone))).toEqual(Array(4).fill(key(0)))
+    expect(key(24)).not.toBe(key(0))
+    expect(() => compiled({ idempotency_key, side_effect: 'ui_state' })).toThrow(
+      'only for an outbound_message',
+    )
+  })
+
   it('is absent without a template', () => {
     expect(keyOf(undefined)()).toBeUndefined()
   })
