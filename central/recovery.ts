@@ -26,7 +26,7 @@ interface RecoveryInit {
   sealer: Sealer
   peer: Peer
   journal: Journal | undefined
-  /** Applies the revocations that the database lacks, and returns how many those were. */
+  /** Applies the erasures and revocations that the database lacks, and returns the number of revocations. */
   replay(journal: Journal): Promise<number>
   clock: Clock
 }
@@ -43,7 +43,7 @@ function checkGrounds({ state, journal }: RecoveryInit, { own_restore, without_j
   if (!without_journal && (!journal || journal.id !== state.flags.journal)) {
     const message =
       'central.journal_dir does not hold the journal that was in use. Point it there and restart. If the ' +
-      'journal is gone, --without-journal goes on, and forgets every revocation since the backup'
+      'journal is gone, --without-journal goes on, and forgets every revocation and erasure since the backup'
     throw new PulseError('no_journal', message)
   }
 }

@@ -29,6 +29,8 @@ import { Writer } from './ingest/writer.ts'
 import { type Keyring, Keys } from './keys.ts'
 import { recallRoots, recoveryRoutes } from './recovery.ts'
 import { scrubber } from './retention/scrubber.ts'
+import { Eraser } from './rights/eraser.ts'
+import { rightsRoutes } from './rights/routes.ts'
 import { openStorage } from './storage.ts'
 
 /** Longer than a relay keeps a batch. */
@@ -103,7 +105,10 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     // What central does unasked waits until it has heard from a peer, who may know of a halt.
     const mayAct = (): boolean => !blocker() && !doubt() && sealer.hasHeardFederation
     const scheduler = new Scheduler({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
-    const scrubbing = scrubber({ ...deciding, peer, bundleOf, mayAct })
+    const scrubbing = scrubber({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
+    const realBundle = (): Promise<Bundle | undefined> => bundleOf(channels[0] as string, clock())
+    const rights = { ...deciding, identities, journal, peer, realBundle, blocker }
+    const eraser = new Eraser(rights)
 
     const following = new Job(
       async () => {
@@ -124,7 +129,9 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     ingestRoutes(server, intake)
     const stop = async (): Promise<void> => {
       await Promise.all(
-        [writer, scheduler, sealer, recheck, following, tidying, scrubbing].map((part) => part.stop()),
+        [writer, scheduler, sealer, recheck, following, tidying, scrubbing, eraser].map((part) =>
+          part.stop(),
+        ),
       )
       await Promise.all([server.close(), state.idle()])
       await storage.close()
@@ -163,15 +170,21 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       },
       adminRoutes(admin) {
         auditRoutes(admin, sealer, recheck, peer)
-        decisionRoutes(admin, database)
+        decisionRoutes(admin, database, { peer, channels, bundleNamed, clock })
+        rightsRoutes(admin, rights, eraser)
         featureRoutes(admin, { database, bundleInForce, clock })
         authoringRoutes(admin, { database, identities, feed, bundleInForce, bundleNamed, blocker, clock })
-        const replay = (from: Journal): Promise<number> => replayJournal(from, storage, clock)
+        const replay = async (from: Journal): Promise<number> =>
+          replayJournal(
+            from,
+            { ...storage, erased: await eraser.replay(from), bundle: await realBundle() },
+            clock,
+          )
         recoveryRoutes(admin, { state, sealer, peer, journal, replay, clock })
       },
       start() {
         peer.records.subscribe(() => following.wake())
-        for (const part of [sealer, recheck, scheduler]) part.start()
+        for (const part of [sealer, recheck, scheduler, eraser]) part.start()
         for (const job of [following, tidying, scrubbing]) job.wake()
       },
       stop,

@@ -14,7 +14,9 @@ import { decisionsSchema } from './decisions/tables.ts'
 import { featuresSchema } from './features/store.ts'
 import { IdentityMapping } from './identity/mapping.ts'
 import { ingestSchema } from './ingest/streams.ts'
+import { retentionSchema } from './retention/runs.ts'
 import { scrubSchema } from './retention/scrub.ts'
+import { rightsSchema } from './rights/eraser.ts'
 import { subjectsSchema } from './subjects/subjects.ts'
 
 export const SCHEMAS = [
@@ -25,6 +27,8 @@ export const SCHEMAS = [
   decisionsSchema,
   ingestSchema,
   scrubSchema,
+  retentionSchema,
+  rightsSchema,
 ]
 
 export interface Storage {

@@ -14,7 +14,9 @@ const CAPABILITIES = [
   'features',
   'actions',
   'decisions',
+  'retention',
   'ingest',
+  'rights',
   'authoring',
 ]
 

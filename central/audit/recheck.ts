@@ -11,6 +11,7 @@ import { messageOf, PulseError } from '../../protocols/errors.ts'
 import { type Clock, HOUR, MINUTE, SECOND } from '../../protocols/time.ts'
 import { type Database, PAGE_ROWS } from '../db/database.ts'
 import { epochsAfter } from './epochs.ts'
+import { mayLackBody } from './lifetimes.ts'
 import { readHead } from './log.ts'
 import { type AuditState, setFlag } from './state.ts'
 import { auditRecords } from './tables.ts'
@@ -114,9 +115,10 @@ export class Recheck {
         .limit(PAGE_ROWS)
         .execute(),
     )
-    for (const { position, record_id, header, salt, body } of rows) {
+    for (const { position, record_id, audit_class, header, salt, body } of rows) {
       const hasItsBody = salt && body && isSame(hashBody(salt, body), bodyHashOf(header))
-      if (!hasItsBody || !isSame(hashRecordId(record_id), idHashOf(header))) {
+      const isDropped = !salt && !body && mayLackBody(record_id, audit_class, this.init.clock())
+      if (!(hasItsBody || isDropped) || !isSame(hashRecordId(record_id), idHashOf(header))) {
         throw broken(`record ${position} (${record_id}) no longer matches its header`)
       }
     }

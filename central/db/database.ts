@@ -46,6 +46,8 @@ export interface Database {
   transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T>
   /** Every row as of one moment, a page at a time, on a connection of its own that holds no writer up. */
   snapshot(): AsyncIterable<Page>
+  /** Clears what was deleted out of the database's files, as far as a client can. Throws if it must wait. */
+  purge(): Promise<void>
   close(): Promise<void>
 }
 

@@ -118,6 +118,8 @@ export function openPostgres(url: string): Database {
         client.release(true)
       }
     },
+    // Dead rows are the server's to vacuum.
+    async purge() {},
     close: () => kysely.destroy(),
   }
 }

@@ -1,5 +1,6 @@
 import Sqlite from 'better-sqlite3'
 import { Kysely, SqliteDialect } from 'kysely'
+import { PulseError } from '../../protocols/errors.ts'
 import {
   conflictClause,
   type Database,
@@ -98,6 +99,18 @@ export function openSqlite(file: string): Database {
         reader.close()
       }
     },
+    purge: () =>
+      kysely.connection().execute(async () => {
+        // The reader to wait for would be a backup in this very thread.
+        const patience = sqlite.pragma('busy_timeout', { simple: true })
+        sqlite.pragma('busy_timeout = 0')
+        try {
+          if (sqlite.pragma('wal_checkpoint(TRUNCATE)', { simple: true }) !== 0)
+            throw new PulseError('busy', 'a backup or another program is reading the database', 'unknown')
+        } finally {
+          sqlite.pragma(`busy_timeout = ${patience}`)
+        }
+      }),
     // Waiting for the connection lets a transaction in progress finish.
     close: () => kysely.connection().execute(async () => void sqlite.close()),
   }

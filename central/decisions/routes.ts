@@ -1,13 +1,20 @@
 import * as z from 'zod'
 import type { Api } from '../../daemon/http.ts'
+import { Ulid } from '../../protocols/audit/header.ts'
+import { PulseError } from '../../protocols/errors.ts'
 import { ChannelName } from '../../protocols/records/registry.ts'
-import { mayRead, READERS } from '../../protocols/roles.ts'
+import { type Actor, mayRead, READERS } from '../../protocols/roles.ts'
 import { instant } from '../../protocols/time.ts'
-import type { Database } from '../db/database.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
 import { REAL } from '../subjects/subjects.ts'
+import { type Replaying, replayAll } from './replay.ts'
+import { describeDecision, type Stored, withRecords } from './stored.ts'
 import { decisions } from './tables.ts'
 
 const PAGE = 1000
+/** No audit class has this name, so only those who read every class read inputs. */
+const INPUTS = ''
 
 const Query = z.strictObject({
   after: z.string().regex(/^\w*$/).default(''),
@@ -18,7 +25,65 @@ const Query = z.strictObject({
     .optional(),
 })
 
-export function decisionRoutes(admin: Api, database: Database): void {
+const One = z.strictObject({ id: Ulid })
+const Replay = z.strictObject({ id: Ulid.optional(), after: Query.shape.after })
+
+async function readable(tx: Transaction, id: string, actor: Actor): Promise<Row<typeof decisions>> {
+  const [row] = await tx.find(decisions, ['decision_id'], [[id]])
+  if (!row)
+    throw new PulseError('not_found', `central holds no decision ${id}; it may have been erased, or expired`)
+  if (!mayRead(actor, row.audit_class))
+    throw new PulseError('forbidden', `this token may not read the audit class ${row.audit_class}`)
+  return row
+}
+
+export function decisionRoutes(admin: Api, database: Database, replaying: Replaying): void {
+  admin.get(
+    '/api/decisions/:id',
+    {
+      schema: {
+        summary: 'Show a decision, with its inputs and its audit record',
+        roles: READERS,
+        params: One,
+      },
+    },
+    ({ params, actor }) =>
+      database.transaction(async (tx) => {
+        const [stored] = await withRecords(tx, [await readable(tx, params.id, actor)])
+        const { inputs, ...decision } = describeDecision(stored as Stored)
+        // The inputs are a person's features and event, which are of no one audit class.
+        return mayRead(actor, INPUTS) ? { ...decision, inputs } : decision
+      }),
+  )
+
+  admin.get(
+    '/api/decisions/replay',
+    {
+      schema: {
+        summary:
+          'Decide again from the stored inputs: one decision, or a page of those that the token may read',
+        roles: READERS,
+        querystring: Replay,
+      },
+    },
+    async ({ query: { id, after }, actor }) => {
+      const { stored, next } = await database.transaction(async (tx) => {
+        const page = tx.on(decisions).selectFrom('decisions').selectAll().where('decision_id', '>', after)
+        const rows = id
+          ? [await readable(tx, id, actor)]
+          : await page.orderBy('decision_id').limit(PAGE).execute()
+        return {
+          stored: await withRecords(
+            tx,
+            rows.filter((row) => mayRead(actor, row.audit_class)),
+          ),
+          next: rows.length === PAGE ? rows.at(-1)?.decision_id : null,
+        }
+      })
+      return { ...(await replayAll(stored, replaying)), next }
+    },
+  )
+
   admin.get(
     '/api/decisions',
     {

@@ -7,6 +7,7 @@ import type { Peer } from '../../dht/peer.ts'
 import { compileRules, type Rule } from '../../policy/rule-set.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { messageOf } from '../../protocols/errors.ts'
+import type { Pointer } from '../../protocols/records/pointer.ts'
 import { type Clock, instant } from '../../protocols/time.ts'
 import { tookEffect } from '../../protocols/trust/channel.ts'
 import type { Database, Transaction } from '../db/database.ts'
@@ -52,8 +53,17 @@ interface Turn {
   now: number
 }
 
+/** The contract that was in force at a time, or that was when a halt began. */
+export function contractAt(history: readonly { payload: Pointer }[], time: number): Id | undefined {
+  const pointers = tookEffect(
+    history.map(({ payload }) => payload),
+    time,
+  )
+  return pointers.flatMap(({ current_contract }) => current_contract ?? [])[0]
+}
+
 /** A rule does not make up for a time at which it was not yet on the schedule. */
-function dueUnder(bundle: Bundle, then: Bundle | undefined, key: string): Bundle {
+export function dueUnder(bundle: Bundle, then: Bundle | undefined, key: string): Bundle {
   if (then?.id === bundle.id) return bundle
   const wasDue = ({ id, event }: Rule): boolean =>
     event === key && Boolean(then?.rules.all.some((each) => each.id === id && each.event === key))
@@ -151,11 +161,7 @@ export class Scheduler {
     if (!bundle || !schedule || status === 'halted' || !mayAct()) return undefined
     const dueAt = schedule.latest(now)
     const bundleAt = async (time: number): Promise<Bundle | undefined> => {
-      const pointers = tookEffect(
-        history.map(({ payload }) => payload),
-        time,
-      )
-      const [id] = pointers.flatMap(({ current_contract }) => current_contract ?? [])
+      const id = contractAt(history, time)
       return id && bundleNamed(id)
     }
     return dueAt === undefined

@@ -23,6 +23,8 @@ export const events = table(
     arrival: 'integer?',
     // The JSON of a `Sample`, if its type was sampled.
     sample: 'text?',
+    // Once it has expired, when its key may go too. Null is never.
+    key_until: 'integer?',
   },
   // Senders' ids mostly grow with time, so this order keeps new keys on few pages.
   ['event_id', 'subject', 'source'],

@@ -5,6 +5,7 @@ import * as z from 'zod'
 import { formatVersion, parse, parseJson } from '../../protocols/parse.ts'
 import { Root } from '../../protocols/records/root.ts'
 import { bare, type Signed, signed } from '../../protocols/records/signed.ts'
+import { Tombstone } from './tombstones.ts'
 
 const LABEL = 'journal.json'
 const Label = z.object({ version: formatVersion(1), id: z.string() })
@@ -21,7 +22,15 @@ const Entry = z.strictObject({
 })
 export type JournalEntry = z.infer<typeof Entry>
 
-/** What a restore must not undo, kept outside every backup: revocations, and the roots that central signed. */
+/** The pseudonym is null if there was nobody to erase, and only the tombstone is to be kept. */
+const ErasureEntry = z.strictObject({
+  erasure_id: z.string(),
+  subject_id: z.string().nullable(),
+  tombstone: Tombstone,
+})
+export type ErasureEntry = z.infer<typeof ErasureEntry>
+
+/** What a restore must not undo, kept outside every backup: revocations, erasures, and the roots that central signed. */
 export class Journal {
   private constructor(
     private readonly dir: string,
@@ -52,6 +61,15 @@ export class Journal {
   /** Call it before the root leaves, so that a restored central knows every epoch that it has signed. */
   appendRoot(root: Signed<Root>): Promise<void> {
     return this.#write('roots', [bare(root)])
+  }
+
+  /** Call it before the commit. */
+  appendErasures(entries: ErasureEntry[]): Promise<void> {
+    return this.#write('erasures', entries)
+  }
+
+  erasures(): AsyncGenerator<ErasureEntry> {
+    return this.#read('erasures', ErasureEntry)
   }
 
   entries(): AsyncGenerator<JournalEntry> {

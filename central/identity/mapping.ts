@@ -7,6 +7,7 @@ import type { Identity } from '../../protocols/telemetry/batch.ts'
 import type { Database, Transaction } from '../db/database.ts'
 import { createTables, migrate, type Schema } from '../db/schema.ts'
 import { type Row, table } from '../db/table.ts'
+import { findTombstones, raiseTombstone, type Tombstone, tombstones } from './tombstones.ts'
 
 /** A person's pseudonym, which is all that the rest of central knows them by. */
 export type SubjectId = string & { readonly brand: 'SubjectId' }
@@ -20,7 +21,19 @@ const identities = table(
 )
 const salts = table('salt_generations', { generation: 'integer', sealed: 'bytes' }, ['generation'])
 
-export const identitySchema: Schema = { name: 'identity', migrations: [createTables(identities, salts)] }
+export const identitySchema: Schema = {
+  name: 'identity',
+  migrations: [createTables(identities, salts, tombstones)],
+}
+
+export interface Admitted {
+  pseudonyms: Map<Identity, SubjectId>
+  /** Of those who were once erased, whether or not they have come back. */
+  tombstones: Map<Identity, Tombstone>
+}
+
+/** Keeps an enrolment from passing an erasure that it has not seen. */
+const ENROLMENT = 'enrolment'
 
 const GENERATION = 1
 /** The generation of a row that has no identity in it until the person is seen again. */
@@ -93,14 +106,27 @@ export class IdentityMapping {
    * The pseudonyms of the given people. The value says whether someone unknown is to be enrolled: a
    * person who never consented to anything leaves no trace here.
    */
-  pseudonymise(people: ReadonlyMap<Identity, boolean>): Promise<Map<Identity, SubjectId>> {
+  async pseudonymise(people: ReadonlyMap<Identity, boolean>): Promise<Map<Identity, SubjectId>> {
+    return (await this.admit(people, () => false)).pseudonyms
+  }
+
+  /** As `pseudonymise`, but someone who was erased is enrolled anew if `mayReturn` says so. */
+  admit(
+    people: ReadonlyMap<Identity, boolean>,
+    mayReturn: (identity: Identity, tombstone: Tombstone) => boolean,
+  ): Promise<Admitted> {
     const byLookup = new Map(Array.from(people.keys(), (identity) => [this.lookupOf(identity), identity]))
     return this.database.transaction(async (tx) => {
       const found = await findRows(tx, [...byLookup.keys()])
       const known = new Set(found.map(({ lookup }) => lookup))
-      const newcomers = [...byLookup].filter(
-        ([lookup, identity]) => people.get(identity) && !known.has(lookup),
-      )
+      const unknown = [...byLookup].filter(([lookup, identity]) => people.get(identity) && !known.has(lookup))
+      if (unknown.length > 0) await tx.exclusive(ENROLMENT)
+      const stones = await findTombstones(tx, [...byLookup.keys()])
+      const erased = new Map(stones.map((stone) => [byLookup.get(stone.lookup) as Identity, stone]))
+      const newcomers = unknown.filter(([, identity]) => {
+        const tombstone = erased.get(identity)
+        return !tombstone || mayReturn(identity, tombstone)
+      })
       const rows = newcomers.map(([lookup, identity]) => this.#rowFor(lookup, identity))
       await tx.insert(
         identities,
@@ -119,14 +145,55 @@ export class IdentityMapping {
           ...this.#rowFor(lookup, byLookup.get(lookup) as Identity),
           subject_id,
         }))
-      await tx.insert(identities, returned, 'replace')
-      return new Map(
+      if (returned.length > 0) {
+        // One that was erased meanwhile must not be written back.
+        const held = await tx.find(
+          identities,
+          ['subject_id'],
+          returned.map(({ subject_id }) => [subject_id]).sort(),
+          { lock: true },
+        )
+        const left = new Set(held.map(({ subject_id }) => subject_id))
+        await tx.insert(
+          identities,
+          returned.filter(({ subject_id }) => left.has(subject_id)),
+          'replace',
+        )
+      }
+      const pseudonyms = new Map(
         [...found, ...enrolled].map((row) => [
           byLookup.get(row.lookup) as Identity,
           row.subject_id as SubjectId,
         ]),
       )
+      return { pseudonyms, tombstones: erased }
     })
+  }
+
+  /** What is held under a keyed hash. */
+  standingOf(lookup: string): Promise<{ id: SubjectId | undefined; tombstone: Tombstone | undefined }> {
+    return this.database.transaction(async (tx) => {
+      const [[row], [tombstone]] = [await findRows(tx, [lookup]), await findTombstones(tx, [lookup])]
+      return { id: row?.subject_id as SubjectId | undefined, tombstone }
+    })
+  }
+
+  /** Leaves the tombstone, and destroys the identity and the secret behind the pseudonym, if one is given. */
+  async erase(tombstone: Tombstone, id: string | null): Promise<void> {
+    await this.database.transaction(async (tx) => {
+      await tx.exclusive(ENROLMENT)
+      await raiseTombstone(tx, tombstone)
+      if (id) await tx.remove(identities, ['subject_id'], [[id]])
+    })
+  }
+
+  purge(): Promise<void> {
+    return this.database.purge()
+  }
+
+  /** How a tombstone remembers a revocation. No identity holds a newline, so this is nobody's lookup. */
+  markOf(lookup: string, purpose: string, changeId: string): string {
+    return this.lookupHasher.init().update(`${lookup}\n${purpose}\n${changeId}`).digest()
   }
 
   /** A keyed hash, by which a person can be found without being named. */

@@ -39,7 +39,7 @@ export interface Step {
 
 const ACCEPTED: ItemResult = { status: 'accepted' }
 const DUPLICATE: ItemResult = { status: 'duplicate' }
-const OUTDATED: ItemResult = { status: 'outdated' }
+export const OUTDATED: ItemResult = { status: 'outdated' }
 export const CONSENT_MISSING: ItemResult = rejected('consent_missing')
 
 const NOTHING_REVOKED: readonly string[] = []
@@ -169,6 +169,7 @@ export class Fold {
       fields: JSON.stringify(fields),
       arrival: running.arrivals,
       sample: sample ? JSON.stringify(sample) : null,
+      key_until: null,
     }
     const key = eventKey(row)
     const earlier = this.#seen.get(key)
@@ -248,9 +249,8 @@ export class Fold {
   }
 
   #forget(subject: Subject, purpose: string): void {
-    // A subject with no events has nothing to delete, as with most "no" answers in an import.
-    if (this.#features.get(subject.key)?.hasEvents === false && !this.#changedFeatures.has(subject.key))
-      return
+    // A subject that never had an event has nothing to delete, as with most "no" answers in an import.
+    if (this.#features.get(subject.key)?.arrivals === 0) return
     this.#changing(subject).forget(purpose)
     for (const row of this.#seen.values()) {
       if (row.subject === subject.key && row.purpose === purpose) Object.assign(row, DELETED)

@@ -8,9 +8,10 @@ import type { Journal, JournalEntry } from '../identity/journal.ts'
 import type { IdentityMapping, SubjectId } from '../identity/mapping.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
 import { refused, type Setback } from './contracts.ts'
-import { CONSENT_MISSING, Fold, type Step } from './fold.ts'
+import { CONSENT_MISSING, Fold, OUTDATED, type Step } from './fold.ts'
 import type { Screened, ScreenedConsent, ScreenedEvent } from './screen.ts'
 import { type Slot, Streams } from './streams.ts'
+import { pastTombstones, returnsIn } from './tombstones.ts'
 
 export interface Prepared {
   slot: Slot | undefined
@@ -21,6 +22,8 @@ export interface Prepared {
 
 interface GroupContext {
   bundle: Bundle | undefined
+  /** In a sandbox, the bundle that the real subjects' features are kept under. */
+  realBundle: Bundle | undefined
   sandbox: string
   identities: IdentityMapping
   journal: Journal | undefined
@@ -36,10 +39,20 @@ export interface GroupResult {
 }
 
 /** An item whose turn has come, and the place for its result. */
-interface Task {
+export interface Task {
   item: ScreenedEvent | ScreenedConsent
   results: ItemResult[]
   index: number
+}
+
+/** Stored results have no details. A repeat gets them from its own items. */
+function withDetails(results: ItemResult[], items: Screened[]): ItemResult[] {
+  return results.map((result, index) => {
+    const item = items[index]
+    return item && item.kind !== 'event' && result.reason && item.result.reason === result.reason
+      ? item.result
+      : result
+  })
 }
 
 function takeTurns(
@@ -50,7 +63,7 @@ function takeTurns(
   const tasks: Task[] = []
   const outcomes = batches.map(({ slot, items, refusal }): Outcome => {
     const turn = slot && streams.turn(slot)
-    if (turn?.kind === 'repeat') return { status: 'processed', results: turn.results }
+    if (turn?.kind === 'repeat') return { status: 'processed', results: withDetails(turn.results, items) }
     if (turn?.kind === 'gap') return { status: 'resend', resend_from: turn.next }
     if (turn?.kind === 'superseded') return refused('superseded', 'the sender has moved past this batch')
 
@@ -115,23 +128,28 @@ function journalEntries(
 export async function ingestGroup(
   tx: Transaction,
   batches: Prepared[],
-  { bundle, sandbox, identities, journal, now }: GroupContext,
+  { bundle, realBundle, sandbox, identities, journal, now }: GroupContext,
 ): Promise<GroupResult> {
   const streams = await Streams.lock(
     tx,
     batches.flatMap(({ slot }) => slot ?? []),
     now,
   )
-  const { outcomes, handled, tasks } = takeTurns(batches, streams)
+  const { outcomes, handled, tasks: all } = takeTurns(batches, streams)
 
   // Only now, with the streams locked, is it certain that an earlier batch has enrolled its people.
-  const pseudonyms = await identities.pseudonymise(peopleIn(tasks))
+  const admitted = await identities.admit(peopleIn(all), returnsIn(all))
+  const { pseudonyms } = admitted
+  const tasks = await pastTombstones(all, admitted, { identities, journal, now })
   const people = await lockSubjects(tx, subjectsNeeded(tasks, pseudonyms, sandbox))
   const steps: (Step & Task)[] = []
   const echoes: Step[] = []
   for (const { item, results, index } of tasks) {
-    if (item.kind === 'consent') results[index] = item.result
-    for (const subject of people.get(pseudonyms.get(item.identity) as SubjectId) ?? []) {
+    const subjects = people.get(pseudonyms.get(item.identity) as SubjectId) ?? []
+    // Whoever grants is enrolled, so with no subject they are being erased just now.
+    if (item.kind === 'consent')
+      results[index] = subjects.length === 0 && item.grants.length > 0 ? OUTDATED : item.result
+    for (const subject of subjects) {
       if (subject.sandbox === sandbox) steps.push({ subject, item, results, index })
       // Real consent holds in every sandbox. From a sandbox, only revocations reach the others.
       else if (item.kind === 'consent')
@@ -139,7 +157,7 @@ export async function ingestGroup(
     }
   }
 
-  const [fold, echo] = [new Fold(bundle, now, sandbox), new Fold(undefined, now)]
+  const [fold, echo] = [new Fold(bundle, now, sandbox), new Fold(realBundle, now)]
   const results = await fold.run(tx, steps)
   for (const [at, step] of steps.entries()) step.results[step.index] = results[at] as ItemResult
   await echo.run(tx, echoes)

@@ -1,3 +1,4 @@
+import type { Bundle } from '../../contracts/bundle.ts'
 import type { Clock } from '../../protocols/time.ts'
 import { type Database, PAGE_ROWS } from '../db/database.ts'
 import type { Journal, JournalEntry } from '../identity/journal.ts'
@@ -8,6 +9,10 @@ import { type ConsentStep, Fold } from './fold.ts'
 interface Stores {
   database: Database
   identities: IdentityMapping
+  /** The bundle that the real subjects' features are kept under. */
+  bundle: Bundle | undefined
+  /** The pseudonyms of the erased, whom their old revocations must not bring back. */
+  erased: ReadonlySet<string>
 }
 
 function stepOf({ purpose, change_id, revoked_at, source }: JournalEntry): ConsentStep {
@@ -17,7 +22,7 @@ function stepOf({ purpose, change_id, revoked_at, source }: JournalEntry): Conse
 
 async function replayPage(
   entries: JournalEntry[],
-  { database, identities }: Stores,
+  { database, identities, bundle }: Stores,
   now: number,
 ): Promise<number> {
   const pseudonyms = await identities.reserve(entries)
@@ -29,7 +34,7 @@ async function replayPage(
         item: stepOf(entry),
       })),
     )
-    const fold = new Fold(undefined, now)
+    const fold = new Fold(bundle, now)
     await fold.run(tx, steps)
     return fold.revocations.filter(({ subject }) => subject.sandbox === REAL).length
   })
@@ -40,6 +45,7 @@ export async function replayJournal(journal: Journal, stores: Stores, clock: Clo
   const page: JournalEntry[] = []
   let applied = 0
   for await (const entry of journal.entries()) {
+    if (stores.erased.has(entry.subject_id)) continue
     if (page.push(entry) === PAGE_ROWS) applied += await replayPage(page.splice(0), stores, clock())
   }
   return applied + (await replayPage(page, stores, clock()))

@@ -14,11 +14,10 @@ import {
 } from '../../protocols/telemetry/batch.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
 import { CLOCK_TOLERANCE, DAY } from '../../protocols/time.ts'
+import { keyLifetime, MIN_KEY_DAYS } from '../features/lifetimes.ts'
 import { TIMELESS } from '../subjects/consent.ts'
 
 // Everything that can be said of an item without the database.
-
-const MIN_KEY_DAYS = 30
 
 export interface ScreenedEvent {
   kind: 'event'
@@ -66,17 +65,6 @@ const reject = (...args: Parameters<typeof rejected>): Screened => ({
   kind: 'rejected',
   result: rejected(...args),
 })
-
-/** How long an event's key is kept. An older event could not be told from a duplicate. */
-function keyLifetime(type: string, retentionDays: number, current: Bundle): number {
-  const global = [...current.globalMetrics.values()].flatMap(({ aggregate }) => aggregate ?? [])
-  const counting = [...current.aggregates, ...global].filter(({ events }) => events.includes(type))
-  return Math.max(
-    MIN_KEY_DAYS * DAY,
-    retentionDays * DAY,
-    ...counting.map(({ windowMs }) => windowMs ?? Infinity),
-  )
-}
 
 function screenEvent(
   item: EventItem,

@@ -91,7 +91,8 @@ export class Streams {
   async save(tx: Transaction): Promise<void> {
     const states = [...this.states.values()]
     const rows = Array.from(this.#taken.values(), ({ slot: { id, sequence, fingerprint }, results }) => {
-      return { stream: id, sequence, fingerprint, results: JSON.stringify(results) }
+      // A detail may quote what was sent, and no erasure could find it here.
+      return { stream: id, sequence, fingerprint, results: JSON.stringify(results, ['status', 'reason']) }
     })
     await tx.insert(streams, states, 'replace')
     await tx.insert(batchResults, rows, 'replace')

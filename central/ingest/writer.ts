@@ -12,7 +12,7 @@ import type { Database } from '../db/database.ts'
 import type { Feed } from '../decisions/feed.ts'
 import type { Journal } from '../identity/journal.ts'
 import type { IdentityMapping } from '../identity/mapping.ts'
-import { sandboxOf } from '../subjects/subjects.ts'
+import { REAL, sandboxOf } from '../subjects/subjects.ts'
 import { type Contracts, later } from './contracts.ts'
 import { ingestGroup, type Prepared } from './group.ts'
 import { happeningsIn } from './happenings.ts'
@@ -172,7 +172,9 @@ export class Writer {
     }
     if (taken.length === 0) return
     await this.init.recordAuthority()
-    const context = { bundle: terms.current, sandbox: sandboxOf(channel, channels), identities, journal, now }
+    const sandbox = sandboxOf(channel, channels)
+    const real = sandbox === REAL ? undefined : await contracts.termsOf(channels[0] as string, now)
+    const context = { bundle: terms.current, realBundle: real?.current, sandbox, identities, journal, now }
     const result = await database.transaction((tx) => ingestGroup(tx, taken, context))
     for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)
     this.init.feed.tell(() => happeningsIn(result, channel, now))

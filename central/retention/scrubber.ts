@@ -1,13 +1,28 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import { Job } from '../../dht/job.ts'
+import type { Id } from '../../protocols/canonical.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import { HOUR } from '../../protocols/time.ts'
 import { POLL_MS, type Unasked } from '../decisions/scheduler.ts'
 import { sandboxOf } from '../subjects/subjects.ts'
+import { expire } from './expiry.ts'
 import { scrub } from './scrub.ts'
 
-/** Scrubs every hour, and whenever another bundle comes into force. */
-export function scrubber({ database, peer, channels, bundleOf, mayAct, clock, log }: Unasked): Job {
+interface ScrubberInit extends Unasked {
+  bundleNamed(id: Id): Promise<Bundle | undefined>
+}
+
+/** Every hour, and whenever another bundle comes into force, scrubs and sees to the day's expiry. */
+export function scrubber({
+  database,
+  peer,
+  channels,
+  bundleOf,
+  bundleNamed,
+  mayAct,
+  clock,
+  log,
+}: ScrubberInit): Job {
   /** Erasing cannot be undone, so it waits out a halt, and any doubt about what is in force. */
   const bundlesOf = async (sandbox: string, now: number): Promise<Bundle[]> => {
     const bundles: Bundle[] = []
@@ -28,13 +43,14 @@ export function scrubber({ database, peer, channels, bundleOf, mayAct, clock, lo
       const turn = [Math.floor(now / HOUR), ...bundles.map(({ id }) => id)].join()
       if (bundles.length === 0 || lastTurns.get(sandbox) === turn) continue
       await scrub(database, { sandbox, bundles, now, signal })
+      await expire(database, { sandbox, bundles, bundleNamed, now, signal })
       lastTurns.set(sandbox, turn)
     }
     return POLL_MS
   }
   return new Job(
     pass,
-    (error) => log.error({ error: messageOf(error) }, 'cannot erase personal fields'),
+    (error) => log.error({ error: messageOf(error) }, 'cannot delete what is past its time'),
     HOUR,
   )
 }

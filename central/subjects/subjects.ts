@@ -1,17 +1,18 @@
 import { setImmediate } from 'node:timers/promises'
 import type { Database, Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
-import { type NewRow, table } from '../db/table.ts'
+import { type NewRow, type Table, table } from '../db/table.ts'
 import type { SubjectId } from '../identity/mapping.ts'
 import { Consent } from './consent.ts'
 
 /**
  * Other tables refer to a person by `key`, which stays when a new salt changes the pseudonym. On a channel
  * that central only dry-runs, the person is another subject, in the `sandbox` named after that channel.
+ * An erased subject's row stays, with null for `consent`, to stop a writer that already had the pseudonym.
  */
 const subjects = table(
   'subjects',
-  { key: 'serial', subject_id: 'text', sandbox: 'text', consent: 'text' },
+  { key: 'serial', subject_id: 'text', sandbox: 'text', consent: 'text?' },
   ['key'],
   {
     columns: ['subject_id', 'sandbox'],
@@ -61,35 +62,43 @@ export interface Subject {
 }
 
 /** Locks all of each person's subjects, in sorted order so that two replicas never wait for each other. */
-async function lockRows(tx: Transaction, ids: string[]): Promise<Subject[]> {
+async function lockRows(tx: Transaction, ids: string[]): Promise<{ living: Subject[]; erased: Set<string> }> {
   const rows = await tx.find(
     subjects,
     ['subject_id'],
     ids.toSorted().map((id) => [id]),
     { lock: true },
   )
-  return rows.map(({ key, subject_id, sandbox, consent }) => {
-    return { key, id: subject_id as SubjectId, sandbox, consent: new Consent(consent) }
-  })
+  const erased = new Set(rows.filter(({ consent }) => consent === null).map(({ subject_id }) => subject_id))
+  const living = rows
+    .filter(({ subject_id }) => !erased.has(subject_id))
+    .map(({ key, subject_id, sandbox, consent }) => {
+      return { key, id: subject_id as SubjectId, sandbox, consent: new Consent(consent as string) }
+    })
+  return { living, erased }
 }
 
 /**
  * Holding a subject's row is what allows a transaction to change anything about that person. Returns all
  * the subjects of each person. One is made in each sandbox that is `wanted`, starting from the real consent.
+ * Someone who was erased has none.
  */
 export async function lockSubjects(
   tx: Transaction,
   wanted: ReadonlyMap<SubjectId, readonly string[]>,
 ): Promise<Map<SubjectId, Subject[]>> {
   const locked = new Map<SubjectId, Subject[]>()
-  const lock = async (ids: SubjectId[]): Promise<void> => {
+  const lock = async (ids: SubjectId[]): Promise<Set<string>> => {
     for (const id of ids) locked.set(id, [])
-    for (const subject of await lockRows(tx, ids)) locked.get(subject.id)?.push(subject)
+    const { living, erased } = await lockRows(tx, ids)
+    for (const subject of living) locked.get(subject.id)?.push(subject)
+    return erased
   }
-  await lock([...wanted.keys()])
+  const erased = await lock([...wanted.keys()])
 
   const missing: NewRow<typeof subjects>[] = []
   for (const [subject_id, held] of locked) {
+    if (erased.has(subject_id)) continue
     for (const sandbox of wanted.get(subject_id) ?? []) {
       if (held.some((subject) => subject.sandbox === sandbox)) continue
       const real = held.find((subject) => subject.sandbox === REAL)
@@ -125,7 +134,10 @@ export async function lockPage(
     tx,
     page.map(({ subject_id }) => subject_id),
   )
-  return { subjects: locked.filter((subject) => subject.sandbox === sandbox), next: page[size - 1]?.key }
+  return {
+    subjects: locked.living.filter((subject) => subject.sandbox === sandbox),
+    next: page[size - 1]?.key,
+  }
 }
 
 const PAGE = 200
@@ -147,7 +159,11 @@ export async function everyPage(
 }
 
 export async function countSubjects(tx: Transaction): Promise<number> {
-  const query = tx.on(subjects).selectFrom('subjects').where('sandbox', '=', REAL)
+  const query = tx
+    .on(subjects)
+    .selectFrom('subjects')
+    .where('sandbox', '=', REAL)
+    .where('consent', 'is not', null)
   return (await query.select(({ fn }) => fn.countAll<number>().as('count')).executeTakeFirstOrThrow()).count
 }
 
@@ -177,6 +193,17 @@ export async function appliedRevocations(
   const tuples = revocations.map(({ subject, purpose, change_id }) => [subject, purpose, 'revoke', change_id])
   const rows = await tx.find(consentChanges, ['subject', 'purpose', 'change', 'change_id'], tuples)
   return new Set(rows.map(revocationKey))
+}
+
+/** The tables that hold anything of a person. They are found by their column, so that none can be forgotten. */
+export async function personalTables(tx: Transaction): Promise<Table[]> {
+  return (await tx.tables()).filter(({ columns }) => columns.subject === 'integer')
+}
+
+/** From this commit on, no lock returns these subjects. They must be locked. */
+export function markErased(tx: Transaction, erased: Subject[]): Promise<void> {
+  const rows = erased.map(({ key, id, sandbox }) => ({ key, subject_id: id, sandbox, consent: null }))
+  return tx.insert(existingSubjects, rows, 'replace')
 }
 
 export async function saveConsent(

@@ -17,8 +17,9 @@ export function addEmitCommand(program: Command): void {
 
 export function addDecisionCommands(program: Command): void {
   const example = 'pulse decision list --dir central'
+  const decision = addGroup(program, 'decision', 'see what central decided', example)
   withAdmin(
-    addCommand(addGroup(program, 'decision', 'see what central decided', example), {
+    addCommand(decision, {
       usage: 'list',
       description: 'print every decision, oldest first',
       example,
@@ -27,4 +28,22 @@ export function addDecisionCommands(program: Command): void {
   )
     .option('--rule <id>', "only this rule's decisions")
     .option('--dry-run <channel>', 'what central would have decided on a channel that it does not act on')
+
+  withAdmin(
+    addCommand(decision, {
+      usage: 'show <id>',
+      description: 'print one decision, with its inputs and its audit record',
+      example: 'pulse decision show 01JZ8Q6V3W4N5X7Y9A2B3C4D5E --dir central',
+      load: async () => (await import('../actions/decision.ts')).show,
+    }),
+  )
+
+  withAdmin(
+    addCommand(decision, {
+      usage: 'replay [id]',
+      description: 'decide again from the stored inputs, under the bundle of the time, and compare',
+      example: 'pulse decision replay --all --dir central',
+      load: async () => (await import('../actions/decision.ts')).replay,
+    }),
+  ).option('--all', 'every decision that the token may read')
 }

@@ -9,6 +9,7 @@ import { addKeyCommands, addNetworkCommands } from './keys.ts'
 import { addRegistryCommands } from './registry.ts'
 import { addRuleCommands } from './rule.ts'
 import { addSemanticCommands } from './semantic.ts'
+import { addSubjectCommands } from './subject.ts'
 
 export function pulseProgram(): Command {
   const program = createProgram(
@@ -26,6 +27,7 @@ export function pulseProgram(): Command {
   addSigningCommands(program)
   addEmitCommand(program)
   addDecisionCommands(program)
+  addSubjectCommands(program)
   addSemanticCommands(program)
   addRuleCommands(program)
   addAuditCommands(program)

@@ -155,7 +155,7 @@ export function metricsQuery(writing: Writing, isGlobal: boolean): string | unde
 
   let from = isGlobal
     ? '(select 1 as one) as s'
-    : "(select key, subject_id, consent from subjects where sandbox = '') as s"
+    : "(select key, subject_id, consent from subjects where sandbox = '' and consent is not null) as s"
   for (let depth = 0; steps.some((each) => each.depth >= depth); depth++) {
     const columns = steps
       .filter((each) => each.depth === depth)

@@ -1,0 +1,51 @@
+import { toHex } from '../../protocols/bytes.ts'
+import type { Json } from '../../protocols/canonical.ts'
+import { instant } from '../../protocols/time.ts'
+import { auditRecords } from '../audit/tables.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
+import { REAL } from '../subjects/subjects.ts'
+import type { decisions } from './tables.ts'
+
+/** A decision and its audit record, which a dry run lacks. */
+export interface Stored {
+  row: Row<typeof decisions>
+  record: Row<typeof auditRecords> | undefined
+}
+
+export async function withRecords(tx: Transaction, rows: Row<typeof decisions>[]): Promise<Stored[]> {
+  const records = await tx.find(
+    auditRecords,
+    ['record_id'],
+    rows.map(({ decision_id }) => [decision_id]),
+  )
+  const byId = new Map(records.map((record) => [record.record_id, record]))
+  return rows.map((row) => ({ row, record: byId.get(row.decision_id) }))
+}
+
+/** `inputs` is null once a revocation has erased them, and the audit `body` once it has expired. */
+export function describeDecision({ row, record }: Stored): { decision_id: string } & Record<string, Json> {
+  const { decision_id, rule_id, rule_version, subject_id, action_type, variant, audit_class, contract_id } =
+    row
+  return {
+    decision_id,
+    rule_id,
+    rule_version,
+    subject_id,
+    action_type,
+    params: JSON.parse(row.params),
+    variant,
+    audit_class,
+    contract_id,
+    decided_at: instant(row.decided_at),
+    dry_run: row.sandbox === REAL ? null : row.sandbox,
+    inputs: JSON.parse(row.snapshot ?? 'null'),
+    audit: record
+      ? {
+          index: record.position,
+          salt: record.salt && toHex(record.salt),
+          body: JSON.parse(record.body ?? 'null'),
+        }
+      : null,
+  }
+}

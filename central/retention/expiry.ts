@@ -1,0 +1,91 @@
+import { DAY } from '../../protocols/time.ts'
+import { bodyLifetime, SHORTEST_BODY_LIFETIME } from '../audit/lifetimes.ts'
+import { auditRecords } from '../audit/tables.ts'
+import { type Database, PAGE_ROWS, type Transaction } from '../db/database.ts'
+import { decisions } from '../decisions/tables.ts'
+import { lockPage, personalTables, REAL, type Subject } from '../subjects/subjects.ts'
+import { erasures } from './erasures.ts'
+import { expireEvents, type Terms } from './events.ts'
+import { type Count, runDaily } from './runs.ts'
+
+const SUBJECTS = 100
+const DECISION_LIFETIME = 730 * DAY
+const ERASURE_LIFETIME = 1825 * DAY
+
+/** With a decision goes every row that names it. */
+async function expireDecisions(tx: Transaction, page: Subject[], now: number, count: Count): Promise<void> {
+  const limits = page.map(({ key }) => [key, now - DECISION_LIFETIME])
+  const old = await tx.find(decisions, ['subject', ['decided_at', '<']], limits, {
+    columns: ['subject', 'decision_id'],
+  })
+  if (old.length === 0) return
+  for (const table of (await personalTables(tx)).filter(({ columns }) => 'decision_id' in columns))
+    await tx.remove(
+      table,
+      ['subject', 'decision_id'],
+      old.map(({ subject, decision_id }) => [subject, decision_id]),
+    )
+  count('decisions', old.length)
+}
+
+/** Records stand nearly in order of time, so it stops at the first page with none that is old enough. */
+async function expireBodies(
+  tx: Transaction,
+  from: number,
+  now: number,
+  count: Count,
+): Promise<number | undefined> {
+  const log = tx.on(auditRecords)
+  const rows = await log
+    .selectFrom('audit_records')
+    .select(['position', 'audit_class', 'recorded_at', 'salt'])
+    .where('position', '>=', from)
+    .orderBy('position')
+    .limit(PAGE_ROWS)
+    .execute()
+  const due = rows.filter((row) => row.salt && row.recorded_at + bodyLifetime(row.audit_class) < now)
+  for (const { audit_class } of due) count(`audit_bodies.${audit_class}`, 1)
+  if (due.length > 0) {
+    const positions = due.map(({ position }) => position)
+    await log
+      .updateTable('audit_records')
+      .set({ salt: null, body: null })
+      .where('position', 'in', positions)
+      .execute()
+  }
+  const last = rows[PAGE_ROWS - 1]
+  return last && rows.some((row) => row.recorded_at + SHORTEST_BODY_LIFETIME < now)
+    ? last.position + 1
+    : undefined
+}
+
+async function expireErasures(tx: Transaction, now: number, count: Count): Promise<undefined> {
+  const old = tx
+    .on(erasures)
+    .deleteFrom('erasures')
+    .where('completed_at', '<', now - ERASURE_LIFETIME)
+  count('erasures', Number((await old.executeTakeFirstOrThrow()).numDeletedRows))
+  return undefined
+}
+
+/** Deletes what is past its retention in a sandbox, unless that has been done today. */
+export async function expire(
+  database: Database,
+  terms: Terms & { sandbox: string; signal: AbortSignal },
+): Promise<void> {
+  const { sandbox, now, signal } = terms
+  await runDaily(database, { task: `subjects ${sandbox}`.trim(), now, signal }, async (tx, after, count) => {
+    const { subjects, next } = await lockPage(tx, after, SUBJECTS, sandbox)
+    if (subjects.length === 0) return next
+    await expireEvents(tx, subjects, terms, count)
+    await expireDecisions(tx, subjects, now, count)
+    return next
+  })
+  if (sandbox !== REAL) return
+  await runDaily(database, { task: 'audit', now, signal }, (tx, from, count) =>
+    expireBodies(tx, from, now, count),
+  )
+  await runDaily(database, { task: 'erasures', now, signal }, (tx, _after, count) =>
+    expireErasures(tx, now, count),
+  )
+}

@@ -1,0 +1,54 @@
+import { setImmediate } from 'node:timers/promises'
+import { DAY } from '../../protocols/time.ts'
+import { appendRecords, metaEntry } from '../audit/log.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { createTables, type Schema } from '../db/schema.ts'
+import { table } from '../db/table.ts'
+
+/** Each task's latest run. `after` is where it goes on, and null once it is done. */
+const retentionRuns = table(
+  'retention_runs',
+  { task: 'text', day: 'integer', after: 'integer?', deleted: 'text' },
+  ['task'],
+)
+
+export const retentionSchema: Schema = { name: 'retention', migrations: [createTables(retentionRuns)] }
+
+/** Notes that rows of some kind were deleted. */
+export type Count = (what: string, rows: number) => void
+
+/** Deletes what has expired in one page, and returns where the next starts, if there is one. */
+export type PageTask = (tx: Transaction, after: number, count: Count) => Promise<number | undefined>
+
+/**
+ * Runs a task once a UTC day. Its place and its counts commit with each page, so replicas and restarts share
+ * one run. A run that deleted anything ends with an audit record.
+ */
+export async function runDaily(
+  database: Database,
+  { task, now, signal }: { task: string; now: number; signal: AbortSignal },
+  page: PageTask,
+): Promise<void> {
+  const today = Math.floor(now / DAY)
+  const step = async (tx: Transaction): Promise<boolean> => {
+    await tx.exclusive(`retention ${task}`)
+    const [last] = await tx.find(retentionRuns, ['task'], [[task]])
+    if (last?.after === null && last.day >= today) return false
+    const run = last && last.after !== null ? last : { task, day: today, after: 0, deleted: '{}' }
+    const deleted: Record<string, number> = JSON.parse(run.deleted)
+    const next = await page(tx, run.after as number, (what, rows) => {
+      if (rows > 0) deleted[what] = (deleted[what] ?? 0) + rows
+    })
+    await tx.insert(
+      retentionRuns,
+      [{ ...run, after: next ?? null, deleted: JSON.stringify(deleted) }],
+      'replace',
+    )
+    if (next === undefined && Object.keys(deleted).length > 0)
+      await appendRecords(tx, [metaEntry('data.retention_executed', now, { task, deleted })])
+    return true
+  }
+  do {
+    await setImmediate(undefined, { signal })
+  } while (await database.transaction(step))
+}

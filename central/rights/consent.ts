@@ -1,0 +1,105 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Identity } from '../../protocols/telemetry/batch.ts'
+import { instant } from '../../protocols/time.ts'
+import { appendRecords, metaEntry, newRecordId } from '../audit/log.ts'
+import type { Transaction } from '../db/database.ts'
+import { type ConsentStep, Fold } from '../ingest/fold.ts'
+import { consentHistories, REAL, type Subject } from '../subjects/subjects.ts'
+import { type Rights, withPerson } from './context.ts'
+
+/** No key's source can have this name. */
+const SOURCE = '(support)'
+
+export interface ConsentReport {
+  /** Whether consent to each of today's purposes holds. */
+  purposes: Record<string, boolean>
+  history: {
+    purpose: string
+    change: string
+    changed_at: string | null
+    recorded_at: string
+    source: string
+  }[]
+}
+
+export async function consentOf(
+  tx: Transaction,
+  subject: Subject,
+  bundle: Bundle | undefined,
+): Promise<ConsentReport> {
+  const purposes = [...(bundle?.purposes.values() ?? [])]
+  return {
+    purposes: Object.fromEntries(purposes.map((purpose) => [purpose.name, subject.consent.holds(purpose)])),
+    history: (await consentHistories(tx, [subject.key])).map(
+      ({ purpose, change, changed_at, recorded_at, source }) => ({
+        purpose,
+        change,
+        changed_at: changed_at === null ? null : instant(changed_at),
+        recorded_at: instant(recorded_at),
+        source,
+      }),
+    ),
+  }
+}
+
+export async function showConsent(rights: Rights, identity: Identity, actor: string): Promise<ConsentReport> {
+  const bundle = await rights.realBundle()
+  return withPerson(rights, { identity }, async (tx, [subject]) => {
+    if (subject.sandbox !== REAL)
+      throw new PulseError('not_found', 'central knows that person only from a channel that it dry-runs')
+    const report = await consentOf(tx, subject, bundle)
+    await appendRecords(tx, [metaEntry('consent.viewed', rights.clock(), { subject_id: subject.id, actor })])
+    return report
+  })
+}
+
+/** Revokes as the person themself would. With no purposes named, it revokes all of today's. */
+export async function withdraw(
+  rights: Rights,
+  { identity, purposes: named }: { identity: Identity; purposes?: string[] | undefined },
+  actor: string,
+): Promise<ConsentReport> {
+  const { identities, journal, clock } = rights
+  const bundle = await rights.realBundle()
+  if (!bundle)
+    throw new PulseError('no_contract', 'central has no contract to take the purposes from', 'unknown')
+  const known = [...bundle.purposes.values()].map(({ name }) => name)
+  const purposes = named ?? known
+  const unknown = purposes.find((name) => !known.includes(name))
+  if (unknown)
+    throw new PulseError(
+      'unknown_purpose',
+      `there is no purpose "${unknown}"; the contract has ${known.join(', ')}`,
+      'usage',
+    )
+
+  return withPerson(rights, { identity, sandboxes: [REAL] }, async (tx, subjects) => {
+    const now = clock()
+    const revocation = { revocations: purposes, revokedAt: now, revocationId: newRecordId(now) }
+    const item: ConsentStep = {
+      kind: 'consent',
+      source: SOURCE,
+      grants: [],
+      grantedAt: 0,
+      ...revocation,
+      result: { status: 'applied' },
+    }
+    const fold = new Fold(bundle, now)
+    await fold.run(
+      tx,
+      subjects.map((subject) => ({ subject, item })),
+    )
+    const lookup = identities.lookupOf(identity)
+    await journal?.append(
+      fold.revocations
+        .filter(({ subject }) => subject.sandbox === REAL)
+        .map(({ subject, ...rest }) => ({ kind: 'revocation', lookup, subject_id: subject.id, ...rest })),
+    )
+    const report = await consentOf(tx, subjects[0], bundle)
+    await appendRecords(tx, [
+      metaEntry('consent.withdrawn', now, { subject_id: subjects[0].id, purposes, actor }),
+    ])
+    return report
+  })
+}

@@ -1,0 +1,186 @@
+import { Job } from '../../dht/job.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import type { Identity } from '../../protocols/telemetry/batch.ts'
+import { instant, MINUTE } from '../../protocols/time.ts'
+import { appendRecords, metaEntry, newRecordId } from '../audit/log.ts'
+import type { Transaction } from '../db/database.ts'
+import { createTables, type Schema } from '../db/schema.ts'
+import { events } from '../features/events.ts'
+import type { ErasureEntry, Journal } from '../identity/journal.ts'
+import type { SubjectId } from '../identity/mapping.ts'
+import type { Tombstone } from '../identity/tombstones.ts'
+import { erasures } from '../retention/erasures.ts'
+import {
+  consentHistories,
+  lockSubjects,
+  markErased,
+  personalTables,
+  REAL,
+  type Subject,
+  sandboxOf,
+} from '../subjects/subjects.ts'
+import type { Rights } from './context.ts'
+
+export const rightsSchema: Schema = { name: 'rights', migrations: [createTables(erasures)] }
+
+export interface Erased {
+  erasure_id: string
+  /** Whether central held anything. The tombstone is left either way, for what is still on its way. */
+  found: boolean
+  /** Only a grant with a later `changed_at` starts a new subject. */
+  erased_at: string
+}
+
+/**
+ * Erases people in two steps. The first marks the subjects and deletes their rows, in one transaction. The
+ * second destroys the secret and clears the files, and is done again until it has been recorded.
+ */
+export class Eraser {
+  readonly #job: Job
+
+  constructor(private readonly rights: Rights) {
+    const resume = async (): Promise<number> => {
+      if (!rights.blocker()) await this.#finishAll()
+      return MINUTE
+    }
+    this.#job = new Job(resume, (error) =>
+      rights.log.error({ error: messageOf(error) }, 'cannot finish an erasure'),
+    )
+  }
+
+  start(): void {
+    this.#job.wake()
+  }
+
+  stop(): Promise<void> {
+    return this.#job.stop()
+  }
+
+  /** Resolves when the data is gone. */
+  async erase(identity: Identity, actor: string): Promise<Erased> {
+    const { database, identities, journal, clock } = this.rights
+    const lookup = identities.lookupOf(identity)
+    const { id = null } = await identities.standingOf(lookup)
+    const entry = await database.transaction(async (tx) => {
+      const subjects = await this.#lock(tx, id)
+      const tombstone = await this.#tombstoneOf(tx, lookup, subjects)
+      const begun = { erasure_id: newRecordId(clock()), subject_id: id, tombstone }
+      await journal?.appendErasures([begun])
+      await this.#begin(tx, begun, subjects, actor)
+      return begun
+    })
+    await this.#finishAll().catch((error: unknown) => {
+      this.#job.wake()
+      const message = `the erasure has begun, and central will finish it by itself: ${messageOf(error)}`
+      throw new PulseError('unfinished', message, 'unknown')
+    })
+    // They may have been enrolled in the moment before the tombstone stood.
+    if (!id && (await identities.standingOf(lookup)).id) return this.erase(identity, actor)
+    return { erasure_id: entry.erasure_id, found: id !== null, erased_at: instant(entry.tombstone.erased_at) }
+  }
+
+  /** Erases again whomever a restore brought back. Returns the pseudonyms of all who were ever erased. */
+  async replay(journal: Journal): Promise<Set<string>> {
+    const { database, identities } = this.rights
+    const erased = new Set<string>()
+    for await (const entry of journal.erasures()) {
+      const { erasure_id, subject_id, tombstone } = entry
+      const held = await identities.standingOf(tombstone.lookup)
+      // A mapping that never saw the erasure holds the person from before it, under whichever pseudonym.
+      const isNews = !held.tombstone || held.tombstone.erased_at < tombstone.erased_at
+      const ids = [...new Set([subject_id, isNews ? held.id : null])].filter((id) => typeof id === 'string')
+      for (const id of ids) {
+        erased.add(id)
+        await database.transaction(async (tx) => {
+          const subjects = await this.#lock(tx, id as SubjectId)
+          const again = {
+            tombstone,
+            subject_id: id,
+            erasure_id: id === subject_id ? erasure_id : newRecordId(tombstone.erased_at),
+          }
+          if (subjects.length > 0 || held.id === id) await this.#begin(tx, again, subjects, 'recovery')
+        })
+      }
+      await identities.erase(tombstone, null)
+    }
+    await this.#finishAll()
+    return erased
+  }
+
+  /** It makes a subject in every sandbox, so that a writer who is about to make one meets the mark. */
+  async #lock(tx: Transaction, id: SubjectId | null): Promise<Subject[]> {
+    if (!id) return []
+    const { peer, channels } = this.rights
+    const sandboxes = new Set([REAL, ...peer.channels.map((channel) => sandboxOf(channel, channels))])
+    return (await lockSubjects(tx, new Map([[id, [...sandboxes]]]))).get(id) ?? []
+  }
+
+  /** Its time covers all that the person had sent, also from a fast clock. */
+  async #tombstoneOf(tx: Transaction, lookup: string, subjects: Subject[]): Promise<Tombstone> {
+    const { identities, clock } = this.rights
+    const [now, keys] = [clock(), subjects.map(({ key }) => key)]
+    const changes = await consentHistories(tx, keys)
+    const ahead = await tx.find(
+      events,
+      ['subject', ['emitted_at', '>']],
+      keys.map((key) => [key, now]),
+      { columns: ['emitted_at'] },
+    )
+    const times = [
+      ...changes.map(({ changed_at }) => changed_at),
+      ...ahead.map(({ emitted_at }) => emitted_at),
+    ]
+    return {
+      lookup,
+      erased_at: times.reduce((latest: number, time) => Math.max(latest, time ?? now), now),
+      revocations: changes
+        .filter(({ change }) => change === 'revoke')
+        .map(({ purpose, change_id }) => identities.markOf(lookup, purpose, change_id)),
+    }
+  }
+
+  /** The records name no pseudonym: their time would tie it to the tombstone, and so to the identity. */
+  async #begin(tx: Transaction, entry: ErasureEntry, subjects: Subject[], actor: string): Promise<void> {
+    const [{ erasure_id }, now] = [entry, this.rights.clock()]
+    await markErased(tx, subjects)
+    for (const table of await personalTables(tx))
+      await tx.remove(
+        table,
+        ['subject'],
+        subjects.map(({ key }) => [key]),
+      )
+    const row = { erasure_id, requested_at: now, actor, pending: JSON.stringify(entry), completed_at: null }
+    await tx.insert(erasures, [row], 'replace')
+    await appendRecords(tx, [metaEntry('data.erasure_requested', now, { erasure_id, actor })])
+  }
+
+  async #finishAll(): Promise<void> {
+    const { database, identities, clock } = this.rights
+    const begun = await database.transaction((tx) =>
+      tx.on(erasures).selectFrom('erasures').selectAll().where('pending', 'is not', null).execute(),
+    )
+    if (begun.length === 0) return
+    for (const { pending } of begun) {
+      const { tombstone, subject_id }: ErasureEntry = JSON.parse(pending as string)
+      await identities.erase(tombstone, subject_id)
+    }
+    await database.purge()
+    await identities.purge()
+    await database.transaction(async (tx) => {
+      const ids = begun.map(({ erasure_id }) => [erasure_id]).sort()
+      const open = (await tx.find(erasures, ['erasure_id'], ids, { lock: true })).filter(
+        ({ pending }) => pending,
+      )
+      const now = clock()
+      await tx.insert(
+        erasures,
+        open.map((row) => ({ ...row, pending: null, completed_at: now })),
+        'replace',
+      )
+      await appendRecords(
+        tx,
+        open.map(({ erasure_id, actor }) => metaEntry('data.erasure_executed', now, { erasure_id, actor })),
+      )
+    })
+  }
+}

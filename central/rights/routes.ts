@@ -1,0 +1,61 @@
+import * as z from 'zod'
+import type { Api } from '../../daemon/http.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { Identity, PurposeName } from '../../protocols/telemetry/batch.ts'
+import { showConsent, withdraw } from './consent.ts'
+import type { Rights } from './context.ts'
+import type { Eraser } from './eraser.ts'
+import { exportPerson } from './export.ts'
+
+// An identity comes in a body, never in a URL, where proxies would log it.
+const Person = z.strictObject({ identity: Identity })
+const Withdrawal = Person.extend({ purposes: z.array(PurposeName).min(1).max(64).optional() })
+
+export function rightsRoutes(admin: Api, rights: Rights, eraser: Eraser): void {
+  const recorded = 'by_route'
+  const preHandler = async (): Promise<void> => {
+    const blocked = rights.blocker()
+    if (blocked)
+      throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`, 'unknown')
+  }
+
+  admin.post(
+    '/api/subjects/erase',
+    { preHandler, schema: { summary: 'Erase a person', roles: ['erase'], body: Person, recorded } },
+    ({ body, actor }) => eraser.erase(body.identity, actor.name),
+  )
+  admin.post(
+    '/api/subjects/export',
+    {
+      preHandler,
+      schema: {
+        summary: 'Export all that is held of a person',
+        roles: ['compliance'],
+        body: Person,
+        recorded,
+      },
+    },
+    ({ body, actor }) => exportPerson(rights, body.identity, actor.name),
+  )
+  admin.post(
+    '/api/subjects/consent',
+    {
+      preHandler,
+      schema: {
+        summary: "Show a person's consent and its history",
+        roles: ['support', 'compliance'],
+        body: Person,
+        recorded,
+      },
+    },
+    ({ body, actor }) => showConsent(rights, body.identity, actor.name),
+  )
+  admin.post(
+    '/api/subjects/withdraw',
+    {
+      preHandler,
+      schema: { summary: 'Withdraw consent for a person', roles: ['support'], body: Withdrawal, recorded },
+    },
+    ({ body, actor }) => withdraw(rights, body, actor.name),
+  )
+}

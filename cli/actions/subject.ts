@@ -1,0 +1,69 @@
+import type { ConsentReport } from '../../central/rights/consent.ts'
+import type { Erased } from '../../central/rights/eraser.ts'
+import { callAdmin } from '../admin-client.ts'
+import { wrongUsage } from '../arguments.ts'
+import { createFile, PRIVATE, prettyJson } from '../files.ts'
+import type { AdminOptions } from '../options.ts'
+import type { Action } from '../program.ts'
+import { requireConsent } from '../prompts.ts'
+
+type Asking = AdminOptions & { yes?: boolean }
+
+export const exportSubject: Action<AdminOptions & { out?: string }, [string]> = async (
+  output,
+  options,
+  identity,
+) => {
+  type Export = { subject_id: string; receipts: object[]; receipts_missing: object[] }
+  const held = await callAdmin<Export>(options, '/api/subjects/export', { identity })
+  const { subject_id, receipts, receipts_missing } = held
+  if (options.out) {
+    await createFile(options.out, prettyJson(held), PRIVATE)
+    output.result({ file: options.out, subject_id, receipts: receipts.length })
+  } else output.result(held, prettyJson(held).trimEnd())
+  if (receipts_missing.length > 0)
+    output.note(
+      `Decisions with no receipt yet: ${receipts_missing.length}. Run pulse audit seal, and export again.`,
+    )
+}
+
+function describe({ purposes, history }: ConsentReport): string {
+  return [
+    ...Object.entries(purposes).map(([name, holds]) => `${name}: ${holds ? 'holds' : 'does not hold'}`),
+    '',
+    ...history.map(
+      ({ recorded_at, change, purpose, source, changed_at }) =>
+        `${recorded_at}  ${change.padEnd(6)}  ${purpose}, from ${source}, ${changed_at ? `dated ${changed_at}` : 'undated'}`,
+    ),
+  ].join('\n')
+}
+
+export const showConsent: Action<AdminOptions, [string]> = async (output, options, identity) => {
+  const report = await callAdmin<ConsentReport>(options, '/api/subjects/consent', { identity })
+  output.result(report, describe(report))
+}
+
+export const withdraw: Action<Asking & { purpose?: string[]; all?: boolean }, [string]> = async (
+  output,
+  options,
+  identity,
+) => {
+  const { purpose: purposes, all, yes } = options
+  if (Boolean(purposes) === Boolean(all)) throw wrongUsage('give either --purpose or --all')
+  await requireConsent(
+    `Withdraw ${purposes?.join(', ') ?? 'every purpose'}, and delete what was collected for it?`,
+    yes,
+  )
+  const report = await callAdmin<ConsentReport>(options, '/api/subjects/withdraw', { identity, purposes })
+  output.result(report, describe(report))
+}
+
+export const erase: Action<Asking, [string]> = async (output, options, identity) => {
+  await requireConsent(`Erase ${JSON.stringify(identity)}? This cannot be undone.`, options.yes)
+  const erased = await callAdmin<Erased>(options, '/api/subjects/erase', { identity })
+  output.result(erased)
+  if (!erased.found)
+    output.note(
+      'Central held nothing under that identity. If you expected it to, check the spelling and the case.',
+    )
+}

@@ -1,0 +1,49 @@
+import type { Command } from 'commander'
+import { repeatable, withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
+
+const actions = () => import('../actions/subject.ts')
+
+export function addSubjectCommands(program: Command): void {
+  const example = 'pulse subject export ann@example.org --out ann.json --dir central'
+  const subject = addGroup(program, 'subject', "answer a person's request about their data", example)
+
+  withAdmin(
+    addCommand(subject, {
+      usage: 'export <identity>',
+      description: 'print all that central holds of a person, with their audit receipts, as JSON',
+      example,
+      load: async () => (await actions()).exportSubject,
+    }),
+  ).option('--out <file>', 'write it to a new file that only you can read')
+
+  withAdmin(
+    addCommand(subject, {
+      usage: 'consent <identity>',
+      description: "show a person's consent, and every change of it",
+      example: 'pulse subject consent ann@example.org --dir central',
+      load: async () => (await actions()).showConsent,
+    }),
+  )
+
+  withAdmin(
+    addCommand(subject, {
+      usage: 'withdraw <identity>',
+      description: "withdraw consent for a person, which deletes the purposes' events and features",
+      example: 'pulse subject withdraw ann@example.org --purpose analytics --dir central',
+      load: async () => (await actions()).withdraw,
+    }),
+  )
+    .option('--purpose <name>', 'a purpose to withdraw; repeatable', repeatable)
+    .option('--all', 'every purpose of the contract in force')
+    .option('--yes', 'do not ask')
+
+  withAdmin(
+    addCommand(subject, {
+      usage: 'erase <identity>',
+      description: 'erase a person for good, and return when their data is gone',
+      example: 'pulse subject erase ann@example.org --dir central',
+      load: async () => (await actions()).erase,
+    }),
+  ).option('--yes', 'do not ask')
+}
