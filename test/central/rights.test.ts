@@ -1,0 +1,246 @@
+import { readFileSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import Sqlite from 'better-sqlite3'
+import { describe, expect, it } from 'vitest'
+import { openDatabase } from '../../central/db/open.ts'
+import { personalTables } from '../../central/subjects/subjects.ts'
+import { hashBody } from '../../protocols/audit/header.ts'
+import { checkReceipt } from '../../protocols/audit/receipt.ts'
+import { canonicalText, idFromDigest } from '../../protocols/canonical.ts'
+import { instant, SECOND } from '../../protocols/time.ts'
+import { grant, order, rule, shopBundle } from '../support/bundles.ts'
+import { command, desk } from '../support/commands.ts'
+import { Federation } from '../support/federation.ts'
+import { DATABASES } from '../support/postgres.ts'
+import { filesHolding } from '../support/processes.ts'
+
+const ANN = 'ann@example.org'
+const erase = (central, identity = ANN) => central.admin('/api/subjects/erase', 'POST', { identity })
+const crash = (identity, event_id) => ({ identity, event_type: 'shop.crash', event_id })
+const bodies = async (federation) =>
+  (await federation.rows('audit_records')).map(({ body }) => JSON.parse(body))
+
+async function rowsOfPeople(federation) {
+  const tables = await federation.inDatabase(personalTables)
+  return (await Promise.all(tables.map(({ name }) => federation.rows(name)))).flat()
+}
+
+async function runAs(central, role, line) {
+  const { token } = await central.admin('/api/tokens', 'POST', {
+    name: `${role}-${Math.random()}`.replace('.', ''),
+    roles: [role],
+  })
+  return command([...line.split(' '), '--url', central.adminUrl], { PULSE_TOKEN: token })
+}
+
+describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
+  const test = it.skipIf(isMissing)
+
+  test('an erasure leaves no row in any sandbox, the old file brings nothing back, and a new grant starts anew', async () => {
+    const { federation, central } = await Federation.withCentral({ urls: await urls() })
+    await central.stop()
+    const node = await federation.central({ channels: ['pulse/main', 'pulse/beta'] })
+    await federation.publish(node, shopBundle(), { channel: 'pulse/beta' })
+    const ahead = instant(federation.now + 30 * SECOND)
+    const file = [
+      {
+        identity: ANN,
+        consent: { offers: false },
+        change_id: 'no-1',
+        changed_at: instant(federation.now - SECOND),
+      },
+      grant(ANN, { changed_at: instant(federation.now) }),
+      grant(ANN, { changed_at: ahead }),
+      order(ANN, 'a', 1, { emitted_at: instant(federation.now) }),
+      order(ANN, 'b', 2, { emitted_at: ahead }),
+    ]
+    await federation.post(node, [...file, crash(ANN, 'c')])
+    await federation.post(node, file, { channel: 'pulse/beta' })
+    const [{ subject_id: before }] = await node.decisions()
+    expect(new Set((await federation.rows('events')).map(({ subject }) => subject)).size).toBe(2)
+
+    expect(await erase(node)).toMatchObject({ found: true, erased_at: ahead })
+    expect(await rowsOfPeople(federation)).toEqual([])
+    const again = await federation.post(node, [...file, crash(ANN, 'c')])
+    expect(again.outcomes).toEqual(['applied', 'outdated', 'outdated', ...Array(3).fill('consent_missing')])
+    federation.now += 60 * SECOND
+    await federation.post(node, [{ identity: ANN, consent: { offers: false } }, grant(ANN), crash(ANN, 'c')])
+    expect(await rowsOfPeople(federation)).toEqual([])
+    expect((await node.admin('/api/subjects/export', 'POST', { identity: ANN })).error.code).toBe('not_found')
+
+    federation.now += SECOND
+    const back = [
+      grant(ANN, { changed_at: instant(federation.now) }),
+      ...file,
+      order(ANN, 'x'),
+      order(ANN, 'y'),
+    ]
+    expect((await federation.post(node, back)).outcomes.slice(-4)).toEqual([
+      'consent_missing',
+      'consent_missing',
+      'accepted',
+      'accepted',
+    ])
+    const decisions = await node.decisions()
+    expect(decisions).toHaveLength(1)
+    expect(decisions[0].subject_id).not.toBe(before)
+    const records = (await bodies(federation)).filter(({ kind }) => kind.startsWith('data.erasure'))
+    expect(records.map(({ kind }) => kind)).toEqual(['data.erasure_requested', 'data.erasure_executed'])
+    expect(await node.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
+  })
+
+  test('erasing while the same people are being ingested leaves nothing of them', async () => {
+    const { federation, central } = await Federation.withCentral({ urls: await urls() })
+    const people = Array.from({ length: 6 }, (_, index) => `person-${index}`)
+    const send = (identity, id) => federation.post(central, [grant(identity), order(identity, id)])
+    await Promise.all(people.slice(3).map((each) => send(each, 'a')))
+    const answers = await Promise.all(
+      people.flatMap((each) => [send(each, 'b'), erase(central, each), send(each, 'c')]),
+    )
+    expect(answers.filter(({ error }) => error)).toEqual([])
+    expect(await rowsOfPeople(federation)).toEqual([])
+  })
+
+  test('support sees the history of consent and withdraws it, and an export has receipts that check', async () => {
+    const { federation, central } = await Federation.withCentral({ urls: await urls(), isLive: true })
+    const edge = await federation.edgeBeside('edge', central)
+    await federation.post(central, [
+      grant(ANN),
+      order(ANN, 'a', 5),
+      order(ANN, 'b', 7),
+      crash(ANN, 'c'),
+      grant('bob'),
+      order('bob', 'bobs'),
+    ])
+    const early = await runAs(central, 'compliance', `subject export ${ANN}`)
+    expect(early.json).toMatchObject({ receipts: [], receipts_missing: [{ reason: 'not_sealed' }] })
+
+    await central.seal()
+    const { run, path } = desk(federation, edge)
+    await run(`subject export ${ANN} --out @ann.json --url ${central.adminUrl}`)
+    const held = JSON.parse(readFileSync(path('ann.json'), 'utf8'))
+    expect(statSync(path('ann.json')).mode & 0o077).toBe(0)
+    expect(held).toMatchObject({
+      identity: ANN,
+      events: [{ fields: { cents: 5 } }, { fields: { cents: 7 } }, { event_type: 'shop.crash' }],
+      features: { 'orders@v1': 2, 'spend@v1': 12 },
+    })
+    expect(held.other.action_history).toHaveLength(1)
+    const [[{ decision_id, audit }], [receipt]] = [held.decisions, held.receipts]
+    expect(checkReceipt(receipt, federation.network)).toMatchObject({ decision_id })
+    expect(idFromDigest(hashBody(Buffer.from(audit.salt, 'hex'), canonicalText(audit.body)))).toBe(
+      receipt.header.body_hash,
+    )
+
+    for (const line of [`subject export ${ANN}`, `subject erase ${ANN} --yes`])
+      expect((await runAs(central, 'support', line)).stderr).toContain('that takes the role')
+    expect((await runAs(central, 'support', `subject withdraw ${ANN} --purpose analytic --yes`)).code).toBe(2)
+    await runAs(central, 'support', `subject withdraw ${ANN} --purpose analytics --yes`)
+    const { json } = await runAs(central, 'support', `subject consent ${ANN}`)
+    expect(json.purposes).toEqual({ analytics: false, offers: true, ops: true })
+    expect(json.history.at(-1)).toMatchObject({ change: 'revoke', purpose: 'analytics', source: '(support)' })
+    const kept = (await federation.rows('events')).filter(({ fields }) => fields)
+    expect(kept.map(({ event_id }) => event_id).sort()).toEqual(['bobs', 'c'])
+    const records = await bodies(federation)
+    expect(records.find(({ kind }) => kind === 'consent.withdrawn').actor).toMatch(/^support-/)
+    expect(JSON.stringify(records)).not.toContain(ANN)
+  })
+
+  test('decisions replay under the bundle that made them, and a changed one is found', async () => {
+    const { federation, central } = await Federation.withCentral({ urls: await urls() })
+    await federation.decide(central, 4)
+    await federation.publish(
+      central,
+      shopBundle((shop) => (shop.rules = [rule('R1', 'subject.features.orders@v1 == 1')])),
+    )
+    await federation.decide(central, 1)
+    await federation.post(central, [{ identity: 'person-0', consent: { analytics: false } }])
+    const replay = (role, what = '--all') => runAs(central, role, `decision replay ${what}`)
+    expect(await replay('marketing')).toMatchObject({
+      code: 0,
+      json: { identical: 4, different: 0, inputs_erased: 1 },
+    })
+    expect((await replay('finance')).json).toEqual({ identical: 0, different: 0, inputs_erased: 0 })
+
+    const [one, two] = (await federation.rows('decisions')).filter(({ snapshot }) => snapshot)
+    const show = (role) => runAs(central, role, `decision show ${one.decision_id}`)
+    expect((await show('developer')).json.inputs.snapshot.event.fields).toEqual({ cents: 100 })
+    expect(Object.keys((await show('marketing')).json)).not.toContain('inputs')
+    expect([(await show('finance')).code, (await replay('finance', one.decision_id)).code]).toEqual([1, 1])
+
+    const change = ({ decision_id }, values) =>
+      federation.inDatabase((tx) =>
+        tx.on().updateTable('decisions').set(values).where('decision_id', '=', decision_id).execute(),
+      )
+    await change(one, { params: '{"banner_id":"other"}' })
+    await change(two, { snapshot: two.snapshot.replace('"cents":100', '"cents":101') })
+    const { code, json, stderr } = await replay('developer')
+    expect([code, json.different]).toEqual([1, 2])
+    expect(stderr).toContain(`${two.decision_id} differs in inputs_hash`)
+  })
+})
+
+describe('an erasure, on SQLite', () => {
+  it('leaves no byte of the person in any file or log, and the audit log verifies', async () => {
+    const { federation, central } = await Federation.withCentral({ isLive: true })
+    const edge = await federation.edgeBeside('edge', central)
+    const people = Array.from({ length: 20 }, (_, index) => `who-${index}@example.org`)
+    await federation.post(
+      central,
+      people.map((each) => grant(each)),
+    )
+    // Pages that were split and rewritten are where old copies linger.
+    for (let round = 0; round < 8; round++) {
+      const orders = people.flatMap((each, index) =>
+        Array.from({ length: 20 }, (_, n) =>
+          order(each, `${((round * 20 + n) * 7919) % 1009}-of-${index}-`, 987654300 + index),
+        ),
+      )
+      await federation.post(central, orders)
+    }
+    const stream = { id: 's', sequence: 1, lowest: 1 }
+    const flawed = [{ ...order(people[0], 'z'), [people[0]]: 1 }]
+    const first = await federation.post(central, flawed, { stream })
+    expect(first.results[0].detail).toContain(people[0])
+    const dir = federation.dirOf('central')
+    expect(filesHolding(dir, '-of-0-')).not.toEqual([])
+
+    const { run } = desk(federation, edge)
+    expect((await run(`subject erase ${people[0]} --url ${central.adminUrl}`)).code).toBe(2)
+    for (const [index, identity] of people.slice(0, 10).entries()) {
+      expect(await run(`subject erase ${identity} --yes --url ${central.adminUrl}`)).toMatchObject({
+        code: 0,
+      })
+      for (const text of [identity, `-of-${index}-`, `${987654300 + index}`]) {
+        expect([text, filesHolding(dir, text)]).toEqual([text, []])
+        expect(JSON.stringify(federation.logs)).not.toContain(text)
+      }
+    }
+    expect(await federation.rows('events')).toHaveLength(1600)
+    expect((await federation.post(central, flawed, { stream })).results).toEqual(first.results)
+    await central.seal()
+    expect((await run('audit verify --deep')).code).toBe(0)
+  })
+
+  it('says when it could not finish, and finishes after a restart', async () => {
+    const { federation, central } = await Federation.withCentral()
+    await federation.post(central, [grant(ANN), order(ANN, 'her-order')])
+    const dir = federation.dirOf('central')
+    const reader = new Sqlite(join(dir, 'central.sqlite'), { readonly: true }).exec('begin')
+    reader.prepare('select * from events').all()
+    expect((await erase(central)).error.code).toBe('unfinished')
+    await central.stop()
+    reader.close()
+    expect(await federation.rows('erasures')).toMatchObject([{ completed_at: null }])
+
+    await federation.central()
+    await expect
+      .poll(() => federation.rows('erasures'))
+      .toMatchObject([{ pending: null, completed_at: federation.now }])
+    expect(filesHolding(dir, 'her-order')).toEqual([])
+    const mapping = await openDatabase(undefined, join(dir, 'identity.sqlite'))
+    const left = await mapping.transaction((tx) => tx.on().selectFrom('identities').selectAll().execute())
+    await mapping.close()
+    expect(left).toEqual([])
+  })
+})
