@@ -21,7 +21,7 @@ central:
   database:
   identity_database:
 
-  # Where revocations are also written, so that a restore cannot undo them. Backups need it. It must
+  # Where revocations and erasures are also written, so that a restore cannot undo them. Backups need it. It must
   # survive whatever destroys this folder, and must never be restored from a backup itself.
   journal_dir:
 

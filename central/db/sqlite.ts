@@ -12,6 +12,7 @@ import {
   whereClause,
 } from './database.ts'
 import { writtenColumns } from './table.ts'
+import { vacuum } from './vacuum.ts'
 
 const TYPES = { integer: 'integer', text: 'text', blob: 'bytes' } as const
 
@@ -68,6 +69,18 @@ export function openSqlite(file: string): Database {
     async exclusive() {},
   })
 
+  /** It does not wait for a reader, which may be a backup in this very thread. */
+  const emptyLog = (): void => {
+    const patience = sqlite.pragma('busy_timeout', { simple: true })
+    sqlite.pragma('busy_timeout = 0')
+    try {
+      if (sqlite.pragma('wal_checkpoint(TRUNCATE)', { simple: true }) !== 0)
+        throw new PulseError('busy', 'a backup or another program is reading the database', 'unknown')
+    } finally {
+      sqlite.pragma(`busy_timeout = ${patience}`)
+    }
+  }
+
   const database: Database = {
     types: { serial: 'integer', integer: 'integer', text: 'text', bytes: 'blob' },
     transaction: (work) =>
@@ -99,17 +112,12 @@ export function openSqlite(file: string): Database {
         reader.close()
       }
     },
+    // `secure_delete` misses the copies of a row that were left behind when its page was split.
     purge: () =>
       kysely.connection().execute(async () => {
-        // The reader to wait for would be a backup in this very thread.
-        const patience = sqlite.pragma('busy_timeout', { simple: true })
-        sqlite.pragma('busy_timeout = 0')
-        try {
-          if (sqlite.pragma('wal_checkpoint(TRUNCATE)', { simple: true }) !== 0)
-            throw new PulseError('busy', 'a backup or another program is reading the database', 'unknown')
-        } finally {
-          sqlite.pragma(`busy_timeout = ${patience}`)
-        }
+        emptyLog()
+        await vacuum(file)
+        emptyLog()
       }),
     // Waiting for the connection lets a transaction in progress finish.
     close: () => kysely.connection().execute(async () => void sqlite.close()),

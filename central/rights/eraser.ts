@@ -37,6 +37,7 @@ export interface Erased {
  */
 export class Eraser {
   readonly #job: Job
+  #finishing: Promise<void> = Promise.resolve()
 
   constructor(private readonly rights: Rights) {
     const resume = async (): Promise<number> => {
@@ -52,8 +53,9 @@ export class Eraser {
     this.#job.wake()
   }
 
-  stop(): Promise<void> {
-    return this.#job.stop()
+  async stop(): Promise<void> {
+    await this.#job.stop()
+    await this.#finishing
   }
 
   /** Resolves when the data is gone. */
@@ -154,27 +156,43 @@ export class Eraser {
     await appendRecords(tx, [metaEntry('data.erasure_requested', now, { erasure_id, actor })])
   }
 
-  async #finishAll(): Promise<void> {
+  /** One at a time, so that all who ask meanwhile share the next clearing of the files. */
+  #finishAll(): Promise<void> {
+    const finished = this.#finishing.then(() => this.#finish())
+    this.#finishing = finished.catch(() => {})
+    return finished
+  }
+
+  async #finish(): Promise<void> {
     const { database, identities, clock } = this.rights
     const begun = await database.transaction((tx) =>
-      tx.on(erasures).selectFrom('erasures').selectAll().where('pending', 'is not', null).execute(),
+      tx.on(erasures).selectFrom('erasures').selectAll().where('completed_at', 'is', null).execute(),
     )
     if (begun.length === 0) return
-    for (const { pending } of begun) {
-      const { tombstone, subject_id }: ErasureEntry = JSON.parse(pending as string)
+    for (const { erasure_id, pending } of begun) {
+      if (pending === null) continue
+      const { tombstone, subject_id }: ErasureEntry = JSON.parse(pending)
       await identities.erase(tombstone, subject_id)
+      await database.transaction((tx) =>
+        tx
+          .on(erasures)
+          .updateTable('erasures')
+          .set({ pending: null })
+          .where('erasure_id', '=', erasure_id)
+          .execute(),
+      )
     }
     await database.purge()
     await identities.purge()
     await database.transaction(async (tx) => {
       const ids = begun.map(({ erasure_id }) => [erasure_id]).sort()
       const open = (await tx.find(erasures, ['erasure_id'], ids, { lock: true })).filter(
-        ({ pending }) => pending,
+        ({ completed_at }) => completed_at === null,
       )
       const now = clock()
       await tx.insert(
         erasures,
-        open.map((row) => ({ ...row, pending: null, completed_at: now })),
+        open.map((row) => ({ ...row, completed_at: now })),
         'replace',
       )
       await appendRecords(

@@ -35,12 +35,16 @@ export function addUpkeepCommands(program: Command): void {
   withAdmin(
     addCommand(program, {
       usage: 'recover',
-      description: 'let a restored central work again: replay revocations, and declare the gap to auditors',
+      description:
+        'let a restored central work again: replay revocations and erasures, and declare the gap to auditors',
       example: 'pulse-node recover --dir central',
       load: async () => (await import('../actions/admin.ts')).recover,
     }),
   )
     .option('--alone', 'no other node exists that could hold a later root')
-    .option('--without-journal', 'the journal is gone, and with it the revocations since the backup')
+    .option(
+      '--without-journal',
+      'the journal is gone, and with it the revocations and erasures since the backup',
+    )
     .option('--own-restore', 'you restored the databases by other means')
 }

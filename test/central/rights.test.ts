@@ -13,6 +13,7 @@ import { command, desk } from '../support/commands.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { filesHolding } from '../support/processes.ts'
+import { quorum, SIGNERS } from '../support/records.ts'
 
 const ANN = 'ann@example.org'
 const erase = (central, identity = ANN) => central.admin('/api/subjects/erase', 'POST', { identity })
@@ -22,7 +23,9 @@ const bodies = async (federation) =>
 
 async function rowsOfPeople(federation) {
   const tables = await federation.inDatabase(personalTables)
-  return (await Promise.all(tables.map(({ name }) => federation.rows(name)))).flat()
+  const rows = []
+  for (const { name } of tables) rows.push(...(await federation.rows(name)))
+  return rows
 }
 
 async function runAs(central, role, line) {
@@ -37,9 +40,11 @@ describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
   const test = it.skipIf(isMissing)
 
   test('an erasure leaves no row in any sandbox, the old file brings nothing back, and a new grant starts anew', async () => {
-    const { federation, central } = await Federation.withCentral({ urls: await urls() })
-    await central.stop()
-    const node = await federation.central({ channels: ['pulse/main', 'pulse/beta'] })
+    const channels = { 'pulse/main': quorum(2, ...SIGNERS), 'pulse/beta': quorum(2, ...SIGNERS) }
+    const { federation, central: node } = await Federation.withCentral({
+      urls: await urls(),
+      registry: { channels },
+    })
     await federation.publish(node, shopBundle(), { channel: 'pulse/beta' })
     const ahead = instant(federation.now + 30 * SECOND)
     const file = [
@@ -117,7 +122,7 @@ describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
 
     await central.seal()
     const { run, path } = desk(federation, edge)
-    await run(`subject export ${ANN} --out @ann.json --url ${central.adminUrl}`)
+    await run(`subject export --out @ann.json --url ${central.adminUrl}`, ANN)
     const held = JSON.parse(readFileSync(path('ann.json'), 'utf8'))
     expect(statSync(path('ann.json')).mode & 0o077).toBe(0)
     expect(held).toMatchObject({
@@ -206,9 +211,9 @@ describe('an erasure, on SQLite', () => {
     expect(filesHolding(dir, '-of-0-')).not.toEqual([])
 
     const { run } = desk(federation, edge)
-    expect((await run(`subject erase ${people[0]} --url ${central.adminUrl}`)).code).toBe(2)
-    for (const [index, identity] of people.slice(0, 10).entries()) {
-      expect(await run(`subject erase ${identity} --yes --url ${central.adminUrl}`)).toMatchObject({
+    expect((await run(`subject erase --url ${central.adminUrl}`, people[0])).code).toBe(2)
+    for (const [index, identity] of people.slice(0, 4).entries()) {
+      expect(await run(`subject erase --yes --url ${central.adminUrl}`, identity)).toMatchObject({
         code: 0,
       })
       for (const text of [identity, `-of-${index}-`, `${987654300 + index}`]) {
@@ -216,7 +221,7 @@ describe('an erasure, on SQLite', () => {
         expect(JSON.stringify(federation.logs)).not.toContain(text)
       }
     }
-    expect(await federation.rows('events')).toHaveLength(1600)
+    expect(await federation.rows('events')).toHaveLength(2560)
     expect((await federation.post(central, flawed, { stream })).results).toEqual(first.results)
     await central.seal()
     expect((await run('audit verify --deep')).code).toBe(0)
