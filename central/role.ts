@@ -7,6 +7,7 @@ import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { DAY, HOUR, MINUTE, SECOND } from '../protocols/time.ts'
+import { bodyRoutes } from './audit/bodies.ts'
 import { appendRecords, metaEntry } from './audit/log.ts'
 import { auditSource } from './audit/proofs.ts'
 import { Recheck } from './audit/recheck.ts'
@@ -187,6 +188,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       adminRoutes(admin) {
         rejectionRoutes(admin, database, clock)
         auditRoutes(admin, sealer, recheck, peer)
+        bodyRoutes(admin, database)
         decisionRoutes(admin, database, { peer, channels, bundleNamed, clock })
         rightsRoutes(admin, rights, eraser)
         featureRoutes(admin, { database, bundleInForce, clock })

@@ -1,10 +1,11 @@
 import { open } from 'node:fs/promises'
 import * as z from 'zod'
+import { BodyCheck } from '../../protocols/audit/bodies.ts'
 import { checkExport } from '../../protocols/audit/export.ts'
 import { checkReceipt } from '../../protocols/audit/receipt.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { checkEvidence } from '../../protocols/trust/evidence.ts'
-import { networkOf } from '../arguments.ts'
+import { networkOf, wrongUsage } from '../arguments.ts'
 import { conclude, doubtsFor, type GapOptions, summaryOf } from '../audit-report.ts'
 import { readJsonFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
@@ -17,11 +18,10 @@ async function isExport(file: string): Promise<boolean> {
   return buffer.includes('"audit_export"')
 }
 
-export const check: Action<FederationOptions & GapOptions & { minRegistry?: number }, [string]> = async (
-  output,
-  options,
-  file,
-) => {
+export const check: Action<
+  FederationOptions & GapOptions & { minRegistry?: number; bodies?: string },
+  [string]
+> = async (output, options, file) => {
   const network = networkOf(options)
   const holds = (what: string, registry: number): void => {
     const { minRegistry = 1 } = options
@@ -35,11 +35,18 @@ export const check: Action<FederationOptions & GapOptions & { minRegistry?: numb
   }
 
   if (await isExport(file)) {
-    const { chain, as_of_registry, lost } = await checkExport((await open(file)).readLines(), network)
+    const bodies = options.bodies ? await BodyCheck.read((await open(options.bodies)).readLines()) : undefined
+    const lines = (await open(file)).readLines()
+    const { chain, as_of_registry, lost } = await checkExport(lines, network, undefined, bodies?.see)
     holds('export, with every root recomputed from its headers,', as_of_registry)
-    output.result({ ...summaryOf(chain), lost_epochs: lost, as_of_registry })
+    output.result({ ...summaryOf(chain), lost_epochs: lost, as_of_registry, bodies: bodies?.matched })
+    if (bodies?.unmatched) {
+      const message = `the export has no header for ${bodies.unmatched} of the bodies; make it after them`
+      throw new PulseError('incomplete', message, 'unknown')
+    }
     return conclude(output, doubtsFor(chain, options))
   }
+  if (options.bodies) throw wrongUsage('--bodies goes with a file made by pulse audit export')
   const content = await readJsonFile(z.unknown(), file)
   if ((content as { type?: unknown } | null)?.type === 'conflict_evidence') {
     const conflicts = checkEvidence(content, network)

@@ -73,6 +73,18 @@ export function addAuditCommands(program: Command): void {
     }),
   ).requiredOption('--out <file>', 'where to write the export')
 
+  withAdmin(
+    addCommand(audit, {
+      usage: 'bodies',
+      description: "write the sealed bodies of your token's audit classes to a file",
+      example: 'pulse audit bodies --from 2026-01-01 --to 2026-04-01 --out bodies.ndjson --dir central',
+      load: async () => (await import('../actions/audit-bodies.ts')).exportBodies,
+    }),
+  )
+    .requiredOption('--out <file>', 'where to write the bodies')
+    .option('--from <time>', 'the start of the period: a date in UTC, or an RFC 3339 time')
+    .option('--to <time>', 'its end, which is not included')
+
   withFederation(
     addCommand(audit, {
       usage: 'prove <decision>',
@@ -88,6 +100,7 @@ export function addAuditCommands(program: Command): void {
     example: 'pulse audit check receipt.json --network "$NETWORK"',
     load: async () => (await import('../actions/audit-check.ts')).check,
   })
+  check.option('--bodies <file>', "also check these bodies against the export's headers")
   withGaps(withNetwork(check)).option(
     '--min-registry <number>',
     'refuse a file that stops at an earlier registry',

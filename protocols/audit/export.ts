@@ -53,6 +53,8 @@ export async function checkExport(
   lines: AsyncIterable<string> | Iterable<string>,
   network: Id,
   onEpoch?: DeepCheck['onEpoch'],
+  /** It is shown each page before that is verified. */
+  onHeaders?: (headers: Uint8Array) => void,
 ): Promise<CheckedExport> {
   let number = 0
   const filled = (async function* () {
@@ -104,6 +106,7 @@ export async function checkExport(
         if (bytes.length % HEADER_BYTES !== 0 || bytes.length > (to - from) * HEADER_BYTES) {
           throw flaw(`the page does not fit epoch ${root.epoch}`)
         }
+        onHeaders?.(bytes)
         return bytes
       }),
   })

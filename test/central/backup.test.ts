@@ -101,6 +101,7 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
     await restore(backup, await urls())
     const restored = await federation.central(settings)
     await restored.admin('/api/recover', 'POST', { alone: true })
+    await federation.publish(restored, shopBundle())
     const { outcomes } = await federation.post(restored, [...file('ann'), ...file('cat')])
     expect(outcomes).toEqual(['outdated', 'consent_missing', 'outdated', 'consent_missing'])
     expect((await federation.rows('events')).map(({ event_id }) => event_id)).toEqual(['new'])

@@ -1,4 +1,4 @@
-import { readFileSync, statSync } from 'node:fs'
+import { readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import Sqlite from 'better-sqlite3'
 import { describe, expect, it } from 'vitest'
@@ -149,6 +149,31 @@ describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
     const records = await bodies(federation)
     expect(records.find(({ kind }) => kind === 'consent.withdrawn').actor).toMatch(/^support-/)
     expect(JSON.stringify(records)).not.toContain(ANN)
+  })
+
+  test("an auditor exports their classes' bodies, and checks them offline", async () => {
+    const { federation, central } = await Federation.withCentral({ urls: await urls(), isLive: true })
+    const { run, path } = desk(federation, await federation.edgeBeside('edge', central))
+    const bodiesFor = async (role, flags = '') =>
+      (await runAs(central, role, `audit bodies --out ${path('bodies')}${flags}`)).json
+    const check = () => run('audit check @log --bodies @bodies')
+    await federation.decide(central, 3)
+    await central.seal()
+    await run('audit export --out @log')
+    await federation.decide(central, 1)
+    expect(await bodiesFor('finance')).toMatchObject({ bodies: 0, unsealed: 0 })
+    expect(await bodiesFor('marketing', ' --to 2020-01-01')).toMatchObject({ bodies: 0 })
+    expect(await bodiesFor('marketing', ' --from 2020-01-01')).toMatchObject({ bodies: 3, unsealed: 1 })
+    expect(await check()).toMatchObject({ code: 0, json: { bodies: 3 } })
+
+    writeFileSync(path('bodies'), readFileSync(path('bodies'), 'utf8').replace('"banner"', '"credit"'))
+    expect(await check()).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('is not the one that was sealed'),
+    })
+    await central.seal()
+    await bodiesFor('marketing')
+    expect((await check()).code).toBe(3)
   })
 
   test('decisions replay under the bundle that made them, and a changed one is found', async () => {
