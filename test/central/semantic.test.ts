@@ -152,6 +152,7 @@ describe.for(DATABASES)('the semantic layer on $name', ({ name, isMissing, urls 
     expect(await deciders()).toEqual(['S1'])
     federation.now += DAY
     await expect.poll(deciders).toEqual(['S1', 'S2'])
+    expect(await central.admin('/api/decisions/replay')).toMatchObject({ identical: 2, different: 0 })
   })
 
   test('global metrics follow the clock and consent', async () => {
