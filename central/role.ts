@@ -7,6 +7,7 @@ import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { DAY, HOUR, MINUTE, SECOND } from '../protocols/time.ts'
+import { bodyRoutes } from './audit/bodies.ts'
 import { appendRecords, metaEntry } from './audit/log.ts'
 import { auditSource } from './audit/proofs.ts'
 import { Recheck } from './audit/recheck.ts'
@@ -34,6 +35,8 @@ import { Writer } from './ingest/writer.ts'
 import { type Keyring, Keys } from './keys.ts'
 import { recallRoots, recoveryRoutes } from './recovery.ts'
 import { scrubber } from './retention/scrubber.ts'
+import { Eraser } from './rights/eraser.ts'
+import { rightsRoutes } from './rights/routes.ts'
 import { openStorage } from './storage.ts'
 
 /** Longer than a relay keeps a batch. */
@@ -108,7 +111,10 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     // What central does unasked waits until it has heard from a peer, who may know of a halt.
     const mayAct = (): boolean => !blocker() && !doubt() && sealer.hasHeardFederation
     const scheduler = new Scheduler({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
-    const scrubbing = scrubber({ ...deciding, peer, bundleOf, mayAct })
+    const scrubbing = scrubber({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
+    const realBundle = (): Promise<Bundle | undefined> => bundleOf(channels[0] as string, clock())
+    const rights = { ...deciding, identities, journal, peer, realBundle, blocker }
+    const eraser = new Eraser(rights)
     const sending = { ...deciding, peer, identities, bundleOf, mayAct, replica, dir, targets: config.targets }
     const dispatcher = new Dispatcher(sending)
 
@@ -138,7 +144,9 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     const stop = async (): Promise<void> => {
       await dispatcher.stop()
       await Promise.all(
-        [writer, scheduler, sealer, recheck, following, tidying, scrubbing].map((part) => part.stop()),
+        [writer, scheduler, sealer, recheck, following, tidying, scrubbing, eraser].map((part) =>
+          part.stop(),
+        ),
       )
       await Promise.all([listener?.close(), state.idle()])
       await storage.close()
@@ -187,16 +195,23 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       adminRoutes(admin) {
         rejectionRoutes(admin, database, clock)
         auditRoutes(admin, sealer, recheck, peer)
-        decisionRoutes(admin, database)
+        bodyRoutes(admin, database)
+        decisionRoutes(admin, database, { peer, channels, bundleNamed, clock })
+        rightsRoutes(admin, rights, eraser)
         dispatchRoutes(admin, { ...sending, bundleInForce, blocker, doubt })
         featureRoutes(admin, { database, bundleInForce, clock })
         authoringRoutes(admin, { database, identities, feed, bundleInForce, bundleNamed, blocker, clock })
-        const replay = (from: Journal): Promise<number> => replayJournal(from, storage, clock)
+        const replay = async (from: Journal): Promise<number> =>
+          replayJournal(
+            from,
+            { ...storage, erased: await eraser.replay(from), bundle: await realBundle() },
+            clock,
+          )
         recoveryRoutes(admin, { state, sealer, peer, journal, replay, clock })
       },
       start() {
         peer.records.subscribe(() => following.wake())
-        for (const part of [sealer, recheck, scheduler, dispatcher]) part.start()
+        for (const part of [sealer, recheck, scheduler, eraser, dispatcher]) part.start()
         for (const job of [following, tidying, scrubbing]) job.wake()
       },
       stop,

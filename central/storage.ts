@@ -15,7 +15,9 @@ import { featuresSchema } from './features/store.ts'
 import { IdentityMapping } from './identity/mapping.ts'
 import { rejectionsSchema } from './ingest/rejections.ts'
 import { ingestSchema } from './ingest/streams.ts'
+import { retentionSchema } from './retention/runs.ts'
 import { scrubSchema } from './retention/scrub.ts'
+import { rightsSchema } from './rights/eraser.ts'
 import { subjectsSchema } from './subjects/subjects.ts'
 
 export const SCHEMAS = [
@@ -27,6 +29,8 @@ export const SCHEMAS = [
   rejectionsSchema,
   ingestSchema,
   scrubSchema,
+  retentionSchema,
+  rightsSchema,
 ]
 
 export interface Storage {

@@ -1,5 +1,6 @@
 import Sqlite from 'better-sqlite3'
 import { Kysely, SqliteDialect } from 'kysely'
+import { PulseError } from '../../protocols/errors.ts'
 import {
   conflictClause,
   type Database,
@@ -11,6 +12,7 @@ import {
   whereClause,
 } from './database.ts'
 import { writtenColumns } from './table.ts'
+import { vacuum } from './vacuum.ts'
 
 const TYPES = { integer: 'integer', text: 'text', blob: 'bytes' } as const
 
@@ -67,6 +69,18 @@ export function openSqlite(file: string): Database {
     async exclusive() {},
   })
 
+  /** It does not wait for a reader, which may be a backup in this very thread. */
+  const emptyLog = (): void => {
+    const patience = sqlite.pragma('busy_timeout', { simple: true })
+    sqlite.pragma('busy_timeout = 0')
+    try {
+      if (sqlite.pragma('wal_checkpoint(TRUNCATE)', { simple: true }) !== 0)
+        throw new PulseError('busy', 'a backup or another program is reading the database', 'unknown')
+    } finally {
+      sqlite.pragma(`busy_timeout = ${patience}`)
+    }
+  }
+
   const database: Database = {
     types: { serial: 'integer', integer: 'integer', text: 'text', bytes: 'blob' },
     transaction: (work) =>
@@ -98,6 +112,13 @@ export function openSqlite(file: string): Database {
         reader.close()
       }
     },
+    // `secure_delete` misses the copies of a row that were left behind when its page was split.
+    purge: () =>
+      kysely.connection().execute(async () => {
+        emptyLog()
+        await vacuum(file)
+        emptyLog()
+      }),
     // Waiting for the connection lets a transaction in progress finish.
     close: () => kysely.connection().execute(async () => void sqlite.close()),
   }

@@ -12,7 +12,7 @@ import type { Database } from '../db/database.ts'
 import type { Feed } from '../decisions/feed.ts'
 import type { Journal } from '../identity/journal.ts'
 import type { IdentityMapping } from '../identity/mapping.ts'
-import { sandboxOf } from '../subjects/subjects.ts'
+import { REAL, sandboxOf } from '../subjects/subjects.ts'
 import { type Contracts, later } from './contracts.ts'
 import { ingestGroup, type Prepared } from './group.ts'
 import { happeningsIn } from './happenings.ts'
@@ -172,10 +172,13 @@ export class Writer {
     }
     if (taken.length === 0) return
     await this.init.recordAuthority()
+    const sandbox = sandboxOf(channel, channels)
+    const real = sandbox === REAL ? undefined : await contracts.termsOf(channels[0] as string, now)
     const context = {
       bundle: terms.current,
+      realBundle: real?.current,
       channel,
-      sandbox: sandboxOf(channel, channels),
+      sandbox,
       identities,
       journal,
       now,

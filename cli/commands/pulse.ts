@@ -11,6 +11,7 @@ import { addRegistryCommands } from './registry.ts'
 import { addRejectionsCommand } from './rejections.ts'
 import { addRuleCommands } from './rule.ts'
 import { addSemanticCommands } from './semantic.ts'
+import { addSubjectCommands } from './subject.ts'
 import { addTokenCommands } from './token.ts'
 
 export function pulseProgram(): Command {
@@ -32,6 +33,7 @@ export function pulseProgram(): Command {
   addRejectionsCommand(program)
   addDecisionCommands(program)
   addActionCommands(program)
+  addSubjectCommands(program)
   addSemanticCommands(program)
   addRuleCommands(program)
   addAuditCommands(program)

@@ -84,6 +84,31 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
     expect(await run('audit check @log.ndjson')).toMatchObject({ code: 3, json: { lost_epochs: [1] } })
   })
 
+  test('erases again whom a restore brought back, and spares who has returned since', async () => {
+    const { federation, central, settings, take, restore } = await backedUp({ urls: await urls() })
+    const erase = (identity) => central.admin('/api/subjects/erase', 'POST', { identity })
+    const file = (identity) => [grant(identity), order(identity, `order-of-${identity}`)]
+    await federation.post(central, [...file('ann'), ...file('bob')])
+    await erase('bob')
+    federation.now++
+    const changed_at = new Date(federation.now).toISOString()
+    await federation.post(central, [grant('bob', { changed_at }), order('bob', 'new')])
+    const backup = await take()
+    await federation.post(central, [...file('cat'), { identity: 'cat', consent: { offers: false } }])
+    await erase('ann')
+    await erase('cat')
+
+    await restore(backup, await urls())
+    const restored = await federation.central(settings)
+    await restored.admin('/api/recover', 'POST', { alone: true })
+    await federation.publish(restored, shopBundle())
+    const { outcomes } = await federation.post(restored, [...file('ann'), ...file('cat')])
+    expect(outcomes).toEqual(['outdated', 'consent_missing', 'outdated', 'consent_missing'])
+    expect((await federation.rows('events')).map(({ event_id }) => event_id)).toEqual(['new'])
+    expect((await federation.rows('subjects')).filter(({ consent }) => consent)).toHaveLength(1)
+    expect(filesHolding(federation.dirOf('central'), 'order-of-ann')).toEqual([])
+  })
+
   test('keeps the revocations made since the backup, also of people whom it has forgotten', async () => {
     const { federation, central, settings, take, restore } = await backedUp({ urls: await urls() })
     const revoke = (identity) => ({ identity, consent: { analytics: false } })

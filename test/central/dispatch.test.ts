@@ -144,16 +144,15 @@ describe.for(DATABASES)('dispatch on $name', ({ isMissing, urls }) => {
     expect(log).not.toContain('zoë')
   })
 
-  test('writes nothing back for a person whose rows went during an attempt', async () => {
+  test('writes nothing back for a person who is erased during an attempt', async () => {
     const { federation, central, receiver } = await setUp({ urls: await urls() })
-    const tables = ['outbox', 'action_acks', 'subjects']
+    const tables = ['outbox', 'action_acks', 'decisions']
     const answer = Promise.withResolvers()
     receiver.answer = () => answer.promise
     await federation.decide(central, 1)
     await expect.poll(() => receiver.got.length).toBe(1)
-    await federation.inDatabase(async (tx) => {
-      for (const table of tables) await tx.on().deleteFrom(table).execute()
-    })
+    const erase = ['subject', 'erase', 'person-0', '--yes', '--url', central.adminUrl]
+    expect((await command(erase, { PULSE_TOKEN: TOKEN })).json).toMatchObject({ found: true })
     answer.resolve([503])
     await central.stop()
     for (const table of tables) expect(await federation.rows(table)).toEqual([])

@@ -1,0 +1,105 @@
+import { describe, expect, it } from 'vitest'
+import { DAY, instant } from '../../protocols/time.ts'
+import { grant, metric, order, shopBundle } from '../support/bundles.ts'
+import { Federation } from '../support/federation.ts'
+import { DATABASES } from '../support/postgres.ts'
+
+/** Orders are kept for 10 days, but `spend` counts them for 30. Refunds and crashes are kept for 10. */
+const bundle = shopBundle((shop) => {
+  for (const event of Object.values(shop.events)) event.retention_days = 10
+  shop.metrics.crashes = metric({ sources: [{ event: 'shop.crash' }], consent_required: 'ops' })
+})
+
+async function started(urls) {
+  const { federation, central } = await Federation.withCentral({ urls, bundle })
+  const pass = async (days) => {
+    federation.now += days * DAY
+    const isDone = (runs) =>
+      runs.length === 3 &&
+      runs.every(({ day, after }) => after === null && day === Math.floor(federation.now / DAY))
+    await expect.poll(async () => isDone(await federation.rows('retention_runs'))).toBe(true)
+  }
+  const deletions = async () =>
+    (await federation.rows('audit_records'))
+      .sort((a, b) => a.position - b.position)
+      .flatMap(({ body }) => JSON.parse(body)?.deleted ?? [])
+  return { federation, central, pass, deletions }
+}
+
+describe.for(DATABASES)('retention, on $name', ({ name, isMissing, urls }) => {
+  const test = it.skipIf(isMissing)
+
+  test('deletes events once, keeps features exact, and keeps a key while it stops a duplicate', async () => {
+    const { federation, central, pass, deletions } = await started(await urls())
+    if (name === 'PostgreSQL')
+      await federation
+        .central({ name: 'replica', peerKey: 'central' })
+        .then((replica) => federation.publish(replica, bundle))
+    const at = { emitted_at: instant(federation.now) }
+    const old = [
+      order('ann', 'a', 5, at),
+      order('ann', 'r', 1, { ...at, event_type: 'shop.refund' }),
+      { identity: 'ann', event_type: 'shop.crash', event_id: 'c', ...at },
+    ]
+    await federation.post(central, [grant('ann'), ...old])
+    const held = async () =>
+      Object.fromEntries(
+        (await federation.rows('events')).map(({ event_id, fields }) => [event_id, fields !== null]),
+      )
+    const features = async () =>
+      (await central.admin('/api/subjects/export', 'POST', { identity: 'ann' })).features
+
+    await pass(20)
+    expect(await held()).toEqual({ a: true, r: false, c: false })
+    const outcomes = (await federation.post(central, [...old, order('ann', 'b', 7)])).outcomes
+    expect(outcomes).toEqual(['duplicate', 'duplicate', 'duplicate', 'accepted'])
+
+    await pass(11)
+    expect(await held()).toEqual({ a: false, b: true, c: false })
+    expect((await federation.post(central, [...old, order('ann', 'd', 11)])).outcomes).toEqual([
+      'duplicate',
+      'too_old',
+      'duplicate',
+      'accepted',
+    ])
+    expect(await features()).toEqual({ 'orders@v1': 3, 'spend@v1': 18, 'crashes@v1': 1 })
+    expect(await deletions()).toEqual([
+      { 'events.shop.refund': 1, 'events.shop.crash': 1 },
+      { 'events.shop.order': 1, event_keys: 1 },
+    ])
+
+    // A total outlives its events and a revocation of another purpose, but not one of its own.
+    await central.admin('/api/subjects/withdraw', 'POST', { identity: 'ann', purposes: ['analytics'] })
+    expect(await features()).toMatchObject({ 'orders@v1': null, 'crashes@v1': 1 })
+    await federation.post(central, [{ identity: 'ann', consent: { ops: false } }])
+    federation.now++
+    await federation.post(central, [
+      { identity: 'ann', consent: { ops: true, analytics: true }, changed_at: instant(federation.now) },
+    ])
+    expect(await features()).toEqual({ 'orders@v1': 0, 'spend@v1': 0, 'crashes@v1': 0 })
+  })
+
+  test('drops audit bodies and decisions in their time, and the recheck takes no earlier loss', async () => {
+    const { federation, central, pass, deletions } = await started(await urls())
+    await federation.decide(central, 2)
+    await central.admin('/api/subjects/erase', 'POST', { identity: 'person-0' })
+    const recheck = () => central.admin('/api/audit/recheck', 'POST')
+
+    await pass(367)
+    expect((await deletions()).at(-1)).toMatchObject({ 'audit_bodies.ui_personalization': 2 })
+    expect(await central.decisions()).toHaveLength(1)
+    expect(await central.admin('/api/decisions/replay')).toMatchObject({ identical: 1 })
+    await pass(1500)
+    expect([
+      await central.decisions(),
+      await federation.rows('outbox'),
+      await federation.rows('erasures'),
+    ]).toEqual([[], [], []])
+    expect(await recheck()).toHaveProperty('records')
+
+    await federation.inDatabase((tx) =>
+      tx.on().updateTable('audit_records').set({ body: null, salt: null, recorded_at: 0 }).execute(),
+    )
+    expect((await recheck()).error.code).toBe('tampered')
+  })
+})
