@@ -17,7 +17,7 @@ function documentsOf(id: Id | null, artifacts: Artifacts): Map<string, string> {
   return new Map(
     parts.map((part) => {
       const document = JSON.parse(fromUtf8(read(part)))
-      const kind = ['rule', 'pattern'].find((key) => document[key])
+      const kind = ['rule', 'pattern', 'template', 'guardrail'].find((key) => document[key])
       const other = document.migration
         ? `migration ${part.slice(3, 19)}`
         : `the ${document.contract} contract`

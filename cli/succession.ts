@@ -2,7 +2,7 @@ import type { Bundle } from '../contracts/bundle.ts'
 import { loadBundle } from '../contracts/compile.ts'
 import { ContractError } from '../contracts/diagnostics.ts'
 import type { Change } from '../contracts/evolution/change.ts'
-import { type Diff, diffBundles, refusalsIn } from '../contracts/evolution/diff.ts'
+import { type Diff, diffBundles, diffFromNothing, refusalsIn } from '../contracts/evolution/diff.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { type Artifacts, Manifest, partsOf } from '../protocols/manifest.ts'
@@ -82,7 +82,14 @@ export function successionOf(
   const [replaced, ...older] = open.map(load)
   const present = (all: (Bundle | undefined)[]): Bundle[] => all.flatMap((each) => each ?? [])
   const diff = diffBundles(replaced ?? bundle, bundle, present(older), present(abandoned.map(load)))
-  return { ...diff, isReturn: everInForce(history, pointer).includes(bundle.id), unreadable }
+  const isReturn = everInForce(history, pointer).includes(bundle.id)
+  const first = replaced || isReturn ? undefined : diffFromNothing(bundle)
+  return {
+    class: diff.class === 'none' && first ? first.class : diff.class,
+    changes: [...diff.changes, ...(first?.changes ?? [])],
+    isReturn,
+    unreadable,
+  }
 }
 
 /** A published document has no lines to point to. */

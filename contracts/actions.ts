@@ -29,6 +29,8 @@ export interface ActionType extends Renamed {
   movesMoney: boolean
   auditClass: string
   parameters: Catalog<Field>
+  /** The most that its templates may read of a subject. */
+  subjectFields: readonly string[]
   requiresConsent: string | undefined
   requiresHumanApproval: boolean
   rateLimits: readonly RateLimit[]
@@ -41,6 +43,7 @@ const ACTION = {
   description: Prose,
   aliases: z.array(Name).optional(),
   parameters: Mapping.optional(),
+  requires_subject_fields: z.array(z.string()).optional(),
   side_effect: SideEffect,
   idempotency_key: z.string().optional(),
   requires_consent: z.string().optional(),
@@ -96,6 +99,7 @@ function readAction(name: string, place: Place): ActionType | undefined {
     movesMoney,
     auditClass: action.audit_class ?? '',
     parameters,
+    subjectFields: action.requires_subject_fields ?? [],
     requiresConsent: action.requires_consent,
     requiresHumanApproval: action.requires_human_approval === true,
     rateLimits,

@@ -10,6 +10,7 @@ import type { Purpose } from './purposes.ts'
 import type { Schedule } from './schedules.ts'
 import type { SemanticLayer } from './semantic.ts'
 import type { EventType } from './telemetry.ts'
+import type { Template } from './templates/template.ts'
 
 /** The four contracts and the rules, checked against each other and compiled. It never changes. */
 export interface Bundle extends SemanticLayer {
@@ -25,9 +26,10 @@ export interface Bundle extends SemanticLayer {
   droppedEvents: ReadonlySet<string>
   migrations: readonly Migration[]
   /** The documents as they were written, for saying where a change is. */
-  places: Record<ContractKind, Place> & Record<'rules' | 'patterns', readonly Place[]>
+  places: Record<ContractKind, Place> & Record<'rules' | 'patterns' | 'guardrails', readonly Place[]>
   actions: ReadonlyMap<string, ActionType>
   patterns: ReadonlyMap<string, Pattern>
+  templates: ReadonlyMap<string, Template>
   /** By the key that their rules have as `event`. */
   schedules: ReadonlyMap<string, Schedule>
   /** Those that central runs, on events and on schedules. */

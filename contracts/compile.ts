@@ -22,6 +22,8 @@ import { readPurposes } from './purposes.ts'
 import { readRules } from './rules.ts'
 import { readSemantic } from './semantic.ts'
 import { readTelemetry } from './telemetry.ts'
+import { readTemplates } from './templates/read.ts'
+import { checkUses } from './templates/uses.ts'
 
 /** Compiles a map of path to text, or throws a `ContractError` with all of its mistakes. */
 export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
@@ -40,6 +42,8 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
   const actions = readActions(contract('action'), purposes)
   const patterns = readPatterns(contents, actions, names.dimensions)
   const { rules, schedules } = readRules(contents, { ...names, actions, patterns })
+  const templates = readTemplates(contents, { ...names, actions, patterns })
+  checkUses(contents, rules, templates, patterns)
   if (diagnostics.length > 0) throw new ContractError(diagnostics)
 
   const rulesOn = (runtime: Runtime): RuleSet =>
@@ -59,9 +63,11 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
       purposes: contract('purposes'),
       rules: contents.rules.map(({ place }) => place.at('rule')),
       patterns: contents.patterns.map(({ place }) => place.at('pattern')),
+      guardrails: contents.guardrails.map(({ place }) => place.at('guardrail')),
     },
     actions: byName(actions.values()),
     patterns: new Map(patterns.values().map((pattern) => [pattern.id, pattern])),
+    templates: new Map(templates.values().map((template) => [template.id, template])),
     schedules,
     rules: rulesOn('central'),
     edgeRules: rulesOn('edge'),
@@ -93,6 +99,8 @@ function pack({
   rules,
   patterns,
   migrations,
+  templates,
+  guardrails,
 }: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
   const idOfContract = (kind: ContractKind): Id => (contracts.get(kind) as Entry).id
   const manifest: Manifest = {
@@ -105,10 +113,13 @@ function pack({
     rules: rules.map((rule) => rule.id).sort(),
     ...(patterns.length > 0 && { patterns: patterns.map((pattern) => pattern.id).sort() }),
     ...(migrations.length > 0 && { migrations: migrations.map((migration) => migration.id).sort() }),
+    ...(templates.length > 0 && { templates: templates.map((template) => template.id).sort() }),
+    ...(guardrails.length > 0 && { guardrails: guardrails.map((guardrail) => guardrail.id).sort() }),
   }
   const canonical = canonicalBytes(manifest)
   const id = idOfBytes(canonical)
-  const parts = [{ id, canonical }, ...contracts.values(), ...rules, ...patterns, ...migrations]
+  const documents = [...contracts.values(), ...rules, ...patterns, ...migrations, ...templates, ...guardrails]
+  const parts = [{ id, canonical }, ...documents]
   const size = parts.reduce((sum, part) => sum + part.canonical.length, 0)
   if (size > MAX_BUNDLE_BYTES) {
     throw refusal(

@@ -5,6 +5,9 @@ import { isMapping, Place } from './place.ts'
 
 const KINDS = ['purposes', 'telemetry', 'semantic', 'action'] as const
 
+/** The documents of which a bundle has any number, by the key at their top. */
+const MANY = ['pattern', 'rule', 'migration', 'template', 'guardrail'] as const
+
 export type ContractKind = (typeof KINDS)[number]
 
 /** Stands for the file in a mistake of the bundle as a whole. */
@@ -20,6 +23,8 @@ export interface Contents {
   rules: Entry[]
   patterns: Entry[]
   migrations: Entry[]
+  templates: Entry[]
+  guardrails: Entry[]
   /** False if some file could not be told apart, and so may be anything that seems to be missing. */
   isComplete: boolean
 }
@@ -31,6 +36,8 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
     rules: [],
     patterns: [],
     migrations: [],
+    templates: [],
+    guardrails: [],
     isComplete: true,
   }
   for (const [file, text] of [...files].sort(([a], [b]) => (a < b ? -1 : 1))) {
@@ -41,6 +48,8 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
     else if (kind === 'rule') contents.rules.push(entry)
     else if (kind === 'pattern') contents.patterns.push(entry)
     else if (kind === 'migration') contents.migrations.push(entry)
+    else if (kind === 'template') contents.templates.push(entry)
+    else if (kind === 'guardrail') contents.guardrails.push(entry)
     else if (!contents.contracts.has(kind)) contents.contracts.set(kind, entry)
     else {
       const message = `a bundle has one ${kind} contract, and ${contents.contracts.get(kind)?.file} is one too`
@@ -72,23 +81,22 @@ export function readEntry(file: string, text: string, diagnostics: Diagnostic[])
   }
 }
 
-function kindOf(document: Place): ContractKind | 'rule' | 'pattern' | 'migration' | undefined {
-  if (document.at('pattern').value !== undefined) return 'pattern'
-  if (document.at('rule').value !== undefined) return 'rule'
-  if (document.at('migration').value !== undefined) return 'migration'
+function kindOf(document: Place): ContractKind | (typeof MANY)[number] | undefined {
+  const many = MANY.find((key) => document.at(key).value !== undefined)
+  if (many) return many
   const { value, report } = document.at('contract')
   const kind = KINDS.find((known) => known === value)
   if (kind) return kind
-  const unsupported = ['template', 'experiment'].find((name) =>
-    [name, `${name}s`].some((word) => value === word || document.at(word).value !== undefined),
+  const isExperiment = ['experiment', 'experiments'].some(
+    (word) => value === word || document.at(word).value !== undefined,
   )
-  if (unsupported) report('unsupported', `${unsupported}s are not supported`)
+  if (isExperiment) report('unsupported', 'experiments are not supported')
   else if (typeof value === 'string')
     report('unknown_document', `unknown contract "${value}"${suggestion(value, KINDS)}`)
   else
     report(
       'unknown_document',
-      'a file of a bundle has a "contract", a "rule", a "pattern" or a "migration" key at its top',
+      'a file of a bundle has a "contract", a "rule", a "pattern", a "template", a "guardrail" or a "migration" key at its top',
     )
   return undefined
 }

@@ -4,6 +4,7 @@ import type { ActionType } from './actions.ts'
 import type { Contents, Entry } from './contents.ts'
 import type { Names } from './definitions.ts'
 import type { Place } from './place.ts'
+import { CONSTRAINTS, type Constraints } from './templates/constraint-kinds.ts'
 import { Label, Mapping, Prose } from './vocabulary.ts'
 
 /** A way of putting a message, which rules name so that it is on record and can rank them. */
@@ -13,6 +14,8 @@ export interface Pattern {
   /** The actions that it may be used with. Left out, any. */
   appliesTo: readonly string[] | undefined
   affinities: readonly string[]
+  /** What it asks of the templates that it is used with. */
+  constraints: Constraints
 }
 
 export const Affinity = z.union(
@@ -29,6 +32,7 @@ const PATTERN = {
   description: Prose,
   applies_to: Notes,
   archetype_affinity: Affinity.optional(),
+  constraints: Mapping.optional(),
   contraindications: Notes,
   sources: Notes,
   notes: Prose,
@@ -47,7 +51,7 @@ export function readAffinities(place: Place, dimensions: Names['dimensions']): s
 
 /** The ids of one kind of document. `isComplete` is false if an unreadable file may have held another. */
 export function catalogOfIds<T>(
-  noun: 'rule' | 'pattern',
+  noun: 'rule' | 'pattern' | 'template' | 'guardrail',
   entries: readonly Entry[],
   isComplete: boolean,
 ): Catalog<T> {
@@ -71,12 +75,13 @@ export function readPatterns(
   for (const document of contents.patterns) {
     if (!document.place.read({ pattern: Mapping }).pattern) continue
     const place = document.place.at('pattern')
-    const { id, applies_to: appliesTo } = place.read(PATTERN, ['constraints', 'version'])
+    const { id, applies_to: appliesTo, constraints: given } = place.read(PATTERN, ['version'])
+    const constraints = given ? place.at('constraints').read(CONSTRAINTS) : {}
     for (const action of place.at('applies_to').items()) action.resolve(actions)
     const affinities = readAffinities(place.at('archetype_affinity'), dimensions).filter(
       (each) => each !== 'any',
     )
-    if (id) patterns.define(id, { id, version: document.id.slice(3, 19), appliesTo, affinities })
+    if (id) patterns.define(id, { id, version: document.id.slice(3, 19), appliesTo, affinities, constraints })
   }
   return patterns
 }

@@ -11,6 +11,7 @@ import { isMapping } from './place.ts'
 const LEADING = [
   ...['contract', 'id', 'version', 'name', 'description', 'type', 'runtime', 'group', 'priority'],
   ...['on_event', 'on_schedule', 'max_event_age', 'applies_when', 'forbidden_when', 'then', 'propose_action'],
+  ...['action', 'medium', 'subject', 'text', 'html'],
 ]
 
 const rank = (key: unknown): number =>

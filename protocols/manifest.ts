@@ -6,6 +6,8 @@ import { formatVersion } from './parse.ts'
 export const MAX_BUNDLE_BYTES = 2 * 1024 * 1024
 export const MAX_BUNDLE_ARTIFACTS = 2048
 
+const Ids = z.array(Id).max(MAX_BUNDLE_ARTIFACTS - 5)
+
 /** What a pointer names: the ids of a bundle's documents. Its own id is the bundle's. */
 export const Manifest = z.strictObject({
   type: z.literal('bundle'),
@@ -15,17 +17,12 @@ export const Manifest = z.strictObject({
   semantic: Id,
   purposes: Id,
   /** Sorted, so that the names and order of files do not change the bundle's id. */
-  rules: z.array(Id).max(MAX_BUNDLE_ARTIFACTS - 5),
-  /** Sorted too, and left out when there are none. */
-  patterns: z
-    .array(Id)
-    .max(MAX_BUNDLE_ARTIFACTS - 5)
-    .optional(),
-  /** Likewise. */
-  migrations: z
-    .array(Id)
-    .max(MAX_BUNDLE_ARTIFACTS - 5)
-    .optional(),
+  rules: Ids,
+  /** These are sorted too, and left out when there are none. */
+  patterns: Ids.optional(),
+  migrations: Ids.optional(),
+  templates: Ids.optional(),
+  guardrails: Ids.optional(),
 })
 export type Manifest = z.infer<typeof Manifest>
 
@@ -33,6 +30,17 @@ export type Manifest = z.infer<typeof Manifest>
 export type Artifacts = ReadonlyMap<Id, Uint8Array>
 
 export function partsOf(manifest: Manifest): Id[] {
-  const { telemetry, action, semantic, purposes, rules, patterns = [], migrations = [] } = manifest
-  return [telemetry, action, semantic, purposes, ...rules, ...patterns, ...migrations]
+  const { telemetry, action, semantic, purposes, rules } = manifest
+  const { patterns = [], migrations = [], templates = [], guardrails = [] } = manifest
+  return [
+    telemetry,
+    action,
+    semantic,
+    purposes,
+    ...rules,
+    ...patterns,
+    ...migrations,
+    ...templates,
+    ...guardrails,
+  ]
 }

@@ -60,6 +60,7 @@ export const check: Action<CheckOptions, [string]> = async (output, options, pat
       metrics: metrics.size + globalMetrics.size,
       actions: actions.size,
       rules: rules.all.length + edgeRules.all.length + clientRules.all.length,
+      templates: bundle.templates.size || undefined,
     }
     if (output.json || !refusal)
       output.result({ ...summary, error: refusal?.message, findings }, aligned(summary))

@@ -9,6 +9,7 @@ import { addKeyCommands, addNetworkCommands } from './keys.ts'
 import { addRegistryCommands } from './registry.ts'
 import { addRuleCommands } from './rule.ts'
 import { addSemanticCommands } from './semantic.ts'
+import { addTemplateCommands } from './template.ts'
 
 export function pulseProgram(): Command {
   const program = createProgram(
@@ -28,6 +29,7 @@ export function pulseProgram(): Command {
   addDecisionCommands(program)
   addSemanticCommands(program)
   addRuleCommands(program)
+  addTemplateCommands(program)
   addAuditCommands(program)
   addConflictCommands(program)
   return program

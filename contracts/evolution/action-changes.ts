@@ -19,7 +19,7 @@ export function noteActions(old: Bundle, next: Bundle, notes: Notes): void {
     const [own, oldPlace] = [about(action), placeOf(old, before)]
     noteRename(before, action, own)
     own.reviewMeaning(oldPlace)
-    own.reviewKeys('semantic', oldPlace, [...EFFECT, ...GUARDS])
+    own.reviewKeys('semantic', oldPlace, [...EFFECT, ...GUARDS, 'requires_subject_fields'])
     noteParameters(before, action, oldPlace, own)
   }
   for (const action of added) about(action).allow('additive', 'added', 'is new')

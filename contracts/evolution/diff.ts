@@ -5,6 +5,7 @@ import { noteEvents, noteStoredFields } from './event-changes.ts'
 import { notePurposes } from './purpose-changes.ts'
 import { noteRules } from './rule-changes.ts'
 import { noteCohorts, noteDimensions, noteMetrics } from './semantic-changes.ts'
+import { noteGuardrails, noteTemplates } from './template-changes.ts'
 
 export interface Diff {
   /** That of the gravest change. */
@@ -23,6 +24,8 @@ const EVERYTHING = [
   noteCohorts,
   noteActions,
   noteRules,
+  noteGuardrails,
+  noteTemplates,
 ]
 
 function changesBy(comparisons: Comparison[], old: Bundle, next: Bundle): Change[] {
@@ -32,6 +35,13 @@ function changesBy(comparisons: Comparison[], old: Bundle, next: Bundle): Change
   if (changes.length === 0 && old.id !== next.id)
     notes.allow('additive', 'reworded', 'changes in nothing that senders, metrics or rules depend on')
   return changes
+}
+
+/** For a bundle with none before it to be compared with: its templates have yet to be approved. */
+export function diffFromNothing(bundle: Bundle): Diff {
+  const changes: Change[] = []
+  noteTemplates({ templates: new Map() }, bundle, new Notes(changes, 'the bundle', bundle.places.telemetry))
+  return { class: changes.length > 0 ? 'additive' : 'none', changes }
 }
 
 export const refusalsIn = ({ changes }: Diff): Change[] =>

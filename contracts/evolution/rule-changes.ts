@@ -40,6 +40,7 @@ export function noteRules(old: Bundle, next: Bundle, notes: Notes): void {
       const [own, earlier] = [notes.about(`${noun} ${id}`, place), before.get(id)]
       if (!earlier) own.allow('additive', 'added', 'is new')
       else if (!isSame(earlier.value, place.value)) own.allow('additive', 'changed', 'is changed')
+      if (noun === 'pattern' && earlier) own.reviewKeys('semantic', earlier, ['constraints'])
       if (noun === 'rule') noteMetricsRead(termsOf(old, id), termsOf(next, id), own)
     }
     const heirs = [...after].filter(([id]) => !before.has(id) && isLimited.includes(id))

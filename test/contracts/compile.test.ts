@@ -102,10 +102,10 @@ describe('a mistake', () => {
     ...[
       orders({ aggregation: 'sum.over(30d)' }),
       { event: { sample_rate_override_allowed: true } },
-      { texts: { 'p.yaml': 'pattern: { id: P1, constraints: [] }' } },
+      { texts: { 'p.yaml': 'pattern: { id: P1, version: 2 }' } },
       banner({ requires_role: 'issuer' }),
       { rules: [{ experiment: { id: 'x' } }] },
-      { texts: { 'mail.yaml': 'template: { id: hello }' } },
+      { texts: { 'trial.yaml': 'experiment: { id: hello }' } },
     ].map((parts) => [parts, /^unsupported: .*not supported/]),
   ])('%# is reported once', (parts, message) => {
     expect(mistakes(parts)).toEqual([expect.stringMatching(message)])

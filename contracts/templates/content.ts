@@ -1,0 +1,89 @@
+import { Catalog, suggestion } from '../../policy/catalog.ts'
+import { isMapping, type Place } from '../place.ts'
+import { Name } from '../vocabulary.ts'
+import { checkHtml } from './html.ts'
+import { canonicalLocale } from './locales.ts'
+import type { Vocabulary } from './names.ts'
+import { MAX_TEMPLATE_SIZE, Subset, type Tally } from './subset.ts'
+import { type Parsed, parseText } from './syntax.ts'
+import type { Locale, Template } from './template.ts'
+import { type Node, PARTS, type Parts } from './tree.ts'
+
+export const MAX_LOCALES = 100
+
+/** Reads a template's parts once for each locale, with that locale's strings put in. */
+export function readContent(
+  template: Place,
+  defaultLocale: string,
+  vocabulary: Vocabulary,
+): Pick<Template, 'locales' | 'needs'> | undefined {
+  const sources = new Map(PARTS.map((part) => [part, parseText(template.at(part))]))
+  const tally: Tally = { size: 0, needs: new Map() }
+  const locales = new Map<string, Locale>()
+  for (const [tag, strings] of readStrings(template, defaultLocale)) {
+    const reportAt: Locale['reportAt'] = (part, excerpt = '') => {
+      const offsetIn = ({ text }: Parsed): number => text.toLowerCase().indexOf(excerpt.toLowerCase())
+      const own = sources.get(part) as Parsed
+      const holder = [own, ...strings.values()].find((source) => offsetIn(source) >= 0)
+      return holder ? holder.reportAt(offsetIn(holder)) : own.reportAt(0)
+    }
+    const parts: Partial<Parts<Node[]>> = {}
+    for (const [part, source] of sources)
+      if (source) parts[part] = new Subset(vocabulary, strings, tally, part === 'html').read(source)
+    if (tally.size > MAX_TEMPLATE_SIZE)
+      return void template.report(
+        'limit',
+        `a template has at most ${MAX_TEMPLATE_SIZE} characters in all its locales`,
+      )
+    if (parts.html) checkHtml(parts.html, (excerpt) => reportAt('html', excerpt))
+    const keyIdea = strings.find('key_idea', () => {})?.text
+    locales.set(tag, { parts: parts as Parts<Node[]>, keyIdea, reportAt })
+  }
+  return { locales, needs: [...tally.needs.values()] }
+}
+
+/** Every locale has every string, so that nobody gets a message in two languages. */
+function readStrings(template: Place, defaultLocale: string): Map<string, Catalog<Parsed>> {
+  const i18n = template.at('i18n')
+  const keysOf = ({ value }: Place): string[] => (isMapping(value) ? Object.keys(value) : [])
+  const tags = keysOf(i18n).sort()
+  const result = new Map<string, Catalog<Parsed>>()
+  if (i18n.value === undefined) return result.set(defaultLocale, new Catalog('string'))
+  if (tags.length > MAX_LOCALES) {
+    i18n.report('limit', `a template has at most ${MAX_LOCALES} locales`)
+    return result
+  }
+  if (isMapping(i18n.value) && !tags.includes(defaultLocale))
+    template
+      .at('default_locale')
+      .report('missing_locale', `i18n has no "${defaultLocale}"${suggestion(defaultLocale, tags)}`)
+  const everyKey = [...new Set(tags.flatMap((tag) => keysOf(i18n.at(tag))))]
+  for (const tag of tags) {
+    const [place, strings] = [i18n.at(tag), new Catalog<Parsed>('string')]
+    const problem = localeProblem(tag)
+    if (problem) place.reportAt('key')('invalid_locale', problem)
+    if (!isMapping(place.value))
+      place.report('invalid_value', 'expected named strings, such as "greeting: Hello"')
+    for (const key of everyKey) {
+      strings.define(key, undefined)
+      if (isMapping(place.value) && place.at(key).value === undefined)
+        place.reportAt('key')('missing_translation', `${tag} lacks the string "${key}"`)
+    }
+    for (const [key, string] of place.entries(Name)) {
+      if (typeof string.value !== 'string')
+        string.report('invalid_value', `${key}: expected text; put it in quotes`)
+      strings.define(key, parseText(string))
+    }
+    result.set(tag, strings)
+  }
+  return result
+}
+
+export function localeProblem(tag: string): string | undefined {
+  const canonical = canonicalLocale(tag)
+  if (!canonical || !/^[a-z]{2,3}(?:-|$)/.test(canonical))
+    return `"${tag}" is no language tag, such as en or pt-BR`
+  // Only spelling is held against a tag: which tags are aliases differs between runtimes.
+  const isMisspelt = tag.includes('_') || (canonical !== tag && canonical.toLowerCase() === tag.toLowerCase())
+  return isMisspelt ? `write "${tag}" as "${canonical}"` : undefined
+}

@@ -1,0 +1,115 @@
+import * as z from 'zod'
+import type { Catalog } from '../../policy/catalog.ts'
+import type { ActionType } from '../actions.ts'
+import type { Contents } from '../contents.ts'
+import { catalogOfIds } from '../patterns.ts'
+import { Label, Mapping, Name, Prose } from '../vocabulary.ts'
+import { type Ban, BUILT_IN_BANS, ban, breaches } from './phrases.ts'
+import { bodiesIn, partsIn, type Template } from './template.ts'
+import { UNSUBSCRIBE_URL } from './tree.ts'
+import { certain, linksToUnsubscribe, possibleWords, wordsOf } from './wording.ts'
+
+// Class A: what the brand and the law ask of a message.
+
+export const Countries = z
+  .array(z.string().regex(/^[A-Z]{2}$/, 'expected a country code of two capitals, such as DE'))
+  .min(1, 'name at least one country, or leave the key out')
+
+const Phrases = z
+  .array(
+    z
+      .string()
+      .max(500)
+      .regex(/[\p{L}\p{N}]/u, 'a phrase has at least one word'),
+  )
+  .min(1, 'give at least one')
+  .max(1000)
+
+const GUARDRAIL = {
+  id: Label,
+  description: Prose,
+  applies_to: z.array(z.string()).min(1, 'name at least one action, or leave the key out').optional(),
+  countries: Countries.optional(),
+  forbidden: Phrases.optional(),
+  required: z.record(Name, Phrases).optional(),
+  review: Phrases.optional(),
+  notes: Prose,
+}
+
+export interface Guardrail {
+  id: string
+  appliesTo: readonly string[] | undefined
+  countries: readonly string[] | undefined
+  forbidden: Ban
+  /** By the name of an element: its wordings, of which one is enough. */
+  required: Record<string, string[]>
+  questions: readonly string[]
+}
+
+/** Lists of phrases catch slips, and know only some languages. So every template is read by a person. */
+const ALWAYS_ASKED =
+  'Are its claims true, and is it free of pressure, fear and denied stereotypes, in every locale?'
+
+export function readGuardrails(contents: Contents, actions: Catalog<ActionType>): Guardrail[] {
+  catalogOfIds('guardrail', contents.guardrails, contents.isComplete)
+  return contents.guardrails
+    .flatMap((document) => {
+      if (!document.place.read({ guardrail: Mapping }).guardrail) return []
+      const place = document.place.at('guardrail')
+      const given = place.read(GUARDRAIL)
+      const { id, applies_to: appliesTo, countries, required = {}, review: questions = [] } = given
+      for (const action of place.at('applies_to').items()) action.resolve(actions)
+      const forbidden = ban('forbidden_phrase', `is forbidden by the guardrail ${id}`, given.forbidden ?? [])
+      return id ? [{ id, appliesTo, countries, forbidden, required, questions }] : []
+    })
+    .sort((a, b) => (a.id < b.id ? -1 : 1))
+}
+
+/** A template that may go anywhere must satisfy every region. */
+function binds({ appliesTo, countries }: Guardrail, template: Template): boolean {
+  const isInRegion =
+    !countries || !template.countries || template.countries.some((each) => countries.includes(each))
+  return isInRegion && (!appliesTo || appliesTo.includes(template.action))
+}
+
+export function applyBans(template: Template, bans: readonly Ban[]): void {
+  template.bans.push(...bans)
+  for (const locale of template.locales.values())
+    for (const [part, nodes] of partsIn(locale))
+      for (const { code, phrase, message } of breaches(possibleWords(part, nodes), bans))
+        locale.reportAt(part, phrase)(code, message)
+}
+
+export function applyGuardrails(
+  template: Template,
+  all: readonly Guardrail[],
+  needsUnsubscribe: boolean,
+): void {
+  const guardrails = all.filter((guardrail) => binds(guardrail, template))
+  applyBans(template, [...BUILT_IN_BANS, ...guardrails.map(({ forbidden }) => forbidden)])
+  template.questions.add(ALWAYS_ASKED)
+  for (const { id, questions } of guardrails)
+    for (const question of questions) template.questions.add(`${JSON.stringify(question)} (guardrail ${id})`)
+
+  for (const [tag, locale] of template.locales) {
+    for (const [part, nodes] of bodiesIn(locale)) {
+      const [reading, report] = [certain(part, nodes), locale.reportAt(part)]
+      const link =
+        part === 'html' ? `<a href="{{${UNSUBSCRIBE_URL}}}">Unsubscribe</a>` : `{{${UNSUBSCRIBE_URL}}}`
+      if (needsUnsubscribe && !linksToUnsubscribe(reading))
+        report(
+          'missing_unsubscribe',
+          `mail that rests on consent needs ${link} in its ${part}, outside any block`,
+        )
+      const words = wordsOf(reading.text)
+      for (const { id, required, countries } of guardrails) {
+        for (const [element, wordings] of Object.entries(required)) {
+          if (wordings.some((wording) => words.includes(wordsOf(wording)))) continue
+          const demand = `the guardrail ${id} requires${countries ? ` in ${countries.join(', ')}` : ''}`
+          const remedy = `write "${wordings.join('" or "')}" outside any block`
+          report('missing_element', `the ${part} in ${tag} lacks the ${element} that ${demand}; ${remedy}`)
+        }
+      }
+    }
+  }
+}

@@ -1,0 +1,4 @@
+/** The parser alone. The package's entry point would bring its compiler, which generates code. */
+declare module 'handlebars/dist/cjs/handlebars/compiler/base.js' {
+  export const parse: typeof import('handlebars').parse
+}

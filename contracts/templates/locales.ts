@@ -1,0 +1,16 @@
+/** `pt-BR` for `pt-br` or `pt_BR`, and nothing for what is no language tag. */
+export function canonicalLocale(tag: string): string | undefined {
+  try {
+    return Intl.getCanonicalLocales(tag.replaceAll('_', '-'))[0]
+  } catch {
+    return undefined
+  }
+}
+
+/** The tag itself, or else the longest beginning of it that is there: `pt` for `pt-BR`. */
+export function findLocale(wanted: unknown, available: ReadonlyMap<string, unknown>): string | undefined {
+  const subtags =
+    (typeof wanted === 'string' && wanted.length <= 64 && canonicalLocale(wanted)?.split('-')) || []
+  const byCanonical = new Map([...available.keys()].map((tag) => [canonicalLocale(tag), tag]))
+  return subtags.map((_, index) => byCanonical.get(subtags.slice(0, index + 1).join('-'))).findLast(Boolean)
+}

@@ -1,0 +1,101 @@
+import { type Catalog, type Report, suggestion } from '../../policy/catalog.ts'
+import type { Field } from '../fields.ts'
+import type { FieldType } from '../scalar-types.ts'
+import { type Path, UNSUBSCRIBE_URL } from './tree.ts'
+
+/** An action's map of further values, whose keys a template reads as if they were parameters. */
+export const EXTRA_PARAMS = 'template_params'
+
+const ROOTS = ['params', 'subject', 'i18n', 'now', UNSUBSCRIBE_URL]
+const LOOP_DATA = ['index', 'key', 'first', 'last']
+
+/** What a template may read. */
+export interface Vocabulary {
+  parameters: Catalog<Field>
+  /** The template's own allow-list. */
+  subjectFields: ReadonlyMap<string, FieldType | undefined>
+  isEmail: boolean
+}
+
+/** A name, made absolute. It has no `type` if it is built in or a group, such as `params`. */
+export interface Named {
+  path: Path
+  type?: FieldType | undefined
+}
+
+/** The blocks around a tag. */
+export interface Surroundings {
+  /** What `this` and then each `../` stand for, innermost first. */
+  contexts: readonly Named[]
+  loops: number
+  /** The paths that a block around it has found to have a value. */
+  guarded: readonly string[]
+  depth: number
+  isInString: boolean
+}
+
+export const TOP: Surroundings = {
+  contexts: [{ path: [] }],
+  loops: 0,
+  guarded: [],
+  depth: 0,
+  isInString: false,
+}
+
+export const isGroup = ({ path }: Named): boolean =>
+  path.length === 0 || (path.length === 1 && ['params', 'subject', 'i18n'].includes(path[0] as string))
+
+export function resolve(
+  { data, depth, parts, original }: hbs.AST.PathExpression,
+  { contexts, loops }: Surroundings,
+  vocabulary: Vocabulary,
+  report: Report,
+): Named | undefined {
+  const [first = '', ...rest] = parts
+  if (data && first !== 'root') {
+    if (loops > 0 && depth === 0 && rest.length === 0 && LOOP_DATA.includes(first))
+      return { path: [`#${loops - 1}`, first] }
+    return void report(
+      'unknown_name',
+      `unknown name "${original}"; inside #each there are @${LOOP_DATA.join(', @')}`,
+    )
+  }
+  let named = data ? { path: [] } : contexts[depth]
+  if (!named) return void report('unknown_name', `"${original}" goes above the top; remove a "../"`)
+  if (!data && named.path.length > 0 && ROOTS.includes(first))
+    return void report('unknown_name', `inside #each and #with, write "@root.${parts.join('.')}"`)
+  for (const key of data ? rest : parts) named = named && step(named, key, vocabulary, report)
+  return named
+}
+
+function step(from: Named, key: string, vocabulary: Vocabulary, report: Report): Named | undefined {
+  const { parameters, subjectFields, isEmail } = vocabulary
+  const path = [...from.path, key]
+  if (!isGroup(from)) {
+    if (from.type?.key) return { path, type: from.type.element }
+    return void report('type', `this is not a map, so it has no "${key}"`)
+  }
+  switch (from.path[0]) {
+    case 'params': {
+      const extra = parameters.values().find(({ name, type }) => name === EXTRA_PARAMS && type.key)
+      if (extra && !parameters.has(key))
+        return { path: ['params', EXTRA_PARAMS, key], type: extra.type.element }
+      const type = parameters.find(key, report)?.type
+      return type && { path, type }
+    }
+    case 'subject': {
+      if (subjectFields.has(key)) return { path, type: subjectFields.get(key) }
+      const hint = suggestion(key, [...subjectFields.keys()])
+      return void report(
+        'undeclared_subject_field',
+        `"${key}" is not in this template's requires_subject_fields${hint}`,
+      )
+    }
+    case 'i18n':
+      return { path }
+  }
+  if (key === UNSUBSCRIBE_URL && !isEmail) return void report('wrong_scope', `only an email has an ${key}`)
+  if (ROOTS.includes(key)) return { path }
+  const known = [...ROOTS, ...parameters.names().map((name) => `params.${name}`)]
+  return void report('unknown_name', `unknown name "${key}"${suggestion(key, known)}`)
+}

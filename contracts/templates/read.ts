@@ -1,0 +1,143 @@
+import * as z from 'zod'
+import { type Catalog, suggestion } from '../../policy/catalog.ts'
+import { ARCHETYPE_REFUSAL } from '../../policy/names.ts'
+import type { ActionType } from '../actions.ts'
+import type { Contents, Entry } from '../contents.ts'
+import type { Names } from '../definitions.ts'
+import { catalogOfIds, type Pattern } from '../patterns.ts'
+import type { Place } from '../place.ts'
+import { Label, Mapping, Prose } from '../vocabulary.ts'
+import { applyPattern } from './constraints.ts'
+import { localeProblem, readContent } from './content.ts'
+import { applyGuardrails, Countries, type Guardrail, readGuardrails } from './guardrails.ts'
+import type { Vocabulary } from './names.ts'
+import type { Template } from './template.ts'
+
+export const TEMPLATE_PARAM = 'template_id'
+
+const Text = z.string().regex(/\S/, 'this is empty')
+
+const TEMPLATE = {
+  id: Label,
+  description: Prose,
+  action: z.string(),
+  medium: z.enum(['email', 'push', 'in_app']),
+  requires_subject_fields: z.array(z.string()).optional(),
+  countries: Countries.optional(),
+  patterns: z.array(z.string()).optional(),
+  subject: Text.optional(),
+  text: Text,
+  html: Text.optional(),
+  default_locale: z.string(),
+  i18n: Mapping.optional(),
+  notes: Prose,
+}
+
+interface Known extends Pick<Names, 'purposes' | 'dimensions'> {
+  actions: Catalog<ActionType>
+  patterns: Catalog<Pattern>
+}
+
+export function readTemplates(contents: Contents, known: Known): Catalog<Template> {
+  const actions = contents.contracts.get('action')?.place.at('actions')
+  for (const { name } of known.actions.values()) {
+    for (const field of actions?.at(name).at('requires_subject_fields').items() ?? []) {
+      if (field.value === 'archetype') field.report(...ARCHETYPE_REFUSAL)
+      else field.resolve(known.dimensions)
+    }
+  }
+  const guardrails = readGuardrails(contents, known.actions)
+  const templates = catalogOfIds<Template>('template', contents.templates, contents.isComplete)
+  for (const document of contents.templates) {
+    const template = readTemplate(document, known, guardrails)
+    if (template) templates.define(template.id, template)
+  }
+  return templates
+}
+
+function readTemplate(document: Entry, known: Known, guardrails: readonly Guardrail[]): Template | undefined {
+  if (!document.place.read({ template: Mapping }).template) return undefined
+  const place = document.place.at('template')
+  const isEmail = place.at('medium').value === 'email'
+  const given = place.read({ ...TEMPLATE, subject: isEmail ? Text : TEMPLATE.subject })
+  const { id, medium, countries, default_locale: defaultLocale } = given
+  const action = place.at('action').resolve(known.actions)
+  const patterns = place
+    .at('patterns')
+    .items()
+    .map((item) => [item, item.resolve(known.patterns)] as const)
+  if (countries && !known.dimensions.has('country'))
+    place
+      .at('countries')
+      .report('unknown_name', 'countries needs a dimension named "country" in the semantic contract')
+  const problem = defaultLocale !== undefined && given.i18n === undefined && localeProblem(defaultLocale)
+  if (problem) place.at('default_locale').report('invalid_locale', problem)
+  if (!action || defaultLocale === undefined) return undefined
+  checkFit(place, action)
+
+  const subjectFields = readSubjectFields(place.at('requires_subject_fields'), action, known)
+  const vocabulary = { parameters: action.parameters, subjectFields, isEmail: isEmail || !medium }
+  const content = readContent(place, defaultLocale, vocabulary)
+  if (!id || !medium || !content) return undefined
+  const template: Template = {
+    ...content,
+    id,
+    version: document.id.slice(3, 19),
+    action: action.name,
+    medium,
+    subjectFields: [...subjectFields.keys()],
+    countries,
+    defaultLocale,
+    bans: [],
+    patterns: new Set(),
+    questions: new Set(),
+    place,
+  }
+  const purpose = known.purposes.values().find(({ name }) => name === action.requiresConsent)
+  const restsOnConsent = purpose?.legalBasis === 'consent' || /^marketing(?:\.|$)/.test(purpose?.name ?? '')
+  applyGuardrails(template, guardrails, isEmail && restsOnConsent)
+  for (const [item, pattern] of patterns) {
+    if (pattern?.appliesTo && !pattern.appliesTo.includes(action.name))
+      item.report(
+        'pattern_mismatch',
+        `${pattern.id} applies to ${pattern.appliesTo.join(', ')}, and not to ${action.name}`,
+      )
+    else if (pattern) applyPattern(template, pattern.id, pattern.constraints)
+  }
+  return template
+}
+
+function checkFit(place: Place, { name, parameters, sideEffect }: ActionType): void {
+  parameters.find(TEMPLATE_PARAM, () =>
+    place
+      .at('action')
+      .report('template_mismatch', `${name} needs a parameter ${TEMPLATE_PARAM} to name a template by`),
+  )
+  const { value: medium, report } = place.at('medium')
+  if ((medium === 'email' || medium === 'push') && sideEffect !== 'outbound_message')
+    report(
+      'template_mismatch',
+      `${medium} is for an action with "side_effect: outbound_message", and ${name} has ${sideEffect}`,
+    )
+  if (medium === 'push' && place.at('html').value !== undefined)
+    place.at('html').reportAt('key')('template_mismatch', 'a push has no html; remove it')
+}
+
+/** The action's list is the ceiling, and a template can only narrow it. */
+function readSubjectFields(
+  list: Place,
+  action: ActionType,
+  { dimensions }: Known,
+): Vocabulary['subjectFields'] {
+  const allowed = action.subjectFields
+  return new Map(
+    list.items().map(({ value, report }) => {
+      const name = String(value)
+      if (!allowed.includes(name)) {
+        const message = `"${name}" is not in the requires_subject_fields of ${action.name}`
+        report('subject_field_not_allowed', `${message}${suggestion(name, allowed)}`)
+      }
+      return [name, dimensions.find(name, () => {})?.type]
+    }),
+  )
+}

@@ -1,0 +1,140 @@
+import { PulseError } from '../../protocols/errors.ts'
+import { findLocale } from './locales.ts'
+import { EXTRA_PARAMS } from './names.ts'
+import type { Locale, Template } from './template.ts'
+import {
+  escapeHtml,
+  type Node,
+  type PartName,
+  type Parts,
+  type Path,
+  UNSUBSCRIBE_URL,
+  type Value,
+} from './tree.ts'
+
+/** In characters, for each part. A tag and a turn of a loop each count as one, so empty loops end too. */
+export const MAX_RENDERED_LENGTH = 1_000_000
+
+export interface RenderInput {
+  /** The action's parameters. `locale` among them chooses the language. */
+  params: Readonly<Record<string, unknown>>
+  /** Dimensions, without those that lack consent. `locale` and `country` are consulted; the template sees only its own list. */
+  subject: Readonly<Record<string, unknown>>
+  /** In milliseconds. */
+  now: number
+  unsubscribeUrl?: string | undefined
+}
+
+export interface Rendered extends Parts<string> {
+  locale: string
+}
+
+/** Only what the data itself holds, never what its prototype does. */
+export function valueAt(data: unknown, path: Path): unknown {
+  const own = (holder: unknown, key: string): unknown =>
+    typeof holder === 'object' && holder && Object.hasOwn(holder, key) ? Reflect.get(holder, key) : undefined
+  return path.reduce(own, data) ?? undefined
+}
+
+/** Throws a `PulseError` rather than give a message with a hole in it. */
+export function render(template: Template, { params, subject, now, unsubscribeUrl }: RenderInput): Rendered {
+  const { id, countries, locales, defaultLocale, subjectFields } = template
+  if (countries && !countries.includes(String(subject.country).toUpperCase()))
+    throw new PulseError(
+      'wrong_country',
+      `${id} is only for subjects whose country is ${countries.join(' or ')}`,
+    )
+  if (unsubscribeUrl !== undefined && !/^https?:\/\/[^\s\p{Cc}]+$/u.test(unsubscribeUrl))
+    throw new PulseError('invalid_value', `${UNSUBSCRIBE_URL} must be an http or https address`)
+  const locale = findLocale(params.locale, locales) ?? findLocale(subject.locale, locales) ?? defaultLocale
+  const context = {
+    params,
+    subject: Object.fromEntries(subjectFields.map((name) => [name, valueAt(subject, [name])])),
+    now: new Date(now).toISOString(),
+    [UNSUBSCRIBE_URL]: unsubscribeUrl,
+  }
+  const { parts } = locales.get(locale) as Locale
+  const write = (part: PartName, nodes: Node[]): string =>
+    new Writer(id, locale, part === 'html').write(nodes, context, 0)
+  return {
+    locale,
+    ...(parts.subject && { subject: asHeader(write('subject', parts.subject)) }),
+    text: write('text', parts.text),
+    ...(parts.html && { html: write('html', parts.html) }),
+  }
+}
+
+/** One line. An invisible character breaks up `=?`, which a mail program would decode as RFC 2047. */
+const asHeader = (text: string): string =>
+  text
+    .replace(/[\s\p{Cc}]+/gu, ' ')
+    .replaceAll('=?', '=\u200B?')
+    .trim()
+
+/** A value cannot begin a line of its own, or turn the text around it backwards. */
+const asText = (value: unknown): string =>
+  String(value)
+    .toWellFormed()
+    .replace(/[\p{Cc}\u2028\u2029]+/gu, ' ')
+    .replace(/[\u202A-\u202E\u2066-\u2069]/g, '')
+
+/** As in Handlebars: false, 0, empty text, an empty list and no value at all are not true. */
+const isTrue = (value: unknown): boolean => (Array.isArray(value) ? value.length > 0 : Boolean(value))
+
+class Writer {
+  #spent = 0
+
+  constructor(
+    private readonly id: string,
+    private readonly locale: string,
+    private readonly isHtml: boolean,
+  ) {}
+
+  write(nodes: readonly Node[], context: object, loops: number): string {
+    this.#spend('')
+    return nodes.map((node) => this.#node(node, context, loops)).join('')
+  }
+
+  #node(node: Node, context: object, loops: number): string {
+    if (node.kind === 'text') return this.#spend(node.text)
+    if (node.kind === 'print') {
+      const text = asText(this.#value(node.value, context))
+      return this.#spend(this.isHtml ? escapeHtml(node.isInUrl ? encodeURIComponent(text) : text) : text)
+    }
+    const value = valueAt(context, node.path)
+    if (node.kind === 'if') return this.write(isTrue(value) ? node.body : node.otherwise, context, loops)
+    const entries = typeof value === 'object' ? Object.entries(value as object) : []
+    if (entries.length === 0) return this.write(node.otherwise, context, loops)
+    return entries
+      .map(([key, item], index) => {
+        const loop = { key, item, index, first: index === 0, last: index === entries.length - 1 }
+        return this.write(node.body, { ...context, [`#${loops}`]: loop }, loops + 1)
+      })
+      .join('')
+  }
+
+  #value(value: Value, context: object): unknown {
+    const name = value.path
+      .filter((key, index) => key !== EXTRA_PARAMS || index === value.path.length - 1)
+      .join('.')
+    const key =
+      value.kind === 'lookup' ? [String(this.#value({ kind: 'path', path: value.key }, context))] : []
+    const found = valueAt(context, [...value.path, ...key])
+    if (found === undefined || typeof found === 'object')
+      throw new PulseError(
+        'missing_value',
+        `${this.id} prints ${key.length > 0 ? 'an entry of ' : ''}${name}, which has no value`,
+      )
+    if (value.kind !== 'date') return found
+    const date = new Date(Date.parse(String(found)) + value.shiftMs)
+    if (Number.isNaN(date.getTime()))
+      throw new PulseError('invalid_value', `${this.id} prints ${name}, which is no date`)
+    return new Intl.DateTimeFormat([this.locale, 'en'], { dateStyle: 'long', timeZone: 'UTC' }).format(date)
+  }
+
+  #spend(text: string): string {
+    this.#spent += Math.max(text.length, 1)
+    if (this.#spent <= MAX_RENDERED_LENGTH) return text
+    throw new PulseError('limit', `${this.id} would be longer than ${MAX_RENDERED_LENGTH} characters`)
+  }
+}

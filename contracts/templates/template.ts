@@ -1,0 +1,44 @@
+import type { Report } from '../../policy/catalog.ts'
+import type { Place } from '../place.ts'
+import type { Ban } from './phrases.ts'
+import type { Node, PartName, Parts, Path } from './tree.ts'
+
+export interface Locale {
+  parts: Parts<Node[]>
+  /** Its string `key_idea`, if it has one. */
+  keyIdea: string | undefined
+  /** Reports at `excerpt`, if the part or one of the locale's strings has it, and else at the part. */
+  reportAt(part: PartName, excerpt?: string): Report
+}
+
+/** The words of a message, in each of its languages. */
+export interface Template {
+  id: string
+  version: string
+  action: string
+  medium: 'email' | 'push' | 'in_app'
+  /** All that it may read of a subject. */
+  subjectFields: readonly string[]
+  /** Where it may be sent. Left out, anywhere. */
+  countries: readonly string[] | undefined
+  defaultLocale: string
+  /** By their language tags. */
+  locales: ReadonlyMap<string, Locale>
+  /** The parameters that it cannot be rendered without. */
+  needs: readonly Path[]
+  /** What neither it nor a rule's parameters for it may say. */
+  bans: Ban[]
+  /** The patterns that it was checked against: its own, and those of the rules that name it. */
+  patterns: Set<string>
+  /** What only a person can judge. */
+  questions: Set<string>
+  place: Place
+}
+
+export function partsIn({ parts }: Locale): [PartName, Node[]][] {
+  return Object.entries(parts) as [PartName, Node[]][]
+}
+
+export function bodiesIn(locale: Locale): [PartName, Node[]][] {
+  return partsIn(locale).filter(([part]) => part !== 'subject')
+}
