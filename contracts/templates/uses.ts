@@ -112,9 +112,13 @@ function checkUse(use: Use, rule: Rule, template: Template): void {
     ...Object.entries(use.params).map(([name, value]) => [name, textsIn(value)] as const),
     ...use.computed.map(({ name, term }) => [name, membersOf(term) ?? []] as const),
   ]
-  for (const [name, texts] of written.filter(([each]) => each !== TEMPLATE_PARAM))
+  for (const [name, texts] of written.filter(([each]) => each !== TEMPLATE_PARAM)) {
+    const words = JSON.stringify(Object.hasOwn(use.params, name) ? use.params[name] : texts)
+    if (texts.length > 0)
+      template.questions.add(`Does it read as well with ${name} ${words}? (rule ${rule.id})`)
     for (const { code, message } of breaches(wordsOf(texts.join(' . ')), template.bans))
       use.placeOf(name).report(code, message)
+  }
 }
 
 function textsIn(value: unknown): string[] {

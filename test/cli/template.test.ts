@@ -18,7 +18,7 @@ it('previews a template with the given values', async () => {
   expect(json).toMatchObject({ locale: 'de', subject: 'Willkommen, <Ada>' })
   expect(json.text).toContain('Ihr Tarif ist pro. Das Angebot endet am 8. Januar 2030.')
   expect(json.html).toContain('Willkommen, &#60;Ada&#62;')
-  expect(json.review).toHaveLength(3)
+  expect(json.review).toHaveLength(4)
 })
 
 it.each([

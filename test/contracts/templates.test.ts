@@ -337,6 +337,11 @@ describe('the signers are asked', () => {
     expect(reviews(using({ patterns: ['P'] }), using({ patterns: ['P'], priority: 1 }))).toEqual([])
   })
 
+  it('when a rule puts other words into an old template', () => {
+    const saying = (body) => parts({ text: '{{params.body}}' }, sending({ template_params: { body } }))
+    expect(reviews(saying('Hello'), saying('Hurry'))).toEqual([expect.stringContaining('{"body":"Hurry"}')])
+  })
+
   it('when a guardrail or the last template goes, or an action reads more of a subject', () => {
     expect(reviews(parts({}, { guardrail: { forbidden: ['eco'] } }), parts({}))).toEqual([
       'guardrail eu is removed',
