@@ -85,13 +85,25 @@ class StrictYaml implements Source {
     return null
   }
 
+  /** Where a template's tag begins a value, on the line of the first fault. */
+  #unquotedTag(errorAt: number | undefined): number | undefined {
+    const line = errorAt === undefined ? this.#diagnostics[0]?.line : this.#position(errorAt).line
+    const start = line && this.#lines.lineStarts[line - 1]
+    const key = start === undefined ? undefined : /^ *[\w-]+: +(?=\{\{)/.exec(this.text.slice(start))?.[0]
+    return key === undefined ? undefined : (start as number) + key.length
+  }
+
   /** What follows a syntax error is the parser's guess, so only its cause is reported. */
   #checkSyntax(): void {
     const { errors, warnings, directives } = this.#document
     const severed = this.#diagnostics.filter(({ code }) => code === 'unquoted_type')
     if (severed.length > 0) throw new ContractError(severed)
     const [error] = errors
-    if (error) {
+    const tag = this.#unquotedTag(error?.pos[0])
+    if (tag !== undefined) {
+      this.#diagnostics.length = 0
+      this.#refuse(tag, 'yaml', 'YAML cannot start a value with {{; put the whole text in quotes')
+    } else if (error) {
       this.#diagnostics.length = 0
       this.#refuse(error.pos[0], 'yaml', explain(error, this.text.slice(...error.pos)))
     } else if (directives.yaml.version !== '1.2') {

@@ -1,9 +1,11 @@
-import { parse } from 'handlebars/dist/cjs/handlebars/compiler/base.js'
+import { parse, parser } from 'handlebars/dist/cjs/handlebars/compiler/base.js'
 import type { Report } from '../../policy/catalog.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import type { Place } from '../place.ts'
 
 export const MAX_TEXT_LENGTH = 100_000
+/** Of tags, of brackets, and of spaces in a row. The parser's time grows with the square of each. */
+export const MAX_REPEATS = 500
 
 /** One Handlebars text of a template. */
 export interface Parsed {
@@ -18,21 +20,39 @@ interface ParseFailure {
   column?: number
 }
 
-/** Handlebars lists the tokens that it expected, which tells an author little. */
-function explain(error: unknown, text: string): string {
-  const message = messageOf(error)
-  if (error instanceof RangeError) return 'this is nested too deep'
-  if (!/^(?:Parse|Lexical) error/.test(message)) return message.replace(/ - \d+:\d+$/, '')
-  if (/got 'EOF'$/.test(message) && /\{\{~?[#^]/.test(text) && message.includes('OPEN_ENDBLOCK'))
-    return 'a block is never closed; end it, as in {{/if}}'
-  return `this is not Handlebars, near "${message.split('\n')[1]}"; a tag looks like {{params.name}}`
+/** Where the innermost block that has no end begins. */
+function unclosedBlock(text: string): number | undefined {
+  const open: number[] = []
+  for (const { index, 1: sign } of text.matchAll(/\{\{~?([#/])/g)) {
+    if (sign === '#') open.push(index)
+    else open.pop()
+  }
+  return open.at(-1)
+}
+
+/** The offset and the cause. Handlebars gives only a line, and a list of the tokens that it expected. */
+function explain(error: unknown, text: string): [number, string] {
+  const unclosed = /OPEN_ENDBLOCK.*got 'EOF'$/.test(messageOf(error)) ? unclosedBlock(text) : undefined
+  if (unclosed !== undefined) return [unclosed, 'a block is never closed; end it, as in {{/if}}']
+  const start = Math.max(text.lastIndexOf('{{', parser.lexer.matched.length - 1), 0)
+  const [excerpt] = text.slice(start, start + 30).split('\n')
+  return [start, `this is not Handlebars, near "${excerpt}"; a tag looks like {{params.name}}`]
+}
+
+function limitPassedBy(text: string): string | undefined {
+  if (text.length > MAX_TEXT_LENGTH) return `${MAX_TEXT_LENGTH} characters`
+  if (text.split('{{').length - 1 > MAX_REPEATS) return `${MAX_REPEATS} {{tags}}`
+  if (text.split('(').length - 1 > MAX_REPEATS) return `${MAX_REPEATS} opening brackets`
+  return text.match(/\s+/g)?.some(({ length }) => length > MAX_REPEATS)
+    ? `${MAX_REPEATS} spaces in a row`
+    : undefined
 }
 
 export function parseText(place: Place): Parsed | undefined {
   const text = place.value
   if (typeof text !== 'string') return undefined
-  if (text.length > MAX_TEXT_LENGTH)
-    return void place.report('limit', `a template's text has at most ${MAX_TEXT_LENGTH} characters`)
+  const limit = limitPassedBy(text)
+  if (limit) return void place.report('limit', `a template's text has at most ${limit}`)
   const lineStarts = [0, ...[...text.matchAll(/\r\n?|\n/g)].map(({ index, 0: end }) => index + end.length)]
   const offsetOf = ({ line, column }: hbs.AST.Position): number => (lineStarts[line - 1] ?? 0) + column
   const reported = new Set<string>()
@@ -45,13 +65,10 @@ export function parseText(place: Place): Parsed | undefined {
   try {
     return { text, program: parse(text), reportAt }
   } catch (error) {
-    const { lineNumber = Number(/on line (\d+)/.exec(messageOf(error))?.[1] ?? 1), column } =
-      error as ParseFailure
-    const start = offsetOf({ line: lineNumber, column: column ?? 0 })
-    const tag = column === undefined ? text.indexOf('{{', start) : start
-    return void reportAt(tag < 0 ? Math.max(text.lastIndexOf('{{'), 0) : tag)(
-      'template_syntax',
-      explain(error, text),
-    )
+    const { lineNumber: line, column = 0 } = error as ParseFailure
+    const [offset, cause] = line
+      ? [offsetOf({ line, column }), messageOf(error).replace(/ - \d+:\d+$/, '')]
+      : explain(error, text)
+    return void reportAt(offset)('template_syntax', cause)
   }
 }

@@ -194,7 +194,11 @@ describe('a mistake', () => {
     [/^type/, { text: '{{lookup subject params.name}}' }],
     [/^type/, { text: "{{format_date now 'soon'}}" }],
     [/^limit/, { text: `${'{{#if params.at}}'.repeat(9)}${'{{/if}}'.repeat(9)}` }],
-    [/^limit/, { text: '{{i18n.a}}'.repeat(5000), i18n: { en: { a: '{{now}}'.repeat(5000) } } }],
+    [/^limit/, { text: '{{i18n.a}}'.repeat(500), i18n: { en: { a: '{{now}}'.repeat(500) } } }],
+    ...['{{#if now}}', '{{a ', '(a ', '  '].map((piece) => [
+      /^limit: .* 500 /,
+      { text: `x${piece.repeat(501)}` },
+    ]),
     [/^undeclared_subject_field/, { text: '{{#with subject}}{{country}}{{/with}}', ...fields('plan') }],
     [/^subject_field_not_allowed: .*did you mean "plan"/, fields('plam')],
     [/^unguarded_value/, { text: '{{#unless subject.plan}}{{subject.plan}}{{/unless}}', ...fields('plan') }],
@@ -283,6 +287,20 @@ describe('a mistake', () => {
     ),
   ])('is not found in %j', (template, more) => {
     expect(mistakes(parts(template, more))).toEqual([])
+  })
+
+  it.each([
+    ['"a {{now}} b {{x y=}} {{now}}"', '{{x y', /not Handlebars/],
+    ['"{{now}} {{#if now}} {{#with now}}{{/with}}"', '{{#if', /never closed/],
+    ['{{params.name}}', '{{par', /put the whole text in quotes/],
+    ['{{params.name}}, hello', '{{par', /put the whole text in quotes/],
+  ])('of syntax in %s is placed at its tag', (written, tag, message) => {
+    const given = parts({ text: 'HERE' })
+    given.texts['hello.yaml'] = given.texts['hello.yaml'].replace('HERE', written)
+    const column = `  text: ${written}`.indexOf(tag) + 1
+    expect(diagnosticsOf(() => bundle(given))).toMatchObject([
+      { line: 7, column, message: expect.stringMatching(message) },
+    ])
   })
 
   it("in a rule's words is found whichever rule brings the pattern", () => {
