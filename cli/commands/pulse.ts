@@ -12,6 +12,7 @@ import { addRejectionsCommand } from './rejections.ts'
 import { addRuleCommands } from './rule.ts'
 import { addSemanticCommands } from './semantic.ts'
 import { addSubjectCommands } from './subject.ts'
+import { addTemplateCommands } from './template.ts'
 import { addTokenCommands } from './token.ts'
 
 export function pulseProgram(): Command {
@@ -36,6 +37,7 @@ export function pulseProgram(): Command {
   addSubjectCommands(program)
   addSemanticCommands(program)
   addRuleCommands(program)
+  addTemplateCommands(program)
   addAuditCommands(program)
   addConflictCommands(program)
   return program
