@@ -29,7 +29,7 @@ export function bodyRoutes(admin: Api, database: Database): void {
   const summary = 'Read a page of the sealed audit bodies of the classes that the token may read'
   admin.get(
     '/api/audit/bodies',
-    { schema: { summary, roles: READERS, querystring: Query } },
+    { schema: { summary, roles: READERS, querystring: Query, recorded: 'log_only' } },
     ({ query, actor }) =>
       database.transaction(async (tx): Promise<BodyPage> => {
         const { from, to, start } = query

@@ -8,6 +8,7 @@ import { type Id, idOfBytes } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Clock } from '../../protocols/time.ts'
 import { sandboxOf } from '../subjects/subjects.ts'
+import { BY_HAND } from './by-hand.ts'
 import { contractAt, dueUnder } from './scheduler.ts'
 import type { Stored } from './stored.ts'
 
@@ -22,6 +23,8 @@ export interface Replayed {
   identical: number
   different: number
   inputs_erased: number
+  /** A person made them, from no inputs. */
+  by_hand: number
   /** For each that is different, the first thing that is. */
   differences: { decision_id: string; differs_in: string }[]
 }
@@ -58,11 +61,11 @@ async function asItRan(
 
 /** Decides again from each decision's inputs, under the bundle that decided. It changes nothing. */
 export async function replayAll(all: Stored[], replaying: Replaying): Promise<Replayed> {
-  const result: Replayed = { identical: 0, different: 0, inputs_erased: 0, differences: [] }
+  const result: Replayed = { identical: 0, different: 0, inputs_erased: 0, by_hand: 0, differences: [] }
   for (const stored of all) {
     const { decision_id, contract_id, sandbox, snapshot: inputs } = stored.row
     if (inputs === null) {
-      result.inputs_erased++
+      result[stored.row.rule_id === BY_HAND ? 'by_hand' : 'inputs_erased']++
       continue
     }
     const bundle = await replaying.bundleNamed(contract_id as Id)

@@ -45,6 +45,7 @@ export function decisionRoutes(admin: Api, database: Database, replaying: Replay
         summary: 'Show a decision, with its inputs and its audit record',
         roles: READERS,
         params: One,
+        recorded: ['id'],
       },
     },
     ({ params, actor }) =>

@@ -19,14 +19,14 @@ export const replay: Action<AdminOptions & { all?: boolean }, [string | undefine
   id,
 ) => {
   if ((id !== undefined) === Boolean(options.all)) throw wrongUsage("give either a decision's id or --all")
-  const total = { identical: 0, different: 0, inputs_erased: 0 }
+  const total = { identical: 0, different: 0, inputs_erased: 0, by_hand: 0 }
   for (let after: string | null = ''; after !== null; ) {
     const query: string = id === undefined ? `after=${after}` : `id=${idIn(id)}`
     const page: Replayed & { next: string | null } = await callAdmin(
       options,
       `/api/decisions/replay?${query}`,
     )
-    for (const key of ['identical', 'different', 'inputs_erased'] as const) total[key] += page[key]
+    for (const key of ['identical', 'different', 'inputs_erased', 'by_hand'] as const) total[key] += page[key]
     for (const { decision_id, differs_in } of page.differences)
       output.note(`${decision_id} differs in ${differs_in}`)
     after = page.next

@@ -15,9 +15,9 @@ declare module 'fastify' {
     /** Any one of these opens an admin route. A route that names none is open to nobody. */
     roles?: readonly AdminRole[] | 'owner'
     /**
-     * An admin POST is recorded before it runs, with these keys of its body, which must name no person. With
-     * `by_route`, the route writes a record of its own, with the actor, in the transaction of its change.
-     * `log_only` is for a route that changes nothing and looks at no one person.
+     * An admin POST is recorded before it runs, with these keys of its request, which must name no person; a
+     * GET only if it has this. With `by_route`, the route writes a record of its own, with the actor, in the
+     * transaction of its change. `log_only` is for a route that changes nothing and looks at no one person.
      */
     recorded?: readonly string[] | 'by_route' | 'log_only'
   }
@@ -58,11 +58,15 @@ export function createAdminServer({ tokens, record, clock, log }: AdminInit): Ap
     throw new PulseError('forbidden', `that takes ${wanted}`)
   })
 
-  server.addHook('preHandler', async ({ method, actor, body, routeOptions, is404 }) => {
-    if (method !== 'POST' || is404) return
-    const { url: route = '', schema: { recorded = [] } = {} } = routeOptions
+  server.addHook('preHandler', async ({ method, actor, body, params, query, routeOptions, is404 }) => {
+    const { url: route = '', schema: { recorded = method === 'POST' ? [] : undefined } = {} } = routeOptions
+    if (!recorded || is404) return
     const keys = typeof recorded === 'string' ? [] : recorded
-    const details = Object.fromEntries(Object.entries(body ?? {}).filter(([key]) => keys.includes(key)))
+    const details = Object.fromEntries(
+      [params, query, body]
+        .flatMap((part) => Object.entries(part ?? {}))
+        .filter(([key]) => keys.includes(key)),
+    )
     log.info({ actor: actor.name, route, details }, 'admin action')
     if (typeof recorded !== 'string') await record({ actor: actor.name, route, details })
   })

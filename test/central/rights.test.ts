@@ -190,7 +190,12 @@ describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
       code: 0,
       json: { identical: 4, different: 0, inputs_erased: 1 },
     })
-    expect((await replay('finance')).json).toEqual({ identical: 0, different: 0, inputs_erased: 0 })
+    expect((await replay('finance')).json).toEqual({
+      identical: 0,
+      different: 0,
+      inputs_erased: 0,
+      by_hand: 0,
+    })
 
     const [one, two] = (await federation.rows('decisions')).filter(({ snapshot }) => snapshot)
     const show = (role) => runAs(central, role, `decision show ${one.decision_id}`)

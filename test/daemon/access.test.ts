@@ -50,6 +50,10 @@ describe('a named token', () => {
     for (const role of ['marketing', 'finance', 'sec_audit'])
       seen.push((await as(await create(`${role} --role ${role}`), 'decision list')).lines.length)
     expect(seen).toEqual([2, 0, 2])
+    const [{ decision_id: id }] = await central.decisions()
+    await as(TOKEN, `decision show ${id}`)
+    const bodies = (await federation.rows('audit_records')).map(({ body }) => JSON.parse(body))
+    expect(bodies).toContainEqual(expect.objectContaining({ actor: 'owner', details: { id } }))
   })
 
   it('ends when it is revoked or expires, over a restart too, and its name is never used again', async () => {

@@ -1,6 +1,7 @@
 import { readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
+import { pulseProgram } from '../../cli/commands/pulse.ts'
 import { startNodeProcess } from '../support/processes.ts'
 import { pulse, pulseNode } from '../support/programs.ts'
 import { scratch } from '../support/scratch.ts'
@@ -76,14 +77,27 @@ describe('the command line', () => {
     for (const name of names) if (name !== 'help') yield* helpPages(run, [...path, name])
   }
 
-  it.for([pulse, pulseNode])('has --help with an example for every command', async (run) => {
-    for await (const { path, code, stdout } of helpPages(run)) {
-      expect({ path, code, stdout }).toMatchObject({
-        code: 0,
-        stdout: expect.stringMatching(/Example:\n {2}pulse/),
-      })
-    }
-  })
+  /** `pulse` has too many commands to start a process for each. */
+  function inProcess(args) {
+    const page = { stdout: '' }
+    const capture = (command) =>
+      command.configureOutput({ writeOut: (text) => (page.stdout += text) }).commands.forEach(capture)
+    const program = pulseProgram()
+    capture(program)
+    return program.parseAsync(args, { from: 'user' }).catch(({ exitCode }) => ({ ...page, code: exitCode }))
+  }
+
+  it.for([(args) => (args.length > 1 ? inProcess(args) : pulse(args)), pulseNode])(
+    'has --help with an example for every command',
+    async (run) => {
+      for await (const { path, code, stdout } of helpPages(run)) {
+        expect({ path, code, stdout }).toMatchObject({
+          code: 0,
+          stdout: expect.stringMatching(/Example:\n {2}pulse/),
+        })
+      }
+    },
+  )
 
   it('exits 2 on wrong usage and 3 when it cannot find out', async () => {
     const network = `b3:${'0'.repeat(64)}`
