@@ -31,10 +31,12 @@ describe('a node process', () => {
     process.kill(frozen.pid, 'SIGSTOP')
     onTestFinished(() => kill(frozen))
 
-    // A node puts what is published to it into the DHT. That asks all its peers, the watcher among them.
+    // A node puts its own record, and what is published to it, into the DHT. That asks all its peers,
+    // the watcher among them.
     const query = Promise.withResolvers()
     const watch = async (stream) => {
-      for await (const chunk of stream) if (Buffer.from(chunk.subarray()).includes('/pulse-')) query.resolve()
+      for await (const chunk of stream)
+        if (/\/(node\/|pulse-)/.test(Buffer.from(chunk.subarray()))) query.resolve()
       await never()
     }
     await watcher.host.libp2p.handle(watcher.host.protocol('kad'), watch, { force: true })
