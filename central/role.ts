@@ -6,7 +6,7 @@ import { serveOpenApi } from '../daemon/openapi.ts'
 import type { CreateRole, Problem } from '../daemon/role.ts'
 import { Job } from '../dht/job.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
-import { DAY, HOUR, MINUTE, SECOND } from '../protocols/time.ts'
+import { MINUTE, SECOND } from '../protocols/time.ts'
 import { bodyRoutes } from './audit/bodies.ts'
 import { appendRecords, metaEntry } from './audit/log.ts'
 import { auditSource } from './audit/proofs.ts'
@@ -17,6 +17,7 @@ import { AuditState } from './audit/state.ts'
 import { TakeUp } from './audit/take-up.ts'
 import { authoringRoutes } from './authoring/routes.ts'
 import { centralParts } from './backup.ts'
+import { cautionOf } from './caution.ts'
 import type { CentralConfig } from './config.ts'
 import { Feed } from './decisions/feed.ts'
 import { decisionRoutes } from './decisions/routes.ts'
@@ -27,10 +28,10 @@ import { featureRoutes } from './features/routes.ts'
 import { Journal } from './identity/journal.ts'
 import { Contracts } from './ingest/contracts.ts'
 import { Intake } from './ingest/intake.ts'
-import { dropOldRejections, rejectionRoutes } from './ingest/rejections.ts'
+import { rejectionRoutes } from './ingest/rejections.ts'
 import { replayJournal } from './ingest/replay.ts'
 import { ingestRoutes } from './ingest/routes.ts'
-import { dropIdleResults } from './ingest/streams.ts'
+import { tidier } from './ingest/tidier.ts'
 import { Writer } from './ingest/writer.ts'
 import { type Keyring, Keys } from './keys.ts'
 import { recallRoots, recoveryRoutes } from './recovery.ts'
@@ -38,11 +39,6 @@ import { scrubber } from './retention/scrubber.ts'
 import { Eraser } from './rights/eraser.ts'
 import { rightsRoutes } from './rights/routes.ts'
 import { openStorage } from './storage.ts'
-
-/** Longer than a relay keeps a batch. */
-const RESULTS_KEPT = 8 * DAY
-/** After this, a central that hears from nobody goes by what it holds, as it does when cut off. */
-const FIRST_PEER_WAIT = 10 * SECOND
 
 export interface CentralInit {
   dir: string
@@ -73,15 +69,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     })
     const recheck = new Recheck(audit)
     const takeUp = new TakeUp(database, peer.ledger, clock)
-    const blocker = (): Problem | undefined => keys.problem ?? state.blocker
-
-    const startedAt = performance.now()
-    // In either case the channel may be halted without central knowing.
-    const doubt = (): Problem | undefined => {
-      if (peer.ledger.isFrozen)
-        return { code: 'registry_conflict', message: 'rival registries have frozen authority' }
-      return performance.now() - startedAt < FIRST_PEER_WAIT ? sealer.problem : undefined
-    }
+    const { blocker, doubt, mayAct } = cautionOf(peer.ledger, keys, state, sealer)
 
     const contracts = new Contracts(peer)
     const recordAuthority = (): Promise<void> => takeUp.record()
@@ -108,8 +96,6 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
         throw new PulseError('no_contract', `${channel} has no contract that central can run`, 'unknown')
       return bundle
     }
-    // What central does unasked waits until it has heard from a peer, who may know of a halt.
-    const mayAct = (): boolean => !blocker() && !doubt() && sealer.hasHeardFederation
     const scheduler = new Scheduler({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
     const scrubbing = scrubber({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
     const realBundle = (): Promise<Bundle | undefined> => bundleOf(channels[0] as string, clock())
@@ -127,15 +113,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
       (error) => log.error({ error: messageOf(error) }, 'cannot take up the registry and pointers'),
       MINUTE,
     )
-    const tidying = new Job(
-      async () => {
-        await database.transaction((tx) => dropIdleResults(tx, clock() - RESULTS_KEPT))
-        await database.transaction((tx) => dropOldRejections(tx, clock()))
-        return HOUR
-      },
-      (error) => log.warn({ error: messageOf(error) }, 'cannot drop old batch results'),
-      HOUR,
-    )
+    const tidying = tidier(database, clock, log)
 
     const server = createHttpServer(log)
     serveOpenApi(server, { title: 'Pulse public API', url: config.public_url })

@@ -1,0 +1,24 @@
+import { Job } from '../../dht/job.ts'
+import type { Log } from '../../dht/log.ts'
+import { messageOf } from '../../protocols/errors.ts'
+import { type Clock, DAY, HOUR } from '../../protocols/time.ts'
+import type { Database } from '../db/database.ts'
+import { dropOldRejections } from './rejections.ts'
+import { dropIdleResults } from './streams.ts'
+
+/** Longer than a relay keeps a batch. */
+const RESULTS_KEPT = 8 * DAY
+
+/** Drops ingest's own bookkeeping once it is old, every hour. */
+export function tidier(database: Database, clock: Clock, log: Log): Job {
+  const pass = async (): Promise<number> => {
+    await database.transaction((tx) => dropIdleResults(tx, clock() - RESULTS_KEPT))
+    await database.transaction((tx) => dropOldRejections(tx, clock()))
+    return HOUR
+  }
+  return new Job(
+    pass,
+    (error) => log.warn({ error: messageOf(error) }, 'cannot drop old batch results'),
+    HOUR,
+  )
+}
