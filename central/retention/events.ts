@@ -24,10 +24,7 @@ interface Lifetime {
   window: number
 }
 
-/**
- * A window needs an event in order to take it back, so the event stays until it has left them all. A total
- * with no window keeps what it has counted, unless several bundles take turns in rebuilding it.
- */
+/** An event stays while anything counts it: a window must take it back, and any state may have to be rebuilt. */
 async function lifetimeOf(
   storedName: string,
   contract: Id,
@@ -40,7 +37,7 @@ async function lifetimeOf(
     const type = bundle.eventsByEveryName.get(storedName)
     if (!type) return []
     const windows = own ? [] : windowsOver(type.name, bundle)
-    const window = Math.max(0, ...(bundles.length > 1 ? windows : windows.filter(Number.isFinite)))
+    const window = Math.max(0, ...windows)
     const key = keyLifetime(type.name, type.retentionDays, bundle)
     return [{ event: Math.max(type.retentionDays * DAY, window), key, window }]
   })
@@ -49,7 +46,7 @@ async function lifetimeOf(
   return { event: longest('event'), key: longest('key'), window: longest('window') }
 }
 
-/** Builds every state while the events are there, and moves each subject's windows to the given time. */
+/** Moves each subject's windows to the given time, while the events that leave them are still there. */
 async function settleFeatures(
   tx: Transaction,
   bundle: Bundle,

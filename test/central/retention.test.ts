@@ -1,17 +1,21 @@
 import { describe, expect, it } from 'vitest'
+import { encodeRecord } from '../../protocols/records/signed.ts'
 import { DAY, instant } from '../../protocols/time.ts'
 import { grant, metric, order, shopBundle } from '../support/bundles.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
+import { pointerAfter, SIGNERS, signedBy } from '../support/records.ts'
 
-/** Orders are kept for 10 days, but `spend` counts them for 30. Refunds and crashes are kept for 10. */
-const bundle = shopBundle((shop) => {
+/** Everything is kept for 10 days, but orders are counted for 30, and crashes for good. */
+const brief = (shop) => {
   for (const event of Object.values(shop.events)) event.retention_days = 10
+  shop.metrics.orders = metric({ window: 'rolling_30d' })
   shop.metrics.crashes = metric({ sources: [{ event: 'shop.crash' }], consent_required: 'ops' })
-})
+}
+const bundle = shopBundle(brief)
 
-async function started(urls) {
-  const { federation, central } = await Federation.withCentral({ urls, bundle })
+async function started(urls, first = bundle) {
+  const { federation, central } = await Federation.withCentral({ urls, bundle: first })
   const pass = async (days) => {
     federation.now += days * DAY
     const isDone = (runs) =>
@@ -23,7 +27,8 @@ async function started(urls) {
     (await federation.rows('audit_records'))
       .sort((a, b) => a.position - b.position)
       .flatMap(({ body }) => JSON.parse(body)?.deleted ?? [])
-  return { federation, central, pass, deletions }
+  const exported = () => central.admin('/api/subjects/export', 'POST', { identity: 'ann' })
+  return { federation, central, pass, deletions, exported }
 }
 
 describe.for(DATABASES)('retention, on $name', ({ name, isMissing, urls }) => {
@@ -50,25 +55,25 @@ describe.for(DATABASES)('retention, on $name', ({ name, isMissing, urls }) => {
       (await central.admin('/api/subjects/export', 'POST', { identity: 'ann' })).features
 
     await pass(20)
-    expect(await held()).toEqual({ a: true, r: false, c: false })
+    expect(await held()).toEqual({ a: true, r: false, c: true })
     const outcomes = (await federation.post(central, [...old, order('ann', 'b', 7)])).outcomes
     expect(outcomes).toEqual(['duplicate', 'duplicate', 'duplicate', 'accepted'])
 
     await pass(11)
-    expect(await held()).toEqual({ a: false, b: true, c: false })
+    expect(await held()).toEqual({ b: true, c: true })
     expect((await federation.post(central, [...old, order('ann', 'd', 11)])).outcomes).toEqual([
-      'duplicate',
+      'too_old',
       'too_old',
       'duplicate',
       'accepted',
     ])
-    expect(await features()).toEqual({ 'orders@v1': 3, 'spend@v1': 18, 'crashes@v1': 1 })
+    expect(await features()).toEqual({ 'orders@v1': 2, 'spend@v1': 18, 'crashes@v1': 1 })
     expect(await deletions()).toEqual([
-      { 'events.shop.refund': 1, 'events.shop.crash': 1 },
-      { 'events.shop.order': 1, event_keys: 1 },
+      { 'events.shop.refund': 1 },
+      { 'events.shop.order': 1, event_keys: 2 },
     ])
 
-    // A total outlives its events and a revocation of another purpose, but not one of its own.
+    // A total outlives a revocation of another purpose, but not one of its own.
     await central.admin('/api/subjects/withdraw', 'POST', { identity: 'ann', purposes: ['analytics'] })
     expect(await features()).toMatchObject({ 'orders@v1': null, 'crashes@v1': 1 })
     await federation.post(central, [{ identity: 'ann', consent: { ops: false } }])
@@ -102,4 +107,21 @@ describe.for(DATABASES)('retention, on $name', ({ name, isMissing, urls }) => {
     )
     expect((await recheck()).error.code).toBe('tampered')
   })
+})
+
+it('keeps a lifetime total through a revocation that comes while the bundle is missing', async () => {
+  const { federation, central, pass, exported } = await started({}, shopBundle())
+  await federation.post(central, [grant('ann'), order('ann', 'a'), order('ann', 'b')])
+  await pass(91)
+  const next = shopBundle((shop) => Object.assign(shop.purposes.ops, { description: 'Another' }))
+  const previous = central.ledger.channel('pulse/main', federation.now).inForce.payload
+  const pointer = signedBy(
+    pointerAfter(federation.network, previous, next.id, { at: federation.now }),
+    ...SIGNERS,
+  )
+  await central.peer.records.admit([encodeRecord(pointer)])
+  const revocation = { identity: 'ann', consent: { ops: false } }
+  expect((await federation.post(central, [revocation], { contract_id: null })).outcomes).toEqual(['applied'])
+  await federation.hand(central, pointer, next)
+  expect((await exported()).features).toMatchObject({ 'orders@v1': 2 })
 })
