@@ -125,3 +125,16 @@ it('keeps a lifetime total through a revocation that comes while the bundle is m
   await federation.hand(central, pointer, next)
   expect((await exported()).features).toMatchObject({ 'orders@v1': 2 })
 })
+
+it('keeps a lifetime sum when its field is widened after the retention has passed', async () => {
+  const summing = (type) =>
+    shopBundle((shop) => {
+      delete shop.metrics.spend.window
+      shop.events.order.fields.cents.type = type
+    })
+  const { federation, central, pass, exported } = await started({}, summing('u32'))
+  await federation.post(central, [grant('ann'), order('ann', 'a', 5), order('ann', 'b', 7)])
+  await pass(91)
+  await federation.publish(central, summing('u64'))
+  expect((await exported()).features).toMatchObject({ 'spend@v1': 12 })
+})
