@@ -33,7 +33,8 @@ export async function runDaily(
   const step = async (tx: Transaction): Promise<boolean> => {
     await tx.exclusive(`retention ${task}`)
     const [last] = await tx.find(retentionRuns, ['task'], [[task]])
-    if (last?.after === null && last.day >= today) return false
+    // Another replica may be past midnight. A run dated any later was made by a wrong clock.
+    if (last?.after === null && (last.day === today || last.day === today + 1)) return false
     const run = last && last.after !== null ? last : { task, day: today, after: 0, deleted: '{}' }
     const deleted: Record<string, number> = JSON.parse(run.deleted)
     const next = await page(tx, run.after as number, (what, rows) => {

@@ -23,13 +23,22 @@ export function scrubber({
   clock,
   log,
 }: ScrubberInit): Job {
-  /** Erasing cannot be undone, so it waits out a halt, and any doubt about what is in force. */
+  const warned = new Set<Id | undefined>()
+  /**
+   * Erasing cannot be undone, so it waits out a halt, and any doubt about what is in force. An expired pointer
+   * is such a doubt: central may have missed a newer one, or its clock may have jumped.
+   */
   const bundlesOf = async (sandbox: string, now: number): Promise<Bundle[]> => {
     const bundles: Bundle[] = []
     for (const channel of peer.channels.filter((each) => sandboxOf(each, channels) === sandbox)) {
       const { inForce, status } = peer.ledger.channel(channel, now)
       const bundle = await bundleOf(channel, now)
-      if (!mayAct() || status === 'halted' || (inForce && !bundle)) return []
+      if (status !== 'expired') warned.delete(inForce?.id)
+      else if (!warned.has(inForce?.id)) {
+        warned.add(inForce?.id)
+        log.warn({ channel }, 'nothing is deleted while the pointer in force is expired')
+      }
+      if (!mayAct() || status === 'halted' || status === 'expired' || (inForce && !bundle)) return []
       if (bundle) bundles.push(bundle)
     }
     return bundles

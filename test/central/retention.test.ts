@@ -18,6 +18,8 @@ async function started(urls, first = bundle) {
   const { federation, central } = await Federation.withCentral({ urls, bundle: first })
   const pass = async (days) => {
     federation.now += days * DAY
+    const { status, accepted } = central.ledger.channel('pulse/main', federation.now)
+    if (status === 'expired') await federation.publish(central, { id: accepted[0], artifacts: new Map() })
     const isDone = (runs) =>
       runs.length === 3 &&
       runs.every(({ day, after }) => after === null && day === Math.floor(federation.now / DAY))
@@ -137,4 +139,24 @@ it('keeps a lifetime sum when its field is widened after the retention has passe
   await pass(91)
   await federation.publish(central, summing('u64'))
   expect((await exported()).features).toMatchObject({ 'spend@v1': 12 })
+})
+
+it('deletes nothing under an expired pointer, and goes on after a run that a wrong clock dated', async () => {
+  const { federation, central, pass, deletions } = await started({})
+  await pass(1)
+  const start = federation.now
+  await pass(60)
+  federation.now = start
+  await federation.post(central, [grant('ann'), order('ann', 'r', 1, { event_type: 'shop.refund' })])
+
+  federation.now = start + 400 * DAY
+  await expect
+    .poll(() => federation.logs.some(({ message }) => /^nothing is deleted/.test(message)))
+    .toBe(true)
+  federation.now = start
+  await pass(2)
+  expect(await deletions()).toEqual([])
+  expect(await central.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
+  await pass(9)
+  expect(await deletions()).toEqual([{ 'events.shop.refund': 1 }])
 })
