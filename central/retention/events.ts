@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import type { EventType } from '../../contracts/telemetry.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { DAY } from '../../protocols/time.ts'
 import type { Transaction } from '../db/database.ts'
@@ -13,6 +14,8 @@ import type { Count } from './runs.ts'
 export interface Terms {
   /** The bundles in force on the sandbox's channels. There is at least one. */
   bundles: Bundle[]
+  /** For each of those channels, the bundles that have been in force, newest first. */
+  histories: Id[][]
   bundleNamed(id: Id): Promise<Bundle | undefined>
   now: number
 }
@@ -24,22 +27,37 @@ interface Lifetime {
   window: number
 }
 
-/** An event stays while anything counts it: a window must take it back, and any state may have to be rebuilt. */
-async function lifetimeOf(
+/** The bundles in force that have a type. If none has, the last on each channel that did. */
+async function bundlesWith(
   storedName: string,
-  contract: Id,
-  { bundles, bundleNamed }: Terms,
-): Promise<Lifetime> {
-  const current = bundles.filter((bundle) => bundle.eventsByEveryName.has(storedName))
-  // A type that was dropped goes by the contract that it was sent under.
-  const own = current.length > 0 ? undefined : await bundleNamed(contract)
-  const each = (own ? [own] : current).flatMap((bundle) => {
-    const type = bundle.eventsByEveryName.get(storedName)
-    if (!type) return []
-    const windows = own ? [] : windowsOver(type.name, bundle)
-    const window = Math.max(0, ...windows)
-    const key = keyLifetime(type.name, type.retentionDays, bundle)
-    return [{ event: Math.max(type.retentionDays * DAY, window), key, window }]
+  { bundles, histories, bundleNamed }: Terms,
+): Promise<Bundle[]> {
+  const found = bundles.filter((bundle) => bundle.eventsByEveryName.has(storedName))
+  if (found.length > 0) return found
+  for (const history of histories) {
+    for (const id of history) {
+      const bundle = await bundleNamed(id)
+      if (!bundle?.eventsByEveryName.has(storedName)) continue
+      found.push(bundle)
+      break
+    }
+  }
+  return found
+}
+
+/** An event stays while anything counts it: a window must take it back, and any state may have to be rebuilt. */
+async function lifetimeOf(storedName: string, terms: Terms): Promise<Lifetime> {
+  // A type that was rolled back may return with its metrics. One that was dropped is not kept for good.
+  const isDropped = terms.bundles.every(({ droppedEvents }) => droppedEvents.has(storedName))
+  const each = (await bundlesWith(storedName, terms)).map((bundle) => {
+    const { name, retentionDays } = bundle.eventsByEveryName.get(storedName) as EventType
+    const windows = windowsOver(name, bundle)
+    const window = Math.max(0, ...(isDropped ? windows.filter(Number.isFinite) : windows))
+    return {
+      event: Math.max(retentionDays * DAY, window),
+      key: keyLifetime(name, retentionDays, bundle),
+      window,
+    }
   })
   const longest = (part: keyof Lifetime): number =>
     each.length > 0 ? Math.max(...each.map((one) => one[part])) : Infinity
@@ -100,7 +118,7 @@ export async function expireEvents(
   const expired: EventRow[] = []
   for (const row of old) {
     const [type, contract, time] = [row.event_type as string, row.contract_id as Id, row.emitted_at as number]
-    const lifetime = lifetimes.get(`${type} ${contract}`) ?? (await lifetimeOf(type, contract, terms))
+    const lifetime = lifetimes.get(`${type} ${contract}`) ?? (await lifetimeOf(type, terms))
     lifetimes.set(`${type} ${contract}`, lifetime)
     if (time + lifetime.event >= now) continue
     ends.set(row.subject, Math.max(ends.get(row.subject) ?? -Infinity, time + lifetime.window))

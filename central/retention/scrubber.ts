@@ -3,6 +3,7 @@ import { Job } from '../../dht/job.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import { HOUR } from '../../protocols/time.ts'
+import { tookEffect } from '../../protocols/trust/channel.ts'
 import { POLL_MS, type Unasked } from '../decisions/scheduler.ts'
 import { sandboxOf } from '../subjects/subjects.ts'
 import { expire } from './expiry.ts'
@@ -23,6 +24,13 @@ export function scrubber({
   clock,
   log,
 }: ScrubberInit): Job {
+  const channelsOf = (sandbox: string): string[] =>
+    peer.channels.filter((each) => sandboxOf(each, channels) === sandbox)
+  const historyOf = (channel: string, now: number): Id[] => {
+    const pointers = peer.ledger.channel(channel, now).history.map(({ payload }) => payload)
+    return [...new Set(tookEffect(pointers, now).flatMap(({ current_contract }) => current_contract ?? []))]
+  }
+
   const warned = new Set<Id | undefined>()
   /**
    * Erasing cannot be undone, so it waits out a halt, and any doubt about what is in force. An expired pointer
@@ -30,7 +38,7 @@ export function scrubber({
    */
   const bundlesOf = async (sandbox: string, now: number): Promise<Bundle[]> => {
     const bundles: Bundle[] = []
-    for (const channel of peer.channels.filter((each) => sandboxOf(each, channels) === sandbox)) {
+    for (const channel of channelsOf(sandbox)) {
       const { inForce, status } = peer.ledger.channel(channel, now)
       const bundle = await bundleOf(channel, now)
       if (status !== 'expired') warned.delete(inForce?.id)
@@ -52,7 +60,8 @@ export function scrubber({
       const turn = [Math.floor(now / HOUR), ...bundles.map(({ id }) => id)].join()
       if (bundles.length === 0 || lastTurns.get(sandbox) === turn) continue
       await scrub(database, { sandbox, bundles, now, signal })
-      await expire(database, { sandbox, bundles, bundleNamed, now, signal })
+      const histories = channelsOf(sandbox).map((channel) => historyOf(channel, now))
+      await expire(database, { sandbox, bundles, histories, bundleNamed, now, signal })
       lastTurns.set(sandbox, turn)
     }
     return POLL_MS

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest'
 import { encodeRecord } from '../../protocols/records/signed.ts'
 import { DAY, instant } from '../../protocols/time.ts'
-import { grant, metric, order, shopBundle } from '../support/bundles.ts'
+import { edits, grant, metric, order, shopBundle } from '../support/bundles.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { pointerAfter, SIGNERS, signedBy } from '../support/records.ts'
@@ -159,4 +159,23 @@ it('deletes nothing under an expired pointer, and goes on after a run that a wro
   expect(await central.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
   await pass(9)
   expect(await deletions()).toEqual([{ 'events.shop.refund': 1 }])
+})
+
+it('keeps a type that was rolled back as the last bundle that had it would, windows included', async () => {
+  const viewing = (retention_days, window) =>
+    shopBundle(
+      edits(brief, (shop) => {
+        shop.events.view = { ...shop.events.crash, retention_days }
+        shop.metrics.views = metric({ window, sources: [{ event: 'shop.view' }], consent_required: 'ops' })
+      }),
+    )
+  const { federation, central, pass, exported } = await started({})
+  await federation.publish(central, viewing(7, 'rolling_7d'))
+  await federation.post(central, [{ identity: 'ann', event_type: 'shop.view', event_id: 'v' }])
+  await federation.publish(central, viewing(10, 'rolling_60d'))
+  await federation.publish(central, bundle, { rollback: true })
+  await pass(59)
+  expect((await exported()).events).toMatchObject([{ event_type: 'shop.view' }])
+  await pass(2)
+  expect((await exported()).events).toEqual([])
 })
