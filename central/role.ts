@@ -113,7 +113,7 @@ export function centralRole({ dir, config, readKeyring, identityKey }: CentralIn
     const scheduler = new Scheduler({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
     const scrubbing = scrubber({ ...deciding, peer, bundleOf, bundleNamed, mayAct })
     const realBundle = (): Promise<Bundle | undefined> => bundleOf(channels[0] as string, clock())
-    const rights = { ...deciding, identities, journal, peer, realBundle, blocker }
+    const rights = { ...deciding, identities, journal, peer, realBundle, bundleOf, blocker }
     const eraser = new Eraser(rights)
     const sending = { ...deciding, peer, identities, bundleOf, mayAct, replica, dir, targets: config.targets }
     const dispatcher = new Dispatcher(sending)

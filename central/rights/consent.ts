@@ -4,6 +4,7 @@ import type { Identity } from '../../protocols/telemetry/batch.ts'
 import { instant } from '../../protocols/time.ts'
 import { appendRecords, metaEntry, newRecordId } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
+import { events } from '../features/events.ts'
 import { type ConsentStep, Fold } from '../ingest/fold.ts'
 import { consentHistories, REAL, type Subject } from '../subjects/subjects.ts'
 import { type Rights, withPerson } from './context.ts'
@@ -54,7 +55,33 @@ export async function showConsent(rights: Rights, identity: Identity, actor: str
   })
 }
 
-/** Revokes as the person themself would. With no purposes named, it revokes all of today's. */
+/** Those of every channel's bundle, and those that a person answered for or has events under. */
+async function purposesFor(
+  tx: Transaction,
+  subjects: Subject[],
+  bundles: (Bundle | undefined)[],
+): Promise<string[]> {
+  const stored = await tx
+    .on(events)
+    .selectFrom('events')
+    .select('purpose')
+    .distinct()
+    .where(
+      'subject',
+      'in',
+      subjects.map(({ key }) => key),
+    )
+    .execute()
+  return [
+    ...new Set([
+      ...bundles.flatMap((bundle) => [...(bundle?.purposes.values() ?? [])].map(({ name }) => name)),
+      ...subjects.flatMap(({ consent }) => consent.purposes),
+      ...stored.flatMap(({ purpose }) => purpose ?? []),
+    ]),
+  ]
+}
+
+/** Revokes as the person themself would. With no purposes named, it revokes all that could concern them. */
 export async function withdraw(
   rights: Rights,
   { identity, purposes: named }: { identity: Identity; purposes?: string[] | undefined },
@@ -64,17 +91,19 @@ export async function withdraw(
   const bundle = await rights.realBundle()
   if (!bundle)
     throw new PulseError('no_contract', 'central has no contract to take the purposes from', 'unknown')
-  const known = [...bundle.purposes.values()].map(({ name }) => name)
-  const purposes = named ?? known
-  const unknown = purposes.find((name) => !known.includes(name))
-  if (unknown)
-    throw new PulseError(
-      'unknown_purpose',
-      `there is no purpose "${unknown}"; the contract has ${known.join(', ')}`,
-      'usage',
-    )
+  const bundles = await Promise.all(rights.peer.channels.map((channel) => rights.bundleOf(channel, clock())))
 
   return withPerson(rights, { identity, sandboxes: [REAL] }, async (tx, subjects) => {
+    const known = await purposesFor(tx, subjects, [bundle, ...bundles])
+    const purposes = named ?? known
+    const unknown = purposes.find((name) => !known.includes(name))
+    if (unknown)
+      throw new PulseError(
+        'unknown_purpose',
+        `there is no purpose "${unknown}"; there are ${known.join(', ')}`,
+        'usage',
+      )
+
     const now = clock()
     const revocation = { revocations: purposes, revokedAt: now, revocationId: newRecordId(now) }
     const item: ConsentStep = {

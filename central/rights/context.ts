@@ -20,6 +20,7 @@ export interface Rights {
   channels: string[]
   /** The bundle that the real subjects' features are kept under. */
   realBundle(): Promise<Bundle | undefined>
+  bundleOf(channel: string, now: number): Promise<Bundle | undefined>
   blocker(): Problem | undefined
   clock: Clock
   log: Log

@@ -24,6 +24,11 @@ export class Consent {
     return JSON.stringify([...this.#standings])
   }
 
+  /** The purposes that the person has ever answered for. */
+  get purposes(): string[] {
+    return [...this.#standings.keys()]
+  }
+
   /** Whether consent holds now, and already held at `time`. */
   holds({ name, defaultGranted }: Purpose, time: number = Infinity): boolean {
     const standing = this.#standings.get(name)
