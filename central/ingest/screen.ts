@@ -88,7 +88,9 @@ function screenEvent(
   const age = now - emittedAt
   if (age < -CLOCK_TOLERANCE)
     return reject('in_the_future', "emitted_at is over 60 s ahead of central's clock")
-  if (age > MIN_KEY_DAYS * DAY && age > keyLifetime(today.name, type.retentionDays, current)) {
+  // Its key may have been deleted by today's retention, whatever the sender's contract says.
+  const retentionDays = Math.min(type.retentionDays, today.retentionDays)
+  if (age > MIN_KEY_DAYS * DAY && age > keyLifetime(today.name, retentionDays, current)) {
     return reject('too_old', `emitted_at is past the retention of ${type.name}`)
   }
 

@@ -46,7 +46,7 @@ async function bundlesWith(
 }
 
 /** An event stays while anything counts it: a window must take it back, and any state may have to be rebuilt. */
-async function lifetimeOf(storedName: string, terms: Terms): Promise<Lifetime> {
+async function lifetimeOf(storedName: string, contract: Id, terms: Terms): Promise<Lifetime> {
   // A type that was rolled back may return with its metrics. One that was dropped is not kept for good.
   const isDropped = terms.bundles.every(({ droppedEvents }) => droppedEvents.has(storedName))
   const each = (await bundlesWith(storedName, terms)).map((bundle) => {
@@ -61,7 +61,11 @@ async function lifetimeOf(storedName: string, terms: Terms): Promise<Lifetime> {
   })
   const longest = (part: keyof Lifetime): number =>
     each.length > 0 ? Math.max(...each.map((one) => one[part])) : Infinity
-  return { event: longest('event'), key: longest('key'), window: longest('window') }
+  // A rollback to the contract that it was sent under would take it again.
+  const own = await terms.bundleNamed(contract)
+  const sent = own?.eventsByEveryName.get(storedName)
+  const ownKey = own && sent ? keyLifetime(sent.name, sent.retentionDays, own) : 0
+  return { event: longest('event'), key: Math.max(longest('key'), ownKey), window: longest('window') }
 }
 
 /** Moves each subject's windows to the given time, while the events that leave them are still there. */
@@ -118,7 +122,7 @@ export async function expireEvents(
   const expired: EventRow[] = []
   for (const row of old) {
     const [type, contract, time] = [row.event_type as string, row.contract_id as Id, row.emitted_at as number]
-    const lifetime = lifetimes.get(`${type} ${contract}`) ?? (await lifetimeOf(type, terms))
+    const lifetime = lifetimes.get(`${type} ${contract}`) ?? (await lifetimeOf(type, contract, terms))
     lifetimes.set(`${type} ${contract}`, lifetime)
     if (time + lifetime.event >= now) continue
     ends.set(row.subject, Math.max(ends.get(row.subject) ?? -Infinity, time + lifetime.window))

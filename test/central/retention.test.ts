@@ -179,3 +179,18 @@ it('keeps a type that was rolled back as the last bundle that had it would, wind
   await pass(2)
   expect((await exported()).events).toEqual([])
 })
+
+it('takes no event twice after its retention is shortened, from an old sender or after a rollback', async () => {
+  const long = shopBundle()
+  const { federation, central, pass, deletions } = await started({}, long)
+  const refund = order('ann', 'r', 1, { event_type: 'shop.refund', emitted_at: instant(federation.now) })
+  const resend = async () => (await federation.post(central, [refund], { contract_id: long.id })).outcomes
+  await federation.post(central, [grant('ann'), refund])
+  await pass(35)
+  await federation.publish(central, bundle)
+  await pass(1)
+  expect(await deletions()).toMatchObject([{ 'events.shop.refund': 1 }])
+  expect(await resend()).toEqual(['too_old'])
+  await federation.publish(central, long, { rollback: true })
+  expect(await resend()).toEqual(['duplicate'])
+})
