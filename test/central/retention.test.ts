@@ -173,6 +173,7 @@ it('keeps a type that was rolled back as the last bundle that had it would, wind
   await federation.publish(central, viewing(7, 'rolling_7d'))
   await federation.post(central, [{ identity: 'ann', event_type: 'shop.view', event_id: 'v' }])
   await federation.publish(central, viewing(10, 'rolling_60d'))
+  expect((await exported()).features).toMatchObject({ 'views@v1': 1 })
   await federation.publish(central, bundle, { rollback: true })
   await pass(59)
   expect((await exported()).events).toMatchObject([{ event_type: 'shop.view' }])
