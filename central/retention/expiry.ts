@@ -68,12 +68,16 @@ async function expireErasures(tx: Transaction, now: number, count: Count): Promi
   return undefined
 }
 
+interface Expiry extends Terms {
+  sandbox: string
+  /** When the newest pointer in force took effect: a time that does not come from central's clock. */
+  signedTime: number
+  signal: AbortSignal
+}
+
 /** Deletes what is past its retention in a sandbox, unless that has been done today. */
-export async function expire(
-  database: Database,
-  terms: Terms & { sandbox: string; signal: AbortSignal },
-): Promise<void> {
-  const { sandbox, now, signal } = terms
+export async function expire(database: Database, terms: Expiry): Promise<void> {
+  const { sandbox, now, signedTime, signal } = terms
   await runDaily(database, { task: `subjects ${sandbox}`.trim(), now, signal }, async (tx, after, count) => {
     const { subjects, next } = await lockPage(tx, after, SUBJECTS, sandbox)
     if (subjects.length === 0) return next
@@ -82,8 +86,9 @@ export async function expire(
     return next
   })
   if (sandbox !== REAL) return
+  // A body that went early would fail the recheck, and so stop central, once the clock was put right.
   await runDaily(database, { task: 'audit', now, signal }, (tx, from, count) =>
-    expireBodies(tx, from, now, count),
+    expireBodies(tx, from, signedTime, count),
   )
   await runDaily(database, { task: 'erasures', now, signal }, (tx, _after, count) =>
     expireErasures(tx, now, count),

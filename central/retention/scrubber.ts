@@ -61,7 +61,11 @@ export function scrubber({
       if (bundles.length === 0 || lastTurns.get(sandbox) === turn) continue
       await scrub(database, { sandbox, bundles, now, signal })
       const histories = channelsOf(sandbox).map((channel) => historyOf(channel, now))
-      await expire(database, { sandbox, bundles, histories, bundleNamed, now, signal })
+      const starts = channelsOf(sandbox).flatMap(
+        (channel) => peer.ledger.channel(channel, now).inForce?.payload.effective_from ?? [],
+      )
+      const signedTime = Math.max(...starts.map(Date.parse))
+      await expire(database, { sandbox, bundles, histories, signedTime, bundleNamed, now, signal })
       lastTurns.set(sandbox, turn)
     }
     return POLL_MS

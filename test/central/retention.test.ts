@@ -195,3 +195,14 @@ it('takes no event twice after its retention is shortened, from an old sender or
   await federation.publish(central, long, { rollback: true })
   expect(await resend()).toEqual(['duplicate'])
 })
+
+it('keeps an audit body through a jump of the clock within the life of the pointer', async () => {
+  const { federation, central, pass, deletions } = await started({})
+  await pass(350)
+  await pass(60)
+  federation.now -= 60 * DAY
+  expect(await deletions()).toEqual([])
+  expect(await central.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
+  await pass(91)
+  expect(Object.keys((await deletions())[0])).toEqual([expect.stringMatching(/^audit_bodies/)])
+})
