@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import type { EventType } from '../../contracts/telemetry.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { DAY } from '../../protocols/time.ts'
 import type { Transaction } from '../db/database.ts'
@@ -13,6 +14,8 @@ import type { Count } from './runs.ts'
 export interface Terms {
   /** The bundles in force on the sandbox's channels. There is at least one. */
   bundles: Bundle[]
+  /** For each of those channels, the bundles that have been in force, newest first. */
+  histories: Id[][]
   bundleNamed(id: Id): Promise<Bundle | undefined>
   now: number
 }
@@ -24,32 +27,48 @@ interface Lifetime {
   window: number
 }
 
-/**
- * A window needs an event in order to take it back, so the event stays until it has left them all. A total
- * with no window keeps what it has counted, unless several bundles take turns in rebuilding it.
- */
-async function lifetimeOf(
+/** The bundles in force that have a type. If none has, the last on each channel that did. */
+async function bundlesWith(
   storedName: string,
-  contract: Id,
-  { bundles, bundleNamed }: Terms,
-): Promise<Lifetime> {
-  const current = bundles.filter((bundle) => bundle.eventsByEveryName.has(storedName))
-  // A type that was dropped goes by the contract that it was sent under.
-  const own = current.length > 0 ? undefined : await bundleNamed(contract)
-  const each = (own ? [own] : current).flatMap((bundle) => {
-    const type = bundle.eventsByEveryName.get(storedName)
-    if (!type) return []
-    const windows = own ? [] : windowsOver(type.name, bundle)
-    const window = Math.max(0, ...(bundles.length > 1 ? windows : windows.filter(Number.isFinite)))
-    const key = keyLifetime(type.name, type.retentionDays, bundle)
-    return [{ event: Math.max(type.retentionDays * DAY, window), key, window }]
+  { bundles, histories, bundleNamed }: Terms,
+): Promise<Bundle[]> {
+  const found = bundles.filter((bundle) => bundle.eventsByEveryName.has(storedName))
+  if (found.length > 0) return found
+  for (const history of histories) {
+    for (const id of history) {
+      const bundle = await bundleNamed(id)
+      if (!bundle?.eventsByEveryName.has(storedName)) continue
+      found.push(bundle)
+      break
+    }
+  }
+  return found
+}
+
+/** An event stays while anything counts it: a window must take it back, and any state may have to be rebuilt. */
+async function lifetimeOf(storedName: string, contract: Id, terms: Terms): Promise<Lifetime> {
+  // A type that was rolled back may return with its metrics. One that was dropped is not kept for good.
+  const isDropped = terms.bundles.every(({ droppedEvents }) => droppedEvents.has(storedName))
+  const each = (await bundlesWith(storedName, terms)).map((bundle) => {
+    const { name, retentionDays } = bundle.eventsByEveryName.get(storedName) as EventType
+    const windows = windowsOver(name, bundle)
+    const window = Math.max(0, ...(isDropped ? windows.filter(Number.isFinite) : windows))
+    return {
+      event: Math.max(retentionDays * DAY, window),
+      key: keyLifetime(name, retentionDays, bundle),
+      window,
+    }
   })
   const longest = (part: keyof Lifetime): number =>
     each.length > 0 ? Math.max(...each.map((one) => one[part])) : Infinity
-  return { event: longest('event'), key: longest('key'), window: longest('window') }
+  // A rollback to the contract that it was sent under would take it again.
+  const own = await terms.bundleNamed(contract)
+  const sent = own?.eventsByEveryName.get(storedName)
+  const ownKey = own && sent ? keyLifetime(sent.name, sent.retentionDays, own) : 0
+  return { event: longest('event'), key: Math.max(longest('key'), ownKey), window: longest('window') }
 }
 
-/** Builds every state while the events are there, and moves each subject's windows to the given time. */
+/** Moves each subject's windows to the given time, while the events that leave them are still there. */
 async function settleFeatures(
   tx: Transaction,
   bundle: Bundle,

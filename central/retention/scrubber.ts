@@ -3,6 +3,7 @@ import { Job } from '../../dht/job.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import { HOUR } from '../../protocols/time.ts'
+import { tookEffect } from '../../protocols/trust/channel.ts'
 import { POLL_MS, type Unasked } from '../decisions/scheduler.ts'
 import { sandboxOf } from '../subjects/subjects.ts'
 import { expire } from './expiry.ts'
@@ -23,13 +24,29 @@ export function scrubber({
   clock,
   log,
 }: ScrubberInit): Job {
-  /** Erasing cannot be undone, so it waits out a halt, and any doubt about what is in force. */
+  const channelsOf = (sandbox: string): string[] =>
+    peer.channels.filter((each) => sandboxOf(each, channels) === sandbox)
+  const historyOf = (channel: string, now: number): Id[] => {
+    const pointers = peer.ledger.channel(channel, now).history.map(({ payload }) => payload)
+    return [...new Set(tookEffect(pointers, now).flatMap(({ current_contract }) => current_contract ?? []))]
+  }
+
+  const warned = new Set<Id | undefined>()
+  /**
+   * Erasing cannot be undone, so it waits out a halt, and any doubt about what is in force. An expired pointer
+   * is such a doubt: central may have missed a newer one, or its clock may have jumped.
+   */
   const bundlesOf = async (sandbox: string, now: number): Promise<Bundle[]> => {
     const bundles: Bundle[] = []
-    for (const channel of peer.channels.filter((each) => sandboxOf(each, channels) === sandbox)) {
+    for (const channel of channelsOf(sandbox)) {
       const { inForce, status } = peer.ledger.channel(channel, now)
       const bundle = await bundleOf(channel, now)
-      if (!mayAct() || status === 'halted' || (inForce && !bundle)) return []
+      if (status !== 'expired') warned.delete(inForce?.id)
+      else if (!warned.has(inForce?.id)) {
+        warned.add(inForce?.id)
+        log.warn({ channel }, 'nothing is deleted while the pointer in force is expired')
+      }
+      if (!mayAct() || status === 'halted' || status === 'expired' || (inForce && !bundle)) return []
       if (bundle) bundles.push(bundle)
     }
     return bundles
@@ -43,7 +60,12 @@ export function scrubber({
       const turn = [Math.floor(now / HOUR), ...bundles.map(({ id }) => id)].join()
       if (bundles.length === 0 || lastTurns.get(sandbox) === turn) continue
       await scrub(database, { sandbox, bundles, now, signal })
-      await expire(database, { sandbox, bundles, bundleNamed, now, signal })
+      const histories = channelsOf(sandbox).map((channel) => historyOf(channel, now))
+      const starts = channelsOf(sandbox).flatMap(
+        (channel) => peer.ledger.channel(channel, now).inForce?.payload.effective_from ?? [],
+      )
+      const signedTime = Math.max(...starts.map(Date.parse))
+      await expire(database, { sandbox, bundles, histories, signedTime, bundleNamed, now, signal })
       lastTurns.set(sandbox, turn)
     }
     return POLL_MS

@@ -1,19 +1,25 @@
 import { describe, expect, it } from 'vitest'
+import { encodeRecord } from '../../protocols/records/signed.ts'
 import { DAY, instant } from '../../protocols/time.ts'
-import { grant, metric, order, shopBundle } from '../support/bundles.ts'
+import { edits, grant, metric, order, shopBundle } from '../support/bundles.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
+import { pointerAfter, SIGNERS, signedBy } from '../support/records.ts'
 
-/** Orders are kept for 10 days, but `spend` counts them for 30. Refunds and crashes are kept for 10. */
-const bundle = shopBundle((shop) => {
+/** Everything is kept for 10 days, but orders are counted for 30, and crashes for good. */
+const brief = (shop) => {
   for (const event of Object.values(shop.events)) event.retention_days = 10
+  shop.metrics.orders = metric({ window: 'rolling_30d' })
   shop.metrics.crashes = metric({ sources: [{ event: 'shop.crash' }], consent_required: 'ops' })
-})
+}
+const bundle = shopBundle(brief)
 
-async function started(urls) {
-  const { federation, central } = await Federation.withCentral({ urls, bundle })
+async function started(urls, first = bundle) {
+  const { federation, central } = await Federation.withCentral({ urls, bundle: first })
   const pass = async (days) => {
     federation.now += days * DAY
+    const { status, accepted } = central.ledger.channel('pulse/main', federation.now)
+    if (status === 'expired') await federation.publish(central, { id: accepted[0], artifacts: new Map() })
     const isDone = (runs) =>
       runs.length === 3 &&
       runs.every(({ day, after }) => after === null && day === Math.floor(federation.now / DAY))
@@ -23,7 +29,8 @@ async function started(urls) {
     (await federation.rows('audit_records'))
       .sort((a, b) => a.position - b.position)
       .flatMap(({ body }) => JSON.parse(body)?.deleted ?? [])
-  return { federation, central, pass, deletions }
+  const exported = () => central.admin('/api/subjects/export', 'POST', { identity: 'ann' })
+  return { federation, central, pass, deletions, exported }
 }
 
 describe.for(DATABASES)('retention, on $name', ({ name, isMissing, urls }) => {
@@ -50,25 +57,25 @@ describe.for(DATABASES)('retention, on $name', ({ name, isMissing, urls }) => {
       (await central.admin('/api/subjects/export', 'POST', { identity: 'ann' })).features
 
     await pass(20)
-    expect(await held()).toEqual({ a: true, r: false, c: false })
+    expect(await held()).toEqual({ a: true, r: false, c: true })
     const outcomes = (await federation.post(central, [...old, order('ann', 'b', 7)])).outcomes
     expect(outcomes).toEqual(['duplicate', 'duplicate', 'duplicate', 'accepted'])
 
     await pass(11)
-    expect(await held()).toEqual({ a: false, b: true, c: false })
+    expect(await held()).toEqual({ b: true, c: true })
     expect((await federation.post(central, [...old, order('ann', 'd', 11)])).outcomes).toEqual([
-      'duplicate',
+      'too_old',
       'too_old',
       'duplicate',
       'accepted',
     ])
-    expect(await features()).toEqual({ 'orders@v1': 3, 'spend@v1': 18, 'crashes@v1': 1 })
+    expect(await features()).toEqual({ 'orders@v1': 2, 'spend@v1': 18, 'crashes@v1': 1 })
     expect(await deletions()).toEqual([
-      { 'events.shop.refund': 1, 'events.shop.crash': 1 },
-      { 'events.shop.order': 1, event_keys: 1 },
+      { 'events.shop.refund': 1 },
+      { 'events.shop.order': 1, event_keys: 2 },
     ])
 
-    // A total outlives its events and a revocation of another purpose, but not one of its own.
+    // A total outlives a revocation of another purpose, but not one of its own.
     await central.admin('/api/subjects/withdraw', 'POST', { identity: 'ann', purposes: ['analytics'] })
     expect(await features()).toMatchObject({ 'orders@v1': null, 'crashes@v1': 1 })
     await federation.post(central, [{ identity: 'ann', consent: { ops: false } }])
@@ -102,4 +109,100 @@ describe.for(DATABASES)('retention, on $name', ({ name, isMissing, urls }) => {
     )
     expect((await recheck()).error.code).toBe('tampered')
   })
+})
+
+it('keeps a lifetime total through a revocation that comes while the bundle is missing', async () => {
+  const { federation, central, pass, exported } = await started({}, shopBundle())
+  await federation.post(central, [grant('ann'), order('ann', 'a'), order('ann', 'b')])
+  await pass(91)
+  const next = shopBundle((shop) => Object.assign(shop.purposes.ops, { description: 'Another' }))
+  const previous = central.ledger.channel('pulse/main', federation.now).inForce.payload
+  const pointer = signedBy(
+    pointerAfter(federation.network, previous, next.id, { at: federation.now }),
+    ...SIGNERS,
+  )
+  await central.peer.records.admit([encodeRecord(pointer)])
+  const revocation = { identity: 'ann', consent: { ops: false } }
+  expect((await federation.post(central, [revocation], { contract_id: null })).outcomes).toEqual(['applied'])
+  await federation.hand(central, pointer, next)
+  expect((await exported()).features).toMatchObject({ 'orders@v1': 2 })
+})
+
+it('keeps a lifetime sum when its field is widened after the retention has passed', async () => {
+  const summing = (type) =>
+    shopBundle((shop) => {
+      delete shop.metrics.spend.window
+      shop.events.order.fields.cents.type = type
+    })
+  const { federation, central, pass, exported } = await started({}, summing('u32'))
+  await federation.post(central, [grant('ann'), order('ann', 'a', 5), order('ann', 'b', 7)])
+  await pass(91)
+  await federation.publish(central, summing('u64'))
+  expect((await exported()).features).toMatchObject({ 'spend@v1': 12 })
+})
+
+it('deletes nothing under an expired pointer, and goes on after a run that a wrong clock dated', async () => {
+  const { federation, central, pass, deletions } = await started({})
+  await pass(1)
+  const start = federation.now
+  await pass(60)
+  federation.now = start
+  await federation.post(central, [grant('ann'), order('ann', 'r', 1, { event_type: 'shop.refund' })])
+
+  federation.now = start + 400 * DAY
+  await expect
+    .poll(() => federation.logs.some(({ message }) => /^nothing is deleted/.test(message)))
+    .toBe(true)
+  federation.now = start
+  await pass(2)
+  expect(await deletions()).toEqual([])
+  expect(await central.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
+  await pass(9)
+  expect(await deletions()).toEqual([{ 'events.shop.refund': 1 }])
+})
+
+it('keeps a type that was rolled back as the last bundle that had it would, windows included', async () => {
+  const viewing = (retention_days, window) =>
+    shopBundle(
+      edits(brief, (shop) => {
+        shop.events.view = { ...shop.events.crash, retention_days }
+        shop.metrics.views = metric({ window, sources: [{ event: 'shop.view' }], consent_required: 'ops' })
+      }),
+    )
+  const { federation, central, pass, exported } = await started({})
+  await federation.publish(central, viewing(7, 'rolling_7d'))
+  await federation.post(central, [{ identity: 'ann', event_type: 'shop.view', event_id: 'v' }])
+  await federation.publish(central, viewing(10, 'rolling_60d'))
+  expect((await exported()).features).toMatchObject({ 'views@v1': 1 })
+  await federation.publish(central, bundle, { rollback: true })
+  await pass(59)
+  expect((await exported()).events).toMatchObject([{ event_type: 'shop.view' }])
+  await pass(2)
+  expect((await exported()).events).toEqual([])
+})
+
+it('takes no event twice after its retention is shortened, from an old sender or after a rollback', async () => {
+  const long = shopBundle()
+  const { federation, central, pass, deletions } = await started({}, long)
+  const refund = order('ann', 'r', 1, { event_type: 'shop.refund', emitted_at: instant(federation.now) })
+  const resend = async () => (await federation.post(central, [refund], { contract_id: long.id })).outcomes
+  await federation.post(central, [grant('ann'), refund])
+  await pass(35)
+  await federation.publish(central, bundle)
+  await pass(1)
+  expect(await deletions()).toMatchObject([{ 'events.shop.refund': 1 }])
+  expect(await resend()).toEqual(['too_old'])
+  await federation.publish(central, long, { rollback: true })
+  expect(await resend()).toEqual(['duplicate'])
+})
+
+it('keeps an audit body through a jump of the clock within the life of the pointer', async () => {
+  const { federation, central, pass, deletions } = await started({})
+  await pass(350)
+  await pass(60)
+  federation.now -= 60 * DAY
+  expect(await deletions()).toEqual([])
+  expect(await central.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
+  await pass(91)
+  expect(Object.keys((await deletions())[0])).toEqual([expect.stringMatching(/^audit_bodies/)])
 })
