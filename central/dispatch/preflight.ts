@@ -7,7 +7,7 @@ import type { Ending, Held } from './changes.ts'
 /** What is in force on the channels that central acts on. */
 export interface Authority {
   bundles: Bundle[]
-  /** Bundles that were rolled back, or superseded long ago. */
+  /** Bundles that were rolled back, or superseded long ago, and that none of the channels accepts. */
   retired: string[]
 }
 
@@ -27,14 +27,17 @@ export async function authorityOf({
   clock,
 }: Sources): Promise<Authority | undefined> {
   const authority: Authority = { bundles: [], retired: [] }
+  const open: string[] = []
   for (const name of channels) {
-    const { inForce, retired } = peer.ledger.channel(name, clock())
+    const { inForce, accepted, retired } = peer.ledger.channel(name, clock())
     if (!inForce) continue
     const bundle = await bundleOf(name, clock())
     if (!bundle) return undefined
     authority.bundles.push(bundle)
     authority.retired.push(...retired)
+    open.push(...accepted)
   }
+  authority.retired = authority.retired.filter((id) => !open.includes(id))
   return authority.bundles.length > 0 ? authority : undefined
 }
 

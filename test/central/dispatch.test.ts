@@ -12,7 +12,7 @@ import { grant, order, shopBundle } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
-import { key } from '../support/records.ts'
+import { genesis, key } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
 
 const SECRET = `whsec_${Buffer.alloc(32, 7).toString('base64')}`
@@ -34,7 +34,7 @@ const bundleWith = (edit = () => {}) =>
   })
 
 /** Central with its targets at a receiver, which gives `answer` to whatever the standard's library verifies. */
-async function setUp({ urls = {}, settings = {}, isConfigured = true } = {}) {
+async function setUp({ urls = {}, settings = {}, isConfigured = true, registry, more = {} } = {}) {
   const receiver = { got: [], answer: () => [204] }
   const server = createServer(async (request, response) => {
     const { data } = new Webhook(SECRET).verify(await text(request), request.headers)
@@ -50,10 +50,13 @@ async function setUp({ urls = {}, settings = {}, isConfigured = true } = {}) {
     ...settings,
   })
   const targets = { app: at('/app'), billing: { ...at('/billing'), identity: true } }
-  const federation = await Federation.found({ urls })
+  const federation = await Federation.found({ urls, registry })
   onTestFinished(() => server.close().closeAllConnections())
   const world = { federation, receiver, secret, targets }
-  world.central = await federation.central({ central: isConfigured ? { targets } : {} })
+  world.central = await federation.central({
+    central: isConfigured ? { targets, ...more.central } : {},
+    ...more.node,
+  })
   await federation.publish(world.central, bundleWith())
   return Object.assign(world, {
     restart: async () => {
@@ -262,6 +265,21 @@ it("keeps to one message a day in the person's own time zone", async () => {
   federation.now = midnightInTokyo
   expect((await issue()).code).toBe(0)
   await expect.poll(() => new Set(receiver.got.map(({ id }) => id)).size).toBe(2)
+})
+
+it('sends what one channel has retired and another still accepts', async () => {
+  const quorum = genesis().channels['pulse/main']
+  const channels = { 'pulse/main': quorum, 'pulse/canary': quorum }
+  const { federation, central, acks } = await setUp({
+    registry: { channels },
+    more: { central: { channels: Object.keys(channels) } },
+  })
+  await federation.publish(central, bundleWith(), { channel: 'pulse/canary' })
+  const next = bundleWith((shop) => Object.assign(shop.rules[0], { priority: 2 }))
+  await federation.publish(central, next, { channel: 'pulse/canary', grace_days: 0 })
+  expect(central.ledger.channel('pulse/canary', federation.now).retired).toEqual([bundleWith().id])
+  await federation.decide(central, 1)
+  await expect.poll(acks).toEqual(['success'])
 })
 
 it('gives up an attempt that gets no answer', async () => {
