@@ -40,6 +40,13 @@ export function checkHtml(nodes: readonly Node[], reportAt: (excerpt: string) =>
     [hole(block), inner(block.body), hole(block), inner(block.otherwise), hole(block)].join(''),
   )
 
+  // Mail programs disagree with the parser on where these end, or read what it takes for a comment.
+  const [found] = /<!\[|--!>/.exec(skeleton) ?? []
+  if (found) {
+    refuse(found, `${found} is not allowed in a message`)
+    return
+  }
+
   const safe = new Set<number>()
   const marksIn = (text: string): number[] => [...text.matchAll(MARKS)].map(([, index]) => Number(index))
   let isRaw = false
@@ -54,6 +61,9 @@ export function checkHtml(nodes: readonly Node[], reportAt: (excerpt: string) =>
     },
     ontext(text) {
       if (!isRaw) for (const index of marksIn(text)) safe.add(index)
+    },
+    oncomment(text) {
+      if (/[<>]/.test(text)) refuse(`<!--${text}`, 'a comment cannot hold < or >')
     },
     onattribute(name, value, quote) {
       const isUrl = URL_ATTRIBUTES.includes(name)
@@ -88,7 +98,7 @@ export function checkHtml(nodes: readonly Node[], reportAt: (excerpt: string) =>
 export interface Reading {
   /** With an empty line between blocks. */
   text: string
-  /** Of `alt`, `title` and the like. */
+  /** Of `<title>`, and of attributes such as `alt`. */
   labels: string[]
   /** The addresses of the links that have something to click on. */
   links: string[]
@@ -97,9 +107,9 @@ export interface Reading {
 
 export function readHtml(html: string): Reading {
   const reading: Reading = { text: '', labels: [], links: [], stressed: [] }
-  let [isRaw, stress, link] = [false, 0, '']
+  let [raw, stress, link] = ['', 0, '']
   const edge = (name: string, isOpening: boolean): void => {
-    if (RAW.includes(name)) isRaw = isOpening
+    if (RAW.includes(name)) raw = isOpening ? name : ''
     if (!INLINE.includes(name)) reading.text += name === 'br' ? ' ' : '\n\n'
     if (name === 'hr' && isOpening) reading.text += '--\n\n'
     if (!STRESS.test(name)) return
@@ -110,6 +120,7 @@ export function readHtml(html: string): Reading {
     onopentag(name, attributes) {
       edge(name, true)
       reading.labels.push(...PROSE_ATTRIBUTES.flatMap((key) => attributes[key] ?? []))
+      if (name === 'title') reading.labels.push('')
       if (name === 'a') link = attributes.href ?? ''
     },
     onclosetag(name) {
@@ -117,7 +128,8 @@ export function readHtml(html: string): Reading {
       if (name === 'a') link = ''
     },
     ontext(text) {
-      if (isRaw) return
+      if (raw === 'title') reading.labels.push(`${reading.labels.pop()}${text}`)
+      if (raw) return
       reading.text += text.replace(/\s+/g, ' ')
       if (link && text.trim()) reading.links.push(link)
       if (stress > 0) reading.stressed.push(`${reading.stressed.pop()}${text}`)
