@@ -34,6 +34,7 @@ export const outbox = table(
     attempts: 'integer',
     last_error: 'text?',
     requested_by: 'text?',
+    approved_by: 'text?',
     retried_by: 'text?',
   },
   ['decision_id'],

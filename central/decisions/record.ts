@@ -74,6 +74,7 @@ export function queued(
     attempts: 0,
     last_error: null,
     requested_by: requestedBy,
+    approved_by: null,
     retried_by: null,
   }
 }

@@ -7,7 +7,7 @@ import type { IdentityMapping } from '../identity/mapping.ts'
 import type { Adapter, Result, Send } from './adapter.ts'
 import { type Changes, changeActions, firstIn, type Held } from './changes.ts'
 import type { TargetConfig } from './config.ts'
-import { type Authority, authorityOf, maySend, obstacleTo } from './preflight.ts'
+import { type Authority, authorityOf, lacksApproval, maySend, obstacleTo } from './preflight.ts'
 
 /** How long a claim outlasts its attempt's timeout: time to record the result, and for clocks that differ. */
 const CLAIM_MARGIN = 60 * SECOND
@@ -94,6 +94,8 @@ export class Courier {
         const obstacle = obstacleTo(held, authority, max_age_hours * HOUR, now)
         const due_at = Math.ceil(now + timeout_seconds * SECOND + CLAIM_MARGIN)
         if (obstacle) changes.end(held, ...obstacle)
+        else if (lacksApproval(held, authority))
+          changes.update(held, { state: 'awaiting_approval', claim: null })
         else changes.update(held, { claim, due_at, attempts: row.attempts + 1 })
       }),
     )

@@ -1,3 +1,4 @@
+import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { namesOf } from '../../contracts/evolution/names.ts'
 import type { Purpose } from '../../contracts/purposes.ts'
@@ -41,11 +42,19 @@ export async function authorityOf({
   return authority.bundles.length > 0 ? authority : undefined
 }
 
-/** To the purpose under which it was decided, and to any that the action has come to need since. */
-function hasConsent({ row, subject }: Held, bundles: Bundle[]): boolean {
-  const current = bundles
+const currentTypes = ({ row }: Held, bundles: Bundle[]): ActionType[] =>
+  bundles
     .flatMap(({ actions }) => [...actions.values()])
     .filter((action) => namesOf(action).includes(row.action_type))
+
+/** An action may have come to need approval since it was decided. */
+export const lacksApproval = (held: Held, { bundles }: Authority): boolean =>
+  held.row.approved_by === null && currentTypes(held, bundles).some((action) => action.requiresHumanApproval)
+
+/** To the purpose under which it was decided, and to any that the action has come to need since. */
+function hasConsent(held: Held, bundles: Bundle[]): boolean {
+  const { row, subject } = held
+  const current = currentTypes(held, bundles)
   const needed = [row.purpose, ...current.map(({ requiresConsent }) => requiresConsent)]
   return needed.every((name) => {
     if (!name) return true

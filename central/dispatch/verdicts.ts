@@ -27,7 +27,7 @@ export const VERDICTS = {
       if (requested_by === word.actor)
         throw new PulseError('own_request', `you asked for ${decision_id}, so someone else must approve it`)
       const due_at = Math.max(ready_at, changes.now)
-      changes.update(held, { state: 'pending', ready_at: due_at, due_at })
+      changes.update(held, { state: 'pending', ready_at: due_at, due_at, approved_by: word.actor })
       changes.record(held, 'action_approved', word)
     },
   },

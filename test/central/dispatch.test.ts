@@ -33,6 +33,8 @@ const bundleWith = (edit = () => {}) =>
     edit(shop)
   })
 
+const needingApproval = (shop) => Object.assign(shop.actions.banner, { requires_human_approval: true })
+
 /** Central with its targets at a receiver, which gives `answer` to whatever the standard's library verifies. */
 async function setUp({ urls = {}, settings = {}, isConfigured = true, registry, more = {} } = {}) {
   const receiver = { got: [], answer: () => [204] }
@@ -279,6 +281,18 @@ it('sends what one channel has retired and another still accepts', async () => {
   await federation.publish(central, next, { channel: 'pulse/canary', grace_days: 0 })
   expect(central.ledger.channel('pulse/canary', federation.now).retired).toEqual([bundleWith().id])
   await federation.decide(central, 1)
+  await expect.poll(acks).toEqual(['success'])
+})
+
+it('holds a queued action for approval once the bundle asks for it', async () => {
+  const world = await setUp({ isConfigured: false })
+  const { federation, receiver, run, waiting, acks } = world
+  await federation.decide(world.central, 1)
+  await federation.publish(world.central, bundleWith(needingApproval))
+  await world.restart()
+  await expect.poll(waiting).toMatchObject([{ state: 'awaiting_approval' }])
+  expect(receiver.got).toEqual([])
+  await run(`approve ${(await waiting())[0].decision_id}`)
   await expect.poll(acks).toEqual(['success'])
 })
 
