@@ -35,7 +35,8 @@ export const outbox = table(
     last_error: 'text?',
     requested_by: 'text?',
     approved_by: 'text?',
-    retried_by: 'text?',
+    // Who had it sent although its bundle is retired.
+    exempted_by: 'text?',
   },
   ['decision_id'],
   { columns: ['state', 'target', 'due_at'] },

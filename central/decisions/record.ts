@@ -75,7 +75,7 @@ export function queued(
     last_error: null,
     requested_by: requestedBy,
     approved_by: null,
-    retried_by: null,
+    exempted_by: null,
   }
 }
 

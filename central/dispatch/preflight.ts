@@ -71,10 +71,10 @@ export function obstacleTo(
   maxAgeMs: number,
   now: number,
 ): [Ending, reason: string] | undefined {
-  const { expires_at, ready_at, contract_id, retried_by } = held.row
+  const { expires_at, ready_at, contract_id, exempted_by } = held.row
   if (!hasConsent(held, bundles)) return ['withdrawn', 'consent_revoked_meanwhile']
   if (expires_at !== null && now >= expires_at) return ['expired', 'expires_at']
   if (now - ready_at > maxAgeMs) return ['failed', 'too_old']
-  if (retried_by === null && retired.includes(contract_id)) return ['failed', 'contract_retired']
+  if (exempted_by === null && retired.includes(contract_id)) return ['failed', 'contract_retired']
   return undefined
 }

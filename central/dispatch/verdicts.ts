@@ -48,7 +48,7 @@ export const VERDICTS = {
         ready_at: now,
         due_at: now,
         attempts: 0,
-        retried_by: word.actor,
+        ...(held.row.last_error === 'contract_retired' && { exempted_by: word.actor }),
       })
       changes.record(held, 'action_retried', word)
     },

@@ -296,6 +296,21 @@ it('holds a queued action for approval once the bundle asks for it', async () =>
   await expect.poll(acks).toEqual(['success'])
 })
 
+it('holds back a rolled-back action that was retried for another reason', async () => {
+  const { federation, central, receiver, run, waiting, acks } = await setUp()
+  await federation.publish(
+    central,
+    bundleWith((shop) => Object.assign(shop.rules[0], { priority: 2 })),
+  )
+  receiver.answer = () => [401]
+  await federation.decide(central, 1)
+  await expect.poll(waiting).toMatchObject([{ state: 'dead' }])
+  await federation.publish(central, bundleWith(), { rollback: true })
+  receiver.answer = () => [204]
+  await run('retry --all')
+  await expect.poll(acks).toEqual(['rejected http_401', 'failed contract_retired'])
+})
+
 it('gives up an attempt that gets no answer', async () => {
   const { federation, central, receiver, waiting } = await setUp({ settings: { timeout_seconds: 0.05 } })
   receiver.answer = () => new Promise(() => {})
