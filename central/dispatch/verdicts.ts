@@ -56,7 +56,7 @@ export const VERDICTS = {
   cancel: {
     summary: 'Drop waiting actions and dead letters',
     role: 'operate',
-    from: ['pending', 'dead'],
+    from: ['awaiting_approval', 'pending', 'dead'],
     apply(held, changes, { actor, reason }) {
       const { decision_id, claim, due_at } = held.row
       if (claim && due_at > changes.now)

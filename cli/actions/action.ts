@@ -127,4 +127,4 @@ function verdict(verb: string, done: string, states: string[] = []): Action<Verd
 export const approve = verdict('approve', 'approved')
 export const deny = verdict('deny', 'denied')
 export const retry = verdict('retry', 'retried', ['dead'])
-export const cancel = verdict('cancel', 'cancelled', ['pending', 'dead'])
+export const cancel = verdict('cancel', 'cancelled', ['awaiting_approval', 'pending', 'dead'])

@@ -311,6 +311,14 @@ it('holds back a rolled-back action that was retried for another reason', async 
   await expect.poll(acks).toEqual(['rejected http_401', 'failed contract_retired'])
 })
 
+it("cancels a rule's actions that await approval too", async () => {
+  const { federation, central, run, waiting } = await setUp()
+  await federation.publish(central, bundleWith(needingApproval))
+  await federation.decide(central, 2)
+  expect((await run('cancel --all --rule R1 --reason wrong')).json).toEqual({ cancelled: 2 })
+  expect(await waiting()).toEqual([])
+})
+
 it('gives up an attempt that gets no answer', async () => {
   const { federation, central, receiver, waiting } = await setUp({ settings: { timeout_seconds: 0.05 } })
   receiver.answer = () => new Promise(() => {})
