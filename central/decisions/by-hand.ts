@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
+import { faultInUse } from '../../contracts/templates/uses.ts'
 import { suggestion } from '../../policy/catalog.ts'
 import type { Params } from '../../policy/rule-set.ts'
 import { idOf } from '../../protocols/canonical.ts'
@@ -57,6 +58,8 @@ export async function issueByHand(
     throw new PulseError('not_found', `the bundle in force has no action ${request.action}${hint}`)
   }
   const params = checkedParams(action, request.params)
+  const fault = faultInUse(bundle.templates.values(), action.name, params)
+  if (fault) throw new PulseError('invalid_params', fault)
   const [stored] = await tx.find(actionHistory, ['subject'], [[subject.key]])
   const history = new ActionHistory(stored?.history)
   const [standing] = (await featuresAt(tx, bundle, [subject], now)) as [Standing]

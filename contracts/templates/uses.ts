@@ -121,6 +121,28 @@ function checkUse(use: Use, rule: Rule, template: Template): void {
   }
 }
 
+/** What `checkUses` would hold against a rule that wrote these parameters out, if anything. */
+export function faultInUse(
+  templates: Iterable<Template>,
+  action: string,
+  params: Params,
+): string | undefined {
+  const own = [...templates].filter((each) => each.action === action)
+  const { [TEMPLATE_PARAM]: id, ...others } = params
+  if (own.length === 0 || id === undefined) return undefined
+  const template = own.find((each) => each.id === String(id))
+  if (!template)
+    return `${action} has no template ${JSON.stringify(id)}${suggestion(
+      String(id),
+      own.map((each) => each.id),
+    )}`
+  const missing = template.needs.find((path) => valueAt(params, path) === undefined)
+  if (missing) return `${template.id} prints ${missing.join('.')}, which is not given`
+  return Object.values(others).flatMap((value) =>
+    breaches(wordsOf(textsIn(value).join(' . ')), template.bans),
+  )[0]?.message
+}
+
 function textsIn(value: unknown): string[] {
   if (typeof value === 'string') return [value]
   return typeof value === 'object' && value ? Object.entries(value).flat().flatMap(textsIn) : []

@@ -7,8 +7,9 @@ import { Webhook } from 'standardwebhooks'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { setFlag } from '../../central/audit/state.ts'
 import { Targets } from '../../central/dispatch/config.ts'
+import { compileBundle } from '../../contracts/compile.ts'
 import { DAY, HOUR, instant, MINUTE } from '../../protocols/time.ts'
-import { grant, order, shopBundle } from '../support/bundles.ts'
+import { grant, order, shopBundle, shopFiles } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
@@ -317,6 +318,32 @@ it("cancels a rule's actions that await approval too", async () => {
   await federation.decide(central, 2)
   expect((await run('cancel --all --rule R1 --reason wrong')).json).toEqual({ cancelled: 2 })
   expect(await waiting()).toEqual([])
+})
+
+it('checks what is issued by hand against its template', async () => {
+  const { federation, central, run } = await setUp()
+  const files = shopFiles((shop) => {
+    const parameters = { template_id: { type: 'string' }, template_params: { type: 'map<string, string>' } }
+    shop.actions.push = { ...shop.actions.banner, side_effect: 'outbound_message', parameters }
+  })
+  const template = {
+    id: 'hello',
+    action: 'push',
+    medium: 'push',
+    text: 'Hi {{params.name}}',
+    default_locale: 'en',
+  }
+  files['hello.yaml'] = JSON.stringify({ template })
+  await federation.publish(central, compileBundle(new Map(Object.entries(files))))
+  await federation.post(central, [grant('ann')])
+  const issue = (template_id, template_params) =>
+    run(
+      `issue push --identity ann --reason test --params ${JSON.stringify({ template_id, template_params })}`,
+    )
+  expect((await issue('helo')).stderr).toMatch(/no template .*did you mean/)
+  expect((await issue('hello')).stderr).toContain('prints template_params.name')
+  expect((await issue('hello', { name: 'unhackable' })).stderr).toContain('nobody can keep')
+  expect((await issue('hello', { name: 'Ann' })).code).toBe(0)
 })
 
 it('gives up an attempt that gets no answer', async () => {
