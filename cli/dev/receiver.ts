@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
+import { existsSync } from 'node:fs'
 import { appendFile, readFile } from 'node:fs/promises'
 import { createServer } from 'node:http'
 import type { AddressInfo } from 'node:net'
@@ -13,6 +14,8 @@ import { parseConfig, type Settings, withSettings } from '../node-config.ts'
 import { NodeFolder } from '../node-folder.ts'
 
 const SECRET_FILE = 'dev-webhook.secret'
+/** Every address that the receiver has had, a line each. */
+const URLS_FILE = 'dev-webhook.urls'
 
 export interface Receiver {
   url: string
@@ -22,13 +25,15 @@ export interface Receiver {
 }
 
 /** A target that someone has pointed elsewhere is left as it is. */
-async function pointTargetsAt(url: string, { config: file }: NodeFolder): Promise<void> {
+async function pointTargetsAt(url: string, { dir, config: file }: NodeFolder): Promise<void> {
+  await appendFile(join(dir, URLS_FILE), `${url}\n`)
+  const ours = (await readFile(join(dir, URLS_FILE), 'utf8')).split(/\r?\n/)
   const before = await readFile(file, 'utf8')
   const { targets } = parseConfig(file, before).central
   const settings: Settings = {}
   for (const name of Target.options) {
-    const secret = targets[name]?.secret
-    if (secret && !('file' in secret && secret.file === SECRET_FILE)) continue
+    const target = targets[name]
+    if (target && !ours.some((each) => target.url === `${each}/${name}`)) continue
     settings[`central.targets.${name}.type`] = 'webhook'
     settings[`central.targets.${name}.url`] = `${url}/${name}`
     settings[`central.targets.${name}.secret.file`] = SECRET_FILE
@@ -42,8 +47,11 @@ export async function startReceiver(
   centralDir: string,
   onAction: (action: Message) => void,
 ): Promise<Receiver> {
-  const secret = `whsec_${randomBytes(32).toString('base64')}`
-  await replaceFile(join(centralDir, SECRET_FILE), `${secret}\n`, PRIVATE)
+  // It stays, because a target that was pointed elsewhere may still use it.
+  const secretFile = join(centralDir, SECRET_FILE)
+  if (!existsSync(secretFile))
+    await replaceFile(secretFile, `whsec_${randomBytes(32).toString('base64')}\n`, PRIVATE)
+  const secret = (await readFile(secretFile, 'utf8')).trim()
   const file = join(dir, 'actions.ndjson')
   const server = createServer(async (request, response) => {
     let failure = 401
