@@ -22,6 +22,8 @@ export const outbox = table(
     params: 'text',
     variant: 'text?',
     idempotency_key: 'text',
+    // Of a request by hand, until its first attempt: its `[action_type, key]` in `action_keys`, to free if it is refused.
+    unspent_key: 'text?',
     state: 'text',
     created_at: 'integer',
     expires_at: 'integer?',
@@ -59,6 +61,8 @@ export const actionAcks = table(
   ['decision_id', 'record_id'],
   { columns: ['subject'] },
 )
+
+export const isRefusal = (status: string): boolean => status === 'denied' || status === 'cancelled'
 
 /** The idempotency keys that have been used. They leave the pseudonym out, and so outlive a new salt. */
 export const actionKeys = table('action_keys', { subject: 'integer', action_type: 'text', key: 'text' }, [

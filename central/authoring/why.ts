@@ -7,9 +7,10 @@ import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { instant } from '../../protocols/time.ts'
 import { ActionHistory } from '../actions/history.ts'
-import { actionKeyText } from '../actions/outbox.ts'
+import { actionAcks, actionKeyText, isRefusal } from '../actions/outbox.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
+import { BY_HAND } from '../decisions/by-hand.ts'
 import { allPauses } from '../decisions/pauses.ts'
 import { plan, type RuleOutcome } from '../decisions/plan.ts'
 import { decisions } from '../decisions/tables.ts'
@@ -29,13 +30,36 @@ export interface Why extends Explanation {
   outranked_by?: string
 }
 
-type Made = Row<typeof decisions> & { inputs: { event_id: string; snapshot: Snapshot } | undefined }
+type Made = Row<typeof decisions> & {
+  inputs: { event_id: string; snapshot: Snapshot } | undefined
+  /** When its idempotency key became free again, if it did. */
+  freedAt: number | undefined
+}
+
+function freedAt(
+  { decision_id, rule_id }: Row<typeof decisions>,
+  acks: Row<typeof actionAcks>[],
+): number | undefined {
+  const own = rule_id === BY_HAND ? acks.filter((ack) => ack.decision_id === decision_id) : []
+  return own.some(({ attempts }) => attempts > 0)
+    ? undefined
+    : own.find(({ status }) => isRefusal(status))?.recorded_at
+}
 
 /** The rate limits and idempotency keys as the real decisions before a moment had left them. */
 function historyBefore(bundle: Bundle, made: Made[], { now, trigger }: Moment, later: Set<string>) {
   const history = new ActionHistory(undefined)
   const used = new Set<string>()
-  for (const { decided_at, inputs, action_type, rule_id, params: text, subject, decision_id } of made) {
+  for (const {
+    decided_at,
+    inputs,
+    action_type,
+    rule_id,
+    params: text,
+    subject,
+    decision_id,
+    freedAt,
+  } of made) {
     const isEarlier =
       decided_at < now ||
       (decided_at === now && inputs?.event_id !== trigger.eventId && !later.has(inputs?.event_id ?? ''))
@@ -43,6 +67,7 @@ function historyBefore(bundle: Bundle, made: Made[], { now, trigger }: Moment, l
     if (!isEarlier || !action) continue
     const params = JSON.parse(text)
     history.record(rule_id, action, params, decided_at)
+    if (freedAt !== undefined && freedAt <= now) continue
     const timezone = inputs?.snapshot.subject?.timezone
     const key = action.idempotencyKey({ subject_id: '', decision_id, params, now: decided_at, timezone })
     if (key !== undefined) used.add(actionKeyText({ subject, action_type: action.storedName, key }))
@@ -67,9 +92,14 @@ export async function why(
 ): Promise<Why[]> {
   const [past] = (await loadPasts(tx, [subject])) as [Past]
   const pauses = await allPauses(tx)
+  const acks = await tx.find(actionAcks, ['subject'], [[subject.key]])
   const made: Made[] = (await tx.find(decisions, ['subject'], [[subject.key]]))
     .sort((a, b) => a.decided_at - b.decided_at)
-    .map((row) => ({ ...row, inputs: row.snapshot === null ? undefined : JSON.parse(row.snapshot) }))
+    .map((row) => ({
+      ...row,
+      freedAt: freedAt(row, acks),
+      inputs: row.snapshot === null ? undefined : JSON.parse(row.snapshot),
+    }))
   const latest = new Map<string, Moment>()
   for (const moment of relive(bundle, past, await loadGaps(tx, bundle), now)) {
     if (moment.trigger.eventId === (eventId ?? moment.trigger.eventId))

@@ -110,6 +110,7 @@ export async function issueByHand(
     consent_basis: consentBasis(action, subject),
   }
   const waiting = queued(row, action, params, standing.subject, actor)
+  if (key) waiting.unspent_key = JSON.stringify([key.action_type, key.key])
   await tx.insert(decisions, [row])
   await tx.insert(actionKeys, key ? [key] : [])
   await tx.insert(actionHistory, [{ subject: subject.key, history: history.serialise() }], 'replace')

@@ -65,6 +65,7 @@ export function queued(
     variant: decision.variant,
     // Two actions may share a template, and a target must not take one for a repeat of the other.
     idempotency_key: key === undefined ? decision_id : `${action.storedName}:${key}`,
+    unspent_key: null,
     state: action.requiresHumanApproval ? 'awaiting_approval' : 'pending',
     created_at: now,
     expires_at: timeIn(params, action, 'expires_at'),

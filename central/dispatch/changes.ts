@@ -1,5 +1,5 @@
 import { instant } from '../../protocols/time.ts'
-import { actionAcks, outbox, type Queued } from '../actions/outbox.ts'
+import { actionAcks, actionKeys, isRefusal, outbox, type Queued } from '../actions/outbox.ts'
 import { type AuditEntry, appendRecords, newRecordId } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
@@ -17,6 +17,7 @@ export type Ending = 'success' | 'rejected' | 'failed' | 'withdrawn' | 'expired'
 export class Changes {
   readonly #kept: Queued[] = []
   readonly #gone: [decisionId: string][] = []
+  readonly #freed: [subject: number, actionType: string, key: string][] = []
   readonly #acks: Row<typeof actionAcks>[] = []
   readonly #entries: AuditEntry[] = []
 
@@ -43,17 +44,20 @@ export class Changes {
   }
 
   end(held: Held, status: Ending, reason: string | null, actor?: string): void {
-    const { decision_id, subject, attempts } = held.row
+    const { decision_id, subject, attempts, unspent_key } = held.row
     const record_id = this.record(held, 'action_ack', { status, reason, attempts, ...(actor && { actor }) })
     this.#acks.push({ decision_id, record_id, subject, status, reason, attempts, recorded_at: this.now })
     if (status === 'rejected' || status === 'failed')
       this.update(held, { state: 'dead', claim: null, last_error: reason })
     else this.#gone.push([decision_id])
+    if (unspent_key && isRefusal(status))
+      this.#freed.push([subject, ...(JSON.parse(unspent_key) as [string, string])])
   }
 
   async save(tx: Transaction): Promise<void> {
     await tx.insert(outbox, this.#kept, 'replace')
     await tx.remove(outbox, ['decision_id'], this.#gone)
+    await tx.remove(actionKeys, ['subject', 'action_type', 'key'], this.#freed)
     await tx.insert(actionAcks, this.#acks)
     await appendRecords(tx, this.#entries)
   }

@@ -96,7 +96,7 @@ export class Courier {
         if (obstacle) changes.end(held, ...obstacle)
         else if (lacksApproval(held, authority))
           changes.update(held, { state: 'awaiting_approval', claim: null })
-        else changes.update(held, { claim, due_at, attempts: row.attempts + 1 })
+        else changes.update(held, { claim, due_at, attempts: row.attempts + 1, unspent_key: null })
       }),
     )
     return found.filter(({ row }) => row.claim === claim)

@@ -150,6 +150,24 @@ describe.for(DATABASES)('dispatch on $name', ({ isMissing, urls }) => {
     expect(log).not.toContain('zoë')
   })
 
+  test('frees the key of a refused request by hand, unless it was attempted', async () => {
+    const { federation, central, receiver, run, waiting } = await setUp({ urls: await urls() })
+    await federation.publish(
+      central,
+      bundleWith((shop) => delete shop.actions.credit.rate_limit),
+    )
+    await federation.post(central, [grant('ann')])
+    const ida = (await central.admin('/api/tokens', 'POST', { name: 'ida', roles: ['issue'] })).token
+    const issue = () => run('issue credit --identity ann --reason test --params {"amount":5}', ida)
+    for (const verb of ['deny', 'cancel'])
+      await run(`${verb} ${(await issue()).json.decision_id} --reason no`)
+    receiver.answer = () => [400]
+    await run(`approve ${(await issue()).json.decision_id}`)
+    await expect.poll(waiting).toMatchObject([{ state: 'dead' }])
+    expect((await run('cancel --all --reason no')).json).toEqual({ cancelled: 1 })
+    expect((await issue()).stderr).toContain('idempotency key')
+  })
+
   test('writes nothing back for a person who is erased during an attempt', async () => {
     const { federation, central, receiver } = await setUp({ urls: await urls() })
     const tables = ['outbox', 'action_acks', 'decisions']
