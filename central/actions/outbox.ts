@@ -22,6 +22,8 @@ export const outbox = table(
     params: 'text',
     variant: 'text?',
     idempotency_key: 'text',
+    // 1 if that key leaves the person out, and is bound to their identity when it is sent.
+    binds_identity: 'integer',
     // Of a request by hand, until its first attempt: its `[action_type, key]` in `action_keys`, to free if it is refused.
     unspent_key: 'text?',
     state: 'text',

@@ -50,7 +50,15 @@ export function queued(
   requestedBy: string | null,
 ): DecisionRecord['outboxRow'] {
   const { decision_id, subject_id, decided_at: now } = decision
-  const key = action.idempotencyKey({ subject_id, decision_id, params, now, timezone: dimensions?.timezone })
+  // A restore gives a new pseudonym to whoever came after the backup, and that must not pay them twice.
+  const person = action.movesMoney ? '' : subject_id
+  const key = action.idempotencyKey({
+    subject_id: person,
+    decision_id,
+    params,
+    now,
+    timezone: dimensions?.timezone,
+  })
   const readyAt = Math.max(now, timeIn(params, action, 'send_after') ?? now)
   return {
     decision_id,
@@ -65,6 +73,7 @@ export function queued(
     variant: decision.variant,
     // Two actions may share a template, and a target must not take one for a repeat of the other.
     idempotency_key: key === undefined ? decision_id : `${action.storedName}:${key}`,
+    binds_identity: Number(action.movesMoney),
     unspent_key: null,
     state: action.requiresHumanApproval ? 'awaiting_approval' : 'pending',
     created_at: now,

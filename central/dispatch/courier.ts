@@ -60,6 +60,7 @@ export class Courier {
     const people = this.adapter.needsIdentity
       ? await this.init.identities.resolve(claimed.map(({ subject }) => subject.id))
       : undefined
+    const keys = await this.#keysOf(claimed)
     // Locks may have been long in coming.
     if (!maySend(this.init)) return POLL_MS
 
@@ -67,10 +68,11 @@ export class Courier {
     await Promise.all(
       claimed.map(async (held) => {
         const identity = people?.get(held.subject.id)
+        const key = keys.get(held)
         const result: Result =
-          people && identity === undefined
+          key === undefined || (people && identity === undefined)
             ? { status: 'rejected', reason: 'identity_unknown' }
-            : await this.#attempt(send, held, identity)
+            : await this.#attempt(send, held, key, identity)
         results.set(held.row.decision_id, result)
       }),
     )
@@ -102,8 +104,27 @@ export class Courier {
     return found.filter(({ row }) => row.claim === claim)
   }
 
-  async #attempt(send: Send, { row, subject }: Held, identity: string | undefined): Promise<Result> {
-    const { decision_id, idempotency_key, action_type, variant } = row
+  /** The idempotency keys as the target gets them. */
+  async #keysOf(claimed: Held[]): Promise<Map<Held, string | undefined>> {
+    const keys = new Map<Held, string | undefined>(claimed.map((held) => [held, held.row.idempotency_key]))
+    const unbound = claimed.filter(({ row }) => row.binds_identity)
+    const hashes = await this.init.identities.bindKeys(
+      unbound.map(({ row, subject }) => ({ subject: subject.id, key: row.idempotency_key })),
+    )
+    for (const [index, held] of unbound.entries()) {
+      const hash = hashes[index]
+      keys.set(held, hash && held.row.idempotency_key.replace(/[^:]+$/, hash))
+    }
+    return keys
+  }
+
+  async #attempt(
+    send: Send,
+    { row, subject }: Held,
+    idempotency_key: string,
+    identity: string | undefined,
+  ): Promise<Result> {
+    const { decision_id, action_type, variant } = row
     const message = {
       decision_id,
       idempotency_key,

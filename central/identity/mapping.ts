@@ -184,6 +184,24 @@ export class IdentityMapping {
     )
   }
 
+  /**
+   * Each key, bound to its subject's identity by a keyed hash, so that it is the same under any pseudonym.
+   * There is none for someone whom it no longer knows.
+   */
+  async bindKeys(keys: { subject: SubjectId; key: string }[]): Promise<(string | undefined)[]> {
+    if (keys.length === 0) return []
+    const tuples = [...new Set(keys.map(({ subject }) => subject))].map((id) => [id])
+    const rows = await this.database.transaction((tx) =>
+      tx.find(identities, ['subject_id'], tuples, { columns: ['subject_id', 'lookup'] }),
+    )
+    const lookups = new Map(rows.map(({ subject_id, lookup }) => [subject_id, lookup]))
+    return keys.map(({ subject, key }) => {
+      const lookup = lookups.get(subject)
+      // With its one newline, this is neither a lookup nor a mark.
+      return lookup && this.lookupHasher.init().update(`${lookup}\n${key}`).digest()
+    })
+  }
+
   /** What is held under a keyed hash. */
   standingOf(lookup: string): Promise<{ id: SubjectId | undefined; tombstone: Tombstone | undefined }> {
     return this.database.transaction(async (tx) => {

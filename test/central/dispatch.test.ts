@@ -1,19 +1,23 @@
 import { once } from 'node:events'
-import { writeFileSync } from 'node:fs'
+import { readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { Webhook } from 'standardwebhooks'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { setFlag } from '../../central/audit/state.ts'
+import { restoreCentral } from '../../central/backup.ts'
+import { CentralConfig } from '../../central/config.ts'
 import { Targets } from '../../central/dispatch/config.ts'
 import { compileBundle } from '../../contracts/compile.ts'
+import { openBackup } from '../../daemon/backup/backup.ts'
+import { openingKey } from '../../protocols/crypto/sealing.ts'
 import { DAY, HOUR, instant, MINUTE } from '../../protocols/time.ts'
 import { grant, order, shopBundle, shopFiles } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
-import { genesis, key } from '../support/records.ts'
+import { genesis, key, seedOf } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
 
 const SECRET = `whsec_${Buffer.alloc(32, 7).toString('base64')}`
@@ -362,6 +366,39 @@ it('checks what is issued by hand against its template', async () => {
   expect((await issue('hello')).stderr).toContain('prints template_params.name')
   expect((await issue('hello', { name: 'unhackable' })).stderr).toContain('nobody can keep')
   expect((await issue('hello', { name: 'Ann' })).code).toBe(0)
+})
+
+it('pays under the same key after a restore that gives the person a new pseudonym', async () => {
+  const holders = await Promise.all(['olga', 'omar', 'otto'].map((name) => openingKey(seedOf(name))))
+  const keys = holders.map(({ publicKey }) => publicKey)
+  const node = { backup: { dir: scratch(), keys: keys.slice(0, 1), identity_keys: keys } }
+  const more = { node, central: { journal_dir: scratch() } }
+  const { federation, central, receiver, targets } = await setUp({ more })
+  const dir = federation.dirOf('central')
+  writeFileSync(join(dir, 'identity.key'), 'k')
+  const paying = bundleWith((shop) => {
+    Object.assign(shop.actions.banner, {
+      side_effect: 'billing_state_change',
+      idempotency_key: '{subject_id}:{banner_id}',
+    })
+    for (const rule of shop.rules) rule.max_event_age = '1h'
+  })
+  await federation.publish(central, paying)
+  const { backup } = await central.admin('/api/backup', 'POST')
+  const items = ['ann', 'bob'].flatMap((each) => [grant(each), order(each, 'a'), order(each, 'b')])
+  await federation.post(central, items)
+  await expect.poll(() => receiver.got.length).toBe(2)
+  await central.stop()
+
+  for (const name of readdirSync(dir)) rmSync(join(dir, name), { recursive: true })
+  await restoreCentral(await openBackup(backup, holders), dir, CentralConfig.parse({}))
+  const restored = await federation.central({ ...node, central: { ...more.central, targets } })
+  await restored.admin('/api/recover', 'POST', { alone: true })
+  await federation.publish(restored, paying)
+  await federation.post(restored, items)
+  await expect.poll(() => receiver.got.length).toBe(4)
+  const distinct = (field) => new Set(receiver.got.map((each) => each[field])).size
+  expect([distinct('subject_id'), distinct('id'), distinct('idempotency_key')]).toEqual([4, 2, 2])
 })
 
 it('gives up an attempt that gets no answer', async () => {
