@@ -22,6 +22,10 @@ export const outbox = table(
     params: 'text',
     variant: 'text?',
     idempotency_key: 'text',
+    // 1 if that key leaves the person out, and is bound to their identity when it is sent.
+    binds_identity: 'integer',
+    // Of a request by hand, until its first attempt: its `[action_type, key]` in `action_keys`, to free if it is refused.
+    unspent_key: 'text?',
     state: 'text',
     created_at: 'integer',
     expires_at: 'integer?',
@@ -34,7 +38,9 @@ export const outbox = table(
     attempts: 'integer',
     last_error: 'text?',
     requested_by: 'text?',
-    retried_by: 'text?',
+    approved_by: 'text?',
+    // Who had it sent although its bundle is retired.
+    exempted_by: 'text?',
   },
   ['decision_id'],
   { columns: ['state', 'target', 'due_at'] },
@@ -57,6 +63,8 @@ export const actionAcks = table(
   ['decision_id', 'record_id'],
   { columns: ['subject'] },
 )
+
+export const isRefusal = (status: string): boolean => status === 'denied' || status === 'cancelled'
 
 /** The idempotency keys that have been used. They leave the pseudonym out, and so outlive a new salt. */
 export const actionKeys = table('action_keys', { subject: 'integer', action_type: 'text', key: 'text' }, [

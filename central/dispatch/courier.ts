@@ -7,7 +7,7 @@ import type { IdentityMapping } from '../identity/mapping.ts'
 import type { Adapter, Result, Send } from './adapter.ts'
 import { type Changes, changeActions, firstIn, type Held } from './changes.ts'
 import type { TargetConfig } from './config.ts'
-import { type Authority, authorityOf, maySend, obstacleTo } from './preflight.ts'
+import { type Authority, authorityOf, lacksApproval, maySend, obstacleTo } from './preflight.ts'
 
 /** How long a claim outlasts its attempt's timeout: time to record the result, and for clocks that differ. */
 const CLAIM_MARGIN = 60 * SECOND
@@ -60,6 +60,7 @@ export class Courier {
     const people = this.adapter.needsIdentity
       ? await this.init.identities.resolve(claimed.map(({ subject }) => subject.id))
       : undefined
+    const keys = await this.#keysOf(claimed)
     // Locks may have been long in coming.
     if (!maySend(this.init)) return POLL_MS
 
@@ -67,10 +68,11 @@ export class Courier {
     await Promise.all(
       claimed.map(async (held) => {
         const identity = people?.get(held.subject.id)
+        const key = keys.get(held)
         const result: Result =
-          people && identity === undefined
+          key === undefined || (people && identity === undefined)
             ? { status: 'rejected', reason: 'identity_unknown' }
-            : await this.#attempt(send, held, identity)
+            : await this.#attempt(send, held, key, identity)
         results.set(held.row.decision_id, result)
       }),
     )
@@ -94,14 +96,35 @@ export class Courier {
         const obstacle = obstacleTo(held, authority, max_age_hours * HOUR, now)
         const due_at = Math.ceil(now + timeout_seconds * SECOND + CLAIM_MARGIN)
         if (obstacle) changes.end(held, ...obstacle)
-        else changes.update(held, { claim, due_at, attempts: row.attempts + 1 })
+        else if (lacksApproval(held, authority))
+          changes.update(held, { state: 'awaiting_approval', claim: null })
+        else changes.update(held, { claim, due_at, attempts: row.attempts + 1, unspent_key: null })
       }),
     )
     return found.filter(({ row }) => row.claim === claim)
   }
 
-  async #attempt(send: Send, { row, subject }: Held, identity: string | undefined): Promise<Result> {
-    const { decision_id, idempotency_key, action_type, variant } = row
+  /** The idempotency keys as the target gets them. */
+  async #keysOf(claimed: Held[]): Promise<Map<Held, string | undefined>> {
+    const keys = new Map<Held, string | undefined>(claimed.map((held) => [held, held.row.idempotency_key]))
+    const unbound = claimed.filter(({ row }) => row.binds_identity)
+    const hashes = await this.init.identities.bindKeys(
+      unbound.map(({ row, subject }) => ({ subject: subject.id, key: row.idempotency_key })),
+    )
+    for (const [index, held] of unbound.entries()) {
+      const hash = hashes[index]
+      keys.set(held, hash && held.row.idempotency_key.replace(/[^:]+$/, hash))
+    }
+    return keys
+  }
+
+  async #attempt(
+    send: Send,
+    { row, subject }: Held,
+    idempotency_key: string,
+    identity: string | undefined,
+  ): Promise<Result> {
+    const { decision_id, action_type, variant } = row
     const message = {
       decision_id,
       idempotency_key,

@@ -1,3 +1,4 @@
+import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { namesOf } from '../../contracts/evolution/names.ts'
 import type { Purpose } from '../../contracts/purposes.ts'
@@ -7,7 +8,7 @@ import type { Ending, Held } from './changes.ts'
 /** What is in force on the channels that central acts on. */
 export interface Authority {
   bundles: Bundle[]
-  /** Bundles that were rolled back, or superseded long ago. */
+  /** Bundles that were rolled back, or superseded long ago, and that none of the channels accepts. */
   retired: string[]
 }
 
@@ -27,22 +28,33 @@ export async function authorityOf({
   clock,
 }: Sources): Promise<Authority | undefined> {
   const authority: Authority = { bundles: [], retired: [] }
+  const open: string[] = []
   for (const name of channels) {
-    const { inForce, retired } = peer.ledger.channel(name, clock())
+    const { inForce, accepted, retired } = peer.ledger.channel(name, clock())
     if (!inForce) continue
     const bundle = await bundleOf(name, clock())
     if (!bundle) return undefined
     authority.bundles.push(bundle)
     authority.retired.push(...retired)
+    open.push(...accepted)
   }
+  authority.retired = authority.retired.filter((id) => !open.includes(id))
   return authority.bundles.length > 0 ? authority : undefined
 }
 
-/** To the purpose under which it was decided, and to any that the action has come to need since. */
-function hasConsent({ row, subject }: Held, bundles: Bundle[]): boolean {
-  const current = bundles
+const currentTypes = ({ row }: Held, bundles: Bundle[]): ActionType[] =>
+  bundles
     .flatMap(({ actions }) => [...actions.values()])
     .filter((action) => namesOf(action).includes(row.action_type))
+
+/** An action may have come to need approval since it was decided. */
+export const lacksApproval = (held: Held, { bundles }: Authority): boolean =>
+  held.row.approved_by === null && currentTypes(held, bundles).some((action) => action.requiresHumanApproval)
+
+/** To the purpose under which it was decided, and to any that the action has come to need since. */
+function hasConsent(held: Held, bundles: Bundle[]): boolean {
+  const { row, subject } = held
+  const current = currentTypes(held, bundles)
   const needed = [row.purpose, ...current.map(({ requiresConsent }) => requiresConsent)]
   return needed.every((name) => {
     if (!name) return true
@@ -59,10 +71,10 @@ export function obstacleTo(
   maxAgeMs: number,
   now: number,
 ): [Ending, reason: string] | undefined {
-  const { expires_at, ready_at, contract_id, retried_by } = held.row
+  const { expires_at, ready_at, contract_id, exempted_by } = held.row
   if (!hasConsent(held, bundles)) return ['withdrawn', 'consent_revoked_meanwhile']
   if (expires_at !== null && now >= expires_at) return ['expired', 'expires_at']
   if (now - ready_at > maxAgeMs) return ['failed', 'too_old']
-  if (retried_by === null && retired.includes(contract_id)) return ['failed', 'contract_retired']
+  if (exempted_by === null && retired.includes(contract_id)) return ['failed', 'contract_retired']
   return undefined
 }

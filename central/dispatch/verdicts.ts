@@ -27,7 +27,7 @@ export const VERDICTS = {
       if (requested_by === word.actor)
         throw new PulseError('own_request', `you asked for ${decision_id}, so someone else must approve it`)
       const due_at = Math.max(ready_at, changes.now)
-      changes.update(held, { state: 'pending', ready_at: due_at, due_at })
+      changes.update(held, { state: 'pending', ready_at: due_at, due_at, approved_by: word.actor })
       changes.record(held, 'action_approved', word)
     },
   },
@@ -48,7 +48,7 @@ export const VERDICTS = {
         ready_at: now,
         due_at: now,
         attempts: 0,
-        retried_by: word.actor,
+        ...(held.row.last_error === 'contract_retired' && { exempted_by: word.actor }),
       })
       changes.record(held, 'action_retried', word)
     },
@@ -56,7 +56,7 @@ export const VERDICTS = {
   cancel: {
     summary: 'Drop waiting actions and dead letters',
     role: 'operate',
-    from: ['pending', 'dead'],
+    from: ['awaiting_approval', 'pending', 'dead'],
     apply(held, changes, { actor, reason }) {
       const { decision_id, claim, due_at } = held.row
       if (claim && due_at > changes.now)

@@ -1,18 +1,23 @@
 import { once } from 'node:events'
-import { writeFileSync } from 'node:fs'
+import { readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { Webhook } from 'standardwebhooks'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { setFlag } from '../../central/audit/state.ts'
+import { restoreCentral } from '../../central/backup.ts'
+import { CentralConfig } from '../../central/config.ts'
 import { Targets } from '../../central/dispatch/config.ts'
+import { compileBundle } from '../../contracts/compile.ts'
+import { openBackup } from '../../daemon/backup/backup.ts'
+import { openingKey } from '../../protocols/crypto/sealing.ts'
 import { DAY, HOUR, instant, MINUTE } from '../../protocols/time.ts'
-import { grant, order, shopBundle } from '../support/bundles.ts'
+import { grant, order, shopBundle, shopFiles } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
-import { key } from '../support/records.ts'
+import { genesis, key, seedOf } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
 
 const SECRET = `whsec_${Buffer.alloc(32, 7).toString('base64')}`
@@ -33,8 +38,10 @@ const bundleWith = (edit = () => {}) =>
     edit(shop)
   })
 
+const needingApproval = (shop) => Object.assign(shop.actions.banner, { requires_human_approval: true })
+
 /** Central with its targets at a receiver, which gives `answer` to whatever the standard's library verifies. */
-async function setUp({ urls = {}, settings = {}, isConfigured = true } = {}) {
+async function setUp({ urls = {}, settings = {}, isConfigured = true, registry, more = {} } = {}) {
   const receiver = { got: [], answer: () => [204] }
   const server = createServer(async (request, response) => {
     const { data } = new Webhook(SECRET).verify(await text(request), request.headers)
@@ -50,10 +57,13 @@ async function setUp({ urls = {}, settings = {}, isConfigured = true } = {}) {
     ...settings,
   })
   const targets = { app: at('/app'), billing: { ...at('/billing'), identity: true } }
-  const federation = await Federation.found({ urls })
+  const federation = await Federation.found({ urls, registry })
   onTestFinished(() => server.close().closeAllConnections())
   const world = { federation, receiver, secret, targets }
-  world.central = await federation.central({ central: isConfigured ? { targets } : {} })
+  world.central = await federation.central({
+    central: isConfigured ? { targets, ...more.central } : {},
+    ...more.node,
+  })
   await federation.publish(world.central, bundleWith())
   return Object.assign(world, {
     restart: async () => {
@@ -142,6 +152,24 @@ describe.for(DATABASES)('dispatch on $name', ({ isMissing, urls }) => {
     const log = (await federation.rows('audit_records')).map(({ body }) => body).join('\n')
     expect(log).toMatch(/"actor":"abe".*"kind":"action_approved"/)
     expect(log).not.toContain('zoë')
+  })
+
+  test('frees the key of a refused request by hand, unless it was attempted', async () => {
+    const { federation, central, receiver, run, waiting } = await setUp({ urls: await urls() })
+    await federation.publish(
+      central,
+      bundleWith((shop) => delete shop.actions.credit.rate_limit),
+    )
+    await federation.post(central, [grant('ann')])
+    const ida = (await central.admin('/api/tokens', 'POST', { name: 'ida', roles: ['issue'] })).token
+    const issue = () => run('issue credit --identity ann --reason test --params {"amount":5}', ida)
+    for (const verb of ['deny', 'cancel'])
+      await run(`${verb} ${(await issue()).json.decision_id} --reason no`)
+    receiver.answer = () => [400]
+    await run(`approve ${(await issue()).json.decision_id}`)
+    await expect.poll(waiting).toMatchObject([{ state: 'dead' }])
+    expect((await run('cancel --all --reason no')).json).toEqual({ cancelled: 1 })
+    expect((await issue()).stderr).toContain('idempotency key')
   })
 
   test('writes nothing back for a person who is erased during an attempt', async () => {
@@ -262,6 +290,115 @@ it("keeps to one message a day in the person's own time zone", async () => {
   federation.now = midnightInTokyo
   expect((await issue()).code).toBe(0)
   await expect.poll(() => new Set(receiver.got.map(({ id }) => id)).size).toBe(2)
+})
+
+it('sends what one channel has retired and another still accepts', async () => {
+  const quorum = genesis().channels['pulse/main']
+  const channels = { 'pulse/main': quorum, 'pulse/canary': quorum }
+  const { federation, central, acks } = await setUp({
+    registry: { channels },
+    more: { central: { channels: Object.keys(channels) } },
+  })
+  await federation.publish(central, bundleWith(), { channel: 'pulse/canary' })
+  const next = bundleWith((shop) => Object.assign(shop.rules[0], { priority: 2 }))
+  await federation.publish(central, next, { channel: 'pulse/canary', grace_days: 0 })
+  expect(central.ledger.channel('pulse/canary', federation.now).retired).toEqual([bundleWith().id])
+  await federation.decide(central, 1)
+  await expect.poll(acks).toEqual(['success'])
+})
+
+it('holds a queued action for approval once the bundle asks for it', async () => {
+  const world = await setUp({ isConfigured: false })
+  const { federation, receiver, run, waiting, acks } = world
+  await federation.decide(world.central, 1)
+  await federation.publish(world.central, bundleWith(needingApproval))
+  await world.restart()
+  await expect.poll(waiting).toMatchObject([{ state: 'awaiting_approval' }])
+  expect(receiver.got).toEqual([])
+  await run(`approve ${(await waiting())[0].decision_id}`)
+  await expect.poll(acks).toEqual(['success'])
+})
+
+it('holds back a rolled-back action that was retried for another reason', async () => {
+  const { federation, central, receiver, run, waiting, acks } = await setUp()
+  await federation.publish(
+    central,
+    bundleWith((shop) => Object.assign(shop.rules[0], { priority: 2 })),
+  )
+  receiver.answer = () => [401]
+  await federation.decide(central, 1)
+  await expect.poll(waiting).toMatchObject([{ state: 'dead' }])
+  await federation.publish(central, bundleWith(), { rollback: true })
+  receiver.answer = () => [204]
+  await run('retry --all')
+  await expect.poll(acks).toEqual(['rejected http_401', 'failed contract_retired'])
+})
+
+it("cancels a rule's actions that await approval too", async () => {
+  const { federation, central, run, waiting } = await setUp()
+  await federation.publish(central, bundleWith(needingApproval))
+  await federation.decide(central, 2)
+  expect((await run('cancel --all --rule R1 --reason wrong')).json).toEqual({ cancelled: 2 })
+  expect(await waiting()).toEqual([])
+})
+
+it('checks what is issued by hand against its template', async () => {
+  const { federation, central, run } = await setUp()
+  const files = shopFiles((shop) => {
+    const parameters = { template_id: { type: 'string' }, template_params: { type: 'map<string, string>' } }
+    shop.actions.push = { ...shop.actions.banner, side_effect: 'outbound_message', parameters }
+  })
+  const template = {
+    id: 'hello',
+    action: 'push',
+    medium: 'push',
+    text: 'Hi {{params.name}}',
+    default_locale: 'en',
+  }
+  files['hello.yaml'] = JSON.stringify({ template })
+  await federation.publish(central, compileBundle(new Map(Object.entries(files))))
+  await federation.post(central, [grant('ann')])
+  const issue = (template_id, template_params) =>
+    run(
+      `issue push --identity ann --reason test --params ${JSON.stringify({ template_id, template_params })}`,
+    )
+  expect((await issue('helo')).stderr).toMatch(/no template .*did you mean/)
+  expect((await issue('hello')).stderr).toContain('prints template_params.name')
+  expect((await issue('hello', { name: 'unhackable' })).stderr).toContain('nobody can keep')
+  expect((await issue('hello', { name: 'Ann' })).code).toBe(0)
+})
+
+it('pays under the same key after a restore that gives the person a new pseudonym', async () => {
+  const holders = await Promise.all(['olga', 'omar', 'otto'].map((name) => openingKey(seedOf(name))))
+  const keys = holders.map(({ publicKey }) => publicKey)
+  const node = { backup: { dir: scratch(), keys: keys.slice(0, 1), identity_keys: keys } }
+  const more = { node, central: { journal_dir: scratch() } }
+  const { federation, central, receiver, targets } = await setUp({ more })
+  const dir = federation.dirOf('central')
+  writeFileSync(join(dir, 'identity.key'), 'k')
+  const paying = bundleWith((shop) => {
+    Object.assign(shop.actions.banner, {
+      side_effect: 'billing_state_change',
+      idempotency_key: '{subject_id}:{banner_id}',
+    })
+    for (const rule of shop.rules) rule.max_event_age = '1h'
+  })
+  await federation.publish(central, paying)
+  const { backup } = await central.admin('/api/backup', 'POST')
+  const items = ['ann', 'bob'].flatMap((each) => [grant(each), order(each, 'a'), order(each, 'b')])
+  await federation.post(central, items)
+  await expect.poll(() => receiver.got.length).toBe(2)
+  await central.stop()
+
+  for (const name of readdirSync(dir)) rmSync(join(dir, name), { recursive: true })
+  await restoreCentral(await openBackup(backup, holders), dir, CentralConfig.parse({}))
+  const restored = await federation.central({ ...node, central: { ...more.central, targets } })
+  await restored.admin('/api/recover', 'POST', { alone: true })
+  await federation.publish(restored, paying)
+  await federation.post(restored, items)
+  await expect.poll(() => receiver.got.length).toBe(4)
+  const distinct = (field) => new Set(receiver.got.map((each) => each[field])).size
+  expect([distinct('subject_id'), distinct('id'), distinct('idempotency_key')]).toEqual([4, 2, 2])
 })
 
 it('gives up an attempt that gets no answer', async () => {
