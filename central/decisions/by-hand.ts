@@ -6,7 +6,6 @@ import { suggestion } from '../../policy/catalog.ts'
 import type { Params } from '../../policy/rule-set.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { instant } from '../../protocols/time.ts'
 import { ActionHistory } from '../actions/history.ts'
 import { actionHistory, actionKeys, outbox, type Queued, usedKeys } from '../actions/outbox.ts'
 import { appendRecords } from '../audit/log.ts'
@@ -14,7 +13,7 @@ import type { Transaction } from '../db/database.ts'
 import { featuresAt, type Standing } from '../features/store.ts'
 import type { Subject } from '../subjects/subjects.ts'
 import { admit } from './plan.ts'
-import { consentBasis, queued } from './record.ts'
+import { auditEntryOf, queued } from './record.ts'
 import { decisions } from './tables.ts'
 
 /** The `rule_id` of a decision that a person made. No rule can have it. */
@@ -94,27 +93,14 @@ export async function issueByHand(
     snapshot: null,
     nonce,
   }
-  const body = {
-    kind: 'decision',
-    decision_id: id,
-    recorded_at: instant(now),
-    subject_id: subject.id,
-    contract_id: bundle.id,
-    action: {
-      type: action.name,
-      params_hash: idOf({ nonce, params, variant: null }),
-      target: action.target,
-      audit_class: action.auditClass,
-    },
-    decision_context: { triggered_by: { actor, reason }, layers_consulted: [] },
-    consent_basis: consentBasis(action, subject),
-  }
+  const paramsHash = idOf({ nonce, params, variant: null })
+  const context = { triggered_by: { actor, reason }, layers_consulted: [] }
   const waiting = queued(row, action, params, standing.subject, actor)
   if (key) waiting.unspent_key = JSON.stringify([key.action_type, key.key])
   await tx.insert(decisions, [row])
   await tx.insert(actionKeys, key ? [key] : [])
   await tx.insert(actionHistory, [{ subject: subject.key, history: history.serialise() }], 'replace')
   await tx.insert(outbox, [waiting])
-  await appendRecords(tx, [{ id, auditClass: action.auditClass, recordedAt: now, body }])
+  await appendRecords(tx, [auditEntryOf(row, action, subject, paramsHash, context)])
   return waiting
 }

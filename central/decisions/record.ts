@@ -27,9 +27,26 @@ function writtenHashOf(rule: Rule): Id {
   return WRITTEN_HASHES.get(rule) as Id
 }
 
-export function consentBasis({ requiresConsent: purpose }: ActionType, { consent }: Subject): object | null {
+/** A decision's audit record, whether a rule or a person made it. */
+export function auditEntryOf(
+  { decision_id, decided_at, subject_id, contract_id }: DecisionRecord['row'],
+  { name, target, auditClass, requiresConsent: purpose }: ActionType,
+  { consent }: Subject,
+  params_hash: Id,
+  decision_context: object,
+): AuditEntry {
   const grantedAt = purpose && consent.grantedAt(purpose)
-  return purpose ? { purpose, granted_at: grantedAt ? instant(grantedAt) : null } : null
+  const body = {
+    kind: 'decision',
+    decision_id,
+    recorded_at: instant(decided_at),
+    subject_id,
+    contract_id,
+    action: { type: name, params_hash, target, audit_class: auditClass },
+    decision_context,
+    consent_basis: purpose ? { purpose, granted_at: grantedAt ? instant(grantedAt) : null } : null,
+  }
+  return { id: decision_id, auditClass, recordedAt: decided_at, body }
 }
 
 function timeIn(params: Params, action: ActionType, name: string): number | null {
@@ -99,36 +116,21 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
   const nonce = randomUUID()
   const inputs = JSON.stringify({ nonce, event_id: trigger.eventId, snapshot })
 
-  const body = {
-    kind: 'decision',
-    decision_id: id,
-    recorded_at: instant(now),
-    subject_id: subject.id,
-    contract_id: bundle.id,
-    action: {
-      type: action.name,
-      params_hash:
-        rule.computed.length + rule.variants.length > 0
-          ? idOf({ nonce, params, variant })
-          : writtenHashOf(rule),
-      target: action.target,
-      audit_class: action.auditClass,
-    },
-    decision_context: {
-      triggered_by: { event_type: snapshot.event.type },
-      ...(rule.patterns.length > 0 && {
-        patterns_applied: rule.patterns.map((name) => `${name}.${bundle.patterns.get(name)?.version}`),
-      }),
-      inputs_hash: idOfBytes(toUtf8(inputs)),
-      layers_consulted: [
-        {
-          layer: 'rules',
-          rules_matched: [`${rule.id}.${rule.version}`],
-          also_matched: also_matched.map((other) => `${other.id}.${other.version}`),
-        },
-      ],
-    },
-    consent_basis: consentBasis(action, subject),
+  const paramsHash =
+    rule.computed.length + rule.variants.length > 0 ? idOf({ nonce, params, variant }) : writtenHashOf(rule)
+  const context = {
+    triggered_by: { event_type: snapshot.event.type },
+    ...(rule.patterns.length > 0 && {
+      patterns_applied: rule.patterns.map((name) => `${name}.${bundle.patterns.get(name)?.version}`),
+    }),
+    inputs_hash: idOfBytes(toUtf8(inputs)),
+    layers_consulted: [
+      {
+        layer: 'rules',
+        rules_matched: [`${rule.id}.${rule.version}`],
+        also_matched: also_matched.map((other) => `${other.id}.${other.version}`),
+      },
+    ],
   }
   const row = {
     decision_id: id,
@@ -152,6 +154,6 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
   return {
     row,
     outboxRow: queued(row, action, params, snapshot.subject, null),
-    audit: { id, auditClass: action.auditClass, recordedAt: now, body },
+    audit: auditEntryOf(row, action, subject, paramsHash, context),
   }
 }
