@@ -9,7 +9,8 @@ import type { CentralConfig } from './config.ts'
 import { dump, load } from './db/transfer.ts'
 import type { Journal } from './identity/journal.ts'
 import { identitySchema } from './identity/mapping.ts'
-import { claimDatabase, openDatabases, SCHEMAS, type Storage } from './storage.ts'
+import { SCHEMAS } from './schemas.ts'
+import { claimDatabase, openDatabases, type Storage } from './storage.ts'
 
 export const IDENTITY_KEY_FILE = 'identity.key'
 const IDENTITY_OPERATORS = 2

@@ -1,7 +1,13 @@
 import * as z from 'zod'
 import { HostPort, TlsConfig } from '../daemon/listener.ts'
 import { ChannelName, MAIN_CHANNEL } from '../protocols/records/registry.ts'
+import { DevicesConfig } from './devices/config.ts'
 import { Targets } from './dispatch/config.ts'
+import { FleetConfig } from './fleet/config.ts'
+import { IdentityConfig } from './identity/config.ts'
+import { LlmConfig } from './llm/config.ts'
+import { ModelsConfig } from './models/config.ts'
+import { ShadowConfig } from './shadow/config.ts'
 
 const PostgresUrl = z.string().regex(/^postgres(ql)?:\/\//, 'expected a URL that starts with postgres://')
 
@@ -18,5 +24,11 @@ export const CentralConfig = z.strictObject({
   journal_dir: z.string().min(1).optional(),
   epoch_minutes: z.int().min(1).max(1440).default(60),
   targets: Targets.default({}),
+  devices: DevicesConfig.prefault({}),
+  identity: IdentityConfig.prefault({}),
+  models: ModelsConfig.prefault({}),
+  llm: LlmConfig.prefault({}),
+  shadow: ShadowConfig.prefault({}),
+  fleet: FleetConfig.prefault({}),
 })
 export type CentralConfig = z.infer<typeof CentralConfig>

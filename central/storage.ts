@@ -4,34 +4,12 @@ import { readFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
-import { actionsSchema } from './actions/outbox.ts'
-import { auditSchema } from './audit/tables.ts'
 import type { CentralConfig } from './config.ts'
 import type { Database } from './db/database.ts'
 import { openDatabase } from './db/open.ts'
 import { bind, migrate } from './db/schema.ts'
-import { decisionsSchema } from './decisions/tables.ts'
-import { featuresSchema } from './features/store.ts'
 import { IdentityMapping } from './identity/mapping.ts'
-import { rejectionsSchema } from './ingest/rejections.ts'
-import { ingestSchema } from './ingest/streams.ts'
-import { retentionSchema } from './retention/runs.ts'
-import { scrubSchema } from './retention/scrub.ts'
-import { rightsSchema } from './rights/eraser.ts'
-import { subjectsSchema } from './subjects/subjects.ts'
-
-export const SCHEMAS = [
-  auditSchema,
-  subjectsSchema,
-  featuresSchema,
-  actionsSchema,
-  decisionsSchema,
-  rejectionsSchema,
-  ingestSchema,
-  scrubSchema,
-  retentionSchema,
-  rightsSchema,
-]
+import { SCHEMAS } from './schemas.ts'
 
 export interface Storage {
   database: Database

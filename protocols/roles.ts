@@ -4,7 +4,16 @@ import * as z from 'zod'
 export const READERS = ['developer', 'marketing', 'finance', 'compliance', 'sec_audit'] as const
 
 /** What an admin token may do. `docs/access.md` explains each. */
-export const AdminRole = z.enum([...READERS, 'support', 'operate', 'pause', 'issue', 'approve', 'erase'])
+export const AdminRole = z.enum([
+  ...READERS,
+  'support',
+  'operate',
+  'pause',
+  'issue',
+  'approve',
+  'erase',
+  'rotate_salt',
+])
 export type AdminRole = z.infer<typeof AdminRole>
 
 /** Whoever calls the admin API. The name is that of their token, and is never given to another. */

@@ -13,12 +13,13 @@ const CAPABILITIES = [
   'subjects',
   'features',
   'actions',
+  'assignments',
+  'scores',
   'decisions',
   'retention',
+  'devices',
   'ingest',
   'rights',
-  'authoring',
-  'dispatch',
 ]
 
 const sourcesIn = (folder) =>

@@ -1,0 +1,90 @@
+import { resolve } from 'node:path'
+import type { Bundle } from '../contracts/bundle.ts'
+import type { Api } from '../daemon/http.ts'
+import type { Problem, RoleContext } from '../daemon/role.ts'
+import { PulseError } from '../protocols/errors.ts'
+import { MINUTE } from '../protocols/time.ts'
+import { Sealer } from './audit/sealer.ts'
+import { AuditState } from './audit/state.ts'
+import { TakeUp } from './audit/take-up.ts'
+import { cautionOf } from './caution.ts'
+import type { CentralConfig } from './config.ts'
+import { Feed } from './decisions/feed.ts'
+import { Journal } from './identity/journal.ts'
+import { Contracts } from './ingest/contracts.ts'
+import { Writer } from './ingest/writer.ts'
+import { type Keyring, Keys } from './keys.ts'
+import { Eraser } from './rights/eraser.ts'
+import { openStorage } from './storage.ts'
+
+export interface CentralInit {
+  dir: string
+  config: CentralConfig
+  readKeyring(): Promise<Keyring>
+  identityKey: Uint8Array
+}
+
+/** What a folder adds to the running central. */
+export interface Capability {
+  publicRoutes?(server: Api): void
+  adminRoutes?(admin: Api): void
+  problems?(): (Problem | undefined)[]
+  warnings?(): Problem[]
+  start?(): void
+  stop?(): Promise<unknown>
+}
+
+/** The stores, keys and writers that capabilities share. Each of them names the few that it needs. */
+export type Core = Awaited<ReturnType<typeof openCore>>
+
+export async function openCore(
+  { dir, config, readKeyring, identityKey }: CentralInit,
+  { peer, clock, log }: RoleContext,
+) {
+  const { channels, journal_dir } = config
+  const mainChannel = channels[0] as string
+  const keys = new Keys(peer, await readKeyring(), readKeyring)
+  const replica = peer.host.libp2p.peerId.toString()
+  const journal = journal_dir ? await Journal.open(resolve(dir, journal_dir), replica) : undefined
+  const storage = await openStorage(dir, config, peer.ledger.network, identityKey)
+  const { database, identities } = storage
+
+  const state = new AuditState(database, peer.ledger)
+  const sealer = new Sealer({
+    database,
+    state,
+    peer,
+    clock,
+    log,
+    key: () => keys.audit,
+    beforeLeaving: async (root) => journal?.appendRoot(root),
+    channel: mainChannel,
+    interval: config.epoch_minutes * MINUTE,
+  })
+  const takeUp = new TakeUp(database, peer.ledger, clock)
+
+  const contracts = new Contracts(peer)
+  const bundleOf = async (channel: string, now: number): Promise<Bundle | undefined> =>
+    (await contracts.termsOf(channel, now)).current
+  const bundleInForce = async (channel = mainChannel): Promise<Bundle> => {
+    if (!channels.includes(channel))
+      throw new PulseError('dry_run_channel', `central acts only on ${channels.join(', ')}`, 'usage')
+    const bundle = await bundleOf(channel, clock())
+    if (!bundle)
+      throw new PulseError('no_contract', `${channel} has no contract that central can run`, 'unknown')
+    return bundle
+  }
+
+  const shared = {
+    ...{ dir, config, channels, replica, peer, keys, clock, log },
+    ...{ storage, database, identities, journal, state, sealer },
+    ...{ contracts, bundleOf, bundleInForce, bundleNamed: contracts.named },
+    ...cautionOf(peer.ledger, keys, state, sealer),
+    feed: new Feed(),
+    realBundle: (): Promise<Bundle | undefined> => bundleOf(mainChannel, clock()),
+    recordAuthority: (): Promise<void> => takeUp.record(),
+    recoveredAt: (): number => state.flags.recovered_at ?? -Infinity,
+  }
+  // The public address is known once the listener is up, which is before any capability starts.
+  return { ...shared, publicUrl: '', writer: new Writer(shared), eraser: new Eraser(shared) }
+}

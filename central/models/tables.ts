@@ -1,0 +1,3 @@
+import type { Schema } from '../db/schema.ts'
+
+export const modelsSchema: Schema = { name: 'models', migrations: [] }

@@ -1,0 +1,73 @@
+import { Job } from '../dht/job.ts'
+import { messageOf } from '../protocols/errors.ts'
+import { MINUTE, SECOND } from '../protocols/time.ts'
+import { bodyRoutes } from './audit/bodies.ts'
+import { Recheck } from './audit/recheck.ts'
+import { auditRoutes } from './audit/routes.ts'
+import type { Capability, Core } from './core.ts'
+import { decisionRoutes } from './decisions/routes.ts'
+import { Scheduler } from './decisions/scheduler.ts'
+import { featureRoutes } from './features/routes.ts'
+import { rejectionRoutes } from './ingest/rejections.ts'
+import { tidier } from './ingest/tidier.ts'
+import { scrubber } from './retention/scrubber.ts'
+
+/** Keeps the log: records what is in force, seals epochs, and rechecks what was sealed. */
+export function auditCapability(core: Core): Capability {
+  const { database, state, sealer, keys, journal, peer, log } = core
+  const recheck = new Recheck(core)
+  const following = new Job(
+    async () => {
+      await keys.refresh()
+      if (core.mayAct()) await core.recordAuthority()
+      return SECOND
+    },
+    (error) => log.error({ error: messageOf(error) }, 'cannot take up the registry and pointers'),
+    MINUTE,
+  )
+  return {
+    adminRoutes(admin) {
+      auditRoutes(admin, sealer, recheck, peer)
+      bodyRoutes(admin, database)
+    },
+    problems: () => [
+      core.blocker() ?? sealer.problem,
+      state.flags.journal === journal?.id
+        ? undefined
+        : { code: 'journal_changed', message: 'journal_dir is not the journal that the backups rely on' },
+    ],
+    start() {
+      peer.records.subscribe(() => following.wake())
+      sealer.start()
+      recheck.start()
+      following.wake()
+    },
+    stop: () => Promise.all([sealer, recheck, following].map((part) => part.stop())),
+  }
+}
+
+/** Turns events and schedules into decisions, and deletes what is past its retention. */
+export function decidingCapability(core: Core): Capability {
+  const { database, writer, contracts, channels, clock, log } = core
+  const scheduler = new Scheduler(core)
+  const jobs = [tidier(database, clock, log), scrubber(core)]
+  return {
+    adminRoutes(admin) {
+      rejectionRoutes(admin, database, clock)
+      decisionRoutes(admin, database, core)
+      featureRoutes(admin, core)
+    },
+    problems: () => [
+      writer.failure === undefined ? undefined : { code: 'ingest_failing', message: writer.failure },
+      scheduler.failure === undefined ? undefined : { code: 'schedule_failing', message: scheduler.failure },
+      ...channels
+        .map((channel) => contracts.flawOf(channel, clock()))
+        .map((flaw) => flaw && { code: flaw.reason, message: flaw.message }),
+    ],
+    start() {
+      scheduler.start()
+      for (const job of jobs) job.wake()
+    },
+    stop: () => Promise.all([writer, scheduler, ...jobs].map((part) => part.stop())),
+  }
+}
