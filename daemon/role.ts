@@ -2,6 +2,7 @@ import type { Log } from '../dht/log.ts'
 import type { Peer } from '../dht/peer.ts'
 import type { Level } from '../dht/storage.ts'
 import type { AuditSource } from '../protocols/exchanges/audit.ts'
+import type { Call } from '../protocols/exchanges/calls.ts'
 import type { Answer, Parcel } from '../protocols/exchanges/delivery.ts'
 import type { Clock } from '../protocols/time.ts'
 import type { AdminAction } from './admin/server.ts'
@@ -36,6 +37,8 @@ export interface RoleContext {
 export interface Role {
   /** Handles a parcel from the peer `sender`, and resolves with its last answer. */
   receive(sender: string, parcel: Parcel, onQueued: () => void, priority: Priority): Promise<Answer>
+  /** Answers a client's sealed call, or passes it on. */
+  call?: Call
   loadOf(sender: string): Load
   audit: AuditSource
   status(): { queue_depth: number; problems: Problem[] }

@@ -1,0 +1,116 @@
+import * as z from 'zod'
+import { Bytes } from '../cbor.ts'
+import { SealingKey } from '../crypto/sealing.ts'
+import { PulseError } from '../errors.ts'
+import { parse } from '../parse.ts'
+import { Position } from '../records/registry.ts'
+import { type ByteStream, KIB, MIB, readFrames, sendFrame, withFrames } from './wire.ts'
+
+// The call stream: sealed calls one way and sealed replies the other, many at once and in any order.
+// Nothing is queued, so a call ends with its stream.
+
+export const CALLS = 'calls'
+
+export const MAX_CALL_BYTES = 256 * KIB
+export const MAX_REPLY_BYTES = 8 * MIB
+
+/** A call to central, and all that a relay learns of it. */
+export const SealedCall = z.strictObject({ sealed_for: SealingKey, sealed: Bytes })
+export type SealedCall = z.infer<typeof SealedCall>
+
+/** Resolves with the sealed reply. Of a `PulseError` only the code travels, in the clear, and proves nothing. */
+export type Call = (call: SealedCall, signal: AbortSignal) => Promise<Uint8Array>
+
+/** A null `call` cancels the one with that id. */
+const CallFrame = z.strictObject({ id: Position, call: SealedCall.nullable() })
+const ReplyFrame = z.union([
+  z.strictObject({ id: Position, reply: Bytes }),
+  z.strictObject({ id: Position, refusal: z.string().regex(/^\w{1,64}$/) }),
+])
+
+export interface Line {
+  call: Call
+  readonly isOpen: boolean
+  close(reason?: Error): void
+}
+
+const hungUp = (): PulseError => new PulseError('stream_closed', 'the peer closed the stream', 'unknown')
+
+/** The calling end. */
+export function openLine(stream: ByteStream): Line {
+  const waiting = new Map<number, PromiseWithResolvers<Uint8Array>>()
+  let lastId = 0
+  let closed: Error | undefined
+
+  const close = (reason: Error = hungUp()): void => {
+    closed ??= reason
+    stream.abort(reason)
+    for (const { reject } of waiting.values()) reject(reason)
+  }
+  const listen = async (): Promise<void> => {
+    for await (const frame of readFrames(stream, MAX_REPLY_BYTES + KIB)) {
+      const answer = parse(ReplyFrame, frame, 'a reply')
+      const caller = waiting.get(answer.id)
+      if ('reply' in answer) caller?.resolve(answer.reply)
+      else
+        caller?.reject(new PulseError(answer.refusal, `the call was refused: ${answer.refusal}`, 'unknown'))
+    }
+  }
+  listen().then(() => close(), close)
+
+  return {
+    close,
+    get isOpen() {
+      return !closed
+    },
+    async call(call, signal) {
+      signal.throwIfAborted()
+      if (closed) throw closed
+      // The other end would reset the stream, and every other call with it.
+      if (call.sealed.length > MAX_CALL_BYTES)
+        throw new PulseError('too_large', `a call may have at most ${MAX_CALL_BYTES} bytes`)
+      const id = ++lastId
+      const reply = Promise.withResolvers<Uint8Array>()
+      const cancel = (): void => {
+        reply.reject(signal.reason)
+        sendFrame(stream, { id, call: null }).catch(close)
+      }
+      waiting.set(id, reply)
+      signal.addEventListener('abort', cancel)
+      sendFrame(stream, { id, call }).catch(close)
+      return reply.promise.finally(() => {
+        waiting.delete(id)
+        signal.removeEventListener('abort', cancel)
+      })
+    },
+  }
+}
+
+/** The answering end. A call's signal aborts when it is cancelled or the stream ends. */
+export function serveLine(stream: ByteStream, answer: Call): Promise<void> {
+  const open = new Map<number, AbortController>()
+  const respond = async (id: number, call: SealedCall, { signal }: AbortController): Promise<void> => {
+    const outcome = await answer(call, signal).then(
+      (reply) => (reply.length > MAX_REPLY_BYTES ? { refusal: 'too_large' } : { reply }),
+      (error: unknown) => ({ refusal: error instanceof PulseError ? error.code : 'failed' }),
+    )
+    if (signal.aborted) return
+    open.delete(id)
+    await sendFrame(stream, { id, ...outcome })
+  }
+  return withFrames(stream, MAX_CALL_BYTES + KIB, async (frames) => {
+    try {
+      for await (const frame of frames) {
+        const { id, call } = parse(CallFrame, frame, 'a call')
+        open.get(id)?.abort(new PulseError('cancelled', 'the caller gave up', 'unknown'))
+        open.delete(id)
+        if (!call) continue
+        const controller = new AbortController()
+        open.set(id, controller)
+        respond(id, call, controller).catch((error: Error) => stream.abort(error))
+      }
+    } finally {
+      for (const controller of open.values()) controller.abort(hungUp())
+    }
+  })
+}
