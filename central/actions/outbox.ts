@@ -43,7 +43,7 @@ export const outbox = table(
     exempted_by: 'text?',
   },
   ['decision_id'],
-  { columns: ['state', 'target', 'due_at'] },
+  { columns: ['state', 'target', 'action_type', 'due_at'] },
   { columns: ['subject'] },
 )
 export type Queued = Row<typeof outbox>

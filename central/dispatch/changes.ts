@@ -88,24 +88,3 @@ export async function changeActions(
   await changes.save(tx)
   return found
 }
-
-/** The ids of the first actions in a state that are due by a time. */
-export async function firstIn(
-  tx: Transaction,
-  state: Queued['state'],
-  target: string,
-  limit: number,
-  dueBy: number = Number.MAX_SAFE_INTEGER,
-): Promise<string[]> {
-  const rows = await tx
-    .on(outbox)
-    .selectFrom('outbox')
-    .select('decision_id')
-    .where('state', '=', state)
-    .where('target', '=', target)
-    .where('due_at', '<=', dueBy)
-    .orderBy('due_at')
-    .limit(limit)
-    .execute()
-  return rows.map(({ decision_id }) => decision_id)
-}

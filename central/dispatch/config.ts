@@ -1,5 +1,6 @@
 import * as z from 'zod'
 import { Target } from '../../contracts/actions.ts'
+import { Name } from '../../contracts/vocabulary.ts'
 
 /** Where a secret is. The config never holds one. */
 export const SecretRef = z.union(
@@ -10,6 +11,7 @@ export type SecretRef = z.infer<typeof SecretRef>
 
 /** What every kind of target has. */
 const DELIVERY = {
+  actions: z.array(Name).min(1).optional(),
   timeout_seconds: z.number().positive().max(60).default(5),
   concurrency: z.int().min(1).max(256).default(16),
   max_attempts: z.int().min(1).max(1000).default(30),
@@ -40,5 +42,17 @@ export type WebhookConfig = z.infer<typeof WebhookConfig>
 
 export type TargetConfig = WebhookConfig
 
-export const Targets = z.partialRecord(Target, WebhookConfig)
+/** An entry takes the `actions` that it lists, or else the rest of the bundle's target that it is named for. */
+export const Targets = z.record(Name, WebhookConfig).superRefine((targets, context) => {
+  const takenBy = new Map<string, string>()
+  for (const [name, { actions }] of Object.entries(targets)) {
+    const refuse = (message: string): void => context.addIssue({ code: 'custom', path: [name], message })
+    if (!actions && !Target.safeParse(name).success)
+      refuse(`list the actions that go here, or name it one of ${Target.options.join(', ')}`)
+    for (const action of actions ?? []) {
+      if (takenBy.has(action)) refuse(`${action} already goes to ${takenBy.get(action)}`)
+      takenBy.set(action, name)
+    }
+  }
+})
 export type Targets = z.infer<typeof Targets>

@@ -2,11 +2,13 @@ import { randomUUID } from 'node:crypto'
 import { messageOf } from '../../protocols/errors.ts'
 import { HOUR, instant, SECOND } from '../../protocols/time.ts'
 import { outbox } from '../actions/outbox.ts'
+import type { Transaction } from '../db/database.ts'
 import { POLL_MS, type Unasked } from '../decisions/scheduler.ts'
 import type { IdentityMapping } from '../identity/mapping.ts'
 import type { Adapter, Result, Send } from './adapter.ts'
-import { type Changes, changeActions, firstIn, type Held } from './changes.ts'
-import type { TargetConfig } from './config.ts'
+import { type Changes, changeActions, type Held } from './changes.ts'
+import type { TargetConfig, Targets } from './config.ts'
+import { firstIn, type Lane, lanesIn, routeOf } from './lanes.ts'
 import { type Authority, authorityOf, lacksApproval, maySend, obstacleTo } from './preflight.ts'
 
 /** How long a claim outlasts its attempt's timeout: time to record the result, and for clocks that differ. */
@@ -17,6 +19,7 @@ export interface CourierInit extends Unasked {
   identities: IdentityMapping
   /** This node's peer id, which no other running process has. */
   replica: string
+  targets: Targets
 }
 
 /** From a second, doubling up to an hour, give or take a quarter. */
@@ -50,8 +53,8 @@ export class Courier {
     if (!authority || !maySend(this.init)) return POLL_MS
     if (this.#hasStrayClaims) await this.#releaseClaims()
 
-    const due = await database.transaction((tx) =>
-      firstIn(tx, 'pending', this.target, this.config.concurrency, clock()),
+    const due = await database.transaction(async (tx) =>
+      firstIn(tx, 'pending', await this.#lanes(tx), this.config.concurrency, clock()),
     )
     if (due.length === 0) return POLL_MS
     this.#hasStrayClaims = true
@@ -84,6 +87,10 @@ export class Courier {
     )
     this.#hasStrayClaims = false
     return claimed.length > 0 ? 0 : 1
+  }
+
+  async #lanes(tx: Transaction): Promise<Lane[]> {
+    return (await lanesIn(tx, 'pending')).filter((lane) => routeOf(this.init.targets, lane) === this.target)
   }
 
   async #claim(due: string[], claim: string, authority: Authority): Promise<Held[]> {
@@ -160,18 +167,19 @@ export class Courier {
 
   /** Other replicas must wait for a claim to lapse. This one knows that its own are dead. */
   async #releaseClaims(): Promise<void> {
-    const { database, replica, clock } = this.init
+    const { database, replica, targets, clock } = this.init
     await database.transaction(async (tx) => {
       const rows = await tx
         .on(outbox)
         .selectFrom('outbox')
-        .select('decision_id')
+        .select(['decision_id', 'target', 'action_type'])
         .where('state', '=', 'pending')
-        .where('target', '=', this.target)
         .where('due_at', '>', clock())
         .where('claim', 'like', `${replica} %`)
         .execute()
-      const ids = rows.map(({ decision_id }) => decision_id)
+      const ids = rows
+        .filter((row) => routeOf(targets, row) === this.target)
+        .map(({ decision_id }) => decision_id)
       await changeActions(tx, ids, clock(), (held, changes) => {
         if (held.row.claim?.startsWith(replica)) changes.update(held, { claim: null, due_at: changes.now })
       })

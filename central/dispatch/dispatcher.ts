@@ -1,17 +1,15 @@
-import { Target } from '../../contracts/actions.ts'
 import type { Problem } from '../../daemon/role.ts'
 import { Job, type Pass } from '../../dht/job.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { PAGE_ROWS } from '../db/database.ts'
-import { changeActions, firstIn } from './changes.ts'
-import type { Targets } from './config.ts'
+import { changeActions } from './changes.ts'
 import { Courier, type CourierInit } from './courier.ts'
+import { firstIn, isPulled, lanesIn, routeOf } from './lanes.ts'
 import { webhookAdapter } from './webhook.ts'
 
 export interface DispatcherInit extends CourierInit {
   dir: string
-  targets: Targets
 }
 
 /** Empties the outbox. Each target has a job of its own, so a slow one holds up no other. */
@@ -74,29 +72,29 @@ export class Dispatcher {
   /** Closes withdrawn actions, and notes what waits for a person. */
   async #survey(): Promise<number> {
     const { database, targets, mayAct, clock } = this.init
-    const waiting: Problem[] = []
-    await database.transaction(async (tx) => {
-      const withdrawn: string[] = []
-      for (const target of Target.options) {
-        const has = async (state: string): Promise<boolean> =>
-          (await firstIn(tx, state, target, 1)).length > 0
-        if (!targets[target] && (await has('pending')))
-          waiting.push({
-            code: 'target_unconfigured',
-            message: `actions for ${target} wait, because config.yaml has no central.targets.${target}`,
-          })
-        if (await has('dead'))
-          waiting.push({
-            code: 'dead_letters',
-            message: `some actions for ${target} were not delivered; see \`pulse action list --state dead\``,
-          })
-        if (mayAct()) withdrawn.push(...(await firstIn(tx, 'withdrawn', target, PAGE_ROWS, clock())))
-      }
-      await changeActions(tx, withdrawn, clock(), (held, changes) =>
-        changes.end(held, 'withdrawn', 'inputs_erased'),
+    this.#waiting = await database.transaction(async (tx) => {
+      const lanes = mayAct() ? await lanesIn(tx, 'withdrawn') : []
+      await changeActions(
+        tx,
+        await firstIn(tx, 'withdrawn', lanes, PAGE_ROWS, clock()),
+        clock(),
+        (held, changes) => changes.end(held, 'withdrawn', 'inputs_erased'),
       )
+      const unrouted = (await lanesIn(tx, 'pending')).filter(
+        (lane) => !routeOf(targets, lane) && !isPulled(targets, lane),
+      )
+      const dead = new Set((await lanesIn(tx, 'dead')).map((lane) => routeOf(targets, lane) ?? lane.target))
+      return [
+        ...unrouted.map(({ target, action_type }) => ({
+          code: 'target_unconfigured',
+          message: `${action_type} waits, because config.yaml has no central.targets.${target}, and no target that lists it`,
+        })),
+        ...Array.from(dead, (target) => ({
+          code: 'dead_letters',
+          message: `some actions for ${target} were not delivered; see \`pulse action list --state dead\``,
+        })),
+      ]
     })
-    this.#waiting = waiting
     return SECOND
   }
 }

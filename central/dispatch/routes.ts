@@ -14,6 +14,7 @@ import { issueByHand } from '../decisions/by-hand.ts'
 import { decisions } from '../decisions/tables.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
 import type { DispatcherInit } from './dispatcher.ts'
+import { isPulled, routeOf } from './lanes.ts'
 import { haltedChannel } from './preflight.ts'
 import { pass, VERDICTS } from './verdicts.ts'
 
@@ -52,8 +53,10 @@ function waitingFor(row: Queued, init: RoutesInit): string {
   if (row.state === 'dead') return 'operator'
   if (!init.mayAct()) return (init.blocker() ?? init.doubt())?.code ?? 'no_peer'
   if (row.state === 'withdrawn') return 'record'
-  if (!(row.target in init.targets)) return 'target_unconfigured'
+  const isForDevice = isPulled(init.targets, row)
+  if (!isForDevice && !routeOf(init.targets, row)) return 'target_unconfigured'
   if (haltedChannel(init)) return 'halted'
+  if (isForDevice) return row.ready_at <= init.clock() ? 'device' : 'send_after'
   if (row.due_at <= init.clock()) return 'turn'
   return row.claim ? 'answer' : row.attempts > 0 ? 'retry' : 'send_after'
 }

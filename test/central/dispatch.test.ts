@@ -214,9 +214,9 @@ it('waits for its target, a halt and a recovery, and checks consent and time whe
   await issue({ banner_id: 'soon', expires_at: instant(federation.now + MINUTE) })
   await issue({ banner_id: 'later', send_after: instant(federation.now + HOUR) })
   await issue({ banner_id: 'now' })
-  await expect.poll(warnings).toContain('target_unconfigured')
   const reasons = async () => [...new Set((await waiting()).map(({ waiting_for }) => waiting_for))]
-  expect(await reasons()).toEqual(['target_unconfigured'])
+  expect((await reasons()).sort()).toEqual(['device', 'send_after'])
+  expect(warnings()).not.toContain('target_unconfigured')
 
   await federation.post(world.central, [{ identity: 'bob', consent: { offers: false } }])
   await federation.publish(world.central, undefined)

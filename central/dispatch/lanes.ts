@@ -1,0 +1,55 @@
+import { Target } from '../../contracts/actions.ts'
+import { outbox, type Queued, type State } from '../actions/outbox.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Targets } from './config.ts'
+
+/** The actions of one type. The outbox is indexed by lane, so a long one never slows a look at another. */
+export type Lane = Pick<Queued, 'target' | 'action_type'>
+
+/** The name of the configured target that a lane goes to. */
+export function routeOf(targets: Targets, { target, action_type }: Lane): string | undefined {
+  const listing = Object.keys(targets).find((name) => targets[name]?.actions?.includes(action_type))
+  return listing ?? (targets[target] && !targets[target].actions ? target : undefined)
+}
+
+/** Devices fetch the app's actions, unless the config sends those somewhere else. */
+export const isPulled = (targets: Targets, lane: Lane): boolean =>
+  lane.target === 'app' && !routeOf(targets, lane)
+
+const among = (tx: Transaction, state: State, target: string) =>
+  tx.on(outbox).selectFrom('outbox').where('state', '=', state).where('target', '=', target)
+
+/** The lanes that hold something in a state. It hops along the index, where DISTINCT would read every row. */
+export async function lanesIn(tx: Transaction, state: State): Promise<Lane[]> {
+  const lanes: Lane[] = []
+  for (const target of Target.options) {
+    const after = (name: string): Promise<Lane | undefined> =>
+      among(tx, state, target)
+        .select(['target', 'action_type'])
+        .where('action_type', '>', name)
+        .orderBy('action_type')
+        .limit(1)
+        .executeTakeFirst()
+    for (let lane = await after(''); lane; lane = await after(lane.action_type)) lanes.push(lane)
+  }
+  return lanes
+}
+
+/** The ids of the first actions in some lanes that are due by a time. */
+export async function firstIn(
+  tx: Transaction,
+  state: State,
+  lanes: Lane[],
+  limit: number,
+  dueBy: number,
+): Promise<string[]> {
+  const heads: Pick<Queued, 'decision_id' | 'due_at'>[] = []
+  for (const { target, action_type } of lanes) {
+    const due = among(tx, state, target).where('action_type', '=', action_type).where('due_at', '<=', dueBy)
+    heads.push(...(await due.select(['decision_id', 'due_at']).orderBy('due_at').limit(limit).execute()))
+  }
+  return heads
+    .sort((a, b) => a.due_at - b.due_at)
+    .slice(0, limit)
+    .map(({ decision_id }) => decision_id)
+}
