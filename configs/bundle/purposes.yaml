@@ -15,3 +15,37 @@ purposes:
     legal_basis: consent
     default_granted: false
     data_categories: [order_history]
+
+  marketing.email:
+    description: Send offers by mail. Every such mail has a link that revokes this.
+    legal_basis: consent
+    default_granted: false
+    data_categories: [contact, order_history]
+
+  marketing.push:
+    description: Send offers as push notifications
+    legal_basis: consent
+    default_granted: false
+    data_categories: [contact, order_history]
+
+  marketing.attribution:
+    description: Remember which link first brought the customer here
+    legal_basis: consent
+    default_granted: false
+    data_categories: [campaign]
+
+  local_notifications:
+    description: Let the app set reminders on the customer's own device
+    legal_basis: consent
+    default_granted: false
+
+  referrals:
+    description: Count the friends whom a customer brings, and reward that
+    legal_basis: consent
+    default_granted: false
+
+  ops:
+    description: Tell customers about their orders, and learn whether mail arrives
+    legal_basis: contract
+    default_granted: true # needed to serve an order, so nobody is asked first
+    data_categories: [contact]
