@@ -1,0 +1,91 @@
+import { randomBytes } from '@noble/hashes/utils.js'
+import * as z from 'zod'
+import { toHex, toUtf8 } from '../bytes.ts'
+import { Id, idOfBytes } from '../canonical.ts'
+import { PublicKey, type SigningKey } from '../crypto/keys.ts'
+import { PulseError } from '../errors.ts'
+import { formatVersion, parse, parseJson } from '../parse.ts'
+import { Identity } from '../telemetry/batch.ts'
+import { Instant, instant, MINUTE } from '../time.ts'
+import { signMessage, verifyMessage } from './message.ts'
+import { OPERATIONS, type OperationName, type Params, type Result } from './operations.ts'
+
+export const MAX_CALL_BYTES = 64 * 1024
+/** Through a relay. Only an export can be larger, and must then be fetched over HTTP. */
+export const MAX_SEALED_REPLY_BYTES = 4 * 1024 * 1024
+/** How far `signed_at` may be from central's clock, either way. Within it, a call is answered once. */
+export const CALL_WINDOW = 5 * MINUTE
+
+export const Call = z.strictObject({
+  version: formatVersion(1),
+  network: Id,
+  operation: z.string().max(64),
+  nonce: z.string().regex(/^[0-9a-f]{32}$/),
+  signed_at: Instant,
+  /** Only a service names the person. */
+  identity: Identity.optional(),
+  params: z.unknown(),
+})
+export type Call = z.infer<typeof Call>
+
+const Setback = z.object({
+  status: z.enum(['refused', 'later']),
+  reason: z.string(),
+  message: z.string(),
+  retry_after_seconds: z.number().optional(),
+})
+export type CallOutcome<T = unknown> = { status: 'ok'; result: T } | z.infer<typeof Setback>
+
+/** Central's answer to one call by one key, signed with its action key. */
+const Reply = z.intersection(
+  z.object({ version: formatVersion(1), call: Id, caller: PublicKey, received_at: Instant }),
+  z.union([z.object({ status: z.literal('ok'), result: z.unknown() }), Setback]),
+)
+export type Reply<T = unknown> = CallOutcome<T> & {
+  version: 1
+  call: Id
+  caller: PublicKey
+  received_at: string
+}
+
+export interface Request<Name extends OperationName> {
+  network: Id
+  operation: Name
+  params: Params<Name>
+  identity?: string | undefined
+}
+
+export interface SignedCall<Name extends OperationName> {
+  path: string
+  /** The JSON that is posted over HTTP. */
+  body: Uint8Array
+  /** Detached, it goes in the `Pulse-Signature` header. Otherwise it holds the body, and is sealed for a relay. */
+  sign(detached?: boolean): Uint8Array
+  /** Throws unless central signed the reply, and for this very call. */
+  readReply(actionKey: PublicKey, message: Uint8Array, detachedBody?: Uint8Array): Reply<Result<Name>>
+}
+
+/** A call is good for one attempt. A retry makes a new one. */
+export function makeCall<Name extends OperationName>(
+  key: SigningKey,
+  { network, operation, params, identity }: Request<Name>,
+  now: number,
+): SignedCall<Name> {
+  const { path, result } = OPERATIONS[operation]
+  const nonce = toHex(randomBytes(16))
+  const call = { version: 1, network, operation, nonce, signed_at: instant(now), identity, params }
+  const body = toUtf8(JSON.stringify(call))
+  return {
+    path,
+    body,
+    sign: (detached) => signMessage('call', key, body, detached),
+    readReply(actionKey, message, detachedBody) {
+      const signed = verifyMessage('reply', (signer) => signer === actionKey, message, detachedBody)
+      const reply = parseJson(Reply, signed.body, 'the reply')
+      if (reply.call !== idOfBytes(body) || reply.caller !== key.publicKey)
+        throw new PulseError('wrong_reply', 'the reply answers another call')
+      if (reply.status !== 'ok') return reply
+      return { ...reply, result: parse(result, reply.result, `the result of ${operation}`) as Result<Name> }
+    },
+  }
+}

@@ -1,0 +1,60 @@
+import { toUtf8 } from '../bytes.ts'
+import { ALG, decodeSign1, EDDSA, encodeSign1, KID } from '../crypto/cose.ts'
+import { bytesOf, type PublicKey, publicKeyFrom, type SigningKey } from '../crypto/keys.ts'
+import { PulseError } from '../errors.ts'
+
+// JSON inside COSE_Sign1, whose key id is the signer's public key. A signature holds for one kind only.
+
+type Kind = 'batch' | 'receipt' | 'call' | 'reply' | 'pairing'
+
+const contextOf = (kind: Kind): Uint8Array => toUtf8(`pulse/${kind}/v1`)
+
+export function signMessage(kind: Kind, key: SigningKey, body: Uint8Array, detached = false): Uint8Array {
+  const headers = new Map<number, unknown>([
+    [ALG, EDDSA],
+    [KID, bytesOf(key.publicKey)],
+  ])
+  return encodeSign1(key, body, { headers, context: contextOf(kind), detached })
+}
+
+export interface Message {
+  signer: PublicKey
+  body: Uint8Array
+}
+
+/** A message that only claims its signer, so that an unknown key can be turned away before any cryptography. */
+export interface Unverified extends Message {
+  /** Throws `bad_signature`. */
+  verify(): void
+}
+
+export function readMessage(kind: Kind, bytes: Uint8Array, detachedBody?: Uint8Array): Unverified {
+  const message = decodeSign1(bytes, contextOf(kind), detachedBody)
+  const keyId = message.headers.get(KID)
+  if (!(keyId instanceof Uint8Array) || keyId.length !== 32) {
+    throw new PulseError('malformed', "the key id must be the signer's 32-byte public key")
+  }
+  const signer = publicKeyFrom(keyId)
+  return {
+    signer,
+    body: message.payload,
+    verify() {
+      if (!message.isSignedBy(signer))
+        throw new PulseError('bad_signature', `the ${kind}'s signature is invalid`)
+    },
+  }
+}
+
+/** Throws `unknown_key` or `bad_signature`. */
+export function verifyMessage(
+  kind: Kind,
+  isKnown: (key: PublicKey) => boolean,
+  bytes: Uint8Array,
+  detachedBody?: Uint8Array,
+): Message {
+  const { signer, body, verify } = readMessage(kind, bytes, detachedBody)
+  if (!isKnown(signer))
+    throw new PulseError('unknown_key', `the registry does not let ${signer} sign a ${kind}`)
+  verify()
+  return { signer, body }
+}

@@ -1,0 +1,163 @@
+import * as z from 'zod'
+import { PublicKey } from '../crypto/keys.ts'
+import { Instant } from '../time.ts'
+import { DecisionId, JsonObject, SignedAction } from './action.ts'
+import { PersonState } from './state.ts'
+
+/** Short enough for the proxies and relays on the way. */
+export const MAX_WAIT_SECONDS = 25
+export const MAX_KNOWN_ACTIONS = 200
+
+export interface Operation {
+  /** Over HTTP, a call is a POST to this path. */
+  path: string
+  summary: string
+  /** `stranger`: any key. `device`: an enrolled one. `person`: that, or a service key that names an identity. */
+  caller: 'stranger' | 'device' | 'person'
+  /** A replay would do harm, so the database remembers the call. Others are remembered by one replica. */
+  once?: true
+  params: z.ZodType
+  result: z.ZodType
+}
+
+const Nothing = z.strictObject({})
+const Done = z.object({})
+const Base64url = (length: number) => z.string().regex(new RegExp(`^[\\w-]{${length}}={0,2}$`))
+const Endpoint = z.string().max(2048)
+
+/** As `PushSubscription.toJSON()` gives it. */
+export const PushSubscription = z.object({
+  endpoint: Endpoint,
+  keys: z.object({ p256dh: Base64url(87), auth: Base64url(22) }),
+})
+
+export const Ack = z.strictObject({
+  decision_id: DecisionId,
+  status: z.enum(['success', 'rejected', 'deferred']),
+  /** It goes into the audit log, which outlives an erasure, so it is a code and not free text. */
+  reason: z
+    .string()
+    .regex(/^[a-z][a-z0-9_]{0,63}$/, 'expected a code such as no_handler')
+    .optional(),
+  completed_at: Instant,
+})
+export type Ack = z.infer<typeof Ack>
+
+/** Everything that an app may ask of central, apart from sending batches. */
+export const OPERATIONS = {
+  enrol: {
+    path: '/api/devices/enrol',
+    summary: 'Enrol the signing key as a device, with a pairing token',
+    caller: 'stranger',
+    params: z.strictObject({ pairing_token: z.string().max(4096) }),
+    result: z.object({ device_id: z.string(), state: PersonState }),
+  },
+  rekey: {
+    path: '/api/devices/rekey',
+    summary: "Replace the device's key",
+    caller: 'device',
+    params: z.strictObject({ new_key: PublicKey, proof: z.string().max(512) }),
+    result: Done,
+  },
+  sign_out: {
+    path: '/api/devices/sign-out',
+    summary: 'End the enrolment of the device',
+    caller: 'device',
+    params: Nothing,
+    result: Done,
+  },
+  state: {
+    path: '/api/subjects/state',
+    summary: "Read the person's consent, and what client rules need",
+    caller: 'person',
+    params: Nothing,
+    result: PersonState,
+  },
+  pending: {
+    path: '/api/actions/pending',
+    summary: 'Fetch actions, or wait for one',
+    caller: 'person',
+    params: z.strictObject({
+      wait_seconds: z.number().min(0).max(MAX_WAIT_SECONDS).default(0),
+      /** The actions that the caller holds and has not closed with an ack. */
+      known: z.array(DecisionId).max(MAX_KNOWN_ACTIONS).default([]),
+      state_tag: z.string().max(64).optional(),
+    }),
+    result: z.object({
+      actions: z.array(SignedAction),
+      /** Those among `known` that must no longer be shown. */
+      withdrawn: z.array(DecisionId),
+      /** Left out if `state_tag` is still its tag. */
+      state: PersonState.optional(),
+    }),
+  },
+  ack: {
+    path: '/api/actions/ack',
+    summary: 'Say what came of an action',
+    caller: 'person',
+    params: Ack,
+    /** False if the action had ended already, or is not this person's. */
+    result: z.object({ recorded: z.boolean() }),
+  },
+  push_key: {
+    path: '/api/push/key',
+    summary: 'Read the VAPID key to subscribe with',
+    caller: 'person',
+    params: Nothing,
+    result: z.object({ public_key: z.string().nullable() }),
+  },
+  push_subscribe: {
+    path: '/api/push/subscribe',
+    summary: 'Register a Web Push subscription',
+    caller: 'person',
+    once: true,
+    params: PushSubscription,
+    result: Done,
+  },
+  push_unsubscribe: {
+    path: '/api/push/unsubscribe',
+    summary: 'Remove a Web Push subscription',
+    caller: 'person',
+    once: true,
+    params: z.strictObject({ endpoint: Endpoint }),
+    result: Done,
+  },
+  export: {
+    path: '/api/subjects/export',
+    summary: 'Export all that is held of the person',
+    caller: 'person',
+    once: true,
+    params: Nothing,
+    result: JsonObject,
+  },
+  erase: {
+    path: '/api/subjects/erase',
+    summary: 'Erase the person, and with them all their devices',
+    caller: 'person',
+    once: true,
+    params: Nothing,
+    result: z.object({ erasure_id: z.string(), erased_at: Instant }),
+  },
+  why: {
+    path: '/api/decisions/why',
+    summary: "Explain one of the person's own decisions",
+    caller: 'person',
+    params: z.strictObject({ decision_id: DecisionId }),
+    result: z.object({
+      decision_id: DecisionId,
+      decided_at: Instant,
+      action_type: z.string(),
+      rule_id: z.string(),
+      /** Sentences for the person to read. */
+      summary: z.string(),
+      reasons: z.array(z.string()),
+      /** Withdrawing this consent stops such actions. */
+      purpose: z.string().nullable(),
+    }),
+  },
+} as const satisfies Record<string, Operation>
+
+export type OperationName = keyof typeof OPERATIONS
+export type Params<Name extends OperationName> = z.input<(typeof OPERATIONS)[Name]['params']>
+export type ParsedParams<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['params']>
+export type Result<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['result']>

@@ -1,0 +1,71 @@
+import * as z from 'zod'
+import { canonicalBytes, Id } from '../canonical.ts'
+import { PublicKey, type SigningKey } from '../crypto/keys.ts'
+import { PulseError } from '../errors.ts'
+import { formatVersion, parse, parseJson } from '../parse.ts'
+import { Identity } from '../telemetry/batch.ts'
+import { CLOCK_TOLERANCE, Instant, instant, MINUTE } from '../time.ts'
+import { fromBase64url, toBase64url } from './base64url.ts'
+import { signMessage, verifyMessage } from './message.ts'
+
+export const PAIRING_LIFE = 10 * MINUTE
+
+/** The customer, workspace or site that a person belongs to. */
+export const Tenant = z
+  .string()
+  .regex(/^[^\p{Cc}\p{Cs}]{1,128}$/u, 'expected 1 to 128 characters, and no control characters')
+
+/** A backend's word that whoever holds a device key is this person. It is of no use without that key. */
+export const Pairing = z.strictObject({
+  version: formatVersion(1),
+  network: Id,
+  identity: Identity,
+  tenant: Tenant.optional(),
+  device_key: PublicKey,
+  issued_at: Instant,
+  expires_at: Instant,
+})
+export type Pairing = z.infer<typeof Pairing>
+
+export interface PairingRequest {
+  network: string
+  identity: string
+  tenant?: string | undefined
+  device_key: string
+}
+
+export function makePairingToken(serviceKey: SigningKey, request: PairingRequest, now: number): string {
+  const { network, identity, tenant, device_key } = request
+  const times = { issued_at: instant(now), expires_at: instant(now + PAIRING_LIFE) }
+  const claims = { version: 1, network, identity, tenant, device_key, ...times }
+  const body = canonicalBytes(parse(Pairing, claims, 'the pairing token'))
+  return toBase64url(signMessage('pairing', serviceKey, body))
+}
+
+interface Expected {
+  network: Id
+  isService(key: PublicKey): boolean
+  deviceKey: PublicKey
+  now: number
+}
+
+/** Throws `pairing_expired`, or `bad_pairing` with the cause. */
+export function verifyPairingToken(token: string, expected: Expected): Pairing {
+  const { network, isService, deviceKey, now } = expected
+  const bad = (cause: string): PulseError => new PulseError('bad_pairing', `the pairing token: ${cause}`)
+  let pairing: Pairing
+  try {
+    const { body } = verifyMessage('pairing', isService, fromBase64url(token, 'its text'))
+    pairing = parseJson(Pairing, body, 'its content')
+  } catch (error) {
+    throw error instanceof PulseError ? bad(error.message) : error
+  }
+  const [issuedAt, expiresAt] = [Date.parse(pairing.issued_at), Date.parse(pairing.expires_at)]
+  if (pairing.network !== network) throw bad('it is for another network')
+  if (pairing.device_key !== deviceKey) throw bad('it is for another device key')
+  if (expiresAt - issuedAt > PAIRING_LIFE) throw bad('it may live 10 minutes at most')
+  if (issuedAt > now + CLOCK_TOLERANCE) throw bad("issued_at is over 60 s ahead; set the backend's clock")
+  if (now >= expiresAt)
+    throw new PulseError('pairing_expired', 'the pairing token has expired; ask the backend for a new one')
+  return pairing
+}

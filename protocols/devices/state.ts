@@ -1,0 +1,24 @@
+import * as z from 'zod'
+import { Id } from '../canonical.ts'
+import { Instant } from '../time.ts'
+import { JsonObject } from './action.ts'
+
+/** What a device needs to know of its person in order to act by itself. */
+export const PersonState = z.object({
+  /** Changes whenever anything else here does. */
+  tag: z.string(),
+  subject_id: z.string(),
+  generation: z.int(),
+  /** For every purpose. `granted_at` is null for a grant by default, or one that gave no time. */
+  consent: z.record(
+    z.string(),
+    z.object({ granted: z.boolean(), granted_at: Instant.nullable(), revoked_at: Instant.nullable() }),
+  ),
+  paused_rules: z.array(z.string()),
+  paused_experiments: z.array(z.string()),
+  /** Only the features and dimensions that client rules read, under the bundle `contract_id`. */
+  snapshot: z.object({ contract_id: Id.nullable(), features: JsonObject, subject: JsonObject }),
+  /** By experiment, what the device needs to find its arm. */
+  assignments: JsonObject,
+})
+export type PersonState = z.infer<typeof PersonState>
