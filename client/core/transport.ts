@@ -1,0 +1,73 @@
+import type { Id } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Artifacts } from '../../protocols/manifest.ts'
+import type { Registry } from '../../protocols/records/registry.ts'
+import type { Clock } from '../../protocols/time.ts'
+import type { Store } from './store.ts'
+
+/** A message for central. Whether its signature travels around the body or beside it is up to the transport. */
+export interface Outgoing {
+  body: Uint8Array
+  sign(detached: boolean): Uint8Array
+}
+
+/** Central's answer as it came: a COSE_Sign1, with its body if that is detached. The client verifies it. */
+export interface Incoming {
+  message: Uint8Array
+  body?: Uint8Array
+  /** How long central asks to be left alone, in milliseconds. */
+  retryAfter?: number
+}
+
+/** A batch, and what a relay may know of it. */
+export interface OutgoingBatch extends Outgoing {
+  contract_id: Id | null
+  lane: string
+  sequence: number
+}
+
+/** A contract whose id a verified pointer names. Light mode holds only the parts that a client reads. */
+export interface Published {
+  id: Id
+  artifacts: Artifacts
+}
+
+/** One way to central, and what was verified before taking it. Any failure on it ends its use. */
+export interface Connection {
+  registry: Registry
+  /** The contract in common, or why there is none. Without one, only calls and revocations are sent. */
+  contract: Published | PulseError
+  /** Resolves with central's receipt. `onQueued` says that a relay claims to have the batch on its disk. */
+  deliver(batch: OutgoingBatch, signal: AbortSignal, onQueued?: () => void): Promise<Incoming>
+  /** A call may be a long poll, with other calls and batches going on beside it. */
+  call(request: Outgoing, signal: AbortSignal): Promise<Incoming>
+  /** `failure` is given if it broke, fell silent or lied, so that the next one goes another way. */
+  close(failure?: unknown): void
+}
+
+export interface Transport {
+  /** Catches up on registry and pointer, and opens a connection. The client retries, with backoff. */
+  connect(signal: AbortSignal): Promise<Connection>
+  stop(): Promise<void>
+}
+
+export interface TransportContext {
+  network: Id
+  channel: string
+  clock: Clock
+  /** For remembering the highest records seen. Keys under `trust/` are the transport's. */
+  store: Store
+}
+
+/** Makes no connection yet, so that a client starts with the network down. */
+export type OpenTransport = (context: TransportContext) => Transport
+
+/** The other end asks for less. The connection is sound, and stays in use. */
+export class SlowDown extends PulseError {
+  constructor(
+    code: string,
+    readonly retryAfter?: number,
+  ) {
+    super(code, `the peer did not take it: ${code}`, 'unknown')
+  }
+}
