@@ -4,6 +4,7 @@ import type { Artifacts, Manifest } from '../protocols/manifest.ts'
 import type { ActionType } from './actions.ts'
 import type { ContractKind } from './contents.ts'
 import type { Migration } from './evolution/steps.ts'
+import type { Trials } from './experiments/read.ts'
 import type { Pattern } from './patterns.ts'
 import type { Place } from './place.ts'
 import type { Purpose } from './purposes.ts'
@@ -13,7 +14,7 @@ import type { EventType } from './telemetry.ts'
 import type { Template } from './templates/template.ts'
 
 /** The four contracts and the rules, checked against each other and compiled. It never changes. */
-export interface Bundle extends SemanticLayer {
+export interface Bundle extends SemanticLayer, Trials {
   /** The id of the manifest. */
   id: Id
   manifest: Manifest

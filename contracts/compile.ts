@@ -16,6 +16,7 @@ import { type Contents, type ContractKind, type Entry, readContents, WHOLE_BUNDL
 import { aboutFile, ContractError, type Diagnostic } from './diagnostics.ts'
 import { byEveryName } from './evolution/names.ts'
 import { readMigrations } from './evolution/steps.ts'
+import { readExperiments } from './experiments/read.ts'
 import { readPatterns } from './patterns.ts'
 import { Place } from './place.ts'
 import { readPurposes } from './purposes.ts'
@@ -44,13 +45,19 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
   const { rules, schedules } = readRules(contents, { ...names, actions, patterns })
   const templates = readTemplates(contents, { ...names, actions, patterns })
   checkUses(contents, rules, templates, patterns)
+  const { rules: armed, ...trials } = readExperiments(
+    contents,
+    { ...names, byKey: layer.metrics, actions },
+    rules,
+  )
   if (diagnostics.length > 0) throw new ContractError(diagnostics)
 
   const rulesOn = (runtime: Runtime): RuleSet =>
-    compileRules(rules.filter((rule) => rule.runtime === runtime))
+    compileRules(armed.filter((rule) => rule.runtime === runtime))
   return {
     ...pack(contents),
     ...layer,
+    ...trials,
     purposes: byName(purposes.values()),
     events: byName(events.values()),
     eventsByEveryName: byEveryName(events.values()),
@@ -101,6 +108,7 @@ function pack({
   migrations,
   templates,
   guardrails,
+  experiments,
 }: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
   const idOfContract = (kind: ContractKind): Id => (contracts.get(kind) as Entry).id
   const manifest: Manifest = {
@@ -115,10 +123,19 @@ function pack({
     ...(migrations.length > 0 && { migrations: migrations.map((migration) => migration.id).sort() }),
     ...(templates.length > 0 && { templates: templates.map((template) => template.id).sort() }),
     ...(guardrails.length > 0 && { guardrails: guardrails.map((guardrail) => guardrail.id).sort() }),
+    ...(experiments.length > 0 && { experiments: experiments.map((each) => each.id).sort() }),
   }
   const canonical = canonicalBytes(manifest)
   const id = idOfBytes(canonical)
-  const documents = [...contracts.values(), ...rules, ...patterns, ...migrations, ...templates, ...guardrails]
+  const documents = [
+    ...contracts.values(),
+    ...rules,
+    ...patterns,
+    ...migrations,
+    ...templates,
+    ...guardrails,
+    ...experiments,
+  ]
   const parts = [{ id, canonical }, ...documents]
   const size = parts.reduce((sum, part) => sum + part.canonical.length, 0)
   if (size > MAX_BUNDLE_BYTES) {

@@ -6,7 +6,16 @@ import { isMapping, Place } from './place.ts'
 const KINDS = ['purposes', 'telemetry', 'semantic', 'action'] as const
 
 /** The documents of which a bundle has any number, by the key at their top. */
-const MANY = ['pattern', 'rule', 'migration', 'template', 'guardrail'] as const
+const MANY = [
+  'pattern',
+  'rule',
+  'migration',
+  'template',
+  'guardrail',
+  'experiment',
+  'flag',
+  'holdout',
+] as const
 
 export type ContractKind = (typeof KINDS)[number]
 
@@ -25,6 +34,8 @@ export interface Contents {
   migrations: Entry[]
   templates: Entry[]
   guardrails: Entry[]
+  /** With the feature flags and the holdout. */
+  experiments: Entry[]
   /** False if some file could not be told apart, and so may be anything that seems to be missing. */
   isComplete: boolean
 }
@@ -38,6 +49,7 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
     migrations: [],
     templates: [],
     guardrails: [],
+    experiments: [],
     isComplete: true,
   }
   for (const [file, text] of [...files].sort(([a], [b]) => (a < b ? -1 : 1))) {
@@ -50,6 +62,7 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
     else if (kind === 'migration') contents.migrations.push(entry)
     else if (kind === 'template') contents.templates.push(entry)
     else if (kind === 'guardrail') contents.guardrails.push(entry)
+    else if (kind === 'experiment' || kind === 'flag' || kind === 'holdout') contents.experiments.push(entry)
     else if (!contents.contracts.has(kind)) contents.contracts.set(kind, entry)
     else {
       const message = `a bundle has one ${kind} contract, and ${contents.contracts.get(kind)?.file} is one too`
@@ -87,16 +100,12 @@ function kindOf(document: Place): ContractKind | (typeof MANY)[number] | undefin
   const { value, report } = document.at('contract')
   const kind = KINDS.find((known) => known === value)
   if (kind) return kind
-  const isExperiment = ['experiment', 'experiments'].some(
-    (word) => value === word || document.at(word).value !== undefined,
-  )
-  if (isExperiment) report('unsupported', 'experiments are not supported')
-  else if (typeof value === 'string')
+  if (typeof value === 'string')
     report('unknown_document', `unknown contract "${value}"${suggestion(value, KINDS)}`)
   else
     report(
       'unknown_document',
-      'a file of a bundle has a "contract", a "rule", a "pattern", a "template", a "guardrail" or a "migration" key at its top',
+      'a file of a bundle has a "contract", a "rule", a "pattern", a "template", a "guardrail", an "experiment", a "flag", a "holdout" or a "migration" key at its top',
     )
   return undefined
 }

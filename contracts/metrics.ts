@@ -21,7 +21,7 @@ const Window = z
   .transform((text) => text.slice('rolling_'.length))
   .pipe(Duration)
 
-const Day = z
+export const Day = z
   .string()
   .transform((text) => parseInstant(text) ?? parseInstant(`${text}T00:00:00Z`))
   .pipe(z.number('expected a date such as 2026-01-31, or a timestamp'))

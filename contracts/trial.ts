@@ -42,9 +42,11 @@ function outcomeOf(bundle: Bundle, rule: Rule, snapshot: Snapshot, explanation: 
   return { result: 'fires', reason: 'it matches and wins its group', proposal: winner }
 }
 
-/** Decides a case with all of the bundle's rules, as its runtime would. */
+/** Decides a case with all of the bundle's rules, as its runtime would. The subject has the rule's variant. */
 export function runCase(bundle: Bundle, { rule, given, ageMs, expect, params, variant }: Case): Trial {
   const snapshot = snapshotOf(rule.event, given, ageMs)
+  if (rule.arm)
+    snapshot.experiments = { [rule.arm.experiment]: { variant: rule.arm.variant, bucket: 0, weights: [] } }
   const explanation = explain(rule, snapshot)
   const { result, reason, proposal } = outcomeOf(bundle, rule, snapshot, explanation)
   if (result !== expect)

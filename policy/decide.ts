@@ -1,4 +1,4 @@
-import type { Params, Rule, RuleSet } from './rule-set.ts'
+import type { Arm, Params, Rule, RuleSet } from './rule-set.ts'
 import { lowestOf } from './sieve.ts'
 import type { Snapshot } from './snapshot.ts'
 
@@ -22,6 +22,8 @@ export interface Verdict {
   unfit: readonly Rule[]
   /** Rules that matched while paused, and made way for the next of their group. */
   paused: readonly Rule[]
+  /** Rules that matched, but belong to a variant that the subject does not have. They make way too. */
+  heldOut: readonly Rule[]
 }
 
 interface Draft extends Verdict {
@@ -29,7 +31,13 @@ interface Draft extends Verdict {
 }
 
 const NONE: readonly never[] = Object.freeze([])
-const NOTHING: Verdict = Object.freeze({ proposals: NONE, late: NONE, unfit: NONE, paused: NONE })
+const NOTHING: Verdict = Object.freeze({
+  proposals: NONE,
+  late: NONE,
+  unfit: NONE,
+  paused: NONE,
+  heldOut: NONE,
+})
 
 /** What the rules make of one event. Pure, and never throws: a value of the wrong type is unknown. */
 export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
@@ -38,7 +46,7 @@ export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
   let verdict: Draft | undefined
   for (const block of blocks) {
     for (let matched = block.matches(snapshot); matched !== 0; matched &= matched - 1) {
-      verdict ??= { proposals: [], late: NONE, unfit: NONE, paused: NONE }
+      verdict ??= { proposals: [], late: NONE, unfit: NONE, paused: NONE, heldOut: NONE }
       enter(verdict, block.rules[lowestOf(matched)] as Rule, snapshot)
     }
   }
@@ -56,6 +64,10 @@ function enter(verdict: Draft, rule: Rule, snapshot: Snapshot): void {
     verdict.late = [...verdict.late, rule]
     return
   }
+  if (rule.arm && !isIn(rule.arm, snapshot)) {
+    verdict.heldOut = [...verdict.heldOut, rule]
+    return
+  }
   const params = rule.computed.length === 0 ? rule.params : computeParams(rule, snapshot)
   if (!params) {
     verdict.unfit = [...verdict.unfit, rule]
@@ -67,6 +79,11 @@ function enter(verdict: Draft, rule: Rule, snapshot: Snapshot): void {
   else if (rule.priority === winner.rule.priority && suits(rule, archetype) && !suits(winner.rule, archetype))
     Object.assign(winner, propose(rule, params, archetype, [winner.rule, ...winner.also_matched]))
   else winner.also_matched.push(rule)
+}
+
+function isIn({ experiment, variant, isControl }: Arm, { experiments }: Snapshot): boolean {
+  const given = experiments?.[experiment]?.variant
+  return given === undefined ? isControl : given === variant
 }
 
 function suits({ affinities }: { affinities: readonly string[] }, archetype: unknown): boolean {

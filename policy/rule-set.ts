@@ -29,6 +29,13 @@ export interface Variant {
   params: Params
 }
 
+/** A variant of an experiment, as the rules that belong to it know it. */
+export interface Arm {
+  experiment: string
+  variant: string
+  isControl: boolean
+}
+
 export interface Rule {
   id: string
   /** Derived from the rule's content, so that every edit is a new version. */
@@ -50,6 +57,8 @@ export interface Rule {
   /** Rules compete only with others of their group. */
   group: string
   maxEventAgeMs: number
+  /** It fires only for those who have this variant. */
+  arm?: Arm | undefined
   /** Whom a scheduled rule is for. */
   cohort: { name: string; definition: Condition } | undefined
   appliesWhen: Condition

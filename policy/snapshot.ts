@@ -1,3 +1,4 @@
+import type { Placement } from '../protocols/assignment.ts'
 import type { Json } from '../protocols/canonical.ts'
 import type { Profile } from '../protocols/records/node.ts'
 
@@ -29,6 +30,8 @@ export interface Snapshot {
   subject?: Record<string, Json>
   /** Scores by the name that rules use, such as `churn@v2`. */
   ml?: Record<string, Json>
+  /** By the id of each experiment that has a rule on this event. Without one, its control applies. */
+  experiments?: Record<string, Placement> | undefined
   edge?: EdgeFacts
   /** The ids of the rules that are paused. */
   paused?: readonly string[]

@@ -23,6 +23,8 @@ export const Manifest = z.strictObject({
   migrations: Ids.optional(),
   templates: Ids.optional(),
   guardrails: Ids.optional(),
+  /** With the feature flags and the holdout. */
+  experiments: Ids.optional(),
 })
 export type Manifest = z.infer<typeof Manifest>
 
@@ -42,5 +44,6 @@ export function partsOf(manifest: Manifest): Id[] {
     ...migrations,
     ...templates,
     ...guardrails,
+    ...(manifest.experiments ?? []),
   ]
 }

@@ -3,6 +3,8 @@ import type { Bundle } from '../../contracts/bundle.ts'
 import { canonicalText, type Json } from '../../protocols/canonical.ts'
 import { instant } from '../../protocols/time.ts'
 import { actionKeyText } from '../actions/outbox.ts'
+import { NO_CONTROLS } from '../assignments/controls.ts'
+import { type Entrant, loadEntrants } from '../assignments/entrants.ts'
 import type { Database } from '../db/database.ts'
 import { plan } from '../decisions/plan.ts'
 import type { Gaps } from '../features/gaps.ts'
@@ -43,7 +45,13 @@ export type SimulationLine = Difference | Summary | { kind: 'progress'; done: nu
 type Outcomes = Map<string, { at: number; decisions: Simulated[] }>
 
 /** Rate limits and idempotency keys start empty, and follow the simulated decisions alone. */
-function decisionsUnder(bundle: Bundle, past: Past, gaps: Gaps, end: number): Outcomes {
+function decisionsUnder(
+  bundle: Bundle,
+  past: Past,
+  gaps: Gaps,
+  end: number,
+  entrant: Entrant | undefined,
+): Outcomes {
   const outcomes: Outcomes = new Map()
   const used = new Set<string>()
   let storedHistory: string | undefined
@@ -56,6 +64,7 @@ function decisionsUnder(bundle: Bundle, past: Past, gaps: Gaps, end: number): Ou
       triggers: [trigger],
       storedHistory,
       used,
+      entrant,
     })
     if (decisions.length === 0) continue
     storedHistory = history.serialise()
@@ -102,8 +111,8 @@ export async function* simulate(
     total: await countSubjects(tx),
     gaps: { current: await loadGaps(tx, bundles.current), draft: await loadGaps(tx, bundles.draft) },
   }))
-  const run = (side: 'current' | 'draft', past: Past): Outcomes => {
-    const outcomes = decisionsUnder(bundles[side], past, gaps[side], now)
+  const run = (side: 'current' | 'draft', past: Past, entrant: Entrant | undefined): Outcomes => {
+    const outcomes = decisionsUnder(bundles[side], past, gaps[side], now, entrant)
     for (const { decisions } of outcomes.values()) {
       for (const { rule_id } of decisions) (rules.get(rule_id) as Summary['rules'][string])[side]++
     }
@@ -114,10 +123,16 @@ export async function* simulate(
     const start: number = after
     const page = await database.transaction(async (tx) => {
       const { subjects, next } = await lockPage(tx, start, PAGE)
-      return { pasts: await loadPasts(tx, subjects), next }
+      const entrants = await loadEntrants(tx, subjects, NO_CONTROLS, { isLooking: true })
+      return { pasts: await loadPasts(tx, subjects), entrants, next }
     })
     for (const past of page.pasts) {
-      const differences = differencesOf(past.subject.id, run('current', past), run('draft', past))
+      const entrant = page.entrants.get(past.subject.key)
+      const differences = differencesOf(
+        past.subject.id,
+        run('current', past, entrant),
+        run('draft', past, entrant),
+      )
       yield* differences.slice(0, Math.max(0, limit - totals.different))
       totals.subjects++
       totals.events += past.events.length

@@ -3,11 +3,15 @@ import { namesOf } from '../../contracts/evolution/names.ts'
 import type { Rule } from '../../policy/decide.ts'
 import { type Explanation, explain } from '../../policy/explain.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
+import type { Placement } from '../../protocols/assignment.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { instant } from '../../protocols/time.ts'
 import { ActionHistory } from '../actions/history.ts'
 import { actionAcks, actionKeyText, isRefusal } from '../actions/outbox.ts'
+import { readControls } from '../assignments/controls.ts'
+import { type Entrant, loadEntrants } from '../assignments/entrants.ts'
+import { Placing } from '../assignments/placing.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
 import { BY_HAND } from '../decisions/by-hand.ts'
@@ -28,6 +32,8 @@ export interface Why extends Explanation {
   decision_id?: string
   /** The rule of the same group that won instead. */
   outranked_by?: string
+  /** For a rule of an experiment: the variant that it belongs to, and the one that the person had. */
+  experiment?: { id: string; variant_required: string } & Placement
 }
 
 type Made = Row<typeof decisions> & {
@@ -73,6 +79,24 @@ function historyBefore(bundle: Bundle, made: Made[], { now, trigger }: Moment, l
     if (key !== undefined) used.add(actionKeyText({ subject, action_type: action.storedName, key }))
   }
   return { history, used }
+}
+
+/** A subject as the experiments knew them at a moment. */
+async function entrantAt(
+  tx: Transaction,
+  bundle: Bundle,
+  subject: Subject,
+  { now, trigger }: Moment,
+): Promise<Entrant> {
+  const entrants = await loadEntrants(tx, [subject], await readControls(tx, bundle, now), { isLooking: true })
+  const entrant = entrants.get(subject.key) as Entrant
+  const until = Math.max(now, trigger.event.emitted_at)
+  return { ...entrant, exposures: entrant.exposures.filter(({ exposed_at }) => exposed_at <= until) }
+}
+
+function experimentOf({ arm }: Rule, placements: Snapshot['experiments']): Why['experiment'] {
+  const placement = arm && placements?.[arm.experiment]
+  return arm && placement && { id: arm.experiment, variant_required: arm.variant, ...placement }
 }
 
 interface Question {
@@ -136,6 +160,7 @@ export async function why(
         ...about,
         outcome: 'issued',
         decision_id: real.decision_id,
+        experiment: experimentOf(then, real.inputs.snapshot.experiments),
         ...explain(then, real.inputs.snapshot),
       }
     }
@@ -146,6 +171,8 @@ export async function why(
     const paused = pauses
       .filter(({ paused_at, resumed_at }) => paused_at <= moment.now && moment.now < (resumed_at ?? Infinity))
       .map((pause) => pause.rule_id)
+    const entrant = bundle.experiments.size > 0 ? await entrantAt(tx, bundle, subject, moment) : undefined
+    const snapshot = { ...trigger, now: moment.now, issued: history.issued }
     const { outcomes } = plan({
       bundle,
       now: moment.now,
@@ -154,16 +181,18 @@ export async function why(
       storedHistory: history.serialise(),
       used,
       paused,
+      entrant,
     })
     const outcome = outcomes.find(([id]) => id === rule_id)?.[1] ?? 'not_matched'
     const wins = ([id, result]: (typeof outcomes)[number]): boolean =>
-      !['outranked', 'late', 'params', 'paused'].includes(result) &&
+      !['outranked', 'late', 'params', 'paused', 'held_out'].includes(result) &&
       bundle.rules.all.some((other) => other.id === id && other.group === rule.group)
     return {
       ...about,
       outcome: outcome === 'issued' ? 'would_issue' : outcome,
       outranked_by: outcome === 'outranked' ? outcomes.find(wins)?.[0] : undefined,
-      ...explain(rule, { ...trigger, now: moment.now, issued: history.issued }),
+      experiment: experimentOf(rule, entrant && new Placing(bundle, subject.key, entrant).place(snapshot)),
+      ...explain(rule, snapshot),
     }
   }
   return Promise.all(rules.map(answer))

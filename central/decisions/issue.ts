@@ -1,5 +1,8 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import { actionHistory, actionKeys, actionKeyText, outbox, usedKeys, withdraw } from '../actions/outbox.ts'
+import { readControls } from '../assignments/controls.ts'
+import { type Entrant, experimentsOn, loadEntrants } from '../assignments/entrants.ts'
+import { exposures } from '../assignments/tables.ts'
 import { appendRecords } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
@@ -10,6 +13,18 @@ import { recordOf } from './record.ts'
 import { decisions, ruleCounters } from './tables.ts'
 
 export type Triggers = ReadonlyMap<Subject, Trigger[]>
+
+/** Only those whose triggers meet an experiment cost a query. */
+async function entrantsAmong(
+  tx: Transaction,
+  bundle: Bundle,
+  triggers: Triggers,
+): Promise<Map<number, Entrant> | undefined> {
+  if (bundle.experiments.size === 0) return undefined
+  const meets = ({ event }: Trigger): boolean => experimentsOn(bundle, event.type).length > 0
+  const subjects = [...triggers].flatMap(([subject, own]) => (own.some(meets) ? subject : []))
+  return subjects.length > 0 ? loadEntrants(tx, subjects, await readControls(tx, bundle)) : undefined
+}
 
 /**
  * Which idempotency keys matter is known only after deciding. So every subject is planned as if its keys
@@ -30,6 +45,8 @@ async function planAll(
   )
   const histories = new Map(rows.map(({ subject, history }) => [subject, history]))
 
+  const entrants = await entrantsAmong(tx, bundle, triggers)
+
   const settled: Plan[] = []
   const used = new Set<string>()
   while (waiting.length > 0) {
@@ -42,11 +59,12 @@ async function planAll(
         storedHistory: histories.get(subject.key),
         used,
         paused,
+        entrant: entrants?.get(subject.key),
       }),
     )
     const found = await usedKeys(
       tx,
-      plans.flatMap((each) => each.decisions.flatMap(({ key }) => key ?? [])),
+      plans.flatMap((each) => each.decisions.flatMap(({ key }) => key ?? []).concat(each.presumed)),
     )
     const mistaken = new Set(found.map(({ subject }) => subject))
     for (const key of found) used.add(actionKeyText(key))
@@ -105,6 +123,10 @@ export async function issueDecisions(
   await tx.insert(
     outbox,
     records.map(({ outboxRow }) => outboxRow),
+  )
+  await tx.insert(
+    exposures,
+    plans.flatMap((each) => each.exposures),
   )
   await tx.insert(ruleCounters, countOutcomes(plans), 'add')
   await appendRecords(

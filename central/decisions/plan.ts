@@ -6,6 +6,8 @@ import type { Params } from '../../policy/rule-set.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
 import { ActionHistory } from '../actions/history.ts'
 import { type ActionKey, actionKeyText } from '../actions/outbox.ts'
+import type { Entrant, Exposure } from '../assignments/entrants.ts'
+import { Placing, placementPurposes } from '../assignments/placing.ts'
 import { newRecordId } from '../audit/log.ts'
 import type { Subject } from '../subjects/subjects.ts'
 
@@ -19,7 +21,15 @@ export interface Trigger extends Pick<Snapshot, 'event' | 'features' | 'subject'
 }
 
 export type RuleOutcome =
-  'issued' | 'outranked' | 'late' | 'paused' | 'params' | 'consent' | 'rate_limit' | 'idempotency'
+  | 'issued'
+  | 'outranked'
+  | 'late'
+  | 'paused'
+  | 'held_out'
+  | 'params'
+  | 'consent'
+  | 'rate_limit'
+  | 'idempotency'
 
 export interface Decision {
   id: string
@@ -38,6 +48,9 @@ export interface Plan {
   decisions: Decision[]
   outcomes: [ruleId: string, outcome: RuleOutcome][]
   history: ActionHistory
+  exposures: readonly Exposure[]
+  /** Idempotency keys that an exposure took to be free, whether or not a decision uses them. */
+  presumed: ActionKey[]
 }
 
 interface PlanInput {
@@ -49,6 +62,8 @@ interface PlanInput {
   /** The idempotency keys that are known to be used. The plan takes all others to be free. */
   used: ReadonlySet<string>
   paused?: readonly string[]
+  /** Without it, the subject is in no experiment. */
+  entrant?: Entrant | undefined
 }
 
 /** Checks an action, whoever proposes it, and gives it an id. Its key must yet be found unused. */
@@ -76,12 +91,41 @@ export function admit(
 }
 
 /** Runs the rules over one subject's events in order, and checks each winning action. It writes nothing. */
-export function plan({ bundle, now, subject, triggers, storedHistory, used, paused }: PlanInput): Plan {
+export function plan({
+  bundle,
+  now,
+  subject,
+  triggers,
+  storedHistory,
+  used,
+  paused,
+  entrant,
+}: PlanInput): Plan {
   const history = new ActionHistory(storedHistory)
-  const result: Plan = { subject, decisions: [], outcomes: [], history }
+  const placing = entrant && new Placing(bundle, subject.key, entrant)
+  const result: Plan = {
+    subject,
+    decisions: [],
+    outcomes: [],
+    history,
+    exposures: placing?.exposures ?? [],
+    presumed: [],
+  }
   const usedHere = new Set<string>()
 
-  for (const trigger of triggers) {
+  const check = (proposal: Proposal, trigger: Trigger, snapshot: Snapshot): Decision | RuleOutcome => {
+    const action = bundle.actions.get(proposal.rule.action) as ActionType
+    // An amount that was paid is a record of its own, whatever it was computed from.
+    const paramPurposes = action.movesMoney ? [] : paramPurposesOf(proposal.rule, bundle)
+    if (paramPurposes.some((purpose) => trigger.revoked.includes(purpose))) return 'consent'
+    const admitted = admit(action, proposal.params, subject, history, snapshot)
+    if (typeof admitted === 'string') return admitted
+    const { id, key } = admitted
+    if (key && (used.has(actionKeyText(key)) || usedHere.has(actionKeyText(key)))) return 'idempotency'
+    return { id, subject, trigger, snapshot, proposal, action, key, paramPurposes }
+  }
+
+  for (let trigger of triggers) {
     const { event, features, consent } = trigger
     const snapshot: Snapshot = {
       now,
@@ -92,31 +136,33 @@ export function plan({ bundle, now, subject, triggers, storedHistory, used, paus
       issued: history.issued,
       paused,
     }
-    const { proposals, late, unfit, paused: held } = decide(bundle.rules, snapshot)
+    if (placing) {
+      snapshot.experiments = placing.place(snapshot)
+      trigger = {
+        ...trigger,
+        purposes: [...new Set([...trigger.purposes, ...placementPurposes(bundle, snapshot)])],
+      }
+      placing.expose(snapshot, trigger.revoked, (proposal) => {
+        const decision = check(proposal, trigger, snapshot)
+        if (typeof decision !== 'string' && decision.key) result.presumed.push(decision.key)
+        return typeof decision !== 'string'
+      })
+    }
+    const { proposals, late, unfit, paused: held, heldOut } = decide(bundle.rules, snapshot)
+    for (const rule of heldOut) result.outcomes.push([rule.id, 'held_out'])
     for (const rule of held) result.outcomes.push([rule.id, 'paused'])
     for (const rule of late) result.outcomes.push([rule.id, 'late'])
     for (const rule of unfit) result.outcomes.push([rule.id, 'params'])
 
     for (const proposal of proposals) {
       const { rule, params, also_matched } = proposal
-      const action = bundle.actions.get(rule.action) as ActionType
       for (const other of also_matched) result.outcomes.push([other.id, 'outranked'])
-
-      const issue = (): RuleOutcome => {
-        // An amount that was paid is a record of its own, whatever it was computed from.
-        const paramPurposes = action.movesMoney ? [] : paramPurposesOf(rule, bundle)
-        if (paramPurposes.some((purpose) => trigger.revoked.includes(purpose))) return 'consent'
-        const admitted = admit(action, params, subject, history, snapshot)
-        if (typeof admitted === 'string') return admitted
-        const { id, key } = admitted
-        if (key && (used.has(actionKeyText(key)) || usedHere.has(actionKeyText(key)))) return 'idempotency'
-
-        if (key) usedHere.add(actionKeyText(key))
-        history.record(rule.id, action, params, now)
-        result.decisions.push({ id, subject, trigger, snapshot, proposal, action, key, paramPurposes })
-        return 'issued'
-      }
-      result.outcomes.push([rule.id, issue()])
+      const decision = check(proposal, trigger, snapshot)
+      result.outcomes.push([rule.id, typeof decision === 'string' ? decision : 'issued'])
+      if (typeof decision === 'string') continue
+      if (decision.key) usedHere.add(actionKeyText(decision.key))
+      history.record(rule.id, decision.action, params, now)
+      result.decisions.push(decision)
     }
   }
   return result

@@ -7,6 +7,7 @@ import { toUtf8 } from '../../protocols/bytes.ts'
 import { type Id, idOf, idOfBytes } from '../../protocols/canonical.ts'
 import { instant } from '../../protocols/time.ts'
 import type { outbox } from '../actions/outbox.ts'
+import { experimentLayers } from '../assignments/placing.ts'
 import type { AuditEntry } from '../audit/log.ts'
 import type { NewRow } from '../db/table.ts'
 import type { Subject } from '../subjects/subjects.ts'
@@ -130,6 +131,7 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
         rules_matched: [`${rule.id}.${rule.version}`],
         also_matched: also_matched.map((other) => `${other.id}.${other.version}`),
       },
+      ...experimentLayers(bundle, proposal),
     ],
   }
   const row = {

@@ -7,6 +7,7 @@ import { toUtf8 } from '../../protocols/bytes.ts'
 import { type Id, idOfBytes } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Clock } from '../../protocols/time.ts'
+import { placementsHold } from '../assignments/placing.ts'
 import { sandboxOf } from '../subjects/subjects.ts'
 import { BY_HAND } from './by-hand.ts'
 import { contractAt, dueUnder } from './scheduler.ts'
@@ -29,8 +30,9 @@ export interface Replayed {
   differences: { decision_id: string; differs_in: string }[]
 }
 
-function differenceUnder({ rules }: Bundle, snapshot: Snapshot, { row, record }: Stored): string | undefined {
-  const proposal = decide(rules, snapshot).proposals.find(({ rule }) => rule.id === row.rule_id)
+function differenceUnder(bundle: Bundle, snapshot: Snapshot, { row, record }: Stored): string | undefined {
+  if (!placementsHold(bundle, snapshot)) return 'assignment'
+  const proposal = decide(bundle.rules, snapshot).proposals.find(({ rule }) => rule.id === row.rule_id)
   if (!proposal || proposal.rule.version !== row.rule_version) return 'rule'
   if (proposal.rule.action !== row.action_type) return 'action_type'
   if (JSON.stringify(proposal.params) !== row.params) return 'params'

@@ -61,6 +61,8 @@ export const check: Action<CheckOptions, [string]> = async (output, options, pat
       actions: actions.size,
       rules: rules.all.length + edgeRules.all.length + clientRules.all.length,
       templates: bundle.templates.size || undefined,
+      experiments: bundle.experiments.size || undefined,
+      flags: bundle.flags.size || undefined,
     }
     if (output.json || !refusal)
       output.result({ ...summary, error: refusal?.message, findings }, aligned(summary))

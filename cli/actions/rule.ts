@@ -1,6 +1,7 @@
 import type { Difference, SimulationLine, Summary } from '../../central/authoring/simulate.ts'
 import type { RuleStats } from '../../central/authoring/stats.ts'
 import type { Why } from '../../central/authoring/why.ts'
+import type { Absence } from '../../protocols/assignment.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { callAdmin, streamAdmin } from '../admin-client.ts'
@@ -39,10 +40,28 @@ const OUTCOMES: Record<Why['outcome'], string> = {
   outranked: 'matched, but another rule of its group came first',
   late: 'matched, but the event was older than its max_event_age',
   paused: 'matched, but was paused',
+  held_out: 'matched, but was held out by an experiment',
   params: 'matched, but computed a parameter that the action does not take',
   consent: 'matched, but the action lacks consent',
   rate_limit: "matched, but the action's rate limit was reached",
   idempotency: 'matched, but the same action was already issued',
+}
+
+const ABSENCES: Record<Absence, string> = {
+  not_running: 'it was not running',
+  paused: 'it was paused',
+  no_consent: 'they had not consented to it',
+  excluded: 'its population excluded them',
+  holdout: 'they are in the global holdout',
+  not_in_population: 'its population did not include them',
+  outside_rollout: 'its rollout has not reached them',
+}
+
+function experimentLines({ experiment }: Why): string[] {
+  if (!experiment) return []
+  const { id, variant_required, variant } = experiment
+  const cause = 'left_out' in experiment ? `, since ${ABSENCES[experiment.left_out]}` : ''
+  return [`  it belongs to the variant ${variant_required} of ${id}; this person had ${variant}${cause}`]
 }
 
 type WhyOptions = Options & { identity?: string; subject?: string; event?: string }
@@ -60,7 +79,10 @@ export const why: Action<WhyOptions, [string?]> = async (output, options, rule) 
     const { rule_id, outcome, trigger, at, decision_id, outranked_by } = each
     const other = decision_id ?? outranked_by
     const title = `${rule_id} ${OUTCOMES[outcome]}${other ? `: ${other}` : ''}${trigger ? `\n  for ${trigger} at ${at}` : ''}`
-    output.result({ subject_id, ...each }, [title, ...explanationLines(each)].join('\n'))
+    output.result(
+      { subject_id, ...each },
+      [title, ...experimentLines(each), ...explanationLines(each)].join('\n'),
+    )
   }
 }
 

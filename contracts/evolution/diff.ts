@@ -1,4 +1,5 @@
 import type { Bundle } from '../bundle.ts'
+import { noteExperiments } from '../experiments/changes.ts'
 import { noteActions } from './action-changes.ts'
 import { type Change, type ChangeClass, CLASSES, Notes } from './change.ts'
 import { noteEvents, noteStoredFields } from './event-changes.ts'
@@ -24,6 +25,7 @@ const EVERYTHING = [
   noteCohorts,
   noteActions,
   noteRules,
+  noteExperiments,
   noteGuardrails,
   noteTemplates,
 ]

@@ -9,7 +9,7 @@ const byId = (places: readonly Place[]): Map<string, Place> =>
   new Map(places.map((place) => [place.at('id').value as string, place]))
 
 /** The ids of the rules whose last decisions a term asks about. */
-function limitedBy(term: Term): string[] {
+export function limitedBy(term: Term): string[] {
   const [first] = operandsOf(term)
   const isLimit = term.kind === 'call' && term.name === 'rate_limit_hit' && first?.kind === 'constant'
   return isLimit ? [first.value as string] : operandsOf(term).flatMap(limitedBy)

@@ -17,11 +17,14 @@ export function proposedBy(rule: Rule, snapshot: Snapshot): Params | undefined {
   return { ...rule.params, ...Object.fromEntries(computed.filter(([, value]) => value !== null)) }
 }
 
-/** The rules that beat this one whenever they compete, whatever the event's age and the archetype. */
+/** The rules that beat this one whenever they compete, whatever the event's age, the archetype and the variants. */
 function rivalsOf(rule: Rule, bestFirst: readonly Rule[]): Rule[] {
   return bestFirst
     .slice(0, bestFirst.indexOf(rule))
     .filter(({ event, group }) => event === rule.event && group === rule.group)
+    .filter(
+      ({ arm }) => !arm || (arm.experiment === rule.arm?.experiment && arm.variant === rule.arm.variant),
+    )
     .filter(({ maxEventAgeMs }) => maxEventAgeMs >= rule.maxEventAgeMs)
     .filter(
       ({ priority, affinities }) =>

@@ -104,8 +104,6 @@ describe('a mistake', () => {
       { event: { sample_rate_override_allowed: true } },
       { texts: { 'p.yaml': 'pattern: { id: P1, version: 2 }' } },
       banner({ requires_role: 'issuer' }),
-      { rules: [{ experiment: { id: 'x' } }] },
-      { texts: { 'trial.yaml': 'experiment: { id: hello }' } },
     ].map((parts) => [parts, /^unsupported: .*not supported/]),
   ])('%# is reported once', (parts, message) => {
     expect(mistakes(parts)).toEqual([expect.stringMatching(message)])

@@ -1,0 +1,79 @@
+import type { Bundle } from '../bundle.ts'
+import { isSame, type Notes } from '../evolution/change.ts'
+import type { Experiment, Flag } from './experiment.ts'
+
+const NEW_ID = 'give the experiment a new id, which draws everyone afresh and starts its results anew'
+
+/** What, of all that gives a person their variant, is not the same. */
+function reshuffled(old: Experiment, next: Experiment): [key: string, what: string] | undefined {
+  const [a, b] = [old.split, next.split]
+  if (!isSame(a.variants, b.variants)) return ['variants', 'variants']
+  if (!isSame(a.weights, b.weights)) return ['variants', 'weights']
+  if (a.salt !== b.salt) return ['assignment', 'salt']
+  if (old.method !== next.method) return ['assignment', 'method']
+  if (a.purpose !== b.purpose) return ['requires_consent', 'purpose']
+  return old.rules.join(' ') === next.rules.join(' ') ? undefined : ['variants', "variants' rules"]
+}
+
+function noteRollout(was: number, is: number, own: Notes, narrowing: string): void {
+  const predicate = `goes from a rollout of ${was} to ${is}`
+  if (is > was) own.allow('additive', 'ramped', predicate)
+  else if (is < was) own.review('additive', 'ramped', `${predicate}; ${narrowing}`)
+}
+
+function noteExperiment(old: Bundle, next: Bundle, experiment: Experiment, notes: Notes): void {
+  const { id, place, split, isDraft } = experiment
+  const name = `experiment ${id}`
+  const [own, earlier] = [notes.about(name, place), old.experiments.get(id)]
+  if (!earlier || earlier.isDraft) {
+    if (!isDraft) own.review('additive', 'added', `is new; signing starts it: ${experiment.hypothesis}`)
+    else if (!isSame(earlier?.place.value, place.value)) own.allow('additive', 'drafted', 'is drafted')
+    return
+  }
+  const [key, what] = reshuffled(earlier, experiment) ?? []
+  if (key) {
+    const predicate = `changes its ${what}, which would move people between variants`
+    notes.about(name, place.at(key)).refuse('breaking', 'experiment_reshuffled', predicate, NEW_ID)
+    return
+  }
+  noteRollout(earlier.split.rollout, split.rollout, own, 'those who were exposed keep their variant')
+  const keys = ['status', 'hypothesis', 'starts_at', 'ends_at', 'population', 'metrics', 'assignment']
+  own.reviewKeys('semantic', earlier.place, keys)
+  const versionOf = ({ rules }: Bundle, rule: string) => rules.all.find((each) => each.id === rule)?.version
+  for (const rule of experiment.rules.flat().filter((each) => versionOf(old, each) !== versionOf(next, each)))
+    own.review('semantic', 'variant_changed', `will mix the results of two versions of ${rule}`)
+}
+
+function noteFlag(earlier: Flag | undefined, { id, place, rollout }: Flag, notes: Notes): void {
+  const own = notes.about(`flag ${id}`, place)
+  if (!earlier) own.allow('additive', 'added', `is new, at a rollout of ${rollout}`)
+  else {
+    noteRollout(earlier.rollout, rollout, own, 'some people lose it')
+    own.reviewKeys('semantic', earlier.place, ['population'])
+  }
+}
+
+export function noteExperiments(old: Bundle, next: Bundle, notes: Notes): void {
+  for (const experiment of next.experiments.values()) noteExperiment(old, next, experiment, notes)
+  for (const flag of next.flags.values()) noteFlag(old.flags.get(flag.id), flag, notes)
+
+  const gone = (name: string): Notes => notes.about(name, next.places.action)
+  for (const { id, rules } of old.experiments.values()) {
+    if (next.experiments.has(id)) continue
+    const freed = next.rules.all.flatMap((rule) =>
+      !rule.arm && rules.flat().includes(rule.id) ? rule.id : [],
+    )
+    if (freed.length === 0) gone(`experiment ${id}`).allow('additive', 'removed', 'is removed')
+    else
+      gone(`experiment ${id}`).review(
+        'semantic',
+        'removed',
+        `is removed, so everyone gets ${freed.join(' and ')}`,
+      )
+  }
+  for (const id of old.flags.keys())
+    if (!next.flags.has(id))
+      gone(`flag ${id}`).review('additive', 'removed', 'is removed, and so off for everyone')
+  if (old.holdout !== next.holdout)
+    gone('the holdout').review('semantic', 'holdout_changed', `goes from ${old.holdout} to ${next.holdout}`)
+}

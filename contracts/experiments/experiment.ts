@@ -1,0 +1,61 @@
+import type { Snapshot } from '../../policy/snapshot.ts'
+import type { Rollout, Split } from '../../protocols/assignment.ts'
+import type { Aggregate } from '../definitions.ts'
+import type { Place } from '../place.ts'
+
+// Experiments and feature flags, as data.
+
+export type Method = 'hash_split' | 'thompson' | 'ucb'
+
+/** As with a rule's conditions, what is unknown neither includes a person nor lets them pass an exclusion. */
+export type Population = (snapshot: Snapshot) => { isIncluded: boolean; isExcluded: boolean }
+
+/** A metric of the semantic contract, taken over what a person did after their first exposure. */
+export interface Measure {
+  /** The metric's key, or `any(<key>)` for a rate. */
+  name: string
+  aggregate: Aggregate
+  /** Whether it asks only if there was any at all. */
+  isRate: boolean
+  /** 1 if more is better, and -1 if less is. */
+  sign: 1 | -1
+}
+
+export interface Guardrail extends Measure {
+  /** By how much a variant may be worse than the control, per person. */
+  tolerance: number
+}
+
+export interface Measures {
+  primary: Measure
+  secondary: readonly Measure[]
+  guardrails: readonly Guardrail[]
+  windowMs: number
+}
+
+export interface Experiment extends Measures {
+  id: string
+  /** The id with a digest of how it divides people. Exposures under another division never mix with its own. */
+  run: string
+  hypothesis: string
+  isDraft: boolean
+  method: Method
+  split: Split
+  population: Population
+  /** The number of people around which the sequential test is at its sharpest. */
+  sizeTarget: number
+  /** The ids of each variant's rules, in the order of the variants. */
+  rules: readonly (readonly string[])[]
+  /** What triggers those rules. */
+  events: ReadonlySet<string>
+  place: Place
+}
+
+export interface Flag extends Rollout {
+  description: string | undefined
+  /** Left out, it is for everyone. */
+  population: Population | undefined
+  place: Place
+}
+
+export const DEFAULT_SIZE_TARGET = 10_000

@@ -1,0 +1,88 @@
+import * as z from 'zod'
+import { DAY } from '../../protocols/time.ts'
+import type { Metric, Names } from '../definitions.ts'
+import { metricNames } from '../namespaces.ts'
+import { isMapping, type Place } from '../place.ts'
+import { Duration, List } from '../vocabulary.ts'
+import type { Guardrail, Measure, Measures } from './experiment.ts'
+
+const MAX_MEASURES = 10
+const DEFAULT_WINDOW_MS = 7 * DAY
+
+const Named = z.union([z.string(), z.custom(isMapping)], 'expected the name of a metric')
+const Several = List.max(MAX_MEASURES, `list at most ${MAX_MEASURES}`)
+const METRICS = {
+  primary: Named,
+  secondary: Several.optional(),
+  guardrails: Several.min(1, 'name at least one metric that must not get worse'),
+  window: Duration.optional(),
+}
+
+const MEASURE = { metric: z.string(), as: z.enum(['mean', 'rate']).optional() }
+const GOAL = { ...MEASURE, goal: z.enum(['increase', 'decrease']).optional() }
+const Tolerance = z.number().min(0).optional()
+const GUARDRAIL = { ...MEASURE, max_increase: Tolerance, max_decrease: Tolerance }
+
+export interface Measurable extends Names {
+  /** The metrics of each subject, by key. */
+  byKey: ReadonlyMap<string, Metric>
+}
+
+/** Only these have a value for a person who did nothing, and such people must stay in the comparison. */
+const TOTALS = ['count', 'sum', 'distinct']
+
+/** `durationMs` is how long the experiment admits people. */
+export function readMeasures(place: Place, known: Measurable, durationMs: number): Measures | undefined {
+  const { window: windowMs = DEFAULT_WINDOW_MS } = place.read(METRICS)
+  const neededDays = Math.ceil((durationMs + windowMs) / DAY) + 1
+
+  const measure = (entry: Place, sign: 1 | -1): Measure | undefined => {
+    const named = isMapping(entry.value) ? entry.at('metric') : entry
+    const metric = metricAt(named, known)
+    if (!metric) return undefined
+    const { key, aggregate, formula } = metric
+    if (!aggregate || formula || !TOTALS.includes(aggregate.kind)) {
+      named.report('unmeasurable', `${key} cannot be an outcome; take a plain count(), sum() or distinct()`)
+      return undefined
+    }
+    for (const { name, retentionDays } of known.events.values()) {
+      const keptDays = Math.max(retentionDays, (aggregate.windowMs ?? Infinity) / DAY)
+      if (!aggregate.events.includes(name) || keptDays >= neededDays) continue
+      const remedy = `end the experiment sooner, or give the event "retention_days: ${neededDays}"`
+      named.report('outlives_events', `${name} is deleted before the results are final; ${remedy}`)
+    }
+    const isRate = entry.at('as').value === 'rate'
+    return { name: isRate ? `any(${key})` : key, aggregate, isRate, sign }
+  }
+  const goal = (entry: Place): Measure | undefined => {
+    const given = isMapping(entry.value) ? entry.read(GOAL) : {}
+    return measure(entry, given.goal === 'decrease' ? -1 : 1)
+  }
+  const guardrail = (entry: Place): Guardrail | undefined => {
+    const { max_increase, max_decrease } = isMapping(entry.value) ? entry.read(GUARDRAIL) : {}
+    if (max_increase !== undefined && max_decrease !== undefined)
+      entry.at('max_decrease').reportAt('key')('invalid_value', 'give max_increase or max_decrease, not both')
+    const read = measure(entry, max_decrease === undefined ? -1 : 1)
+    return read && { ...read, tolerance: max_decrease ?? max_increase ?? 0 }
+  }
+  const each = <T>(key: string, read: (entry: Place) => T | undefined): T[] =>
+    place
+      .at(key)
+      .items()
+      .flatMap((entry) => {
+        if (!Named.safeParse(entry.value).success)
+          entry.report('invalid_value', 'expected the name of a metric')
+        return read(entry) ?? []
+      })
+
+  const primary = goal(place.at('primary'))
+  const [secondary, guardrails] = [each('secondary', goal), each('guardrails', guardrail)]
+  return primary && { primary, secondary, guardrails, windowMs }
+}
+
+function metricAt({ value, report }: Place, known: Measurable): Metric | undefined {
+  if (typeof value !== 'string') return undefined
+  const [, name = value, version] = /^(.+)@v(\d+)$/.exec(value) ?? []
+  const input = metricNames('', known).resolve(name, report, version ? Number(version) : undefined)
+  return input?.kind === 'input' ? known.byKey.get(input.name.replace('subject.features.', '')) : undefined
+}

@@ -1,0 +1,26 @@
+import { compile } from '../../policy/compile.ts'
+import { readCondition } from '../conditions.ts'
+import type { Names } from '../definitions.ts'
+import { cohortNames, subjectScope } from '../namespaces.ts'
+import type { Place } from '../place.ts'
+import { List } from '../vocabulary.ts'
+import type { Population } from './experiment.ts'
+
+export const POPULATION = { include: List.optional(), exclude: List.optional() }
+
+/** All of `include` must be true, and all of `exclude` false. */
+export function readPopulation(place: Place, names: Names): Population {
+  const own = subjectScope('a population', names)
+  const scope = { ...own, namespaces: [...own.namespaces, cohortNames(names)] }
+  const read = (key: string) =>
+    place
+      .at(key)
+      .items()
+      .flatMap((item) => readCondition(item, scope) ?? [])
+      .map(({ term }) => compile(term))
+  const [include, exclude] = [read('include'), read('exclude')]
+  return (snapshot) => ({
+    isIncluded: include.every((holds) => holds(snapshot) === true),
+    isExcluded: exclude.some((holds) => holds(snapshot) !== false),
+  })
+}

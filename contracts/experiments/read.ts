@@ -1,0 +1,156 @@
+import * as z from 'zod'
+import { Catalog } from '../../policy/catalog.ts'
+import type { Rule } from '../../policy/rule-set.ts'
+import type { ActionType } from '../actions.ts'
+import type { Contents } from '../contents.ts'
+import { digest } from '../evolution/fingerprints.ts'
+import { Day } from '../metrics.ts'
+import type { Place } from '../place.ts'
+import { Label, List, Mapping, Prose } from '../vocabulary.ts'
+import { type Arms, readBindings } from './bindings.ts'
+import { readDivision, Share } from './division.ts'
+import { DEFAULT_SIZE_TARGET, type Experiment, type Flag } from './experiment.ts'
+import { type Measurable, readMeasures } from './measures.ts'
+import { POPULATION, readPopulation } from './population.ts'
+
+const MAX_EXPERIMENTS = 100
+const MAX_FLAGS = 500
+const MAX_VARIANTS = 10
+const DEFAULT_HOLDOUT = 0.05
+const DEFAULT_PURPOSE = 'experiments'
+
+const EXPERIMENT = {
+  id: Label,
+  hypothesis: z.string().min(1),
+  status: z.enum(['draft', 'running']).default('running'),
+  starts_at: Day,
+  ends_at: Day,
+  requires_consent: z.string().default(DEFAULT_PURPOSE),
+  population: Mapping.optional(),
+  rollout: Share.default(1),
+  variants: List.min(2, 'list a control and at least one more').max(
+    MAX_VARIANTS,
+    `list at most ${MAX_VARIANTS}`,
+  ),
+  metrics: Mapping,
+  assignment: Mapping.optional(),
+  notes: Prose,
+}
+const FLAG = { id: Label, description: Prose, rollout: Share, population: Mapping.optional(), notes: Prose }
+const HOLDOUT = { share: Share.refine((share) => share <= 0.5, 'hold out at most 0.5'), notes: Prose }
+
+interface Known extends Measurable {
+  actions: Catalog<ActionType>
+}
+
+export interface Trials {
+  experiments: Map<string, Experiment>
+  flags: Map<string, Flag>
+  /** The share of people whom no experiment touches. */
+  holdout: number
+}
+
+type Unbound = Omit<Experiment, 'rules' | 'events'>
+
+/** Also returns the rules, with an `arm` on each that belongs to a variant. */
+export function readExperiments(contents: Contents, known: Known, rules: Rule[]): Trials & { rules: Rule[] } {
+  const ofKind = (kind: string, most: number): Place[] => {
+    const documents = contents.experiments.filter(({ place }) => place.at(kind).value !== undefined)
+    documents[most]?.place.at(kind).reportAt('key')(
+      'limit',
+      `a bundle has at most ${most} of the kind "${kind}"`,
+    )
+    return documents.flatMap(({ place }) => (place.read({ [kind]: Mapping })[kind] ? place.at(kind) : []))
+  }
+  const [experimentPlaces, flagPlaces] = [ofKind('experiment', MAX_EXPERIMENTS), ofKind('flag', MAX_FLAGS)]
+  const holdout = ofKind('holdout', 1)[0]?.read(HOLDOUT).share ?? DEFAULT_HOLDOUT
+
+  const taken = new Set<unknown>()
+  for (const { value, report } of [...experimentPlaces, ...flagPlaces].map((place) => place.at('id'))) {
+    if (value && taken.has(value))
+      report('duplicate', `another experiment or flag has the id "${value}" already`)
+    taken.add(value)
+  }
+
+  const arms = new Catalog<Arms>('experiment')
+  if (!contents.isComplete) arms.markIncomplete()
+  const unbound = experimentPlaces.flatMap((place) => readExperiment(place, known, holdout, arms) ?? [])
+  const bindings = readBindings(contents, arms, rules, known.actions)
+  const armed = rules.map((rule) => (bindings.has(rule.id) ? { ...rule, arm: bindings.get(rule.id) } : rule))
+  const experiments = unbound.map((experiment): Experiment => {
+    const own = armed.filter(({ arm }) => arm?.experiment === experiment.id)
+    const idsOf = (variant: string): string[] =>
+      own.flatMap(({ id, arm }) => (arm?.variant === variant ? id : [])).sort()
+    return {
+      ...experiment,
+      rules: experiment.split.variants.map(idsOf),
+      events: new Set(own.map(({ event }) => event)),
+    }
+  })
+  const flags = flagPlaces.flatMap((place) => readFlag(place, known) ?? [])
+  return { experiments: byId(experiments), flags: byId(flags), holdout, rules: armed }
+}
+
+function byId<T extends { id: string }>(all: T[]): Map<string, T> {
+  return new Map(all.sort((a, b) => (a.id < b.id ? -1 : 1)).map((each) => [each.id, each]))
+}
+
+function readExperiment(
+  place: Place,
+  known: Known,
+  holdout: number,
+  arms: Catalog<Arms>,
+): Unbound | undefined {
+  const given = place.read(EXPERIMENT)
+  const {
+    id = '',
+    hypothesis = '',
+    starts_at = 0,
+    ends_at = 0,
+    rollout = 1,
+    requires_consent: purpose,
+  } = given
+  if (given.ends_at !== undefined && ends_at <= starts_at)
+    place.at('ends_at').report('invalid_value', 'ends_at must be later than starts_at')
+  const named = place.at('requires_consent')
+  if (named.value !== undefined) named.resolve(known.purposes)
+  else if (purpose) {
+    const remedy = 'add it to the purposes contract, or name another with "requires_consent"'
+    known.purposes.find(purpose, (code) =>
+      place.at('id').report(code, `an experiment needs consent to the purpose "${purpose}"; ${remedy}`),
+    )
+  }
+
+  const audience = place.at('population')
+  const { size_target: sizeTarget = DEFAULT_SIZE_TARGET } = given.population
+    ? audience.read({ ...POPULATION, size_target: z.int().min(100).optional() })
+    : {}
+  const population = readPopulation(audience, known)
+  const { method, ...division } = readDivision(place, id)
+  const { salt, variants, weights } = division
+  arms.define(id, { id, variants, place })
+  const durationMs = given.starts_at === undefined ? 0 : ends_at - starts_at
+  const measures = given.metrics ? readMeasures(place.at('metrics'), known, durationMs) : undefined
+  if (!id || !purpose || !measures) return undefined
+
+  const isDraft = given.status === 'draft'
+  // A draft has no time in which it runs.
+  const split = {
+    id,
+    purpose,
+    starts_at,
+    ends_at: isDraft ? starts_at : ends_at,
+    holdout,
+    rollout,
+    ...division,
+  }
+  const run = `${id}.${digest([salt, variants, weights, method, purpose])}`
+  return { id, run, hypothesis, isDraft, method, split, population, sizeTarget, place, ...measures }
+}
+
+function readFlag(place: Place, known: Known): Flag | undefined {
+  const { id, description, rollout, population: audience } = place.read(FLAG)
+  if (audience) place.at('population').read(POPULATION)
+  const population = audience ? readPopulation(place.at('population'), known) : undefined
+  return id && rollout !== undefined ? { id, description, rollout, population, place } : undefined
+}
