@@ -12,7 +12,7 @@ import { OPERATIONS, type OperationName, type Params, type Result } from './oper
 
 export const MAX_CALL_BYTES = 64 * 1024
 /** Through a relay. Only an export can be larger, and must then be fetched over HTTP. */
-export const MAX_SEALED_REPLY_BYTES = 4 * 1024 * 1024
+export const MAX_SEALED_REPLY_BYTES = 8 * 1000 * 1000
 /** How far `signed_at` may be from central's clock, either way. Within it, a call is answered once. */
 export const CALL_WINDOW = 5 * MINUTE
 

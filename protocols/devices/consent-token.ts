@@ -40,10 +40,11 @@ export interface ConsentClaim {
 /** The name of a device key in tokens, and in central's tables. */
 export const keyIdOf = (key: PublicKey): string => toHex(blake3(bytesOf(key)))
 
+const digestOf = (subjectId: string): Uint8Array => fromHex(subjectId.replace('subj_', ''))
 const seconds = (time: number): number => Math.floor(time / SECOND)
 
 export function makeConsentToken(deviceKey: SigningKey, claim: ConsentClaim, now: number): string {
-  const [kid, sub, iat] = [fromHex(keyIdOf(deviceKey.publicKey)), bytesOf(claim.subject_id), seconds(now)]
+  const [kid, sub, iat] = [fromHex(keyIdOf(deviceKey.publicKey)), digestOf(claim.subject_id), seconds(now)]
   // In the order of RFC 8949 section 4.2.1, which the encoder keeps.
   const claims: z.infer<typeof Claims> = {
     exp: seconds(now + CONSENT_TOKEN_LIFE),
@@ -82,7 +83,7 @@ export function verifyConsentToken(
   if (!(kid instanceof Uint8Array) || toHex(kid) !== keyIdOf(deviceKey)) throw bad('is of another device')
   if (headers.get(PURPOSE) !== pur) throw bad('names two different purposes')
   // A new salt unlinks the earlier pseudonyms, so a token from before it rests on its key alone.
-  if (gen > generation || (gen === generation && toHex(sub) !== toHex(bytesOf(subject_id))))
+  if (gen > generation || (gen === generation && toHex(sub) !== toHex(digestOf(subject_id))))
     throw bad('is for another subject')
   if (exp <= iat || (exp - iat) * SECOND > CONSENT_TOKEN_LIFE) throw bad('must live, and an hour at most')
   if (Math.max(iat, nbf) * SECOND > Math.min(now, signedAt) + CLOCK_TOLERANCE) throw bad('is not valid yet')
