@@ -1,4 +1,5 @@
 import type { Params } from '../../policy/rule-set.ts'
+import type { Held } from './changes.ts'
 
 /** An action as it leaves central. */
 export interface Message {
@@ -7,7 +8,7 @@ export interface Message {
   idempotency_key: string
   action_type: string
   subject_id: string
-  /** Only for an adapter that needs it. */
+  /** Only for a webhook that is set up to get it. */
   identity?: string
   params: Params
   variant: string | null
@@ -18,14 +19,18 @@ export interface Message {
 export type Result =
   | { status: 'success' }
   | { status: 'rejected'; reason: string }
+  /** The person has no address that may be used. That is no fault, and leaves no dead letter. */
+  | { status: 'unreachable'; reason: string }
   | { status: 'retry'; reason: string; notBeforeMs?: number }
 
 /** Makes one attempt, and gives up when `signal` aborts. A throw counts as a failure worth retrying. */
-export type Send = (message: Message, signal: AbortSignal) => Promise<Result>
+export type Send = (message: Message, held: Held, signal: AbortSignal) => Promise<Result>
+
+/** Looks up, for a whole round at once, what its attempts need: identities, addresses, words. */
+export type Load = (round: Held[]) => Promise<Send>
 
 /** One way to reach a target. Checks, claims, retries and records are the dispatcher's. */
 export interface Adapter {
-  readonly needsIdentity: boolean
   /** Called before each round, so a changed secret needs no restart. While it throws, actions wait. */
-  prepare(): Promise<Send>
+  prepare(): Promise<Load>
 }

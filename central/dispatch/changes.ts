@@ -11,7 +11,8 @@ export interface Held {
 }
 
 /** `rejected` and `failed` leave a dead letter. The others take the action out of the outbox. */
-export type Ending = 'success' | 'rejected' | 'failed' | 'withdrawn' | 'expired' | 'denied' | 'cancelled'
+export type Ending =
+  'success' | 'rejected' | 'failed' | 'unreachable' | 'withdrawn' | 'expired' | 'denied' | 'cancelled'
 
 /** Collects what a transaction does to actions whose subjects it has locked. */
 export class Changes {
@@ -44,14 +45,26 @@ export class Changes {
   }
 
   end(held: Held, status: Ending, reason: string | null, actor?: string): void {
-    const { decision_id, subject, attempts, unspent_key } = held.row
-    const record_id = this.record(held, 'action_ack', { status, reason, attempts, ...(actor && { actor }) })
-    this.#acks.push({ decision_id, record_id, subject, status, reason, attempts, recorded_at: this.now })
-    if (status === 'rejected' || status === 'failed')
+    if (status !== 'rejected' && status !== 'failed') this.close(held, status, reason, actor ? { actor } : {})
+    else {
+      this.#acknowledge(held, status, reason, {})
       this.update(held, { state: 'dead', claim: null, last_error: reason })
-    else this.#gone.push([decision_id])
+    }
+  }
+
+  /** Takes an action out of the outbox, whatever its status. `details` go into the audit record. */
+  close(held: Held, status: Ending, reason: string | null, details: object): void {
+    const { decision_id, subject, unspent_key } = held.row
+    this.#acknowledge(held, status, reason, details)
+    this.#gone.push([decision_id])
     if (unspent_key && isRefusal(status))
       this.#freed.push([subject, ...(JSON.parse(unspent_key) as [string, string])])
+  }
+
+  #acknowledge(held: Held, status: Ending, reason: string | null, details: object): void {
+    const { decision_id, subject, attempts } = held.row
+    const record_id = this.record(held, 'action_ack', { status, reason, attempts, ...details })
+    this.#acks.push({ decision_id, record_id, subject, status, reason, attempts, recorded_at: this.now })
   }
 
   async save(tx: Transaction): Promise<void> {

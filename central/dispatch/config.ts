@@ -1,6 +1,7 @@
 import * as z from 'zod'
 import { Target } from '../../contracts/actions.ts'
 import { Name } from '../../contracts/vocabulary.ts'
+import { isLoopback } from '../../daemon/listener.ts'
 
 /** Where a secret is. The config never holds one. */
 export const SecretRef = z.union(
@@ -18,8 +19,6 @@ const DELIVERY = {
   max_age_hours: z.number().positive().default(72),
 }
 
-const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/
-
 const WebhookConfig = z
   .strictObject({
     type: z.literal('webhook'),
@@ -35,15 +34,79 @@ const WebhookConfig = z
       return refuse('expected a URL that starts with https://')
     const { protocol, hostname, username, password } = new URL(url)
     if (username || password) refuse('a URL may hold no password; the target checks the signature instead')
-    if (protocol === 'http:' && !allow_http && !LOOPBACK.test(hostname))
+    if (protocol === 'http:' && !allow_http && !isLoopback(hostname))
       refuse('plain HTTP would show actions to the network; use https://, or set allow_http: true')
   })
 export type WebhookConfig = z.infer<typeof WebhookConfig>
 
-export type TargetConfig = WebhookConfig
+const Address = z.email('expected a mail address, such as shop@example.com')
+const Domain = z.string().regex(z.regexes.domain, 'expected a domain, such as example.com')
+
+const SmtpConfig = z
+  .strictObject({
+    type: z.literal('smtp'),
+    host: z.union([z.ipv4(), z.ipv6(), z.hostname()], 'expected a host, such as smtp.example.com'),
+    port: z.int().min(1).max(65_535).default(587),
+    tls: z.enum(['starttls', 'implicit', 'none']).optional(),
+    ca: z.string().min(1).optional(),
+    user: z.string().min(1).optional(),
+    password: SecretRef.optional(),
+    from: Address,
+    from_name: z
+      .string()
+      .regex(/^\P{Cc}{1,100}$/u, 'expected one line of text')
+      .optional(),
+    reply_to: Address.optional(),
+    dkim: z
+      .strictObject({
+        domain: Domain,
+        selector: z.string().regex(/^[a-z0-9][a-z0-9.-]{0,62}$/i, 'expected a DNS label, such as pulse'),
+        key: SecretRef,
+      })
+      .optional(),
+    report_secret: SecretRef.optional(),
+    loopback_links: z.boolean().default(false),
+    ...DELIVERY,
+    // A mail server may scan a message before it answers, and limits the connections from one client.
+    timeout_seconds: DELIVERY.timeout_seconds.default(60),
+    concurrency: DELIVERY.concurrency.default(4),
+  })
+  .refine(({ user, password }) => !user === !password, 'give both user and password')
+  .refine(({ tls, host }) => tls !== 'none' || host === '::1' || isLoopback(host), {
+    path: ['tls'],
+    error: 'without TLS the network could read the mail; use starttls or implicit',
+  })
+export type SmtpConfig = z.infer<typeof SmtpConfig>
+
+const Origin = z.string().refine((text) => {
+  const url = URL.parse(text)
+  return (
+    url?.origin === text &&
+    (url.protocol === 'https:' || (url.protocol === 'http:' && isLoopback(url.hostname)))
+  )
+}, 'expected an origin with no path, such as https://push.example.com')
+
+const PushConfig = z.strictObject({
+  type: z.literal('web_push'),
+  key: SecretRef,
+  contact: z.url({
+    protocol: /^(https|mailto)$/,
+    error: 'expected mailto:you@example.com, or an https:// address',
+  }),
+  origins: z.array(Origin).default([]),
+  ...DELIVERY,
+})
+export type PushConfig = z.infer<typeof PushConfig>
+
+const TargetConfig = z.discriminatedUnion('type', [WebhookConfig, SmtpConfig, PushConfig], {
+  error: 'expected the type webhook, smtp or web_push',
+})
+export type TargetConfig = z.infer<typeof TargetConfig>
 
 /** An entry takes the `actions` that it lists, or else the rest of the bundle's target that it is named for. */
-export const Targets = z.record(Name, WebhookConfig).superRefine((targets, context) => {
+export const Targets = z.record(Name, TargetConfig).superRefine((targets, context) => {
+  if (Object.values(targets).filter(({ type }) => type === 'web_push').length > 1)
+    context.addIssue('a browser subscribes to one key, so list every push action in one web_push target')
   const takenBy = new Map<string, string>()
   for (const [name, { actions }] of Object.entries(targets)) {
     const refuse = (message: string): void => context.addIssue({ code: 'custom', path: [name], message })
@@ -56,3 +119,6 @@ export const Targets = z.record(Name, WebhookConfig).superRefine((targets, conte
   }
 })
 export type Targets = z.infer<typeof Targets>
+
+export const pushTarget = (targets: Targets): PushConfig | undefined =>
+  Object.values(targets).find((target) => target.type === 'web_push')

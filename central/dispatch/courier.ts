@@ -48,7 +48,7 @@ export class Courier {
   /** Returns how long to rest. A round that has begun is finished, so a clean stop sends nothing twice. */
   async round(): Promise<number> {
     const { database, clock } = this.init
-    const send = await this.adapter.prepare()
+    const load = await this.adapter.prepare()
     const authority = await authorityOf(this.init)
     if (!authority || !maySend(this.init)) return POLL_MS
     if (this.#hasStrayClaims) await this.#releaseClaims()
@@ -60,9 +60,7 @@ export class Courier {
     this.#hasStrayClaims = true
     const claim = `${this.init.replica} ${randomUUID()}`
     const claimed = await this.#claim(due, claim, authority)
-    const people = this.adapter.needsIdentity
-      ? await this.init.identities.resolve(claimed.map(({ subject }) => subject.id))
-      : undefined
+    const send = await load(claimed)
     const keys = await this.#keysOf(claimed)
     // Locks may have been long in coming.
     if (!maySend(this.init)) return POLL_MS
@@ -70,12 +68,11 @@ export class Courier {
     const results = new Map<string, Result>()
     await Promise.all(
       claimed.map(async (held) => {
-        const identity = people?.get(held.subject.id)
         const key = keys.get(held)
         const result: Result =
-          key === undefined || (people && identity === undefined)
+          key === undefined
             ? { status: 'rejected', reason: 'identity_unknown' }
-            : await this.#attempt(send, held, key, identity)
+            : await this.#attempt(send, held, key)
         results.set(held.row.decision_id, result)
       }),
     )
@@ -125,26 +122,21 @@ export class Courier {
     return keys
   }
 
-  async #attempt(
-    send: Send,
-    { row, subject }: Held,
-    idempotency_key: string,
-    identity: string | undefined,
-  ): Promise<Result> {
+  async #attempt(send: Send, held: Held, idempotency_key: string): Promise<Result> {
+    const { row, subject } = held
     const { decision_id, action_type, variant } = row
     const message = {
       decision_id,
       idempotency_key,
       action_type,
       subject_id: subject.id,
-      identity,
       params: JSON.parse(row.params),
       variant,
       decided_at: instant(row.created_at),
     }
     const signal = AbortSignal.timeout(Math.ceil(this.config.timeout_seconds * SECOND))
     try {
-      return await send(message, signal)
+      return await send(message, held, signal)
     } catch (error) {
       this.init.log.debug({ target: this.target, error: messageOf(error) }, 'an attempt failed')
       return { status: 'retry', reason: signal.aborted ? 'timeout' : networkFault(error) }
@@ -157,7 +149,7 @@ export class Courier {
     if (result.status === 'success') changes.end(held, 'success', null)
     else if (row.claim !== claim) return
     else if (row.state === 'withdrawn') changes.end(held, 'withdrawn', 'inputs_erased')
-    else if (result.status === 'rejected') changes.end(held, 'rejected', result.reason)
+    else if (result.status !== 'retry') changes.end(held, result.status, result.reason)
     else if (row.attempts >= this.config.max_attempts) changes.end(held, 'failed', result.reason)
     else {
       const wait = Math.max(backoff(row.attempts), Math.min(result.notBeforeMs ?? 0, LONGEST_RETRY_AFTER))

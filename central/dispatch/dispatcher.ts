@@ -4,6 +4,7 @@ import { messageOf } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { PAGE_ROWS } from '../db/database.ts'
 import { changeActions } from './changes.ts'
+import type { WebhookConfig } from './config.ts'
 import { Courier, type CourierInit } from './courier.ts'
 import { firstIn, isPulled, lanesIn, routeOf } from './lanes.ts'
 import { webhookAdapter } from './webhook.ts'
@@ -21,7 +22,7 @@ export class Dispatcher {
 
   constructor(private readonly init: DispatcherInit) {
     this.#couriers = Object.entries(init.targets).map(
-      ([target, config]) => new Courier(init, target, config, webhookAdapter(config, init.dir)),
+      ([target, config]) => new Courier(init, target, config, webhookAdapter(config as WebhookConfig, init)),
     )
     this.#jobs = [
       ...this.#couriers.map((courier) => this.#job(`send to ${courier.target}`, () => courier.round())),

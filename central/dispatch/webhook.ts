@@ -1,48 +1,50 @@
 import { Webhook } from 'standardwebhooks'
 import { SECOND } from '../../protocols/time.ts'
-import type { Adapter, Result } from './adapter.ts'
-import type { WebhookConfig } from './config.ts'
+import type { Core } from '../core.ts'
+import type { Adapter, Message, Result } from './adapter.ts'
+import type { SecretRef, WebhookConfig } from './config.ts'
+import { post } from './http.ts'
 import { placeOf, readSecret } from './secrets.ts'
 
 /** Base64 of at least 24 bytes, which is the standard's minimum. */
 const SECRET = /^(whsec_)?(?=.{32})([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$/
 
-function resultOf({ ok, status, headers }: Response): Result {
-  if (ok) return { status: 'success' }
-  const reason = `http_${status}`
-  if (status < 500 && status !== 408 && status !== 429) return { status: 'rejected', reason }
-  const after = headers.get('retry-after') ?? ''
-  const wait = /^\d+$/.test(after) ? Number(after) * SECOND : Date.parse(after) - Date.now()
-  return { status: 'retry', reason, notBeforeMs: wait || 0 }
+/** Signs or verifies Standard Webhooks. */
+export async function readWebhookKey(secret: SecretRef, dir: string): Promise<Webhook> {
+  const key = await readSecret(secret, dir)
+  if (!SECRET.test(key))
+    throw new Error(`${placeOf(secret)} must hold whsec_ and at least 24 random bytes in base64`)
+  return new Webhook(key)
+}
+
+function deliver(url: string, signer: Webhook, data: Message, signal: AbortSignal): Promise<Result> {
+  const body = JSON.stringify({ type: data.action_type, timestamp: data.decided_at, data })
+  const sentAt = new Date()
+  const headers = {
+    'content-type': 'application/json',
+    'webhook-id': data.idempotency_key,
+    'webhook-timestamp': String(Math.floor(sentAt.getTime() / SECOND)),
+    'webhook-signature': signer.sign(data.idempotency_key, sentAt, body),
+  }
+  return post(url, { headers, body, signal })
 }
 
 /** Standard Webhooks, to the one address in the operator's config. */
-export function webhookAdapter({ url, secret, identity }: WebhookConfig, dir: string): Adapter {
+export function webhookAdapter(
+  { url, secret, identity: needsIdentity }: WebhookConfig,
+  { dir, identities }: Pick<Core, 'dir' | 'identities'>,
+): Adapter {
   return {
-    needsIdentity: identity,
     async prepare() {
-      const key = await readSecret(secret, dir)
-      if (!SECRET.test(key))
-        throw new Error(`${placeOf(secret)} must hold whsec_ and at least 24 random bytes in base64`)
-      const signer = new Webhook(key)
-      return async (data, signal) => {
-        const body = JSON.stringify({ type: data.action_type, timestamp: data.decided_at, data })
-        const sentAt = new Date()
-        const response = await fetch(url, {
-          method: 'POST',
-          headers: {
-            'content-type': 'application/json',
-            'webhook-id': data.idempotency_key,
-            'webhook-timestamp': String(Math.floor(sentAt.getTime() / SECOND)),
-            'webhook-signature': signer.sign(data.idempotency_key, sentAt, body),
-          },
-          body,
-          redirect: 'manual',
-          signal,
-        })
-        // The status is the whole answer, so a body of any size costs nothing.
-        await response.body?.cancel().catch(() => {})
-        return resultOf(response)
+      const signer = await readWebhookKey(secret, dir)
+      return async (round) => {
+        const people = needsIdentity && (await identities.resolve(round.map(({ subject }) => subject.id)))
+        return async (message, { subject }, signal) => {
+          if (!people) return deliver(url, signer, message, signal)
+          const identity = people.get(subject.id)
+          if (identity === undefined) return { status: 'rejected', reason: 'identity_unknown' }
+          return deliver(url, signer, { ...message, identity }, signal)
+        }
       }
     },
   }

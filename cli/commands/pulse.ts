@@ -20,6 +20,7 @@ import { addRuleCommands } from './rule.ts'
 import { addSemanticCommands } from './semantic.ts'
 import { addShadowCommands } from './shadow.ts'
 import { addSubjectCommands } from './subject.ts'
+import { addTargetCommands } from './target.ts'
 import { addTemplateCommands } from './template.ts'
 import { addTokenCommands } from './token.ts'
 
@@ -46,6 +47,7 @@ export function pulseProgram(): Command {
   addSemanticCommands(program)
   addRuleCommands(program)
   addTemplateCommands(program)
+  addTargetCommands(program)
   addDeviceCommands(program)
   addIdentityCommands(program)
   addExperimentCommands(program)

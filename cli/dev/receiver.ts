@@ -33,7 +33,8 @@ async function pointTargetsAt(url: string, { dir, config: file }: NodeFolder): P
   const settings: Settings = {}
   for (const name of Target.options) {
     const target = targets[name]
-    if (target && !ours.some((each) => target.url === `${each}/${name}`)) continue
+    if (target && !ours.some((each) => target.type === 'webhook' && target.url === `${each}/${name}`))
+      continue
     settings[`central.targets.${name}.type`] = 'webhook'
     settings[`central.targets.${name}.url`] = `${url}/${name}`
     settings[`central.targets.${name}.secret.file`] = SECRET_FILE

@@ -1,0 +1,12 @@
+import { pushTarget, type Targets } from '../config.ts'
+
+/** Those of Chrome, Firefox, Safari and Edge. */
+const KNOWN =
+  /^https:\/\/(fcm\.googleapis\.com|updates\.push\.services\.mozilla\.com|([a-z0-9-]+\.)+(push\.apple\.com|notify\.windows\.com))$/
+
+/** A device chooses its endpoint, so without this list anyone could make central post to any address. */
+export function acceptsSubscription(targets: Targets, { endpoint }: { endpoint: string }): boolean {
+  const url = URL.parse(endpoint)
+  if (!url || url.username || url.password || !url.href.startsWith(url.origin)) return false
+  return KNOWN.test(url.origin) || (pushTarget(targets)?.origins.includes(url.origin) ?? false)
+}

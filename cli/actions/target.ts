@@ -1,0 +1,25 @@
+import { generateKeyPairSync } from 'node:crypto'
+import { generateVAPIDKeys } from 'web-push'
+import { createFile, PRIVATE } from '../files.ts'
+import { aligned } from '../output.ts'
+import type { Action } from '../program.ts'
+
+export const dkimKey: Action<object, [string]> = async (output, _options, file) => {
+  const { privateKey, publicKey } = generateKeyPairSync('rsa', {
+    modulusLength: 2048,
+    privateKeyEncoding: { type: 'pkcs8', format: 'pem' },
+    publicKeyEncoding: { type: 'spki', format: 'der' },
+  })
+  await createFile(file, privateKey, PRIVATE)
+  const made = { file, dns_record: `v=DKIM1; k=rsa; p=${publicKey.toString('base64')}` }
+  output.result(made, aligned(made))
+  output.note('Publish dns_record as a TXT record at <selector>._domainkey.<domain>.')
+}
+
+export const pushKey: Action<object, [string]> = async (output, _options, file) => {
+  const { privateKey, publicKey } = generateVAPIDKeys()
+  await createFile(file, `${privateKey}\n`, PRIVATE)
+  const made = { file, public_key: publicKey }
+  output.result(made, aligned(made))
+  output.note('Keep the file: every subscription is bound to this key, and backups do not hold it.')
+}

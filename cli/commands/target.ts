@@ -1,0 +1,23 @@
+import type { Command } from 'commander'
+import { addCommand, addGroup } from '../program.ts'
+
+export function addTargetCommands(program: Command): void {
+  const group = addGroup(
+    program,
+    'target',
+    'make the keys for mail and push',
+    'pulse target push-key central/push.key',
+  )
+  addCommand(group, {
+    usage: 'dkim-key <file>',
+    description: 'write a new key for signing mail, and print its DNS record',
+    example: 'pulse target dkim-key central/dkim.key',
+    load: async () => (await import('../actions/target.ts')).dkimKey,
+  })
+  addCommand(group, {
+    usage: 'push-key <file>',
+    description: 'write a new VAPID key for Web Push, and print its public half',
+    example: 'pulse target push-key central/push.key',
+    load: async () => (await import('../actions/target.ts')).pushKey,
+  })
+}
