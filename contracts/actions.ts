@@ -12,6 +12,8 @@ import type { FieldType } from './scalar-types.ts'
 import { DottedName, Duration, HEADER, Mapping, Name, Prose } from './vocabulary.ts'
 
 export const Target = z.enum(['app', 'billing', 'node', 'external_provider'])
+/** The target of a marker: a note in Pulse's own record, such as a launch, which concerns no person. */
+export const MARKER = 'pulse'
 export const SideEffect = z.enum([
   'none',
   'ui_state',
@@ -24,7 +26,7 @@ export type { RateLimit }
 
 export interface ActionType extends Renamed {
   description: string | undefined
-  target: z.infer<typeof Target>
+  target: z.infer<typeof Target> | typeof MARKER
   sideEffect: z.infer<typeof SideEffect>
   movesMoney: boolean
   auditClass: string
@@ -39,7 +41,7 @@ export interface ActionType extends Renamed {
 }
 
 const ACTION = {
-  target: Target,
+  target: z.enum([...Target.options, MARKER]),
   description: Prose,
   aliases: z.array(Name).optional(),
   parameters: Mapping.optional(),
@@ -95,6 +97,7 @@ function readAction(name: string, place: Place): ActionType | undefined {
       checkCapped(parameter, place.at('parameters').at(parameter.name))
   }
   if (action.budget) rateLimits.push(...readBudget(place.at('budget'), parameters, movesMoney || !sideEffect))
+  if (target === MARKER) checkMarker(place)
   if (!target || !sideEffect) return undefined
   return {
     ...renamed(name, action.aliases),
@@ -110,6 +113,14 @@ function readAction(name: string, place: Place): ActionType | undefined {
     rateLimits,
     idempotencyKey,
   }
+}
+
+function checkMarker(place: Place): void {
+  const about = `an action with the target ${MARKER} is only a note, and concerns no person`
+  if (place.at('side_effect').value !== 'none')
+    place.at('side_effect').report('invalid_value', `${about}; write none`)
+  for (const key of ['idempotency_key', 'requires_consent', 'requires_human_approval', 'rate_limit'])
+    if (place.at(key).value) place.at(key).reportAt('key')('invalid_value', `${about}; leave ${key} out`)
 }
 
 const holdsNumbers = ({ number, element }: FieldType): boolean =>

@@ -4,7 +4,7 @@ import type { Rule, Runtime } from '../policy/rule-set.ts'
 import { negated } from '../policy/term.ts'
 import { MS_PER } from '../policy/time.ts'
 import { BOOLEAN } from '../policy/types.ts'
-import type { ActionType } from './actions.ts'
+import { type ActionType, MARKER } from './actions.ts'
 import { readCondition } from './conditions.ts'
 import type { Contents, Entry } from './contents.ts'
 import type { Names } from './definitions.ts'
@@ -118,6 +118,8 @@ function readAction(place: Place, runtime: Runtime, actions: Catalog<ActionType>
   }
   if (EDGE_ACTIONS.has(name)) return refuse(`${name} is for relays; write "runtime: edge"`)
   const action = place.resolve(actions)
+  if (action?.target === MARKER)
+    return refuse(`${name} concerns no person, so only \`pulse action issue\` makes one`)
   if (!action || runtime === 'central') return action
   const isLocal = action.target === 'app' && ['ui_state', 'none'].includes(action.sideEffect)
   if (isLocal && !action.requiresHumanApproval) return action

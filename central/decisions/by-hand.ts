@@ -26,7 +26,7 @@ export interface Request {
   actor: string
 }
 
-function checkedParams({ name: action, parameters }: ActionType, given: Request['params']): Params {
+export function checkedParams({ name: action, parameters }: ActionType, given: Request['params']): Params {
   const refuse = (message: string): PulseError => new PulseError('invalid_params', message)
   const known = parameters.values().map(({ name }) => name)
   const stray = Object.keys(given).find((name) => !known.includes(name))

@@ -1,5 +1,5 @@
 import * as z from 'zod'
-import { Target } from '../../contracts/actions.ts'
+import { type ActionType, MARKER, Target } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Api } from '../../daemon/http.ts'
 import type { Problem } from '../../daemon/role.ts'
@@ -15,6 +15,7 @@ import { decisions } from '../decisions/tables.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
 import type { DispatcherInit } from './dispatcher.ts'
 import { isPulled, routeOf } from './lanes.ts'
+import { mark, markersIn } from './markers.ts'
 import { haltedChannel } from './preflight.ts'
 import { pass, VERDICTS } from './verdicts.ts'
 
@@ -32,7 +33,7 @@ const Filter = z.strictObject({
 const Selection = z.strictObject({ decision_ids: z.array(DecisionId).min(1).max(PAGE_ROWS), reason: Words })
 const Issue = z.strictObject({
   channel: ChannelName.optional(),
-  identity: Identity,
+  identity: Identity.optional(),
   action: Words,
   params: z.record(z.string(), z.unknown()).default({}),
   reason: Words,
@@ -141,6 +142,17 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
       refuseIf(halted ? { code: 'halted', message: `${halted} is halted` } : undefined)
       const bundle = await init.bundleInForce(channel)
       await init.recordAuthority()
+      const action = bundle.actions.get(request.action)
+      if ((action?.target === MARKER) !== (identity === undefined))
+        throw new PulseError(
+          'malformed',
+          `give an identity, unless the action has the target ${MARKER}`,
+          'usage',
+        )
+      if (identity === undefined) {
+        const marking = { ...request, actor: actor.name }
+        return database.transaction((tx) => mark(tx, action as ActionType, marking, clock()))
+      }
       const id = (await identities.pseudonymise(new Map([[identity, false]]))).get(identity)
       return database.transaction(async (tx) => {
         const held = id && (await lockSubjects(tx, new Map([[id, []]]))).get(id)
@@ -150,6 +162,14 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
         return shown(row, subject.id, actor)
       })
     },
+  )
+
+  admin.get(
+    '/api/actions/markers',
+    { schema: { summary: 'List launches and other markers', roles } },
+    async () => ({
+      markers: await database.transaction(markersIn),
+    }),
   )
 
   for (const [verb, verdict] of Object.entries(VERDICTS)) {

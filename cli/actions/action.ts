@@ -1,3 +1,4 @@
+import type { Marker } from '../../central/dispatch/markers.ts'
 import { callAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import type { AdminOptions } from '../options.ts'
@@ -78,7 +79,7 @@ export const show: Action<AdminOptions, [string]> = async (output, options, deci
   )
 }
 
-type IssueOptions = AdminOptions & { identity: string; params: string; reason: string; channel?: string }
+type IssueOptions = AdminOptions & { identity?: string; params: string; reason: string; channel?: string }
 
 export const issue: Action<IssueOptions, [string]> = async (output, options, action) => {
   const { identity, reason, channel } = options
@@ -88,14 +89,23 @@ export const issue: Action<IssueOptions, [string]> = async (output, options, act
   } catch {
     throw wrongUsage(`--params: expected JSON, such as '{"banner_id":"sorry"}'`)
   }
-  const issued = await callAdmin<Listed>(options, '/api/actions/issue', {
+  const issued = await callAdmin<Listed | Marker>(options, '/api/actions/issue', {
     identity,
     action,
     params,
     reason,
     channel,
   })
-  output.result(issued, lineOf(issued))
+  output.result(issued, 'marked_at' in issued ? markerLine(issued) : lineOf(issued))
+}
+
+const markerLine = ({ marked_at, action_type, params, actor }: Marker): string =>
+  `${marked_at}  by ${actor}  ${action_type}  ${JSON.stringify(params)}`
+
+export const markers: Action<AdminOptions> = async (output, options) => {
+  const { markers: all } = await callAdmin<{ markers: Marker[] }>(options, '/api/actions/markers')
+  for (const marker of all) output.result(marker, markerLine(marker))
+  if (all.length === 0) output.note('No marker has been issued.')
 }
 
 type VerdictOptions = Filters & { reason: string; all?: boolean }

@@ -2,7 +2,7 @@ import type { Command } from 'commander'
 import { withAdmin } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
-type Name = 'list' | 'show' | 'issue' | 'approve' | 'deny' | 'retry' | 'cancel'
+type Name = 'list' | 'show' | 'issue' | 'markers' | 'approve' | 'deny' | 'retry' | 'cancel'
 
 const REASON = ['--reason <text>', 'why, for the audit log; name no person in it'] as const
 
@@ -36,10 +36,11 @@ export function addActionCommands(program: Command): void {
     "issue an action by hand, under the same checks as a rule's",
     `show_ui_banner --identity customer-17 --params '{"banner_id":"sorry"}' --reason "ticket 4711"`,
   )
-    .requiredOption('--identity <identity>', 'the person, as your product knows them')
+    .option('--identity <identity>', 'the person, as your product knows them; a marker has none')
     .option('--params <json>', "the action's parameters", '{}')
     .option('--channel <name>', "the channel whose bundle is in force (default: central's first)")
     .requiredOption(...REASON)
+  add('markers', 'list the launches and other markers that were issued', '--json')
   add('approve <decision...>', 'let actions go that someone else, or a rule, asked for', '01JD…').option(
     ...REASON,
     'approved',

@@ -136,3 +136,17 @@ actions:
     idempotency_key: "{subject_id}:{referral_number}" # one reward for each friend
     requires_consent: referrals
     audit_class: billing_credit
+
+  # A marker concerns no person and goes nowhere. "pulse action issue" notes it, and "pulse action markers" lists it.
+
+  mark_launch_event:
+    description: Note a launch, to read the numbers around it by
+    target: pulse
+    side_effect: none
+    parameters:
+      launch_id: { type: string, required: true, max_length: 64 }
+      channel: { type: "enum[product_hunt, show_hn, reddit, blog_post, other]", required: true }
+      start: { type: timestamp, required: true }
+      end: { type: timestamp }
+      expected_traffic: { type: u32 }
+    audit_class: meta

@@ -80,11 +80,7 @@ export function applyBans(template: Template, bans: readonly Ban[]): void {
         locale.reportAt(part, phrase)(code, message)
 }
 
-export function applyGuardrails(
-  template: Template,
-  all: readonly Guardrail[],
-  needsUnsubscribe: boolean,
-): void {
+export function applyGuardrails(template: Template, all: readonly Guardrail[]): void {
   const guardrails = all.filter((guardrail) => binds(guardrail, template))
   applyBans(template, [...BUILT_IN_BANS, ...guardrails.map(({ forbidden }) => forbidden)])
   template.questions.add(ALWAYS_ASKED)
@@ -96,7 +92,7 @@ export function applyGuardrails(
       const [reading, report] = [certain(part, nodes), locale.reportAt(part)]
       const link =
         part === 'html' ? `<a href="{{${UNSUBSCRIBE_URL}}}">Unsubscribe</a>` : `{{${UNSUBSCRIBE_URL}}}`
-      if (needsUnsubscribe && !linksToUnsubscribe(reading))
+      if (template.isMarketing && !linksToUnsubscribe(reading))
         report(
           'missing_unsubscribe',
           `mail that rests on consent needs ${link} in its ${part}, outside any block`,

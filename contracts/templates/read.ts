@@ -79,6 +79,8 @@ function readTemplate(document: Entry, known: Known, guardrails: readonly Guardr
   const vocabulary = { parameters: action.parameters, subjectFields, isEmail: isEmail || !medium }
   const content = readContent(place, defaultLocale, vocabulary)
   if (!id || !medium || !content) return undefined
+  const purpose = known.purposes.values().find(({ name }) => name === action.requiresConsent)
+  const restsOnConsent = purpose?.legalBasis === 'consent' || /^marketing(?:\.|$)/.test(purpose?.name ?? '')
   const template: Template = {
     ...content,
     id,
@@ -88,14 +90,13 @@ function readTemplate(document: Entry, known: Known, guardrails: readonly Guardr
     subjectFields: [...subjectFields.keys()],
     countries,
     defaultLocale,
+    isMarketing: isEmail && restsOnConsent,
     bans: [],
     patterns: new Set(),
     questions: new Set(),
     place,
   }
-  const purpose = known.purposes.values().find(({ name }) => name === action.requiresConsent)
-  const restsOnConsent = purpose?.legalBasis === 'consent' || /^marketing(?:\.|$)/.test(purpose?.name ?? '')
-  applyGuardrails(template, guardrails, isEmail && restsOnConsent)
+  applyGuardrails(template, guardrails)
   for (const [item, pattern] of patterns) {
     if (pattern?.appliesTo && !pattern.appliesTo.includes(action.name))
       item.report(

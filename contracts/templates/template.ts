@@ -17,6 +17,8 @@ export interface Template {
   version: string
   action: string
   medium: 'email' | 'push' | 'in_app'
+  /** Whether it is mail that rests on consent, and so must offer a way out. */
+  isMarketing: boolean
   /** All that it may read of a subject. */
   subjectFields: readonly string[]
   /** Where it may be sent. Left out, anywhere. */
