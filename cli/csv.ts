@@ -1,0 +1,162 @@
+import { open } from 'node:fs/promises'
+import { pipeline, Readable } from 'node:stream'
+import { CsvError, parse } from 'csv-parse'
+import { parse as parseAll } from 'csv-parse/sync'
+import { suggestion } from '../policy/catalog.ts'
+import { PulseError } from '../protocols/errors.ts'
+import { wrongUsage } from './arguments.ts'
+
+// Reads a table as spreadsheets and databases save one, a row at a time.
+
+const DELIMITERS = [',', ';', '\t', '|']
+const HEAD_CHARACTERS = 1 << 16
+const LINES_BEFORE_HEADER = 20
+
+const OPTIONS = {
+  record_delimiter: ['\r\n', '\n', '\r'],
+  relax_column_count: true,
+  relax_quotes: true,
+  trim: true,
+  max_record_size: 1 << 20,
+}
+
+const MISSING = new Set(['', 'na', 'n/a', '#n/a', 'nan', 'null', '\\n'])
+const TRUTHS = new Map(Object.entries({ true: 1, yes: 1, false: 0, no: 0 }))
+const NUMERAL = /^[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$/i
+/** `1,234` may be a thousand and more, or little over one. */
+const GROUPED = /^[+-]?[1-9]\d{0,2}[,.]\d{3}$/
+
+/** Column names match whatever their case, and with spaces, dashes or underscores between words. */
+export const columnKey = (name: string): string =>
+  name
+    .normalize()
+    .trim()
+    .toLowerCase()
+    .replace(/[\s_-]+/g, '_')
+
+export interface CsvRow {
+  line: number
+  /** Trimmed, one for each column. */
+  cells: string[]
+}
+
+export interface Csv {
+  columns: string[]
+  /** Throws, with the nearest name, unless there is exactly one such column. */
+  indexOf(name: string): number
+  /** Undefined for an empty cell, `NA` or `null`. True and yes are 1. What is no number throws, with its line. */
+  numberAt(row: CsvRow, column: number): number | undefined
+  /** An error that names the file and the row's line. */
+  mistake(row: CsvRow, message: string): PulseError
+  /** Can be read once. Blank rows are left out. */
+  rows: AsyncGenerator<CsvRow>
+  /** For a progress bar. The size of a pipe is 0. */
+  size: number
+  bytesRead(): number
+}
+
+async function* decoded(file: string, bytes: AsyncIterable<Buffer>): AsyncGenerator<string> {
+  let decoder: TextDecoder | undefined
+  try {
+    for await (const chunk of bytes) {
+      // Excel's "Unicode text" is UTF-16, with a byte order mark.
+      decoder ??= new TextDecoder(chunk[0] === 0xff && chunk[1] === 0xfe ? 'utf-16le' : 'utf-8', {
+        fatal: true,
+      })
+      yield decoder.decode(chunk, { stream: true })
+    }
+  } catch (error) {
+    if (!(error instanceof TypeError)) throw error
+    throw new PulseError('malformed', `${file} is not UTF-8 text; save it as "CSV UTF-8"`)
+  }
+}
+
+/** The row near the top with the most of the wanted names, and then with the most cells. Titles stand above it. */
+function findHeader(head: string, wanted: readonly string[]) {
+  const keys = wanted.map(columnKey)
+  const lines = head.split(/\r\n|\n|\r/, LINES_BEFORE_HEADER)
+  const found = lines.flatMap((text, index) =>
+    DELIMITERS.map((delimiter) => {
+      const [cells = []] = parseAll(text, { ...OPTIONS, delimiter, skip_records_with_error: true })
+      const hits = keys.filter((key) => cells.some((cell) => columnKey(cell) === key)).length
+      return { delimiter, line: index + 1, cells, hits, width: cells.filter(Boolean).length }
+    }),
+  )
+  // With one wanted name or more in sight, a wider row further down is data.
+  return found.sort((a, b) => b.hits - a.hits || Math.min(b.width, 2) - Math.min(a.width, 2))[0]
+}
+
+/** `wanted` are columns that must be there, by which the header is told from a title. `-` is standard input. */
+export async function openCsv(file: string, wanted: readonly string[] = []): Promise<Csv> {
+  const handle = file === '-' ? undefined : await open(file)
+  const stats = await handle?.stat()
+  if (stats?.isDirectory()) throw wrongUsage(`${file} is a folder, not a file`)
+  const source = handle?.createReadStream() ?? process.stdin
+  const texts = decoded(file, source)
+  let head = ''
+  while (head.length < HEAD_CHARACTERS) {
+    const { done, value } = await texts.next()
+    if (done) break
+    head += value
+  }
+  const header = findHeader(head, wanted)
+  if (!header?.width) throw new PulseError('malformed', `${file} is empty; expected a row of column names`)
+  const { delimiter, cells: columns } = header
+
+  const mistake: Csv['mistake'] = ({ line }, message) =>
+    new PulseError('malformed', `${file}:${line} ${message}`)
+  const indexOf = (name: string): number => {
+    const [index, twin] = columns.flatMap((column, at) => (columnKey(column) === columnKey(name) ? at : []))
+    if (index === undefined) throw wrongUsage(`${file} has no column "${name}"${suggestion(name, columns)}`)
+    if (twin !== undefined) throw mistake(header, `two columns are named "${name}"; rename one`)
+    return index
+  }
+  try {
+    for (const name of wanted) indexOf(name)
+  } catch (error) {
+    source.destroy()
+    throw error
+  }
+
+  async function* whole(): AsyncGenerator<string> {
+    // A title may hold a stray quote, so it never reaches the parser.
+    yield head.replace(new RegExp(`^(?:[^\\r\\n]*(?:\\r\\n|\\n|\\r|$)){${header?.line}}`), '')
+    yield* texts
+  }
+  async function* rows(skipped: number): AsyncGenerator<CsvRow> {
+    const parser = pipeline(Readable.from(whole()), parse({ ...OPTIONS, delimiter }), () => {})
+    let line = skipped
+    try {
+      for await (const cells of parser as AsyncIterable<string[]>) {
+        const row = { line: ++line, cells }
+        for (const cell of cells) if (cell.includes('\n')) line += cell.split('\n').length - 1
+        if (!cells.some(Boolean) || cells.every((cell, at) => cell === columns[at])) continue
+        if (cells.length < columns.findLastIndex(Boolean) + 1 || cells.slice(columns.length).some(Boolean))
+          throw mistake(row, `has ${cells.length} cells, and the header has ${columns.length}`)
+        yield row
+      }
+    } catch (error) {
+      if (!(error instanceof CsvError)) throw error
+      throw new PulseError('malformed', `${file}: a quote after line ${line} is not closed where a cell ends`)
+    } finally {
+      source.destroy()
+    }
+  }
+
+  const numberAt: Csv['numberAt'] = (row, column) => {
+    const cell = row.cells[column] ?? ''
+    // Where a semicolon parts the cells, a comma is the decimal mark and a point may group thousands.
+    const isAmbiguous = GROUPED.test(cell) && cell.includes(delimiter === ';' ? '.' : ',')
+    const numeral = cell.replace(',', '.').replace('−', '-')
+    if (!isAmbiguous && NUMERAL.test(numeral) && Number.isFinite(Number(numeral))) return Number(numeral)
+    const word = cell.toLowerCase()
+    if (MISSING.has(word) || TRUTHS.has(word)) return TRUTHS.get(word)
+    const problem = isAmbiguous ? 'can be read in two ways' : 'is not a number'
+    throw mistake(
+      row,
+      `${columns[column]}: "${cell}" ${problem}; write it like 1234.5, with no unit or grouping`,
+    )
+  }
+  const bytesRead = (): number => source.bytesRead
+  return { columns, indexOf, numberAt, mistake, rows: rows(header.line), size: stats?.size ?? 0, bytesRead }
+}
