@@ -1,55 +1,61 @@
-import type { Identity } from '../../protocols/telemetry/batch.ts'
+import { rejected } from '../../protocols/telemetry/receipt.ts'
 import { newRecordId } from '../audit/log.ts'
+import type { Identities } from '../identity/callers.ts'
+import type { Standing } from '../identity/enrolment.ts'
 import type { Journal } from '../identity/journal.ts'
-import type { Admitted, IdentityMapping } from '../identity/mapping.ts'
+import type { Person } from '../identity/names.ts'
 import type { Tombstone } from '../identity/tombstones.ts'
-import { OUTDATED } from './fold.ts'
 import type { Task } from './group.ts'
 
-/** Only a grant that is later than the erasure enrols an erased person again. */
-export function returnsIn(tasks: Task[]): (identity: Identity, tombstone: Tombstone) => boolean {
-  return (identity, { erased_at }) =>
-    tasks.some(
-      ({ item }) =>
-        item.identity === identity &&
-        item.kind === 'consent' &&
-        item.grants.length > 0 &&
-        item.grantedAt > erased_at,
-    )
-}
+export const ERASED = rejected('erased', 'the person was erased; only a grant with a later changed_at starts anew')
 
 interface Context {
-  identities: IdentityMapping
+  identities: Identities<'ingest'>
   journal: Journal | undefined
   now: number
 }
 
-/** Takes out of the tasks what erasures have made void. An event that is left out stays `consent_missing`. */
+/** Takes out of the tasks what erasures have made void, and gives it its result. */
 export async function pastTombstones(
   tasks: Task[],
-  { pseudonyms, tombstones }: Admitted,
+  standings: ReadonlyMap<Person, Standing>,
   { identities, journal, now }: Context,
 ): Promise<Task[]> {
-  if (tombstones.size === 0) return tasks
+  if (![...standings.values()].some(({ tombstone }) => tombstone)) return tasks
+  const standingOf = ({ item }: Task): Standing => standings.get(item.person) as Standing
+  const marks = await identities.marks(
+    tasks.flatMap((task) => {
+      const [{ item }, { handle, tombstone }] = [task, standingOf(task)]
+      if (!tombstone || item.kind !== 'consent') return []
+      return item.revocations.map((purpose) => ({ handle, purpose, change_id: item.revocationId }))
+    }),
+  )
+
   const moved: Tombstone[] = []
   const left = tasks.flatMap((task): Task[] => {
-    const { item } = task
-    const tombstone = tombstones.get(item.identity)
+    const [{ item, results, index }, { pseudonym, tombstone }] = [task, standingOf(task)]
     if (!tombstone) return [task]
     const { lookup, erased_at } = tombstone
-    if (item.kind === 'event') return item.emittedAt > erased_at ? [task] : []
+    const isVoid = (time: number): boolean => !pseudonym || time <= erased_at
+    if (item.kind !== 'consent') {
+      const isRemoval = item.kind === 'contact' && item.email === null
+      if (isRemoval || !isVoid(item.kind === 'event' ? item.emittedAt : (item.changedAt ?? 0))) return [task]
+      results[index] = ERASED
+      return []
+    }
 
-    const markOf = (purpose: string): string => identities.markOf(lookup, purpose, item.revocationId)
-    const revocations = item.revocations.filter((purpose) => !tombstone.revocations.includes(markOf(purpose)))
+    const own = marks.splice(0, item.revocations.length)
+    const isNew = own.map((mark) => !tombstone.revocations.includes(mark))
+    const revocations = item.revocations.filter((_, at) => isNew[at])
     // A "no" enrols no erased person. It moves their tombstone, to outdate an older grant still on its way.
-    if (revocations.length > 0 && !pseudonyms.has(item.identity))
-      moved.push({ lookup, erased_at: item.revokedAt, revocations: revocations.map(markOf) })
-    const isOutdated = item.grants.length > 0 && item.grantedAt <= erased_at
-    return [{ ...task, item: { ...item, revocations, ...(isOutdated && { grants: [], result: OUTDATED }) } }]
+    if (revocations.length > 0 && !pseudonym)
+      moved.push({ lookup, erased_at: item.revokedAt, revocations: own.filter((_, at) => isNew[at]) })
+    const grantsNothing = item.grants.length > 0 && isVoid(item.grantedAt)
+    return [{ ...task, item: { ...item, revocations, ...(grantsNothing && { grants: [], result: ERASED }) } }]
   })
   await journal?.appendErasures(
     moved.map((tombstone) => ({ erasure_id: newRecordId(now), subject_id: null, tombstone })),
   )
-  for (const tombstone of moved) await identities.erase(tombstone, null)
+  await identities.raiseTombstones(moved)
   return left
 }

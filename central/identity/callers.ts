@@ -1,0 +1,55 @@
+import type { OperationName, Operations } from './operations.ts'
+
+/** What each part of central may ask, and the reason that is logged unless it gives another. */
+export const CALLERS = {
+  ingest: { reason: 'ingest', may: ['admit', 'describe', 'marks', 'raiseTombstones', 'setContacts'] },
+  devices: { reason: 'device', may: ['enrol', 'find', 'describe', 'setContacts'] },
+  dispatch: {
+    reason: 'delivery',
+    may: [
+      ...['find', 'describe', 'resolve', 'bindKeys', 'toMarketing', 'fromMarketing'],
+      ...['setContacts', 'contactsOf', 'ownersOf', 'suppress'],
+    ],
+  },
+  referrals: { reason: 'referral', may: ['find', 'describe', 'issueCode', 'useCode', 'countReferrals'] },
+  rights: { reason: 'request', may: ['standings', 'marks', 'holdingsOf', 'erase', 'purge'] },
+  admin: { reason: 'admin', may: ['find', 'listGenerations', 'readAccesses'] },
+  rotation: {
+    reason: 'rotation',
+    may: ['listGenerations', 'rotateSalt', 'prepareRenamings', 'commitRenamings'],
+  },
+  recovery: {
+    reason: 'recovery',
+    may: [
+      ...['standings', 'erase', 'purge', 'reserve'],
+      ...['prepareRenamings', 'commitRenamings', 'restoredFrom', 'endRecovery'],
+    ],
+  },
+} as const satisfies Record<string, { reason: string; may: OperationName[] }>
+export type Caller = keyof typeof CALLERS
+
+/** Identity mapping as one caller sees it. */
+export type Identities<C extends Caller> = Pick<Operations, (typeof CALLERS)[C]['may'][number]>
+export type IdentityClients = { [C in Caller]: Identities<C> }
+
+export interface Call {
+  caller: Caller
+  operation: string
+  reason: string
+  input: unknown
+}
+
+/** `send` reaches identity mapping, in this process or in another. An empty list is answered on the spot. */
+export function clientsOver(send: (call: Call) => Promise<unknown>): IdentityClients {
+  const clients = Object.entries(CALLERS).map(([caller, { reason: usual, may }]) => {
+    const methods = may.map((operation) => [
+      operation,
+      async (input: unknown, reason: string = usual) =>
+        Array.isArray(input) && input.length === 0
+          ? []
+          : send({ caller: caller as Caller, operation, reason, input }),
+    ])
+    return [caller, Object.fromEntries(methods)]
+  })
+  return Object.fromEntries(clients)
+}

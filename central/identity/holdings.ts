@@ -1,0 +1,63 @@
+import * as z from 'zod'
+import type { Identity } from '../../protocols/telemetry/batch.ts'
+import { instant } from '../../protocols/time.ts'
+import { type Contacts, contactsOf } from './contacts.ts'
+import { SubjectId } from './names.ts'
+import { countReferrals, GRAPH, leaveGraph } from './referrals.ts'
+import { marketingIdIn } from './resolution.ts'
+import { ENROLMENT, identityIn, rowsOf, type Store } from './store.ts'
+import { contacts, identities, marketingIds, pseudonyms, referralCodes, referrals } from './tables.ts'
+import { raiseTombstone, Tombstone } from './tombstones.ts'
+
+export interface Holdings {
+  identity: Identity | null
+  marketing_subject_id: string | null
+  pseudonyms: { subject_id: string; generation: number }[]
+  contacts: Contacts
+  /** The other side of a referral is another person, and is not named. */
+  referrals: { referred: number; was_referred_at: string | null; codes_expire_at: string[] }
+}
+
+/** All that identity mapping holds of a person. */
+export async function holdingsOf(store: Store, subject: SubjectId): Promise<Holdings | null> {
+  const { tx, vault } = store
+  const [row] = await rowsOf(tx, [subject])
+  if (!row) return null
+  const own = [[row.lookup]]
+  const all = await tx.find(pseudonyms, ['lookup'], own)
+  const referredAt = (await tx.find(referrals, ['referee'], own))[0]?.referred_at
+  return {
+    identity: identityIn(vault, row),
+    marketing_subject_id: marketingIdIn(vault, row),
+    pseudonyms: (all.length > 0 ? all : [row])
+      .map(({ subject_id, generation }) => ({ subject_id, generation }))
+      .sort((a, b) => a.generation - b.generation),
+    contacts: (await contactsOf(store, [subject]))[0] as Contacts,
+    referrals: {
+      referred: (await countReferrals(store, [subject]))[0]?.referred ?? 0,
+      was_referred_at: referredAt ? instant(referredAt) : null,
+      codes_expire_at: (await tx.find(referralCodes, ['lookup'], own)).map((code) => instant(code.expires_at)),
+    },
+  }
+}
+
+export async function raiseTombstones({ tx }: Store, stones: Tombstone[]): Promise<null> {
+  await tx.exclusive(ENROLMENT)
+  for (const stone of stones) await raiseTombstone(tx, stone)
+  return null
+}
+
+export const Erasure = z.strictObject({ tombstone: Tombstone, subject_id: SubjectId.nullable() })
+
+/** Leaves the tombstone, and destroys all that is behind the pseudonym, if one is given. */
+export async function erase(store: Store, { tombstone, subject_id }: z.infer<typeof Erasure>): Promise<null> {
+  const { tx } = store
+  await raiseTombstones(store, [tombstone])
+  await tx.exclusive(GRAPH)
+  const [row] = subject_id ? await rowsOf(tx, [subject_id], true) : []
+  if (!row) return null
+  await leaveGraph(store, row.lookup)
+  for (const table of [contacts, marketingIds, pseudonyms, identities])
+    await tx.remove(table, ['lookup'], [[row.lookup]])
+  return null
+}

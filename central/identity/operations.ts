@@ -1,0 +1,79 @@
+import * as z from 'zod'
+import { Identity } from '../../protocols/telemetry/batch.ts'
+import { readAccesses, AccessQuery } from './access-log.ts'
+import { Address, ContactChange, contactsOf, ownersOf, Suppression, setContacts, suppress } from './contacts.ts'
+import { Applicant, admit, enrol, find, Place, reserve, standings } from './enrolment.ts'
+import {
+  commitRenamings,
+  endRecovery,
+  listGenerations,
+  prepareRenamings,
+  Renamed,
+  restoredFrom,
+  rotateSalt,
+} from './generations.ts'
+import { Erasure, erase, holdingsOf, raiseTombstones } from './holdings.ts'
+import { Person, SubjectId } from './names.ts'
+import { CodeRequest, CodeUse, countReferrals, issueCode, useCode } from './referrals.ts'
+import { bindKeys, describe, fromMarketing, KeyToBind, marks, Revocation, resolve, toMarketing } from './resolution.ts'
+import type { Store } from './store.ts'
+import { Tombstone } from './tombstones.ts'
+
+export interface Operation<Input, Output> {
+  input: z.ZodType<Input>
+  run(store: Store, input: Input): Promise<Output>
+}
+
+const operation = <Input, Output>(
+  input: z.ZodType<Input>,
+  run: (store: Store, input: Input) => Promise<Output>,
+): Operation<Input, Output> => ({ input, run })
+
+const Subjects = z.array(SubjectId)
+
+/** All that can be asked of identity mapping. Each takes and gives JSON, and runs in one transaction. */
+export const OPERATIONS = {
+  admit: operation(z.array(Applicant), admit),
+  enrol: operation(z.strictObject({ identity: Identity, issued_at: z.int() }), enrol),
+  find: operation(z.array(Person), find),
+  standings: operation(z.array(Person), standings),
+  describe: operation(Subjects, describe),
+  resolve: operation(Subjects, resolve),
+  bindKeys: operation(z.array(KeyToBind), bindKeys),
+  marks: operation(z.array(Revocation), marks),
+  toMarketing: operation(Subjects, toMarketing),
+  fromMarketing: operation(z.array(z.string().max(128)), fromMarketing),
+
+  setContacts: operation(z.array(ContactChange), setContacts),
+  contactsOf: operation(Subjects, contactsOf),
+  ownersOf: operation(z.array(Address), ownersOf),
+  suppress: operation(z.array(Suppression), suppress),
+
+  issueCode: operation(CodeRequest, issueCode),
+  useCode: operation(CodeUse, useCode),
+  countReferrals: operation(Subjects, countReferrals),
+
+  holdingsOf: operation(SubjectId, holdingsOf),
+  raiseTombstones: operation(z.array(Tombstone), raiseTombstones),
+  erase: operation(Erasure, erase),
+  /** The files are cleared after its transaction. */
+  purge: operation(z.null(), async () => null),
+
+  listGenerations: operation(z.null(), listGenerations),
+  rotateSalt: operation(z.int().min(2), rotateSalt),
+  prepareRenamings: operation(z.string().max(64), prepareRenamings),
+  commitRenamings: operation(z.array(Renamed), commitRenamings),
+  readAccesses: operation(AccessQuery, readAccesses),
+
+  reserve: operation(z.array(Place), reserve),
+  restoredFrom: operation(z.null(), restoredFrom),
+  endRecovery: operation(z.null(), endRecovery),
+}
+export type OperationName = keyof typeof OPERATIONS
+
+/** `reason` goes to the access log. It is a short name, such as that of a target, and never a person's. */
+export type Operations = {
+  [Name in OperationName]: (typeof OPERATIONS)[Name] extends Operation<infer Input, infer Output>
+    ? (input: Input, reason?: string) => Promise<Output>
+    : never
+}

@@ -1,0 +1,115 @@
+import { blake3 } from '#primitives'
+import { Job } from '../../dht/job.ts'
+import type { Log } from '../../dht/log.ts'
+import { toHex, toUtf8 } from '../../protocols/bytes.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import { type Clock, MINUTE, SECOND } from '../../protocols/time.ts'
+import type { Database } from '../db/database.ts'
+import { migrate } from '../db/schema.ts'
+import { AccessLog } from './access-log.ts'
+import { CALLERS, type Call, type Caller } from './callers.ts'
+import type { MappingConfig } from './config.ts'
+import { restoredFrom } from './generations.ts'
+import { OPERATIONS, type Operation, type OperationName } from './operations.ts'
+import { addSalt, readSalt } from './store.ts'
+import { identitySchema } from './tables.ts'
+import { Vault } from './vault.ts'
+
+/** Each batch needs these, and they disclose nobody. Their rows wait up to a second, and so cost it no commit. */
+const ROUTINE = ['admit', 'find', 'describe', 'marks', 'bindKeys']
+
+export interface ServiceInit {
+  database: Database
+  masterKey: Uint8Array
+  config: MappingConfig
+  clock: Clock
+  log: Log
+}
+
+/** The only part that sees identities. It has its own database, which is useless without its own key. */
+export class IdentityService {
+  readonly #accesses: AccessLog
+  readonly #flushing: Job
+  readonly #buckets = new Map<Caller, { tokens: number; at: number }>()
+
+  private constructor(
+    private readonly init: ServiceInit,
+    private readonly vault: Vault,
+    /** Tells this mapping from every other, so that central notices being given the wrong one. */
+    readonly fingerprint: string,
+    private isRestored: boolean,
+  ) {
+    this.#accesses = new AccessLog(init.database, init.config.access_log_days)
+    this.#flushing = new Job(
+      () => this.#accesses.flush().then(() => SECOND),
+      (error) => init.log.error({ error: messageOf(error) }, 'cannot write the access log'),
+    )
+    this.#flushing.wake()
+  }
+
+  static async open(init: ServiceInit): Promise<IdentityService> {
+    await migrate(init.database, [identitySchema], "identity mapping's database")
+    const vault = await Vault.open(init.masterKey)
+    return init.database.transaction(async (tx) => {
+      const store = { tx, vault, now: init.clock() }
+      await addSalt(store, 1)
+      const { salt } = await readSalt(store, 'first').catch(() => {
+        const message = "identity mapping's database was encrypted with another identity.key"
+        throw new PulseError('wrong_keys', message)
+      })
+      const fingerprint = toHex(blake3(toUtf8('pulse/identity/fingerprint/v1'), salt))
+      return new IdentityService(init, vault, fingerprint, (await restoredFrom(store)) !== null)
+    })
+  }
+
+  async stop(): Promise<void> {
+    await this.#flushing.stop()
+    await this.#accesses.flush().catch(() => {})
+  }
+
+  /** The caller must be who it says. `allowed` can only narrow what it may ask. */
+  async handle(call: Call, allowed?: readonly string[]): Promise<unknown> {
+    const { caller, operation, reason, input } = call
+    const { database, clock } = this.init
+    const denial = this.#objection(call, allowed)
+    if (denial) return this.deny(call, denial)
+
+    const count = Array.isArray(input) ? input.length : 1
+    this.#accesses.note({ at: clock(), caller, operation, reason, count, outcome: 'allowed' })
+    if (!ROUTINE.includes(operation)) await this.#accesses.flush()
+    const { run } = OPERATIONS[operation as OperationName] as Operation<unknown, unknown>
+    const output = await database.transaction((tx) => run({ tx, vault: this.vault, now: clock() }, input))
+    if (operation === 'purge') await database.purge()
+    if (operation === 'endRecovery') this.isRestored = false
+    return output
+  }
+
+  /** Logs the denial, and throws it. */
+  async deny(call: Record<'caller' | 'operation' | 'reason', string>, error: PulseError): Promise<never> {
+    const { caller, operation, reason } = call
+    this.#accesses.note({ at: this.init.clock(), caller, operation, reason, count: 1, outcome: error.code })
+    await this.#accesses.flush()
+    throw error
+  }
+
+  #objection({ caller, operation }: Call, allowed: readonly string[] | undefined): PulseError | undefined {
+    const may: readonly string[] = CALLERS[caller].may
+    if (!may.includes(operation) || allowed?.includes(operation) === false)
+      return new PulseError('forbidden', `identity mapping does not let ${caller} call ${operation}`)
+    if (this.isRestored && caller !== 'recovery') {
+      const advice = 'restore central from a backup that is no newer, and run pulse-node recover there'
+      return new PulseError('identity_restored', `identity mapping was restored; ${advice}`, 'unknown')
+    }
+    if (!this.#takeToken(caller))
+      return new PulseError('rate_limited', `${caller} is over identity mapping's calls_per_minute`, 'unknown')
+    return undefined
+  }
+
+  #takeToken(caller: Caller): boolean {
+    const [now, limit] = [this.init.clock(), this.init.config.calls_per_minute]
+    const { tokens, at } = this.#buckets.get(caller) ?? { tokens: limit, at: now }
+    const left = Math.min(limit, tokens + (Math.max(0, now - at) * limit) / MINUTE)
+    this.#buckets.set(caller, { tokens: left >= 1 ? left - 1 : left, at: now })
+    return left >= 1
+  }
+}
