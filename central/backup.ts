@@ -8,7 +8,7 @@ import { type AuditState, setFlag } from './audit/state.ts'
 import type { CentralConfig } from './config.ts'
 import { dump, load } from './db/transfer.ts'
 import type { Journal } from './identity/journal.ts'
-import { identitySchema } from './identity/mapping.ts'
+import { identitySchema } from './identity/tables.ts'
 import { SCHEMAS } from './schemas.ts'
 import { claimDatabase, openDatabases, type Storage } from './storage.ts'
 

@@ -11,7 +11,9 @@ import { cautionOf } from './caution.ts'
 import type { CentralConfig } from './config.ts'
 import { Feed } from './decisions/feed.ts'
 import { Journal } from './identity/journal.ts'
+import { keyedMapping } from './identity/mapping.ts'
 import { Contracts } from './ingest/contracts.ts'
+import { type OwnSubmission, submitInside } from './ingest/inside.ts'
 import { Writer } from './ingest/writer.ts'
 import { type Keyring, Keys } from './keys.ts'
 import { Eraser } from './rights/eraser.ts'
@@ -46,8 +48,9 @@ export async function openCore(
   const keys = new Keys(peer, await readKeyring(), readKeyring)
   const replica = peer.host.libp2p.peerId.toString()
   const journal = journal_dir ? await Journal.open(resolve(dir, journal_dir), replica) : undefined
-  const storage = await openStorage(dir, config, peer.ledger.network, identityKey)
-  const { database, identities } = storage
+  const storage = await openStorage(dir, config, peer.ledger.network, identityKey, { clock, log })
+  const { database, identity } = storage
+  const identities = keyedMapping(identity)
 
   const state = new AuditState(database, peer.ledger)
   const sealer = new Sealer({
@@ -77,7 +80,7 @@ export async function openCore(
 
   const shared = {
     ...{ dir, config, channels, replica, peer, keys, clock, log },
-    ...{ storage, database, identities, journal, state, sealer },
+    ...{ storage, database, identity, identities, journal, state, sealer },
     ...{ contracts, bundleOf, bundleInForce, bundleNamed: contracts.named },
     ...cautionOf(peer.ledger, keys, state, sealer),
     feed: new Feed(),
@@ -85,6 +88,16 @@ export async function openCore(
     recordAuthority: (): Promise<void> => takeUp.record(),
     recoveredAt: (): number => state.flags.recovered_at ?? -Infinity,
   }
+  const writer = new Writer(shared)
+  const inside = {
+    writer,
+    identities: identity.ingest,
+    network: peer.ledger.network,
+    mainChannel,
+    bundleInForce,
+    clock,
+  }
+  const submit = (submission: OwnSubmission) => submitInside(inside, submission)
   // The public address is known once the listener is up, which is before any capability starts.
-  return { ...shared, publicUrl: '', writer: new Writer(shared), eraser: new Eraser(shared) }
+  return { ...shared, publicUrl: '', writer, submit, eraser: new Eraser(shared) }
 }

@@ -8,20 +8,18 @@ import type { CentralConfig } from './config.ts'
 import type { Database } from './db/database.ts'
 import { openDatabase } from './db/open.ts'
 import { bind, migrate } from './db/schema.ts'
-import { IdentityMapping } from './identity/mapping.ts'
+import { clientsOver, type IdentityClients } from './identity/callers.ts'
+import { IdentityService, type ServiceInit } from './identity/service.ts'
 import { SCHEMAS } from './schemas.ts'
 
 export interface Storage {
   database: Database
   identityDatabase: Database
-  identities: IdentityMapping
+  identity: IdentityClients
   close(): Promise<void>
 }
 
-export async function openDatabases(
-  dir: string,
-  config: CentralConfig,
-): Promise<Omit<Storage, 'identities'>> {
+export async function openDatabases(dir: string, config: CentralConfig): Promise<Omit<Storage, 'identity'>> {
   if (config.database && config.database === config.identity_database) {
     throw new PulseError(
       'config',
@@ -54,21 +52,33 @@ export async function openStorage(
   config: CentralConfig,
   network: Id,
   identityKey: Uint8Array,
+  context: Pick<ServiceInit, 'clock' | 'log'>,
 ): Promise<Storage> {
   const databases = await openDatabases(dir, config)
-  const { database, identityDatabase, close } = databases
+  const { database, identityDatabase } = databases
+  let opened: IdentityService | undefined
+  const close = async (): Promise<void> => {
+    await opened?.stop()
+    await databases.close()
+  }
   try {
     await migrate(database, SCHEMAS, "central's database")
     if ((await bind(database, 'network', network)) !== network) {
       throw new PulseError('wrong_network', "central's database belongs to another network")
     }
     await claimDatabase(dir, database)
-    const identities = await IdentityMapping.open(identityDatabase, identityKey)
+    const service = await IdentityService.open({
+      ...context,
+      database: identityDatabase,
+      masterKey: identityKey,
+      config: config.identity,
+    })
+    opened = service
     // With another mapping, everyone would get a new pseudonym and lose their consent and history.
-    if ((await bind(database, 'identity_mapping', identities.fingerprint)) !== identities.fingerprint) {
+    if ((await bind(database, 'identity_mapping', service.fingerprint)) !== service.fingerprint) {
       throw new PulseError('wrong_database', "central's database was used with another identity database")
     }
-    return { ...databases, identities }
+    return { ...databases, identity: clientsOver((call) => service.handle(call)), close }
   } catch (error) {
     await close()
     throw error

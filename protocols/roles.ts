@@ -27,6 +27,7 @@ const MONEY: readonly AdminRole[] = ['finance', 'compliance']
 const FURTHER_READERS = new Map<string, readonly AdminRole[]>([
   ['ui_personalization', ['marketing']],
   ['outbound_communication', ['marketing', 'compliance']],
+  ['data_rights', ['compliance']],
   ['billing_credit', MONEY],
   ['tier_change', [...MONEY, 'approve']],
 ])

@@ -26,7 +26,9 @@ export class AccessLog {
     const { caller, operation, outcome } = access
     const like =
       outcome !== 'allowed' &&
-      this.#waiting.find((row) => row.outcome === outcome && row.caller === caller && row.operation === operation)
+      this.#waiting.find(
+        (row) => row.outcome === outcome && row.caller === caller && row.operation === operation,
+      )
     if (like) like.count += access.count
     else this.#waiting.push(access)
   }
@@ -72,7 +74,11 @@ export async function readAccesses(
   { tx }: Store,
   { after, since, caller, denied }: z.infer<typeof AccessQuery>,
 ): Promise<AccessPage> {
-  let query = tx.on(accesses).selectFrom('access_audit').where('position', '>', after).where('at', '>=', since)
+  let query = tx
+    .on(accesses)
+    .selectFrom('access_audit')
+    .where('position', '>', after)
+    .where('at', '>=', since)
   if (caller) query = query.where('caller', '=', caller)
   if (denied) query = query.where('outcome', '!=', 'allowed')
   const rows = await query.selectAll().orderBy('position').limit(PAGE).execute()

@@ -10,7 +10,11 @@ export type MappingConfig = z.infer<typeof MappingConfig>
 
 export const IdentityConfig = MappingConfig.extend({
   url: z
-    .url({ protocol: /^https?$/, abort: true, error: 'expected a URL such as https://identity.internal:7480' })
+    .url({
+      protocol: /^https?$/,
+      abort: true,
+      error: 'expected a URL such as https://identity.internal:7480',
+    })
     .refine(
       (url) => url.startsWith('https:') || isLoopback(new URL(url).hostname),
       'identities would cross the network in the clear; use https',

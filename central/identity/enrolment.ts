@@ -1,15 +1,7 @@
 import * as z from 'zod'
 import type { Identity } from '../../protocols/telemetry/batch.ts'
 import { Handle, handleOf, isHandle, lookupIn, Person, type Pseudonym, SubjectId } from './names.ts'
-import {
-  ENROLMENT,
-  newRow,
-  pseudonymsByLookup,
-  RESERVED,
-  readSalt,
-  type Store,
-  tuplesOf,
-} from './store.ts'
+import { ENROLMENT, newRow, pseudonymsByLookup, RESERVED, readSalt, type Store, tuplesOf } from './store.ts'
 import { identities } from './tables.ts'
 import { findTombstones, type Tombstone } from './tombstones.ts'
 

@@ -36,7 +36,9 @@ export async function holdingsOf(store: Store, subject: SubjectId): Promise<Hold
     referrals: {
       referred: (await countReferrals(store, [subject]))[0]?.referred ?? 0,
       was_referred_at: referredAt ? instant(referredAt) : null,
-      codes_expire_at: (await tx.find(referralCodes, ['lookup'], own)).map((code) => instant(code.expires_at)),
+      codes_expire_at: (await tx.find(referralCodes, ['lookup'], own)).map((code) =>
+        instant(code.expires_at),
+      ),
     },
   }
 }

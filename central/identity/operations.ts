@@ -1,7 +1,15 @@
 import * as z from 'zod'
 import { Identity } from '../../protocols/telemetry/batch.ts'
-import { readAccesses, AccessQuery } from './access-log.ts'
-import { Address, ContactChange, contactsOf, ownersOf, Suppression, setContacts, suppress } from './contacts.ts'
+import { AccessQuery, readAccesses } from './access-log.ts'
+import {
+  Address,
+  ContactChange,
+  contactsOf,
+  ownersOf,
+  Suppression,
+  setContacts,
+  suppress,
+} from './contacts.ts'
 import { Applicant, admit, enrol, find, Place, reserve, standings } from './enrolment.ts'
 import {
   commitRenamings,
@@ -15,7 +23,16 @@ import {
 import { Erasure, erase, holdingsOf, raiseTombstones } from './holdings.ts'
 import { Person, SubjectId } from './names.ts'
 import { CodeRequest, CodeUse, countReferrals, issueCode, useCode } from './referrals.ts'
-import { bindKeys, describe, fromMarketing, KeyToBind, marks, Revocation, resolve, toMarketing } from './resolution.ts'
+import {
+  bindKeys,
+  describe,
+  fromMarketing,
+  KeyToBind,
+  marks,
+  Revocation,
+  resolve,
+  toMarketing,
+} from './resolution.ts'
 import type { Store } from './store.ts'
 import { Tombstone } from './tombstones.ts'
 

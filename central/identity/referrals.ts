@@ -40,7 +40,10 @@ export async function issueCode(
   const { lookup } = person
   await tx.remove(referralCodes, ['lookup', ['expires_at', '<=']], [[lookup, now]])
   if ((await tx.find(referralCodes, ['lookup'], [[lookup]])).length >= MAX_LIVE_CODES)
-    throw new PulseError('too_many_codes', `a person may have ${MAX_LIVE_CODES} codes; wait for one to expire`)
+    throw new PulseError(
+      'too_many_codes',
+      `a person may have ${MAX_LIVE_CODES} codes; wait for one to expire`,
+    )
   const code = base32crockford.encode(randomBytes(10)).replace(/(.{4})(?=.)/g, '$1-')
   await tx.insert(referralCodes, [{ digest: digestOf(vault, code), lookup, expires_at }])
   return code
@@ -75,9 +78,13 @@ export async function useCode(
 export async function countReferrals({ tx, now }: Store, subjects: SubjectId[]): Promise<ReferralCounts[]> {
   const lookups = (await rowsOf(tx, subjects)).map((row) => row?.lookup ?? '')
   const tuples = tuplesOf(lookups)
-  const counts = new Map((await tx.find(referralCounts, ['lookup'], tuples)).map((row) => [row.lookup, row.count]))
+  const counts = new Map(
+    (await tx.find(referralCounts, ['lookup'], tuples)).map((row) => [row.lookup, row.count]),
+  )
   const referees = new Set((await tx.find(referrals, ['referee'], tuples)).map(({ referee }) => referee))
-  const codes = (await tx.find(referralCodes, ['lookup'], tuples)).filter(({ expires_at }) => expires_at > now)
+  const codes = (await tx.find(referralCodes, ['lookup'], tuples)).filter(
+    ({ expires_at }) => expires_at > now,
+  )
   return lookups.map((lookup) => ({
     referred: counts.get(lookup) ?? 0,
     was_referred: referees.has(lookup),

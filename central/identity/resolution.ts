@@ -56,7 +56,9 @@ export function marketingIdIn(vault: Vault, row: PersonRow | undefined): string 
 export async function toMarketing({ tx, vault }: Store, subjects: SubjectId[]): Promise<(string | null)[]> {
   const rows = await rowsOf(tx, subjects, true)
   const ids = rows.map((row) => marketingIdIn(vault, row))
-  const given = rows.flatMap((row, at) => (row && ids[at] ? { lookup: row.lookup, marketing_id: ids[at] } : []))
+  const given = rows.flatMap((row, at) =>
+    row && ids[at] ? { lookup: row.lookup, marketing_id: ids[at] } : [],
+  )
   await tx.insert(marketingIds, given, 'keep')
   return ids
 }

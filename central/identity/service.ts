@@ -101,7 +101,11 @@ export class IdentityService {
       return new PulseError('identity_restored', `identity mapping was restored; ${advice}`, 'unknown')
     }
     if (!this.#takeToken(caller))
-      return new PulseError('rate_limited', `${caller} is over identity mapping's calls_per_minute`, 'unknown')
+      return new PulseError(
+        'rate_limited',
+        `${caller} is over identity mapping's calls_per_minute`,
+        'unknown',
+      )
     return undefined
   }
 

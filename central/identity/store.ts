@@ -31,7 +31,10 @@ export function pseudonymIn({ lookup, subject_id, generation }: Omit<PersonRow, 
   return { subject_id: subject_id as SubjectId, generation, handle: handleOf(lookup) }
 }
 
-export async function pseudonymsByLookup(tx: Transaction, lookups: string[]): Promise<Map<string, Pseudonym>> {
+export async function pseudonymsByLookup(
+  tx: Transaction,
+  lookups: string[],
+): Promise<Map<string, Pseudonym>> {
   const rows = await tx.find(
     identities,
     ['lookup'],
@@ -70,7 +73,10 @@ export function subjectIdUnder(salt: Uint8Array, secretAndIdentity: Uint8Array):
 
 /** The random secret makes the pseudonym impossible to recompute once the row is gone. */
 export function newRow(vault: Vault, { generation, salt }: Salt, identity: Identity): PersonRow {
-  const [lookup, secret] = [vault.lookupOf(identity), Buffer.concat([randomBytes(SECRET_BYTES), toUtf8(identity)])]
+  const [lookup, secret] = [
+    vault.lookupOf(identity),
+    Buffer.concat([randomBytes(SECRET_BYTES), toUtf8(identity)]),
+  ]
   return { lookup, subject_id: subjectIdUnder(salt, secret), generation, sealed: vault.seal(secret, lookup) }
 }
 

@@ -30,7 +30,7 @@ import {
 } from '../subjects/subjects.ts'
 import type { ScreenedConsent, ScreenedEvent } from './screen.ts'
 
-export type ConsentStep = Omit<ScreenedConsent, 'identity'>
+export type ConsentStep = Omit<ScreenedConsent, 'person'>
 
 export interface Step {
   subject: Subject

@@ -1,18 +1,19 @@
 import type { Bundle } from '../../contracts/bundle.ts'
-import type { Identity } from '../../protocols/telemetry/batch.ts'
 import type { ItemResult, Outcome } from '../../protocols/telemetry/receipt.ts'
 import type { Transaction } from '../db/database.ts'
 import { issueDecisions } from '../decisions/issue.ts'
 import type { Decision } from '../decisions/plan.ts'
+import type { Identities } from '../identity/callers.ts'
+import type { Applicant, Standing } from '../identity/enrolment.ts'
 import type { Journal, JournalEntry } from '../identity/journal.ts'
-import type { IdentityMapping, SubjectId } from '../identity/mapping.ts'
-import { lockSubjects, REAL } from '../subjects/subjects.ts'
+import { type Handle, isHandle, lookupIn, type Person, type SubjectId } from '../identity/names.ts'
+import { lockSubjects, REAL, type Subject } from '../subjects/subjects.ts'
 import { refused, type Setback } from './contracts.ts'
-import { CONSENT_MISSING, Fold, OUTDATED, type Step } from './fold.ts'
+import { CONSENT_MISSING, Fold, type Step } from './fold.ts'
 import { countRejections } from './rejections.ts'
-import type { Screened, ScreenedConsent, ScreenedEvent } from './screen.ts'
+import type { Screened, ScreenedContact } from './screen.ts'
 import { type Slot, Streams } from './streams.ts'
-import { pastTombstones, returnsIn } from './tombstones.ts'
+import { ERASED, pastTombstones } from './tombstones.ts'
 
 export interface Prepared {
   source: string
@@ -28,7 +29,7 @@ interface GroupContext {
   realBundle: Bundle | undefined
   channel: string
   sandbox: string
-  identities: IdentityMapping
+  identities: Identities<'ingest'>
   journal: Journal | undefined
   now: number
 }
@@ -37,13 +38,13 @@ export interface GroupResult {
   outcomes: Outcome[]
   /** The batches whose turn it was. Repeats and those that must wait are not among them. */
   handled: (Prepared & { results: ItemResult[] })[]
-  pseudonyms: Pseudonyms
+  standings: Standings
   decisions: Decision[]
 }
 
 /** An item whose turn has come, and the place for its result. */
 export interface Task {
-  item: ScreenedEvent | ScreenedConsent
+  item: Exclude<Screened, { kind: 'rejected' }>
   results: ItemResult[]
   index: number
 }
@@ -52,7 +53,7 @@ export interface Task {
 function withDetails(results: ItemResult[], items: Screened[]): ItemResult[] {
   return results.map((result, index) => {
     const item = items[index]
-    return item && item.kind !== 'event' && result.reason && item.result.reason === result.reason
+    return item && 'result' in item && result.reason && item.result.reason === result.reason
       ? item.result
       : result
   })
@@ -83,49 +84,67 @@ function takeTurns(
   return { outcomes, handled, tasks }
 }
 
-/** Someone new is enrolled by a change of consent, or by an event that needs none. */
-function peopleIn(tasks: Task[]): Map<Identity, boolean> {
-  const people = new Map<Identity, boolean>()
-  for (const { item } of tasks) {
-    const enrols =
-      item.kind === 'event'
-        ? item.purposes.every(({ defaultGranted }) => defaultGranted)
-        : item.grants.length + item.revocations.length > 0
-    if (!people.get(item.identity)) people.set(item.identity, enrols)
-  }
-  return people
+function enrols(item: Task['item']): boolean {
+  if (item.kind === 'event') return item.purposes.every(({ defaultGranted }) => defaultGranted)
+  return item.kind === 'contact' ? item.email !== null : item.grants.length + item.revocations.length > 0
 }
 
-type Pseudonyms = ReadonlyMap<Identity, SubjectId>
+type Standings = ReadonlyMap<Person, Standing>
+
+/** Someone new is enrolled by consent, an address or an event that needs none; someone erased only by a grant. */
+async function admit(tasks: Task[], identities: Identities<'ingest'>): Promise<Standings> {
+  const people = new Map<Person, Applicant>()
+  for (const { item } of tasks) {
+    const applicant = people.get(item.person) ?? { person: item.person, enrols: false }
+    people.set(item.person, applicant)
+    applicant.enrols ||= enrols(item)
+    if (item.kind === 'consent' && item.grants.length > 0)
+      applicant.asked_at = Math.max(applicant.asked_at ?? -Infinity, item.grantedAt)
+  }
+  const standings = await identities.admit([...people.values()])
+  return new Map(Array.from(people.keys(), (person, index) => [person, standings[index] as Standing]))
+}
 
 /** Someone who revokes needs a real subject too, wherever they said it, for that to be remembered. */
-function subjectsNeeded(tasks: Task[], pseudonyms: Pseudonyms, sandbox: string): Map<SubjectId, string[]> {
+function subjectsNeeded(tasks: Task[], standings: Standings, sandbox: string): Map<SubjectId, string[]> {
   const here = [sandbox]
-  const needed = new Map(Array.from(pseudonyms.values(), (id) => [id, here]))
+  const needed = new Map<SubjectId, string[]>()
+  for (const { pseudonym } of standings.values()) if (pseudonym) needed.set(pseudonym.subject_id, here)
   for (const { item } of sandbox === REAL ? [] : tasks) {
-    const id = pseudonyms.get(item.identity)
+    const id = standings.get(item.person)?.pseudonym?.subject_id
     if (id && item.kind === 'consent' && item.revocations.length > 0) needed.set(id, [sandbox, REAL])
   }
   return needed
 }
 
-function journalEntries(
+/** The journal knows a person by their first pseudonym, so that entries from either side of a rotation agree. */
+export function journalEntries(
   { revocations }: Fold,
-  pseudonyms: Pseudonyms,
-  identities: IdentityMapping,
+  handleOf: (subject: Subject) => Handle,
 ): JournalEntry[] {
-  const real = revocations.filter(({ subject }) => subject.sandbox === REAL)
-  const identityOf = new Map(
-    real.length > 0 ? Array.from(pseudonyms, ([identity, id]) => [id, identity]) : [],
-  )
-  return real.map(({ subject: { id }, ...revocation }) => {
-    return {
+  return revocations
+    .filter(({ subject }) => subject.sandbox === REAL)
+    .map(({ subject, ...revocation }) => ({
       kind: 'revocation',
-      lookup: identities.lookupOf(identityOf.get(id) as Identity),
-      subject_id: id,
+      lookup: lookupIn(handleOf(subject)),
+      subject_id: subject.origin,
       ...revocation,
-    }
-  })
+    }))
+}
+
+type ContactTask = Task & { item: ScreenedContact; subject: Subject }
+
+/** It goes before the commit, so that an action which these batches cause finds its address. */
+async function saveContacts(tasks: ContactTask[], identities: Identities<'ingest'>): Promise<void> {
+  const outcomes = await identities.setContacts(
+    tasks.map(({ subject, item }) => {
+      return { subject: subject.id, kind: 'email', address: item.email, changed_at: item.changedAt }
+    }),
+  )
+  for (const [at, { results, index }] of tasks.entries()) {
+    const status = outcomes[at]
+    results[index] = status === 'applied' || status === 'outdated' ? { status } : ERASED
+  }
 }
 
 /** Ingests a group of batches in one transaction. Locks go from streams to subjects to the audit head. */
@@ -142,17 +161,28 @@ export async function ingestGroup(
   const { outcomes, handled, tasks: all } = takeTurns(batches, streams)
 
   // Only now, with the streams locked, is it certain that an earlier batch has enrolled its people.
-  const admitted = await identities.admit(peopleIn(all), returnsIn(all))
-  const { pseudonyms } = admitted
-  const tasks = await pastTombstones(all, admitted, { identities, journal, now })
-  const people = await lockSubjects(tx, subjectsNeeded(tasks, pseudonyms, sandbox))
+  const standings = await admit(all, identities)
+  const tasks = await pastTombstones(all, standings, { identities, journal, now })
+  const people = await lockSubjects(tx, subjectsNeeded(tasks, standings, sandbox))
   const steps: (Step & Task)[] = []
   const echoes: Step[] = []
+  const contacts: ContactTask[] = []
+  const handles = new Map<Subject, Handle>()
   for (const { item, results, index } of tasks) {
-    const subjects = people.get(pseudonyms.get(item.identity) as SubjectId) ?? []
-    // Whoever grants is enrolled, so with no subject they are being erased just now.
-    if (item.kind === 'consent')
-      results[index] = subjects.length === 0 && item.grants.length > 0 ? OUTDATED : item.result
+    const { handle, pseudonym } = standings.get(item.person) as Standing
+    const subjects = (pseudonym && people.get(pseudonym.subject_id)) ?? []
+    // With a pseudonym and no subject, they are being erased just now.
+    const isErased = subjects.length === 0 && (pseudonym !== null || isHandle(item.person))
+    if (item.kind === 'contact') {
+      results[index] = isErased ? ERASED : { status: 'applied' }
+      // A dry run changes nobody's real address.
+      if (subjects[0] && sandbox === REAL) contacts.push({ subject: subjects[0], item, results, index })
+      continue
+    }
+    if (item.kind === 'consent') {
+      results[index] = isErased && item.grants.length > 0 ? ERASED : item.result
+      for (const subject of subjects) handles.set(subject, handle)
+    } else if (isErased) results[index] = ERASED
     for (const subject of subjects) {
       if (subject.sandbox === sandbox) steps.push({ subject, item, results, index })
       // Real consent holds in every sandbox. From a sandbox, only revocations reach the others.
@@ -165,9 +195,12 @@ export async function ingestGroup(
   const results = await fold.run(tx, steps)
   for (const [at, step] of steps.entries()) step.results[step.index] = results[at] as ItemResult
   await echo.run(tx, echoes)
-  await journal?.append(journalEntries(sandbox === REAL ? fold : echo, pseudonyms, identities))
+  await saveContacts(contacts, identities)
+  await journal?.append(
+    journalEntries(sandbox === REAL ? fold : echo, (subject) => handles.get(subject) as Handle),
+  )
   await streams.save(tx)
   await countRejections(tx, handled, channel, now)
   const decisions = bundle ? await issueDecisions(tx, bundle, fold.triggers, now, sandbox) : []
-  return { outcomes, handled, pseudonyms, decisions }
+  return { outcomes, handled, standings, decisions }
 }

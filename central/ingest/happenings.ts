@@ -9,14 +9,15 @@ import type { Screened } from './screen.ts'
 function describe(
   item: Screened,
   result: ItemResult,
-  { pseudonyms }: GroupResult,
+  { standings }: GroupResult,
 ): Record<string, Json | undefined> {
   const { status, reason, detail } = result
-  const event_type = item.kind === 'consent' ? undefined : item.type?.name
+  const event_type = 'type' in item ? item.type?.name : undefined
   if (status === 'rejected') return { kind: 'rejection', event_type, reason, detail }
   if (item.kind === 'rejected' || status === 'sampled_out') return { kind: 'event', status, event_type }
 
-  const subject_id = pseudonyms.get(item.identity)
+  const subject_id = standings.get(item.person)?.pseudonym?.subject_id
+  if (item.kind === 'contact') return { kind: 'consent', status, subject_id, granted: [], revoked: [] }
   if (item.kind === 'consent')
     return { kind: 'consent', status, subject_id, granted: item.grants, revoked: item.revocations }
   return {

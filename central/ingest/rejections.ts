@@ -43,7 +43,7 @@ export async function countRejections(
         detail = '',
       } = refusal ? { status: 'rejected', reason: refusal.reason } : (results[index] ?? {})
       if (status !== 'rejected') continue
-      const event_type = (item.kind === 'consent' ? undefined : item.type?.name) ?? ''
+      const event_type = ('type' in item ? item.type?.name : undefined) ?? ''
       // Other details may quote the line.
       const about = { source, event_type, reason, detail: reason === 'schema_violation' ? detail : '' }
       const key = JSON.stringify(about)

@@ -1,17 +1,18 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Clock } from '../../protocols/time.ts'
 import { type Database, PAGE_ROWS } from '../db/database.ts'
+import type { Identities } from '../identity/callers.ts'
 import type { Journal, JournalEntry } from '../identity/journal.ts'
-import type { IdentityMapping, SubjectId } from '../identity/mapping.ts'
+import { handleOf, type SubjectId } from '../identity/names.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
 import { type ConsentStep, Fold } from './fold.ts'
 
 interface Stores {
   database: Database
-  identities: IdentityMapping
+  identities: Identities<'recovery'>
   /** The bundle that the real subjects' features are kept under. */
   bundle: Bundle | undefined
-  /** The pseudonyms of the erased, whom their old revocations must not bring back. */
+  /** The first pseudonyms of the erased, whom their old revocations must not bring back. */
   erased: ReadonlySet<string>
 }
 
@@ -25,11 +26,15 @@ async function replayPage(
   { database, identities, bundle }: Stores,
   now: number,
 ): Promise<number> {
-  const pseudonyms = await identities.reserve(entries)
+  const places = entries.map(({ lookup, subject_id }) => ({
+    handle: handleOf(lookup),
+    subject_id: subject_id as SubjectId,
+  }))
+  const ids = (await identities.reserve(places)).map((pseudonym) => pseudonym?.subject_id)
   return database.transaction(async (tx) => {
-    const people = await lockSubjects(tx, new Map(Array.from(pseudonyms.values(), (id) => [id, [REAL]])))
-    const steps = entries.flatMap((entry) =>
-      (people.get(pseudonyms.get(entry.lookup) as SubjectId) ?? []).map((subject) => ({
+    const people = await lockSubjects(tx, new Map(ids.flatMap((id) => (id ? [[id, [REAL]]] : []))))
+    const steps = entries.flatMap((entry, index) =>
+      (people.get(ids[index] as SubjectId) ?? []).map((subject) => ({
         subject,
         item: stepOf(entry),
       })),

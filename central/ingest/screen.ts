@@ -7,21 +7,22 @@ import { describeIssue } from '../../protocols/parse.ts'
 import {
   type Batch,
   type ConsentItem,
+  type ContactItem,
   type EventItem,
-  type Identity,
   parseItem,
   salvageRevocation,
 } from '../../protocols/telemetry/batch.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
 import { CLOCK_TOLERANCE, DAY } from '../../protocols/time.ts'
 import { keyLifetime, MIN_KEY_DAYS } from '../features/lifetimes.ts'
+import type { Person } from '../identity/names.ts'
 import { TIMELESS } from '../subjects/consent.ts'
 
 // Everything that can be said of an item without the database.
 
 export interface ScreenedEvent {
   kind: 'event'
-  identity: Identity
+  person: Person
   source: string
   id: string
   /** Its type today, or the sender's if today's contract does not know it. */
@@ -40,7 +41,7 @@ export interface ScreenedEvent {
 
 export interface ScreenedConsent {
   kind: 'consent'
-  identity: Identity
+  person: Person
   source: string
   grants: string[]
   grantedAt: number
@@ -51,14 +52,26 @@ export interface ScreenedConsent {
   result: ItemResult
 }
 
+export interface ScreenedContact {
+  kind: 'contact'
+  person: Person
+  email: string | null
+  changedAt: number | undefined
+}
+
 export type Screened =
-  ScreenedEvent | ScreenedConsent | { kind: 'rejected'; result: ItemResult; type?: EventType | undefined }
+  | ScreenedEvent
+  | ScreenedConsent
+  | ScreenedContact
+  | { kind: 'rejected'; result: ItemResult; type?: EventType | undefined }
 
 export interface ScreenContext {
   /** The bundle that the sender used. A batch of revocations has none. */
   version: Bundle | undefined
   current: Bundle | undefined
   source: string
+  /** Whom all the items are about, if they do not say so themselves. */
+  person?: Person | undefined
   now: number
 }
 
@@ -70,7 +83,7 @@ const reject = (...args: Parameters<typeof rejected>): Screened => ({
 function screenEvent(
   item: EventItem,
   signedAt: number,
-  { version, current, source, now }: ScreenContext,
+  { version, current, source, person, now }: ScreenContext,
 ): Screened {
   const type = version?.eventsByEveryName.get(item.event_type)
   if (!type || !version || !current)
@@ -103,7 +116,7 @@ function screenEvent(
   const fields = today === type ? sent : today.keepable(sent)
   return {
     kind: 'event',
-    identity: item.identity,
+    person: person ?? item.identity,
     source,
     id: item.event_id,
     type: today,
@@ -122,7 +135,7 @@ function screenEvent(
 function screenConsent(
   item: ConsentItem,
   signedAt: number,
-  { version, current, source, now }: ScreenContext,
+  { version, current, source, person, now }: ScreenContext,
 ): ScreenedConsent {
   const purposes = Object.keys(item.consent)
   const grants = purposes.filter((purpose) => item.consent[purpose])
@@ -140,7 +153,7 @@ function screenConsent(
   }
   return {
     kind: 'consent',
-    identity: item.identity,
+    person: person ?? item.identity,
     source,
     grants: flaw ? [] : grants,
     grantedAt: changedAt ?? TIMELESS,
@@ -152,9 +165,22 @@ function screenConsent(
   }
 }
 
+function screenContact(item: ContactItem, { version, person, now }: ScreenContext): Screened {
+  const { email } = item.contact
+  const changedAt = item.changed_at === undefined ? undefined : Date.parse(item.changed_at)
+  // A device could otherwise send a person's mail to any mailbox.
+  if (person) return reject('source_not_allowed', 'only a service may give an address')
+  if (email !== null && !version) return reject('malformed', 'an address needs a batch with a contract_id')
+  if (changedAt !== undefined && changedAt > now + CLOCK_TOLERANCE)
+    return reject('in_the_future', "changed_at is over 60 s ahead of central's clock")
+  return { kind: 'contact', person: item.identity, email, changedAt }
+}
+
 export function screenBatch(batch: Batch, context: ScreenContext): Screened[] {
   const signedAt = Date.parse(batch.signed_at)
-  return batch.items.map((value) => {
+  return batch.items.map((sent) => {
+    // Whatever identity such an item gives, it is about that person.
+    const value = context.person ? { ...(sent as object), identity: 'self' } : sent
     const { data: item, error } = parseItem(value)
     if (error) {
       const revocation = salvageRevocation(value)
@@ -164,6 +190,7 @@ export function screenBatch(batch: Batch, context: ScreenContext): Screened[] {
         : { kind: 'rejected', result }
     }
     if ('consent' in item) return screenConsent(item, signedAt, context)
+    if ('contact' in item) return screenContact(item, context)
     const screened = screenEvent(item, signedAt, context)
     if (screened.kind === 'rejected') screened.type = context.version?.eventsByEveryName.get(item.event_type)
     return screened

@@ -4,14 +4,15 @@ import type { Log } from '../../dht/log.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { idOfBytes } from '../../protocols/canonical.ts'
 import type { PublicKey } from '../../protocols/crypto/keys.ts'
-import { messageOf } from '../../protocols/errors.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
 import type { Batch } from '../../protocols/telemetry/batch.ts'
 import type { Outcome } from '../../protocols/telemetry/receipt.ts'
 import type { Clock } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
 import type { Feed } from '../decisions/feed.ts'
+import type { IdentityClients } from '../identity/callers.ts'
 import type { Journal } from '../identity/journal.ts'
-import type { IdentityMapping } from '../identity/mapping.ts'
+import type { Person } from '../identity/names.ts'
 import { REAL, sandboxOf } from '../subjects/subjects.ts'
 import { type Contracts, later } from './contracts.ts'
 import { ingestGroup, type Prepared } from './group.ts'
@@ -23,11 +24,14 @@ import type { Slot } from './streams.ts'
 const GROUP_ITEMS = 2000
 const MAX_WAITING_ITEMS = 100_000
 
-/** A batch whose signature has been verified. */
+/** A batch whose signature has been verified, or central's own. */
 export interface Submission {
   batch: Batch
-  signer: PublicKey
+  /** Its streams are its own. Central's batches have neither. */
+  signer?: PublicKey
   source: string
+  /** Whom all its items are about. They then need no `identity`, and one that they give is passed over. */
+  person?: Person
 }
 
 interface Waiting extends Submission {
@@ -36,7 +40,7 @@ interface Waiting extends Submission {
 
 interface WriterInit {
   database: Database
-  identities: IdentityMapping
+  identity: Pick<IdentityClients, 'ingest'>
   journal: Journal | undefined
   contracts: Contracts
   /** The channels that central acts on. It dry-runs the others. */
@@ -140,6 +144,10 @@ export class Writer {
       const failure = messageOf(error) || String(error)
       if (failure !== this.failure) this.init.log.error({ error: failure }, 'cannot ingest')
       this.failure = failure
+      if (error instanceof PulseError && error.answer === 'unknown') {
+        for (const each of group) each.answer(later(error.code, 'central cannot take events just now'))
+        return
+      }
       // If the database still answers, one batch may be to blame, and must not take the others with it.
       const oneByOne =
         group.length > 1 && (await this.init.database.transaction(async () => true).catch(() => false))
@@ -151,7 +159,7 @@ export class Writer {
   }
 
   async #write(group: Waiting[]): Promise<void> {
-    const { database, identities, journal, contracts, channels, blocker, clock } = this.init
+    const { database, identity, journal, contracts, channels, blocker, clock } = this.init
     const now = clock()
     const { channel } = (group[0] as Waiting).batch
     const terms = await contracts.termsOf(channel, now)
@@ -159,14 +167,14 @@ export class Writer {
 
     const taken: (Prepared & Pick<Waiting, 'answer'>)[] = []
     for (const each of group) {
-      const { batch, source, answer } = each
+      const { batch, source, person, answer } = each
       const found = batch.contract_id === null ? undefined : await terms.versionFor(batch.contract_id)
       const [version, refusal] = found && 'reason' in found ? [undefined, found] : [found, undefined]
       if (blocked) answer(later(blocked.code, blocked.message))
       else if (doubted && batch.contract_id !== null) answer(later(doubted.code, doubted.message))
       else if (refusal?.status === 'later') answer(refusal)
       else {
-        const items = screenBatch(batch, { version, current: terms.current, source, now })
+        const items = screenBatch(batch, { version, current: terms.current, source, person, now })
         taken.push({ source, slot: slotOf(each, this.init.recoveredAt()), items, refusal, answer })
       }
     }
@@ -179,7 +187,7 @@ export class Writer {
       realBundle: real?.current,
       channel,
       sandbox,
-      identities,
+      identities: identity.ingest,
       journal,
       now,
     }

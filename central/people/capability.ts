@@ -6,11 +6,16 @@ import { rightsRoutes } from '../rights/routes.ts'
 
 /** People's rights, and their survival of a restore. */
 export function peopleCapability(core: Core): Capability {
-  const { storage, eraser, clock } = core
+  const { database, identity, eraser, clock } = core
   const replay = async (from: Journal): Promise<number> =>
     replayJournal(
       from,
-      { ...storage, erased: await eraser.replay(from), bundle: await core.realBundle() },
+      {
+        database,
+        identities: identity.recovery,
+        erased: await eraser.replay(from),
+        bundle: await core.realBundle(),
+      },
       clock,
     )
   return {

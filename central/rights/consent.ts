@@ -1,13 +1,14 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import type { Identity } from '../../protocols/telemetry/batch.ts'
 import { instant } from '../../protocols/time.ts'
-import { appendRecords, metaEntry, newRecordId } from '../audit/log.ts'
+import { appendRecords, newRecordId } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
 import { events } from '../features/events.ts'
+import type { Person } from '../identity/names.ts'
 import { type ConsentStep, Fold } from '../ingest/fold.ts'
+import { journalEntries } from '../ingest/group.ts'
 import { consentHistories, REAL, type Subject } from '../subjects/subjects.ts'
-import { type Rights, withPerson } from './context.ts'
+import { type Rights, rightsEntry, withPerson } from './context.ts'
 
 /** No key's source can have this name. */
 const SOURCE = '(support)'
@@ -44,13 +45,15 @@ export async function consentOf(
   }
 }
 
-export async function showConsent(rights: Rights, identity: Identity, actor: string): Promise<ConsentReport> {
+export async function showConsent(rights: Rights, person: Person, actor: string): Promise<ConsentReport> {
   const bundle = await rights.realBundle()
-  return withPerson(rights, { identity }, async (tx, [subject]) => {
+  return withPerson(rights, { person, reason: 'consent_history' }, async (tx, [subject]) => {
     if (subject.sandbox !== REAL)
       throw new PulseError('not_found', 'central knows that person only from a channel that it dry-runs')
     const report = await consentOf(tx, subject, bundle)
-    await appendRecords(tx, [metaEntry('consent.viewed', rights.clock(), { subject_id: subject.id, actor })])
+    await appendRecords(tx, [
+      rightsEntry('consent.viewed', rights.clock(), { subject_id: subject.id, actor }),
+    ])
     return report
   })
 }
@@ -84,51 +87,50 @@ async function purposesFor(
 /** Revokes as the person themself would. With no purposes named, it revokes all that could concern them. */
 export async function withdraw(
   rights: Rights,
-  { identity, purposes: named }: { identity: Identity; purposes?: string[] | undefined },
+  { identity: person, purposes: named }: { identity: Person; purposes?: string[] | undefined },
   actor: string,
 ): Promise<ConsentReport> {
-  const { identities, journal, clock } = rights
+  const { journal, clock } = rights
   const bundle = await rights.realBundle()
   if (!bundle)
     throw new PulseError('no_contract', 'central has no contract to take the purposes from', 'unknown')
   const bundles = await Promise.all(rights.peer.channels.map((channel) => rights.bundleOf(channel, clock())))
 
-  return withPerson(rights, { identity, sandboxes: [REAL] }, async (tx, subjects) => {
-    const known = await purposesFor(tx, subjects, [bundle, ...bundles])
-    const purposes = named ?? known
-    const unknown = purposes.find((name) => !known.includes(name))
-    if (unknown)
-      throw new PulseError(
-        'unknown_purpose',
-        `there is no purpose "${unknown}"; there are ${known.join(', ')}`,
-        'usage',
-      )
+  return withPerson(
+    rights,
+    { person, reason: 'withdrawal', sandboxes: [REAL] },
+    async (tx, subjects, handle) => {
+      const known = await purposesFor(tx, subjects, [bundle, ...bundles])
+      const purposes = named ?? known
+      const unknown = purposes.find((name) => !known.includes(name))
+      if (unknown)
+        throw new PulseError(
+          'unknown_purpose',
+          `there is no purpose "${unknown}"; there are ${known.join(', ')}`,
+          'usage',
+        )
 
-    const now = clock()
-    const revocation = { revocations: purposes, revokedAt: now, revocationId: newRecordId(now) }
-    const item: ConsentStep = {
-      kind: 'consent',
-      source: SOURCE,
-      grants: [],
-      grantedAt: 0,
-      ...revocation,
-      result: { status: 'applied' },
-    }
-    const fold = new Fold(bundle, now)
-    await fold.run(
-      tx,
-      subjects.map((subject) => ({ subject, item })),
-    )
-    const lookup = identities.lookupOf(identity)
-    await journal?.append(
-      fold.revocations
-        .filter(({ subject }) => subject.sandbox === REAL)
-        .map(({ subject, ...rest }) => ({ kind: 'revocation', lookup, subject_id: subject.id, ...rest })),
-    )
-    const report = await consentOf(tx, subjects[0], bundle)
-    await appendRecords(tx, [
-      metaEntry('consent.withdrawn', now, { subject_id: subjects[0].id, purposes, actor }),
-    ])
-    return report
-  })
+      const now = clock()
+      const revocation = { revocations: purposes, revokedAt: now, revocationId: newRecordId(now) }
+      const item: ConsentStep = {
+        kind: 'consent',
+        source: SOURCE,
+        grants: [],
+        grantedAt: 0,
+        ...revocation,
+        result: { status: 'applied' },
+      }
+      const fold = new Fold(bundle, now)
+      await fold.run(
+        tx,
+        subjects.map((subject) => ({ subject, item })),
+      )
+      await journal?.append(journalEntries(fold, () => handle))
+      const report = await consentOf(tx, subjects[0], bundle)
+      await appendRecords(tx, [
+        rightsEntry('consent.withdrawn', now, { subject_id: subjects[0].id, purposes, actor }),
+      ])
+      return report
+    },
+  )
 }

@@ -3,17 +3,19 @@ import type { Problem } from '../../daemon/role.ts'
 import type { Log } from '../../dht/log.ts'
 import type { Peer } from '../../dht/peer.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import type { Identity } from '../../protocols/telemetry/batch.ts'
 import type { Clock } from '../../protocols/time.ts'
+import { type AuditEntry, metaEntry } from '../audit/log.ts'
 import type { Database, Transaction } from '../db/database.ts'
+import type { IdentityClients } from '../identity/callers.ts'
+import type { Standing } from '../identity/enrolment.ts'
 import type { Journal } from '../identity/journal.ts'
-import type { IdentityMapping } from '../identity/mapping.ts'
+import type { Handle, Person } from '../identity/names.ts'
 import { lockSubjects, REAL, type Subject } from '../subjects/subjects.ts'
 
 /** What it takes to answer a person's request. */
 export interface Rights {
   database: Database
-  identities: IdentityMapping
+  identity: Pick<IdentityClients, 'rights' | 'recovery'>
   journal: Journal | undefined
   peer: Peer
   /** The channels that central acts on. */
@@ -26,19 +28,25 @@ export interface Rights {
   log: Log
 }
 
+/** The class is one that compliance may read. */
+export function rightsEntry(kind: string, now: number, details: object): AuditEntry {
+  return { ...metaEntry(kind, now, details), auditClass: 'data_rights' }
+}
+
 /** Runs `work` with all of a person's subjects locked. The real one, if there is one, comes first. */
 export async function withPerson<T>(
-  { database, identities }: Rights,
-  { identity, sandboxes = [] }: { identity: Identity; sandboxes?: string[] },
-  work: (tx: Transaction, subjects: [Subject, ...Subject[]]) => Promise<T>,
+  { database, identity }: Rights,
+  { person, reason, sandboxes = [] }: { person: Person; reason: string; sandboxes?: string[] },
+  work: (tx: Transaction, subjects: [Subject, ...Subject[]], handle: Handle) => Promise<T>,
 ): Promise<T> {
-  const { id } = await identities.standingOf(identities.lookupOf(identity))
+  const [{ handle, pseudonym }] = (await identity.rights.standings([person], reason)) as [Standing]
+  const id = pseudonym?.subject_id
   return database.transaction(async (tx) => {
     const found = id ? (await lockSubjects(tx, new Map([[id, sandboxes]]))).get(id) : []
     const [first, ...others] = (found ?? []).sort(
       (a, b) => Number(b.sandbox === REAL) - Number(a.sandbox === REAL),
     )
     if (!first) throw new PulseError('not_found', 'central holds nothing about anyone of that identity')
-    return work(tx, [first, ...others])
+    return work(tx, [first, ...others], handle)
   })
 }

@@ -1,16 +1,18 @@
 import { Job } from '../../dht/job.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
-import type { Identity } from '../../protocols/telemetry/batch.ts'
 import { instant, MINUTE } from '../../protocols/time.ts'
-import { appendRecords, metaEntry, newRecordId } from '../audit/log.ts'
+import { appendRecords, newRecordId } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
 import { events } from '../features/events.ts'
+import type { Identities } from '../identity/callers.ts'
+import type { Standing } from '../identity/enrolment.ts'
 import type { ErasureEntry, Journal } from '../identity/journal.ts'
-import type { SubjectId } from '../identity/mapping.ts'
+import { type Handle, handleOf, lookupIn, type Person, type SubjectId } from '../identity/names.ts'
 import type { Tombstone } from '../identity/tombstones.ts'
 import { erasures } from '../retention/erasures.ts'
 import {
+  aliasesOf,
   consentHistories,
   lockSubjects,
   markErased,
@@ -19,7 +21,7 @@ import {
   type Subject,
   sandboxOf,
 } from '../subjects/subjects.ts'
-import type { Rights } from './context.ts'
+import { type Rights, rightsEntry } from './context.ts'
 
 export const rightsSchema: Schema = { name: 'rights', migrations: [createTables(erasures)] }
 
@@ -29,6 +31,12 @@ export interface Erased {
   found: boolean
   /** Only a grant with a later `changed_at` starts a new subject. */
   erased_at: string
+}
+
+type Destroyer = Pick<Identities<'rights'>, 'erase' | 'purge'>
+
+async function originOf(tx: Transaction, id: string | null): Promise<string | null> {
+  return (await aliasesOf(tx, id ? [id] : []))[0]?.origin ?? null
 }
 
 /**
@@ -59,14 +67,16 @@ export class Eraser {
   }
 
   /** Resolves when the data is gone. */
-  async erase(identity: Identity, actor: string): Promise<Erased> {
-    const { database, identities, journal, clock } = this.rights
-    const lookup = identities.lookupOf(identity)
-    const { id = null } = await identities.standingOf(lookup)
+  async erase(person: Person, actor: string): Promise<Erased> {
+    const { database, identity, journal, clock } = this.rights
+    const standing = async (): Promise<Standing> =>
+      (await identity.rights.standings([person], 'erasure'))[0] as Standing
+    const { handle, pseudonym } = await standing()
+    const id = pseudonym?.subject_id ?? null
     const entry = await database.transaction(async (tx) => {
       const subjects = await this.#lock(tx, id)
-      const tombstone = await this.#tombstoneOf(tx, lookup, subjects)
-      const begun = { erasure_id: newRecordId(clock()), subject_id: id, tombstone }
+      const tombstone = await this.#tombstoneOf(tx, handle, subjects)
+      const begun = { erasure_id: newRecordId(clock()), subject_id: await originOf(tx, id), tombstone }
       await journal?.appendErasures([begun])
       await this.#begin(tx, begun, subjects, actor)
       return begun
@@ -77,20 +87,24 @@ export class Eraser {
       throw new PulseError('unfinished', message, 'unknown')
     })
     // They may have been enrolled in the moment before the tombstone stood.
-    if (!id && (await identities.standingOf(lookup)).id) return this.erase(identity, actor)
+    if (!id && (await standing()).pseudonym) return this.erase(person, actor)
     return { erasure_id: entry.erasure_id, found: id !== null, erased_at: instant(entry.tombstone.erased_at) }
   }
 
-  /** Erases again whomever a restore brought back. Returns the pseudonyms of all who were ever erased. */
+  /** Erases again whomever a restore brought back. Returns the first pseudonyms of all who were ever erased. */
   async replay(journal: Journal): Promise<Set<string>> {
-    const { database, identities } = this.rights
+    const {
+      database,
+      identity: { recovery },
+    } = this.rights
     const erased = new Set<string>()
     for await (const entry of journal.erasures()) {
       const { erasure_id, subject_id, tombstone } = entry
-      const held = await identities.standingOf(tombstone.lookup)
+      const [held] = (await recovery.standings([handleOf(tombstone.lookup)])) as [Standing]
+      const heldId = await database.transaction((tx) => originOf(tx, held.pseudonym?.subject_id ?? null))
       // A mapping that never saw the erasure holds the person from before it, under whichever pseudonym.
       const isNews = !held.tombstone || held.tombstone.erased_at < tombstone.erased_at
-      const ids = [...new Set([subject_id, isNews ? held.id : null])].filter((id) => typeof id === 'string')
+      const ids = [...new Set([subject_id, isNews ? heldId : null])].filter((id) => typeof id === 'string')
       for (const id of ids) {
         erased.add(id)
         await database.transaction(async (tx) => {
@@ -100,12 +114,12 @@ export class Eraser {
             subject_id: id,
             erasure_id: id === subject_id ? erasure_id : newRecordId(tombstone.erased_at),
           }
-          if (subjects.length > 0 || held.id === id) await this.#begin(tx, again, subjects, 'recovery')
+          if (subjects.length > 0 || heldId === id) await this.#begin(tx, again, subjects, 'recovery')
         })
       }
-      await identities.erase(tombstone, null)
+      await recovery.erase({ tombstone, subject_id: null })
     }
-    await this.#finishAll()
+    await this.#finishAll(recovery)
     return erased
   }
 
@@ -118,8 +132,8 @@ export class Eraser {
   }
 
   /** Its time covers all that the person had sent, also from a fast clock. */
-  async #tombstoneOf(tx: Transaction, lookup: string, subjects: Subject[]): Promise<Tombstone> {
-    const { identities, clock } = this.rights
+  async #tombstoneOf(tx: Transaction, handle: Handle, subjects: Subject[]): Promise<Tombstone> {
+    const { identity, clock } = this.rights
     const [now, keys] = [clock(), subjects.map(({ key }) => key)]
     const changes = await consentHistories(tx, keys)
     const ahead = await tx.find(
@@ -133,11 +147,14 @@ export class Eraser {
       ...ahead.map(({ emitted_at }) => emitted_at),
     ]
     return {
-      lookup,
+      lookup: lookupIn(handle),
       erased_at: times.reduce((latest: number, time) => Math.max(latest, time ?? now), now),
-      revocations: changes
-        .filter(({ change }) => change === 'revoke')
-        .map(({ purpose, change_id }) => identities.markOf(lookup, purpose, change_id)),
+      revocations: await identity.rights.marks(
+        changes
+          .filter(({ change }) => change === 'revoke')
+          .map(({ purpose, change_id }) => ({ handle, purpose, change_id })),
+        'erasure',
+      ),
     }
   }
 
@@ -153,18 +170,18 @@ export class Eraser {
       )
     const row = { erasure_id, requested_at: now, actor, pending: JSON.stringify(entry), completed_at: null }
     await tx.insert(erasures, [row], 'replace')
-    await appendRecords(tx, [metaEntry('data.erasure_requested', now, { erasure_id, actor })])
+    await appendRecords(tx, [rightsEntry('data.erasure_requested', now, { erasure_id, actor })])
   }
 
   /** One at a time, so that all who ask meanwhile share the next clearing of the files. */
-  #finishAll(): Promise<void> {
-    const finished = this.#finishing.then(() => this.#finish())
+  #finishAll(mapping: Destroyer = this.rights.identity.rights): Promise<void> {
+    const finished = this.#finishing.then(() => this.#finish(mapping))
     this.#finishing = finished.catch(() => {})
     return finished
   }
 
-  async #finish(): Promise<void> {
-    const { database, identities, clock } = this.rights
+  async #finish(mapping: Destroyer): Promise<void> {
+    const { database, clock } = this.rights
     const begun = await database.transaction((tx) =>
       tx.on(erasures).selectFrom('erasures').selectAll().where('completed_at', 'is', null).execute(),
     )
@@ -172,7 +189,7 @@ export class Eraser {
     for (const { erasure_id, pending } of begun) {
       if (pending === null) continue
       const { tombstone, subject_id }: ErasureEntry = JSON.parse(pending)
-      await identities.erase(tombstone, subject_id)
+      await mapping.erase({ tombstone, subject_id: subject_id as SubjectId | null }, 'erasure')
       await database.transaction((tx) =>
         tx
           .on(erasures)
@@ -183,7 +200,7 @@ export class Eraser {
       )
     }
     await database.purge()
-    await identities.purge()
+    await mapping.purge(null, 'erasure')
     await database.transaction(async (tx) => {
       const ids = begun.map(({ erasure_id }) => [erasure_id]).sort()
       const open = (await tx.find(erasures, ['erasure_id'], ids, { lock: true })).filter(
@@ -197,7 +214,7 @@ export class Eraser {
       )
       await appendRecords(
         tx,
-        open.map(({ erasure_id, actor }) => metaEntry('data.erasure_executed', now, { erasure_id, actor })),
+        open.map(({ erasure_id, actor }) => rightsEntry('data.erasure_executed', now, { erasure_id, actor })),
       )
     })
   }

@@ -4,18 +4,18 @@ import type { Bundle } from '../../contracts/bundle.ts'
 import { buildReceipt } from '../../protocols/audit/receipt.ts'
 import { toHex } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import type { Identity } from '../../protocols/telemetry/batch.ts'
 import { instant } from '../../protocols/time.ts'
-import { appendRecords, metaEntry } from '../audit/log.ts'
+import { appendRecords } from '../audit/log.ts'
 import { auditSource } from '../audit/proofs.ts'
 import type { Transaction } from '../db/database.ts'
 import { describeDecision, withRecords } from '../decisions/stored.ts'
 import { decisions } from '../decisions/tables.ts'
 import { type EventRow, events } from '../features/events.ts'
 import { featuresAt } from '../features/store.ts'
+import type { Person } from '../identity/names.ts'
 import { personalTables, REAL, type Subject } from '../subjects/subjects.ts'
 import { consentOf } from './consent.ts'
-import { type Rights, withPerson } from './context.ts'
+import { type Rights, rightsEntry, withPerson } from './context.ts'
 
 /** The tables that have a section of their own. Every other one is given as it is stored. */
 const PRESENTED = ['events', 'decisions', 'features', 'consent_changes']
@@ -89,30 +89,35 @@ async function receiptsFor({ database, peer }: Rights, ids: string[]): Promise<o
 }
 
 /** All that central holds of a person, as of one moment. */
-export async function exportPerson(rights: Rights, identity: Identity, actor: string): Promise<object> {
+export async function exportPerson(rights: Rights, person: Person, actor: string): Promise<object> {
   const [bundle, now] = [await rights.realBundle(), rights.clock()]
-  const { subject_id, real, dry_runs } = await withPerson(rights, { identity }, async (tx, subjects) => {
-    const held = new Map<string, Awaited<ReturnType<typeof holdingsOf>>>()
-    for (const subject of subjects)
-      held.set(
-        subject.sandbox,
-        await holdingsOf(tx, subject, subject.sandbox === REAL ? bundle : undefined, now),
-      )
-    const { id } = subjects[0]
-    await appendRecords(tx, [metaEntry('data.exported', now, { subject_id: id, actor })])
-    return {
-      subject_id: id,
-      real: held.get(REAL),
-      dry_runs: Object.fromEntries([...held].filter(([name]) => name !== REAL)),
-    }
-  })
+  const { subject_id, real, dry_runs } = await withPerson(
+    rights,
+    { person, reason: 'export' },
+    async (tx, subjects) => {
+      const held = new Map<string, Awaited<ReturnType<typeof holdingsOf>>>()
+      for (const subject of subjects)
+        held.set(
+          subject.sandbox,
+          await holdingsOf(tx, subject, subject.sandbox === REAL ? bundle : undefined, now),
+        )
+      const { id } = subjects[0]
+      await appendRecords(tx, [rightsEntry('data.exported', now, { subject_id: id, actor })])
+      return {
+        subject_id: id,
+        real: held.get(REAL),
+        dry_runs: Object.fromEntries([...held].filter(([name]) => name !== REAL)),
+      }
+    },
+  )
+  const mapped = await rights.identity.rights.holdingsOf(subject_id, 'export')
   return {
     type: 'subject_export',
     version: 1,
     network: rights.peer.ledger.network,
     exported_at: instant(now),
-    identity,
     subject_id,
+    ...mapped,
     ...real,
     ...(await receiptsFor(rights, real?.decisions.map(({ decision_id }) => decision_id) ?? [])),
     dry_runs,

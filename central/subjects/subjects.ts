@@ -2,23 +2,37 @@ import { setImmediate } from 'node:timers/promises'
 import type { Database, Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
 import { type NewRow, type Table, table } from '../db/table.ts'
-import type { SubjectId } from '../identity/mapping.ts'
+import type { SubjectId } from '../identity/names.ts'
 import { Consent } from './consent.ts'
 
 /**
- * Other tables refer to a person by `key`, which stays when a new salt changes the pseudonym. On a channel
+ * Other tables refer to a person by `key`, and locks go by `origin`, their first pseudonym. Both stay when a
+ * new salt changes `subject_id`; `generation` is that salt's, and 0 before any. On a channel
  * that central only dry-runs, the person is another subject, in the `sandbox` named after that channel.
  * An erased subject's row stays, with null for `consent`, to stop a writer that already had the pseudonym.
  */
 const subjects = table(
   'subjects',
-  { key: 'serial', subject_id: 'text', sandbox: 'text', consent: 'text?' },
+  {
+    key: 'serial',
+    origin: 'text',
+    subject_id: 'text',
+    generation: 'integer',
+    sandbox: 'text',
+    consent: 'text?',
+  },
   ['key'],
   {
-    columns: ['subject_id', 'sandbox'],
+    columns: ['origin', 'sandbox'],
     unique: true,
   },
 )
+
+/** Each pseudonym that is not its person's first. It is here before identity mapping hands it out. */
+const aliases = table('subject_aliases', { subject_id: 'text', origin: 'text', generation: 'integer' }, [
+  'subject_id',
+])
+export type Alias = NewRow<typeof aliases>
 
 /** The `sandbox` of everything that has real effects. */
 export const REAL = ''
@@ -51,75 +65,117 @@ export type ConsentChange = NewRow<typeof consentChanges> & { change: 'grant' | 
 
 export const subjectsSchema: Schema = {
   name: 'subjects',
-  migrations: [createTables(subjects, consentChanges)],
+  migrations: [createTables(subjects, aliases, consentChanges)],
 }
 
 export interface Subject {
   key: number
   id: SubjectId
+  /** Their first pseudonym, which no rotation changes. */
+  origin: SubjectId
+  generation: number
   sandbox: string
   consent: Consent
 }
 
+function rowOf({ key, id, origin, generation, sandbox, consent }: Subject): NewRow<typeof existingSubjects> {
+  return { key, origin, subject_id: id, generation, sandbox, consent: consent.serialise() }
+}
+
 /** Locks all of each person's subjects, in sorted order so that two replicas never wait for each other. */
-async function lockRows(tx: Transaction, ids: string[]): Promise<{ living: Subject[]; erased: Set<string> }> {
-  const rows = await tx.find(
-    subjects,
-    ['subject_id'],
-    ids.toSorted().map((id) => [id]),
-    { lock: true },
-  )
-  const erased = new Set(rows.filter(({ consent }) => consent === null).map(({ subject_id }) => subject_id))
+async function lockRows(
+  tx: Transaction,
+  origins: string[],
+): Promise<{ living: Subject[]; erased: Set<string> }> {
+  const tuples = [...new Set(origins)].sort().map((origin) => [origin])
+  const rows = await tx.find(subjects, ['origin'], tuples, { lock: true })
+  const erased = new Set(rows.filter(({ consent }) => consent === null).map(({ origin }) => origin))
   const living = rows
-    .filter(({ subject_id }) => !erased.has(subject_id))
-    .map(({ key, subject_id, sandbox, consent }) => {
-      return { key, id: subject_id as SubjectId, sandbox, consent: new Consent(consent as string) }
-    })
+    .filter(({ origin }) => !erased.has(origin))
+    .map(({ key, origin, subject_id, generation, sandbox, consent }) => ({
+      key,
+      id: subject_id as SubjectId,
+      origin: origin as SubjectId,
+      generation,
+      sandbox,
+      consent: new Consent(consent as string),
+    }))
   return { living, erased }
+}
+
+/** For each pseudonym, of whichever generation, the person's first one. */
+export async function aliasesOf(tx: Transaction, ids: string[]): Promise<Alias[]> {
+  const rows = await tx.find(
+    aliases,
+    ['subject_id'],
+    ids.map((id) => [id]),
+  )
+  const found = new Map(rows.map((row) => [row.subject_id, row]))
+  return ids.map((id) => found.get(id) ?? { subject_id: id, origin: id, generation: 0 })
 }
 
 /**
  * Holding a subject's row is what allows a transaction to change anything about that person. Returns all
  * the subjects of each person. One is made in each sandbox that is `wanted`, starting from the real consent.
- * Someone who was erased has none.
+ * Someone who was erased has none. Any pseudonym of a person finds them, and a newer one becomes theirs.
  */
 export async function lockSubjects(
   tx: Transaction,
   wanted: ReadonlyMap<SubjectId, readonly string[]>,
 ): Promise<Map<SubjectId, Subject[]>> {
-  const locked = new Map<SubjectId, Subject[]>()
-  const lock = async (ids: SubjectId[]): Promise<Set<string>> => {
-    for (const id of ids) locked.set(id, [])
-    const { living, erased } = await lockRows(tx, ids)
-    for (const subject of living) locked.get(subject.id)?.push(subject)
+  const asked = await aliasesOf(tx, [...wanted.keys()])
+  const locked = new Map<string, Subject[]>()
+  const lock = async (origins: string[]): Promise<Set<string>> => {
+    for (const origin of origins) locked.set(origin, [])
+    const { living, erased } = await lockRows(tx, origins)
+    for (const subject of living) locked.get(subject.origin)?.push(subject)
     return erased
   }
-  const erased = await lock([...wanted.keys()])
+  const erased = await lock(asked.map(({ origin }) => origin))
 
   const missing: NewRow<typeof subjects>[] = []
-  for (const [subject_id, held] of locked) {
-    if (erased.has(subject_id)) continue
-    for (const sandbox of wanted.get(subject_id) ?? []) {
+  for (const alias of asked) {
+    if (erased.has(alias.origin)) continue
+    const held = locked.get(alias.origin) as Subject[]
+    for (const sandbox of wanted.get(alias.subject_id as SubjectId) ?? []) {
       if (held.some((subject) => subject.sandbox === sandbox)) continue
       const real = held.find((subject) => subject.sandbox === REAL)
-      missing.push({ subject_id, sandbox, consent: real?.consent.serialise() ?? Consent.NONE })
+      missing.push({ ...alias, sandbox, consent: real?.consent.serialise() ?? Consent.NONE })
     }
   }
   await tx.insert(
     subjects,
-    missing.sort((a, b) => (a.subject_id < b.subject_id ? -1 : 1)),
+    missing.sort((a, b) => (a.origin < b.origin ? -1 : 1)),
     'keep',
   )
-  await lock([...new Set(missing.map(({ subject_id }) => subject_id as SubjectId))])
-  return locked
+  await lock(missing.map(({ origin }) => origin))
+
+  const renamed = new Set<Subject>()
+  for (const { origin, subject_id, generation } of asked) {
+    for (const subject of locked.get(origin) as Subject[])
+      if (subject.generation < generation) renamed.add(Object.assign(subject, { id: subject_id, generation }))
+  }
+  await tx.insert(existingSubjects, Array.from(renamed, rowOf), 'replace')
+  return new Map(
+    asked.map(({ subject_id, origin }) => [subject_id as SubjectId, locked.get(origin) as Subject[]]),
+  )
+}
+
+/** Gives people their new pseudonyms. The old ones still find them. */
+export async function renameSubjects(tx: Transaction, renamings: Alias[]): Promise<void> {
+  await tx.insert(aliases, renamings, 'keep')
+  await lockSubjects(tx, new Map(renamings.map(({ subject_id }) => [subject_id as SubjectId, []])))
 }
 
 /** Locks subjects by their keys. One that has been erased is missing from the result. */
 export async function lockByKeys(tx: Transaction, keys: number[]): Promise<Map<number, Subject>> {
   const tuples = [...new Set(keys)].map((key) => [key])
-  const rows = await tx.find(subjects, ['key'], tuples, { columns: ['subject_id'] })
-  const locked = await lockSubjects(tx, new Map(rows.map(({ subject_id }) => [subject_id as SubjectId, []])))
-  return new Map([...locked.values()].flat().map((subject) => [subject.key, subject]))
+  const rows = await tx.find(subjects, ['key'], tuples, { columns: ['origin'] })
+  const { living } = await lockRows(
+    tx,
+    rows.map(({ origin }) => origin),
+  )
+  return new Map(living.map((subject) => [subject.key, subject]))
 }
 
 /** Locks the subjects that follow the key `after`. `next` is where the next page starts, if there may be one. */
@@ -132,7 +188,7 @@ export async function lockPage(
   const page = await tx
     .on(subjects)
     .selectFrom('subjects')
-    .select(['key', 'subject_id'])
+    .select(['key', 'origin'])
     .where('key', '>', after)
     .where('sandbox', '=', sandbox)
     .orderBy('key')
@@ -140,7 +196,7 @@ export async function lockPage(
     .execute()
   const locked = await lockRows(
     tx,
-    page.map(({ subject_id }) => subject_id),
+    page.map(({ origin }) => origin),
   )
   return {
     subjects: locked.living.filter((subject) => subject.sandbox === sandbox),
@@ -210,7 +266,7 @@ export async function personalTables(tx: Transaction): Promise<Table[]> {
 
 /** From this commit on, no lock returns these subjects. They must be locked. */
 export function markErased(tx: Transaction, erased: Subject[]): Promise<void> {
-  const rows = erased.map(({ key, id, sandbox }) => ({ key, subject_id: id, sandbox, consent: null }))
+  const rows = erased.map((subject) => ({ ...rowOf(subject), consent: null }))
   return tx.insert(existingSubjects, rows, 'replace')
 }
 
@@ -219,12 +275,6 @@ export async function saveConsent(
   changed: Iterable<Subject>,
   changes: ConsentChange[],
 ): Promise<void> {
-  const rows = [...changed].map(({ key, id, sandbox, consent }) => ({
-    key,
-    sandbox,
-    subject_id: id,
-    consent: consent.serialise(),
-  }))
-  await tx.insert(existingSubjects, rows, 'replace')
+  await tx.insert(existingSubjects, Array.from(changed, rowOf), 'replace')
   await tx.insert(consentChanges, changes, 'keep')
 }

@@ -45,12 +45,30 @@ export const ConsentItem = z.strictObject({
 })
 export type ConsentItem = z.infer<typeof ConsentItem>
 
-export type Item = EventItem | ConsentItem
+/** One mailbox, with nothing in it that could end a header or start a second address. */
+export const Email = z
+  .string()
+  .max(254)
+  .regex(
+    /^[^\s\p{C}@<>()[\],;:"\\]+@[^\s\p{C}@<>()[\],;:"\\/.]+(\.[^\s\p{C}@<>()[\],;:"\\/.]+)*$/u,
+    'expected one address, such as ann@example.org',
+  )
 
-/** Picks the schema by the item's shape, so that an error speaks of one kind of item and not of both. */
+/** Where a service says that a person can be reached. Null removes the address. */
+export const ContactItem = z.strictObject({
+  identity: Identity,
+  contact: z.strictObject({ email: Email.nullable() }),
+  changed_at: Rfc3339.optional(),
+})
+export type ContactItem = z.infer<typeof ContactItem>
+
+export type Item = EventItem | ConsentItem | ContactItem
+
+/** Picks the schema by the item's shape, so that an error speaks of one kind of item and not of all. */
 export function parseItem(value: unknown): z.ZodSafeParseResult<Item> {
-  const isConsent = isObject(value) && 'consent' in (value as object)
-  return (isConsent ? ConsentItem : EventItem).safeParse(value)
+  const has = (key: string): boolean => isObject(value) && key in (value as object)
+  if (has('consent')) return ConsentItem.safeParse(value)
+  return (has('contact') ? ContactItem : EventItem).safeParse(value)
 }
 
 export const StreamPosition = z

@@ -13,6 +13,7 @@ export type RejectionReason =
   | 'in_the_future'
   | 'too_old'
   | 'consent_missing'
+  | 'erased'
   | 'event_id_reused'
 
 /** A change of consent is `applied`, or `outdated` if a revocation overrides its grant. A reader takes reasons that it does not know. */

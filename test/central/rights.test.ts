@@ -67,7 +67,7 @@ describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
     expect(await erase(node)).toMatchObject({ found: true, erased_at: ahead })
     expect(await rowsOfPeople(federation)).toEqual([])
     const again = await federation.post(node, [...file, crash(ANN, 'c')])
-    expect(again.outcomes).toEqual(['applied', 'outdated', 'outdated', ...Array(3).fill('consent_missing')])
+    expect(again.outcomes).toEqual(['applied', ...Array(5).fill('erased')])
     federation.now += 60 * SECOND
     await federation.post(node, [{ identity: ANN, consent: { offers: false } }, grant(ANN), crash(ANN, 'c')])
     expect(await rowsOfPeople(federation)).toEqual([])
@@ -81,8 +81,8 @@ describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
       order(ANN, 'y'),
     ]
     expect((await federation.post(node, back)).outcomes.slice(-4)).toEqual([
-      'consent_missing',
-      'consent_missing',
+      'erased',
+      'erased',
       'accepted',
       'accepted',
     ])

@@ -14,7 +14,10 @@ describe.for(DATABASES)("central's storage on $name", ({ isMissing, urls }) => {
   async function opener() {
     const [dir, config] = [scratch(), CentralConfig.parse(await urls())]
     return async (use = () => {}, { network = 'ours', identityKey = 'ours' } = {}) => {
-      const storage = await openStorage(dir, config, idOf(network), seedOf(identityKey))
+      const storage = await openStorage(dir, config, idOf(network), seedOf(identityKey), {
+        clock: Date.now,
+        log: console,
+      })
       try {
         return await use(storage)
       } finally {
@@ -22,8 +25,8 @@ describe.for(DATABASES)("central's storage on $name", ({ isMissing, urls }) => {
       }
     }
   }
-  const pseudonymOfAnn = async ({ identities }) =>
-    (await identities.pseudonymise(new Map([['ann', true]]))).get('ann')
+  const pseudonymOfAnn = async ({ identity }) =>
+    (await identity.devices.enrol({ identity: 'ann', issued_at: 0 })).subject_id
 
   test('gives a person one pseudonym for good, which the key alone cannot recompute', async () => {
     const open = await opener()
