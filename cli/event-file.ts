@@ -68,7 +68,6 @@ async function* splitLines(
 
 /** Fixes "now" once, so that a batch means the same each time it is sent. `place` names an undated revocation. */
 function stamped(item: Item, place: string): Item {
-  if ('contact' in item) return item
   if (!('consent' in item)) return { ...item, emitted_at: item.emitted_at ?? instant(Date.now()) }
   return item.changed_at ? item : { ...item, change_id: item.change_id ?? place }
 }

@@ -8,9 +8,11 @@ export const CALLERS = {
     reason: 'delivery',
     may: [
       ...['find', 'describe', 'resolve', 'bindKeys', 'toMarketing', 'fromMarketing'],
-      ...['setContacts', 'contactsOf', 'ownersOf', 'suppress'],
+      ...['setContacts', 'contactsOf', 'ownersOf', 'suppress', 'sealLinks'],
     ],
   },
+  // Strangers can cause these calls, and must not use up the dispatcher's.
+  links: { reason: 'link', may: ['openLinks'] },
   referrals: { reason: 'referral', may: ['find', 'describe', 'issueCode', 'useCode', 'countReferrals'] },
   rights: { reason: 'request', may: ['standings', 'marks', 'holdingsOf', 'erase', 'purge'] },
   admin: { reason: 'admin', may: ['find', 'listGenerations', 'readAccesses'] },

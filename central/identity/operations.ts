@@ -21,6 +21,7 @@ import {
   rotateSalt,
 } from './generations.ts'
 import { Erasure, erase, holdingsOf, raiseTombstones } from './holdings.ts'
+import { LinkRequest, openLinks, sealLinks } from './links.ts'
 import { Person, SubjectId } from './names.ts'
 import { CodeRequest, CodeUse, countReferrals, issueCode, useCode } from './referrals.ts'
 import {
@@ -64,6 +65,8 @@ export const OPERATIONS = {
   setContacts: operation(z.array(ContactChange), setContacts),
   contactsOf: operation(Subjects, contactsOf),
   ownersOf: operation(z.array(Address), ownersOf),
+  sealLinks: operation(z.array(LinkRequest), sealLinks),
+  openLinks: operation(z.array(z.string()), openLinks),
   suppress: operation(z.array(Suppression), suppress),
 
   issueCode: operation(CodeRequest, issueCode),

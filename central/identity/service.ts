@@ -16,7 +16,7 @@ import { identitySchema } from './tables.ts'
 import { Vault } from './vault.ts'
 
 /** Each batch needs these, and they disclose nobody. Their rows wait up to a second, and so cost it no commit. */
-const ROUTINE = ['admit', 'find', 'describe', 'marks', 'bindKeys']
+const ROUTINE = ['admit', 'find', 'describe', 'marks', 'bindKeys', 'sealLinks', 'openLinks']
 
 export interface ServiceInit {
   database: Database

@@ -36,7 +36,9 @@ export class Vault {
   }
 
   unseal(sealed: Uint8Array, place: string): Buffer {
-    const decipher = createDecipheriv('aes-256-gcm', this.storageKey, sealed.subarray(0, NONCE_BYTES))
+    const decipher = createDecipheriv('aes-256-gcm', this.storageKey, sealed.subarray(0, NONCE_BYTES), {
+      authTagLength: TAG_BYTES,
+    })
     decipher.setAAD(toUtf8(place)).setAuthTag(sealed.subarray(-TAG_BYTES))
     return Buffer.concat([decipher.update(sealed.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()])
   }

@@ -1,6 +1,7 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import { samplesSubject } from '../../contracts/sampling.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
+import { forgetExposures } from '../assignments/entrants.ts'
 import type { Transaction } from '../db/database.ts'
 import { eraseInputs } from '../decisions/issue.ts'
 import type { Trigger } from '../decisions/plan.ts'
@@ -136,6 +137,7 @@ export class Fold {
       await deleteEvents(tx, subject, purpose)
       await eraseInputs(tx, subject, purpose)
     }
+    if (this.revocations.length > 0) await forgetExposures(tx, this.revocations)
     await saveConsent(tx, this.#changedSubjects, this.#changes)
     await tx.insert(events, this.#newEvents)
     await saveFeatures(tx, this.#changedFeatures)

@@ -9,7 +9,7 @@ import {
   type ConsentItem,
   type ContactItem,
   type EventItem,
-  parseItem,
+  parseServiceItem,
   salvageRevocation,
 } from '../../protocols/telemetry/batch.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
@@ -181,7 +181,7 @@ export function screenBatch(batch: Batch, context: ScreenContext): Screened[] {
   return batch.items.map((sent) => {
     // Whatever identity such an item gives, it is about that person.
     const value = context.person ? { ...(sent as object), identity: 'self' } : sent
-    const { data: item, error } = parseItem(value)
+    const { data: item, error } = parseServiceItem(value)
     if (error) {
       const revocation = salvageRevocation(value)
       const result = rejected('malformed', describeIssue(error))

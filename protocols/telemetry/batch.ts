@@ -20,6 +20,8 @@ export type Identity = z.infer<typeof Identity>
 const isObject = (value: unknown): boolean =>
   typeof value === 'object' && value !== null && !Array.isArray(value)
 
+const has = (value: unknown, key: string): boolean => isObject(value) && key in (value as object)
+
 export const EventItem = z.strictObject({
   identity: Identity,
   event_type: z.string().max(128),
@@ -62,13 +64,18 @@ export const ContactItem = z.strictObject({
 })
 export type ContactItem = z.infer<typeof ContactItem>
 
-export type Item = EventItem | ConsentItem | ContactItem
+export type Item = EventItem | ConsentItem
 
 /** Picks the schema by the item's shape, so that an error speaks of one kind of item and not of all. */
 export function parseItem(value: unknown): z.ZodSafeParseResult<Item> {
-  const has = (key: string): boolean => isObject(value) && key in (value as object)
-  if (has('consent')) return ConsentItem.safeParse(value)
-  return (has('contact') ? ContactItem : EventItem).safeParse(value)
+  return (has(value, 'consent') ? ConsentItem : EventItem).safeParse(value)
+}
+
+/** A service may also give addresses. */
+export type ServiceItem = Item | ContactItem
+
+export function parseServiceItem(value: unknown): z.ZodSafeParseResult<ServiceItem> {
+  return has(value, 'contact') && !has(value, 'consent') ? ContactItem.safeParse(value) : parseItem(value)
 }
 
 export const StreamPosition = z
@@ -97,12 +104,12 @@ export const Batch = z.strictObject({
 export type Batch = z.infer<typeof Batch>
 
 /** Whether an item only withdraws consent. Such items need no contract, and pass a halt. */
-export function isRevocation(item: Item): boolean {
+export function isRevocation(item: ServiceItem): boolean {
   return 'consent' in item && !Object.values(item.consent).includes(true)
 }
 
 /** The part of an item that withdraws consent: the item itself, a smaller one, or nothing. */
-export function revocationIn(item: Item): Item | undefined {
+export function revocationIn(item: ServiceItem): Item | undefined {
   if (!('consent' in item) || !Object.values(item.consent).includes(false)) return undefined
   const withdrawn = Object.entries(item.consent).filter(([, isGranted]) => !isGranted)
   return isRevocation(item) ? item : { ...item, consent: Object.fromEntries(withdrawn) }

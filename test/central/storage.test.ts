@@ -8,6 +8,8 @@ import { DATABASES } from '../support/postgres.ts'
 import { seedOf } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
 
+const CONTEXT = { clock: Date.now, log: console }
+
 describe.for(DATABASES)("central's storage on $name", ({ isMissing, urls }) => {
   const test = it.skipIf(isMissing)
 
@@ -55,7 +57,7 @@ describe.for(DATABASES)("central's storage on $name", ({ isMissing, urls }) => {
 
   test('refuses to begin a second history when its database is not the one it had', async () => {
     const [dir, config] = [scratch(), CentralConfig.parse(await urls())]
-    const open = (settings) => openStorage(dir, settings, idOf('ours'), seedOf('ours'))
+    const open = (settings) => openStorage(dir, settings, idOf('ours'), seedOf('ours'), CONTEXT)
     await (await open(config)).close()
     rmSync(join(dir, 'central.sqlite'), { force: true })
     await expect(open({ ...config, database: undefined })).rejects.toThrow(
