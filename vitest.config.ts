@@ -3,7 +3,10 @@ import { defineConfig } from 'vitest/config'
 
 export default defineConfig({
   resolve: {
-    alias: { '#primitives': fileURLToPath(new URL('protocols/crypto/native.ts', import.meta.url)) },
+    alias: {
+      '#transports': fileURLToPath(new URL('dht/transports/node.ts', import.meta.url)),
+      '#primitives': fileURLToPath(new URL('protocols/crypto/native.ts', import.meta.url)),
+    },
   },
   test: {
     include: ['test/**/*.test.ts'],

@@ -8,6 +8,7 @@ import { auditSource } from './audit/proofs.ts'
 import { authoringRoutes } from './authoring/routes.ts'
 import { centralParts } from './backup.ts'
 import { type Capability, type CentralInit, openCore } from './core.ts'
+import { pauseAnnouncer } from './decisions/announcer.ts'
 import { dispatchCapability } from './dispatch/capability.ts'
 import { experimentsCapability } from './experiments/capability.ts'
 import { fleetCapability } from './fleet/capability.ts'
@@ -26,11 +27,16 @@ export function centralRole(init: CentralInit): CreateRole {
     const core = await openCore(init, context)
     const { dir, config, database, storage, state, journal, writer, peer, clock, log } = core
     const app = appCapability(core)
+    const announcer = pauseAnnouncer(core)
     const capabilities: Capability[] = [
       auditCapability(core),
       decidingCapability(core),
       peopleCapability(core),
-      { adminRoutes: (admin) => authoringRoutes(admin, core) },
+      {
+        adminRoutes: (admin) => authoringRoutes(admin, { ...core, onPause: () => announcer.wake() }),
+        start: () => announcer.wake(),
+        stop: () => announcer.stop(),
+      },
       dispatchCapability(core),
       app,
       referralsCapability(core),

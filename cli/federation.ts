@@ -1,6 +1,6 @@
-import { tcp } from '@libp2p/tcp'
 import { multiaddr } from '@multiformats/multiaddr'
 import { Address } from '../daemon/config.ts'
+import { transports } from '../dht/transports/node.ts'
 import { Visitor } from '../dht/visitor.ts'
 import { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
@@ -21,12 +21,14 @@ export async function visit<T>(
   const visitor = await Visitor.start({
     network,
     peers,
-    transports: [tcp()],
+    transports: transports(),
     clock: Date.now,
   })
   try {
     if (options.pinRegistry) visitor.ledger.pinRegistry(argument(Id, options.pinRegistry, '--pin-registry'))
     await visitor.refresh(options)
+    for (const address of visitor.silent)
+      process.stderr.write(`${address} did not answer in time, so this goes by the other peers.\n`)
     return await use(visitor)
   } finally {
     await visitor.stop()

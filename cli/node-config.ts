@@ -18,6 +18,7 @@ const SECTIONS: Record<string, z.ZodObject> = {
   central: CentralConfig,
   backup: BackupConfig,
   admin_tls: TlsConfig,
+  websocket_tls: TlsConfig,
   'central.public_tls': TlsConfig,
 }
 

@@ -9,12 +9,25 @@ profile: edge
 network:
 
 # Where other nodes and clients connect. Use /ip4/0.0.0.0/tcp/7400 to be reachable from other machines.
+# An address that ends in /ws or /tls/ws takes WebSockets, which browsers need.
 # Here and below, port 0 is replaced by a free port at the first start.
 listen:
   - /ip4/127.0.0.1/tcp/0
+  - /ip4/127.0.0.1/tcp/0/ws
 
 # The addresses to tell others, if they differ from `listen`, as behind a forwarded port.
 announce: []
+
+# For a /tls/ws address: a certificate chain and its key, as PEM files. Or, for a /ws address behind a proxy
+# that ends TLS, the proxy's addresses; then nobody else can connect there. Either way, put the name that
+# browsers use in `announce`, such as /dns4/edge.example.org/tcp/443/tls/ws.
+websocket_tls:
+  certificate:
+  key:
+  proxies: []
+
+# Each connected client or node takes one. Keep it below the process's limit of open files.
+max_connections: 4096
 
 # Nodes to stay connected to. One is enough: the rest are found through it, and remembered.
 peers: []

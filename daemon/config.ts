@@ -29,6 +29,8 @@ export const NodeConfig = z.strictObject({
   network: Id.optional(),
   listen: z.array(Address).default(['/ip4/127.0.0.1/tcp/0']),
   announce: z.array(Address).default([]),
+  websocket_tls: TlsConfig.prefault({}),
+  max_connections: z.int().min(16).default(4096),
   peers: z.array(Address).default([]),
   reachable_via: z.array(RelayAddress).max(4).default([]),
   circuits_for: z

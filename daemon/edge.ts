@@ -4,6 +4,7 @@ import { type Answer, type Parcel, plainAnswer } from '../protocols/exchanges/de
 import type { Ask } from '../protocols/exchanges/wire.ts'
 import { Forwarder } from './relay/forwarder.ts'
 import { RelayQueue } from './relay/queue.ts'
+import { Uplink } from './relay/uplink.ts'
 import type { CreateRole } from './role.ts'
 
 /** The edge profile: it queues sealed batches for central, and passes auditors' questions on. */
@@ -11,7 +12,13 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
   return async ({ peer, level, clock, log }) => {
     const queue = await RelayQueue.open(level, queueBytes)
     const forwarder = new Forwarder(peer, queue, clock, log)
-    let isFull = false
+    /** What the queue held when it last had no room. */
+    let fullAt = 0
+    // A queue that takes one batch and refuses the next is still full, so it must first drain by a tenth.
+    const isFull = (): boolean => {
+      if (queue.bytes <= 0.9 * fullAt) fullAt = 0
+      return fullAt > queueBytes / 2
+    }
 
     const refusal = ({ channel, contract_id }: Parcel): string | undefined => {
       if (!peer.channels.includes(channel)) return 'channel_not_relayed'
@@ -26,17 +33,21 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
         const reason = refusal(parcel)
         if (reason) return plainAnswer('later', reason)
         const answer = Promise.withResolvers<Answer>()
-        const lane = await queue
-          .add(sender, { parcel, priority, queued_at: clock() }, answer.resolve)
-          .catch((error: unknown) => {
-            log.error({ error: messageOf(error) }, 'cannot write to the queue')
-          })
-        isFull = !lane
-        if (!lane) return plainAnswer('later', 'queue_full')
-        onQueued()
-        forwarder.wake(lane)
+        try {
+          const lane = await queue.add(sender, { parcel, priority, queued_at: clock() }, answer.resolve)
+          if (!lane) {
+            fullAt = queue.bytes
+            return plainAnswer('later', 'queue_full')
+          }
+          onQueued()
+          forwarder.wake(lane)
+        } catch (error) {
+          log.error({ error: messageOf(error) }, 'cannot write to the queue')
+          return plainAnswer('later', 'queue_full')
+        }
         return answer.promise
       },
+      call: new Uplink(peer.host, peer.replicas).call,
       loadOf: (sender) => ({
         own: queue.bytesOf(sender),
         total: queue.bytes,
@@ -52,11 +63,20 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
           ...(forwarder.isCutOff
             ? [{ code: 'central_unreachable', message: 'batches are waiting for central' }]
             : []),
-          ...(isFull && queue.bytes > queueBytes / 2
+          ...(isFull()
             ? [{ code: 'queue_full', message: 'the relay queue is full, and senders are told to try later' }]
             : []),
         ],
       }),
+      // One sender's gap stalls its lane, and must not take the whole edge out of service.
+      warnings() {
+        const { stalls } = forwarder
+        const reasons = [...new Set(stalls)].map((reason) =>
+          reason === 'resend' ? 'an earlier batch is missing' : reason,
+        )
+        const message = `central has put off ${stalls.length} of the senders' streams for over a minute: ${reasons.join(', ')}`
+        return stalls.length > 0 ? [{ code: 'lane_stalled', message }] : []
+      },
       start() {
         peer.records.subscribe(() => forwarder.wake())
         peer.host.libp2p.addEventListener('peer:connect', () => forwarder.isCutOff && forwarder.wake())

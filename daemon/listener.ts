@@ -2,8 +2,8 @@ import { once } from 'node:events'
 import { unwatchFile, watchFile } from 'node:fs'
 import { readFile } from 'node:fs/promises'
 import { createServer, type Server } from 'node:http'
-import { createServer as createSecureServer } from 'node:https'
-import { type AddressInfo, BlockList, isIPv6, type Socket } from 'node:net'
+import { createServer as createSecureServer, type Server as SecureServer } from 'node:https'
+import { type AddressInfo, BlockList, isIPv6, type Server as NetServer, type Socket } from 'node:net'
 import { resolve } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import * as z from 'zod'
@@ -55,7 +55,7 @@ export const isLoopback = (host: string): boolean => /^(localhost|127(\.\d+){3}|
 
 const familyOf = (address: string): 'ipv4' | 'ipv6' => (isIPv6(address) ? 'ipv6' : 'ipv4')
 
-function admitOnly(server: Server, proxies: string[]): void {
+export function admitOnly(server: NetServer, proxies: string[]): void {
   const allowed = new BlockList()
   for (const proxy of proxies) {
     const [address = '', prefix] = proxy.split('/')
@@ -68,16 +68,16 @@ function admitOnly(server: Server, proxies: string[]): void {
   })
 }
 
+export async function readCertificate(files: string[]): Promise<{ cert?: Buffer; key?: Buffer }> {
+  const [cert, key] = await Promise.all(files.map((file) => readFile(file)))
+  createSecureContext({ cert, key })
+  return { cert, key }
+}
+
 /** A renewed certificate is taken up without a restart. Until it fits its key, the old one serves. */
-async function secureServer(files: string[], log: Log): Promise<Server> {
-  const read = async (): Promise<{ cert?: Buffer; key?: Buffer }> => {
-    const [cert, key] = await Promise.all(files.map((file) => readFile(file)))
-    createSecureContext({ cert, key })
-    return { cert, key }
-  }
-  const server = createSecureServer(await read())
+export function renewCertificate(server: SecureServer, files: string[], log: Log): Server {
   const renew = (): void =>
-    void read().then(
+    void readCertificate(files).then(
       (pair) => server.setSecureContext(pair),
       (error) => log.warn({ error: messageOf(error) }, 'cannot use the changed certificate'),
     )
@@ -102,7 +102,10 @@ export async function listen(
   }
   await api.ready()
   try {
-    const server = files.length > 0 ? await secureServer(files, log) : createServer()
+    const server =
+      files.length > 0
+        ? renewCertificate(createSecureServer(await readCertificate(files)), files, log)
+        : createServer()
     Object.assign(server, { requestTimeout: 30 * SECOND, keepAliveTimeout: 72 * SECOND })
     if (tls.proxies.length > 0) admitOnly(server, tls.proxies)
     // Node's own list lacks those that have not finished their handshake.

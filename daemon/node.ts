@@ -1,5 +1,4 @@
 import { join } from 'node:path'
-import { tcp } from '@libp2p/tcp'
 import { multiaddr } from '@multiformats/multiaddr'
 import { Level } from 'level'
 import type { Log } from '../dht/log.ts'
@@ -8,6 +7,7 @@ import type { Held } from '../dht/record-store.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
+import { CALLS } from '../protocols/exchanges/calls.ts'
 import { plainAnswer, serveLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
 import { describeRecord } from '../protocols/records/any.ts'
 import { AdminRole } from '../protocols/roles.ts'
@@ -20,11 +20,14 @@ import { Archive } from './archive.ts'
 import { BackupKeeper } from './backup/keeper.ts'
 import { nodeFrames } from './backup/node-part.ts'
 import { COMMUNITY_TIER, type NodeConfig } from './config.ts'
+import { DiskWatch, type FreeBytes } from './disk.ts'
 import { healthLog } from './health-log.ts'
 import { listen, type TlsConfig } from './listener.ts'
 import { EdgePolicy } from './relay/policy.ts'
+import { CALL_LIMITS, Switchboard } from './relay/switchboard.ts'
 import type { CreateRole, Role } from './role.ts'
 import { type Status, statusOf } from './status.ts'
+import { nodeTransports } from './transports.ts'
 import { Witness } from './witness.ts'
 
 export interface NodeInit {
@@ -38,6 +41,8 @@ export interface NodeInit {
   /** The signed first registry, for the node that founds the network. */
   genesis?: Uint8Array
   createRole: CreateRole
+  /** By default, what the file system says. */
+  freeBytes?: FreeBytes
   clock: Clock
   log: Log
 }
@@ -98,7 +103,8 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       level,
       seed: init.peerSeed,
       channels: config.channels,
-      transports: [tcp()],
+      transports: await nodeTransports(config, init.dir, log),
+      maxConnections: config.max_connections,
       peers: config.peers.map((address) => multiaddr(address)),
       reachableVia: config.reachable_via.map((address) => multiaddr(address)),
       circuitsFor: config.circuits_for,
@@ -114,6 +120,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     const parts: { start(): void; stop(): Promise<void> }[] = [role]
     closers.push(() => Promise.all([peer, ...parts].map((part) => part.stop())))
     const policy = new EdgePolicy(context, config, role.loadOf)
+    const disk = new DiskWatch(init.dir, level, init.freeBytes)
     const witness = new Witness(context)
     const archive = config.archive ? await Archive.open(context) : undefined
     const backups = new BackupKeeper({
@@ -130,7 +137,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
         ...(role.backupParts?.(config.backup) ?? []),
       ],
     })
-    parts.push(witness, backups, ...(archive ? [archive] : []))
+    parts.push(disk, witness, backups, ...(archive ? [archive] : []))
 
     const audit = archive?.before(role.audit) ?? role.audit
     const { host } = peer
@@ -140,9 +147,15 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       serveLink(stream, relays ? peer.accepted : () => [], async (parcel, onQueued) => {
         const ruling = relays ? await policy.rule(`${sender}`, parcel) : { refusal: 'not_a_relay' }
         if ('refusal' in ruling) return plainAnswer('later', ruling.refusal)
+        if (disk.problem && config.profile === 'edge') return plainAnswer('later', 'queue_full')
         return role.receive(`${sender}`, parcel, onQueued, ruling.priority)
       }),
     )
+    const switchboard = new Switchboard(async (call, signal) => {
+      if (!relays || !role.call) throw new PulseError('not_a_relay', 'this node passes no calls on')
+      return role.call(call, signal)
+    }, CALL_LIMITS[config.profile])
+    await host.handle(CALLS, (stream, caller) => switchboard.serve(stream, `${caller}`))
     await peer.start().catch((error: Error) => {
       if (error.name !== 'UnsupportedListenAddressesError') throw error
       const cause = /^.*\bE[A-Z]{4,}\b.*$/m.exec(error.message)?.[0].trim() ?? config.listen.join(', ')
@@ -154,13 +167,14 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       const report = role.status()
       const problems = [
         ...report.problems,
-        ...[witness, archive, backups, policy].flatMap((part) => part?.problem ?? []),
+        ...[disk, witness, archive, backups, policy].flatMap((part) => part?.problem ?? []),
       ]
       return statusOf(
         peer,
         {
           ...report,
           archived_epochs: archive?.epochs,
+          open_calls: switchboard.open,
           tier: config.tier,
           edge_rules: policy.firings,
           problems,

@@ -22,6 +22,8 @@ interface ChannelSummary {
 /** What the parts of a node say of themselves. */
 export interface Report {
   queue_depth: number
+  /** Clients' calls that wait for central's reply, long polls among them. */
+  open_calls: number
   tier: number
   edge_rules: Firing[]
   archived_epochs?: number

@@ -4,7 +4,8 @@ import { PulseError } from '../protocols/errors.ts'
 import { pause, SECOND } from '../protocols/time.ts'
 import type { Ledger } from '../protocols/trust/ledger.ts'
 import { type ArtifactSource, fromPeer } from './artifact-store.ts'
-import { type Host, REQUEST_TIMEOUT, within } from './host.ts'
+import { REQUEST_TIMEOUT, within } from './deadline.ts'
+import type { Host } from './host.ts'
 import { providersOf } from './kademlia.ts'
 
 /** After this long twice as many peers are asked too, so 300 silent ones cost about two seconds. */

@@ -2,7 +2,8 @@ import type { PeerId, Stream } from '@libp2p/interface'
 import { HEADS, type Head } from '../protocols/exchanges/records.ts'
 import { sendFrame, withFrames } from '../protocols/exchanges/wire.ts'
 import { parse } from '../protocols/parse.ts'
-import { type Host, REQUEST_TIMEOUT, within } from './host.ts'
+import { REQUEST_TIMEOUT, within } from './deadline.ts'
+import type { Host } from './host.ts'
 
 // A feed is a stream that stays open and carries a node's heads, a frame at each change, with no answers.
 // Opening a stream costs many times what a frame does, and a change is told to every neighbour.

@@ -1,4 +1,3 @@
-import { noise } from '@chainsafe/libp2p-noise'
 import { identify } from '@libp2p/identify'
 import {
   type Libp2pEvents,
@@ -10,23 +9,20 @@ import {
 } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
 import { ping } from '@libp2p/ping'
-import { yamux } from '@libp2p/yamux'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type Libp2p, type Libp2pOptions } from 'libp2p'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { type Ask, answer, ask, type Exchange } from '../protocols/exchanges/wire.ts'
-import { type Clock, SECOND } from '../protocols/time.ts'
+import type { Clock } from '../protocols/time.ts'
 import { Budget } from './budget.ts'
 import { Circuits, circuitServer } from './circuits.ts'
 import { RecordDatastore } from './datastore.ts'
+import { REQUEST_TIMEOUT, within } from './deadline.ts'
 import { kademlia } from './kademlia.ts'
 import type { Log } from './log.ts'
 import type { RecordStore } from './record-store.ts'
-
-export const REQUEST_TIMEOUT = 15 * SECOND
-
-export type Transports = NonNullable<Libp2pOptions['transports']>
+import { connectionStack, protocolName, type Transports } from './stack.ts'
 
 export interface HostInit {
   records: RecordStore
@@ -37,31 +33,11 @@ export interface HostInit {
     privateKey: PrivateKey
     listen: string[]
     announce: string[]
+    maxConnections?: number
     peerDiscovery: Libp2pOptions['peerDiscovery']
     /** Whether a peer may be reached through this host. */
     grantsSlot(peer: PeerId): boolean
     log: Log
-  }
-}
-
-/** Every protocol's name carries the network id, so networks never mix. */
-export function protocolName(network: Id, name: string): string {
-  return `/pulse/${network.slice('b3:'.length)}/${name}/1`
-}
-
-/** How connections are secured, multiplexed and admitted, on any transport. */
-export function connectionStack(): Libp2pOptions {
-  return {
-    connectionEncrypters: [noise()],
-    streamMuxers: [yamux()],
-    // Each ping opens a stream, and at the default of ten seconds they are most of an idle node's work.
-    connectionMonitor: { pingInterval: 30 * SECOND },
-    // The defaults admit five connections a second from one host, which an office behind NAT exceeds.
-    connectionManager: {
-      inboundConnectionThreshold: 100,
-      maxIncomingPendingConnections: 100,
-      addressDialTimeout: 5 * SECOND,
-    },
   }
 }
 
@@ -77,29 +53,6 @@ function listenAddresses({ events, addressManager }: AddressComponents): object 
       addressManager.confirmObservedAddr(address, { type: 'transport' })
   })
   return {}
-}
-
-/** Runs `use` with a signal that aborts with a parent or after `timeout`, and leaves no listener behind. */
-export async function within<T>(
-  timeout: number,
-  parent: AbortSignal | AbortSignal[],
-  use: (signal: AbortSignal) => Promise<T>,
-): Promise<T> {
-  const parents = [parent].flat()
-  for (const each of parents) each.throwIfAborted()
-  const controller = new AbortController()
-  setMaxListeners(Infinity, controller.signal)
-  const forward = (): void => controller.abort(parents.find(({ aborted }) => aborted)?.reason)
-  const late = (): void =>
-    controller.abort(new PulseError('timeout', `no answer within ${timeout / SECOND} s`, 'unknown'))
-  const timer = setTimeout(late, timeout)
-  for (const each of parents) each.addEventListener('abort', forward)
-  try {
-    return await use(controller.signal)
-  } finally {
-    clearTimeout(timer)
-    for (const each of parents) each.removeEventListener('abort', forward)
-  }
 }
 
 /** A libp2p node that speaks one network's protocols. */
@@ -122,7 +75,7 @@ export class Host {
     const circuits = new Circuits()
     const datastore = new RecordDatastore(records, clock)
     const libp2p = await createLibp2p({
-      ...connectionStack(),
+      ...connectionStack(serving?.maxConnections),
       start: false,
       transports: [...transports, circuits.transport],
       privateKey: serving?.privateKey,

@@ -2,10 +2,21 @@ import type { PeerId } from '@libp2p/interface'
 import { canonicalText } from '../protocols/canonical.ts'
 import { messageOf } from '../protocols/errors.ts'
 import { type Admissions, catchUp } from '../protocols/exchanges/catch-up.ts'
-import { HEADS, type Head, headsOf, MAX_NODES_SHARED, NODES } from '../protocols/exchanges/records.ts'
+import {
+  HEADS,
+  type Head,
+  headsOf,
+  MAX_NODES_SHARED,
+  NODES,
+  PAUSES,
+  PAUSES_HEAD,
+} from '../protocols/exchanges/records.ts'
+import { serveWatch, WATCH } from '../protocols/exchanges/watch.ts'
 import type { Ask } from '../protocols/exchanges/wire.ts'
+import { AUDIT_CHAIN } from '../protocols/records/any.ts'
 import { encodeRecord } from '../protocols/records/signed.ts'
 import { backoff, MINUTE, pause, SECOND } from '../protocols/time.ts'
+import { isByCurrentKey } from '../protocols/trust/pauses.ts'
 import { shuffled } from './discovery.ts'
 import { Feed, serveFeeds } from './feed.ts'
 import type { Host } from './host.ts'
@@ -40,12 +51,20 @@ interface Conversation extends Neighbour {
   offences: number
 }
 
+interface Ours {
+  heads: Head[]
+  text: string
+  /** Without the audit log and the pauses, which clients do not follow. */
+  forClients: Head[]
+}
+
 /** The nodes that we are connected to. Each is told our heads when they change, and pulled from. */
 export class Neighbours {
   readonly #all = new Map<string, Conversation>()
   /** The pulls under way, by the heads that started them. */
   readonly #pulls = new Map<string, Promise<unknown>>()
-  #ours: { heads: Head[]; text: string } | undefined
+  readonly #watchers = new Set<() => void>()
+  #ours: Ours | undefined
   #isStopped = false
 
   constructor(
@@ -70,7 +89,19 @@ export class Neighbours {
     await host.serve(HEADS, (heads, peer) => {
       // A command or a client asks with no heads of its own, and does not become a neighbour.
       if (heads.length > 0) this.#hear(heads, peer)
-      return headsOf(records.ledger)
+      return this.#current().heads
+    })
+    await host.serve(PAUSES, () => (records.pauses ? encodeRecord(records.pauses) : null))
+    await host.handle(WATCH, (stream) => {
+      stream.maxWriteBufferLength = 4 * HEADS.maxResponseBytes
+      return serveWatch(
+        stream,
+        () => this.#current().forClients,
+        (onChange) => {
+          this.#watchers.add(onChange)
+          return () => this.#watchers.delete(onChange)
+        },
+      )
     })
     await host.serve(NODES, async (nodes) => {
       await records.admit(nodes)
@@ -87,6 +118,8 @@ export class Neighbours {
     records.subscribe((changed) => {
       if (changed.length > 0 && changed.every(({ payload }) => payload.type === 'node')) return
       this.#ours = undefined
+      if (changed.some(({ payload }) => payload.type !== 'audit_root'))
+        for (const tell of this.#watchers) tell()
       for (const { job } of this.#all.values()) job.wake()
     })
   }
@@ -141,10 +174,14 @@ export class Neighbours {
     return performance.now() + MINUTE + 2 * RESYNC_PACE * this.#all.size * Math.random()
   }
 
-  #current(): { heads: Head[]; text: string } {
+  #current(): Ours {
     if (this.#ours) return this.#ours
-    const heads = headsOf(this.records.ledger)
-    this.#ours = { heads, text: canonicalText(heads) }
+    const { ledger, pauses } = this.records
+    const heads = headsOf(ledger)
+    const forClients = heads.filter(({ chain }) => chain !== AUDIT_CHAIN)
+    if (pauses && isByCurrentKey(pauses, ledger))
+      heads.push({ chain: PAUSES_HEAD, height: pauses.payload.serial, digest: pauses.id, forks: [] })
+    this.#ours = { heads, text: canonicalText(heads), forClients }
     return this.#ours
   }
 
@@ -201,6 +238,14 @@ export class Neighbours {
         pull.catch(() => {}).then(() => this.#pulls.delete(text)),
       )
     await pull
+    // After the registries, which say whose signature counts.
+    const [theirs, ours] = [heads, this.#current().heads].map((all) =>
+      all.find(({ chain }) => chain === PAUSES_HEAD),
+    )
+    if (theirs && theirs.digest !== ours?.digest && theirs.height >= (ours?.height ?? 0)) {
+      const pauses = await ask(PAUSES, null)
+      if (pauses) seen.add((await this.records.admitPauses(pauses)).status)
+    }
     if (seen.has('stored')) neighbour.offences = 0
     else if (seen.has('refused')) neighbour.offences++
   }

@@ -1,7 +1,7 @@
 import { generateKeyPairFromSeed } from '@libp2p/crypto/keys'
 import type { PeerId } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { type Id, idOf } from '../protocols/canonical.ts'
+import type { Id } from '../protocols/canonical.ts'
 import { type SigningKey, signingKey } from '../protocols/crypto/keys.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { ARTIFACTS, PUBLISH, type Publication, RECORDS, recordsIn } from '../protocols/exchanges/records.ts'
@@ -14,14 +14,16 @@ import { bundlesNamed } from './bundle-fetcher.ts'
 import { BundleFollower } from './bundle-follower.ts'
 import { Dialer } from './dialer.ts'
 import { NodeDiscovery } from './discovery.ts'
-import { Host, type Transports } from './host.ts'
+import { Host } from './host.ts'
 import { Job } from './job.ts'
 import type { Log } from './log.ts'
 import { Neighbours } from './neighbours.ts'
 import { keyOf } from './peer-keys.ts'
 import { RecordStore } from './record-store.ts'
+import { Replicas } from './replicas.ts'
 import { Republisher } from './republisher.ts'
 import { Slots } from './slots.ts'
+import type { Transports } from './stack.ts'
 import type { Level } from './storage.ts'
 
 export interface PeerInit {
@@ -38,6 +40,7 @@ export interface PeerInit {
   transports: Transports
   listen: string[]
   announce: string[]
+  maxConnections?: number
   peers: Multiaddr[]
   /** The nodes through which this one is reached, if it cannot be dialled. */
   reachableVia: Multiaddr[]
@@ -51,6 +54,7 @@ export interface PeerInit {
 export class Peer {
   readonly neighbours: Neighbours
   readonly dialer: Dialer
+  readonly replicas: Replicas
   readonly republisher: Republisher
   readonly slots: Slots
   readonly #bundleJob: BundleFollower
@@ -69,6 +73,7 @@ export class Peer {
       if (this.neighbours.all.length === 1) this.republisher.everything()
     })
     this.dialer = new Dialer(host, records, init.peers, log)
+    this.replicas = new Replicas(this.dialer, records.ledger, key.publicKey)
     this.republisher = new Republisher({ host, records, artifacts, self: key.publicKey, clock, log })
     this.slots = new Slots(host, init.reachableVia, log)
     this.#bundleJob = new BundleFollower({
@@ -96,7 +101,15 @@ export class Peer {
       const peerKey = keyOf(peer)
       return init.circuitsFor.includes(`${peer}`) || (peerKey !== undefined && records.isCentral(peerKey))
     }
-    const serving = { privateKey, listen, announce, peerDiscovery, grantsSlot, log }
+    const serving = {
+      privateKey,
+      listen,
+      announce,
+      maxConnections: init.maxConnections,
+      peerDiscovery,
+      grantsSlot,
+      log,
+    }
     const host = await Host.create({ records, clock, transports, serving })
     return new Peer(init, key, records, await ArtifactStore.open(level), host)
   }
@@ -155,13 +168,7 @@ export class Peer {
   }
 
   reachCentral(): Promise<PeerId> {
-    // Each node ranks the replicas in an order of its own, which spreads the load and stays the same.
-    const rank = (replica: string): string => idOf([this.key.publicKey, replica])
-    const replicas = this.ledger.registry?.central.peer_keys ?? []
-    return this.dialer.reach(
-      replicas.toSorted((a, b) => (rank(a) < rank(b) ? -1 : 1)),
-      'central',
-    )
+    return this.replicas.reach()
   }
 
   /** Signs a new node record when the node's details change, and daily so that the old one never expires. */

@@ -6,9 +6,11 @@ import type { Admissions } from '../protocols/exchanges/catch-up.ts'
 import { parseJson } from '../protocols/parse.ts'
 import { AnyRecord, type Linked } from '../protocols/records/any.ts'
 import type { NodeRecord } from '../protocols/records/node.ts'
-import { encodeRecord, type Signed, type Verified, verify } from '../protocols/records/signed.ts'
+import { Pauses } from '../protocols/records/pauses.ts'
+import { encodeRecord, type Signed, signed, type Verified, verify } from '../protocols/records/signed.ts'
 import type { Clock } from '../protocols/time.ts'
 import { type Admission, Ledger } from '../protocols/trust/ledger.ts'
+import { judgePauses } from '../protocols/trust/pauses.ts'
 import { Directory, MAX_NODE_RECORDS } from './directory.ts'
 import { type Change, claimStore, type Level, Shelf, sortable } from './storage.ts'
 
@@ -28,6 +30,9 @@ function storageKey({ id, payload }: Held): string {
 const nodeKey = (key: PublicKey): string => `3/${key}`
 const REACHED = '4/'
 const PINNED = '5/pinned'
+const PAUSED = '6/pauses'
+
+const SignedPauses = signed(Pauses)
 
 /** The one door for records, whether they come by DHT put, from a peer or from this node. */
 export class RecordStore {
@@ -38,6 +43,7 @@ export class RecordStore {
   readonly #reached = new Set<PublicKey>()
   readonly #protected = new Set<PublicKey>()
   readonly #unsaved = new Map<string, Change>()
+  #pauses: Verified<Pauses> | undefined
   #saving: Promise<void> = Promise.resolve()
 
   private constructor(level: Level, network: Id, clock: Clock) {
@@ -60,7 +66,7 @@ export class RecordStore {
     await claimStore(level, network)
     const store = new RecordStore(level, network, clock)
     const entries = (range: { gte: string; lt?: string }) => store.#shelf.entries(range)
-    for await (const [key, value] of entries({ gte: REACHED })) {
+    for await (const [key, value] of entries({ gte: REACHED, lt: PAUSED })) {
       if (key === PINNED) store.ledger.pinRegistry(Id.parse(fromUtf8(value)))
       else store.#reached.add(PublicKey.parse(key.slice(REACHED.length)))
     }
@@ -69,7 +75,25 @@ export class RecordStore {
       if (isNode(record)) store.directory.restore(verify(record, new Set([record.payload.key])))
       else store.ledger.restore(record as Signed<Linked>)
     }
+    const pauses = await store.#shelf.get(PAUSED)
+    const actionKeys = new Set(store.ledger.registries.map(({ payload }) => payload.central.action_key))
+    if (pauses) store.#pauses = verify(parseJson(SignedPauses, pauses, 'the stored pauses'), actionKeys)
     return store
+  }
+
+  /** Central's newest list of paused rules. */
+  get pauses(): Verified<Pauses> | undefined {
+    return this.#pauses
+  }
+
+  /** Keeps the list if it is valid and newer. Throws if it is malformed. */
+  async admitPauses(bytes: Uint8Array): Promise<Admission<Pauses>> {
+    const admission = judgePauses(parseJson(SignedPauses, bytes, 'the pauses'), this.ledger, this.#pauses)
+    if (admission.status !== 'stored') return admission
+    this.#pauses = admission.record
+    this.#note(PAUSED, encodeRecord(admission.record))
+    await this.#save().finally(() => this.#announce([]))
+    return admission
   }
 
   /** Calls `listener` after each change, with the records that were added or gained signatures. */

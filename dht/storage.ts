@@ -10,12 +10,34 @@ export type Level = AbstractLevel<any, string, string>
 
 export type Change = { type: 'put'; key: string; value: Uint8Array } | { type: 'del'; key: string }
 
+const sublevelOf = (level: Level, name: string) =>
+  level.sublevel<string, Uint8Array>(name, { valueEncoding: 'view' })
+type Sublevel = ReturnType<typeof sublevelOf>
+
+/** What the shelves of one database share. */
+interface Shared {
+  sublevels: Map<string, Sublevel>
+  hasFailed: boolean
+  reopening?: Promise<void>
+}
+const shared = new WeakMap<Level, Shared>()
+
+export const hasFailedWrite = (level: Level): boolean => shared.get(level)?.hasFailed ?? false
+
 /** A named part of the one Level database, with text keys and byte values. */
 export class Shelf {
-  readonly #level
+  readonly #level: Sublevel
+  readonly #shared: Shared
 
-  constructor(level: Level, name: string) {
-    this.#level = level.sublevel<string, Uint8Array>(name, { valueEncoding: 'view' })
+  constructor(
+    private readonly root: Level,
+    name: string,
+  ) {
+    this.#shared = shared.get(root) ?? { sublevels: new Map(), hasFailed: false }
+    shared.set(root, this.#shared)
+    const { sublevels } = this.#shared
+    this.#level = sublevels.get(name) ?? sublevelOf(root, name)
+    sublevels.set(name, this.#level)
   }
 
   get(key: string): Promise<Uint8Array | undefined> {
@@ -35,8 +57,26 @@ export class Shelf {
   }
 
   /** All or nothing, and on the disk when it resolves. */
-  write(changes: Change[]): Promise<void> {
-    return this.#level.batch(changes, { sync: true } as object)
+  async write(changes: Change[]): Promise<void> {
+    const state = this.#shared
+    if (state.hasFailed) {
+      state.reopening ??= this.#reopen().finally(() => {
+        state.reopening = undefined
+      })
+      await state.reopening
+    }
+    await this.#level.batch(changes, { sync: true } as object).catch((error: { code?: string }) => {
+      if (error.code === 'LEVEL_IO_ERROR') state.hasFailed = true
+      throw error
+    })
+  }
+
+  /** After a failed write LevelDB refuses all others, or appends them to a torn log, until it is reopened. */
+  async #reopen(): Promise<void> {
+    await this.root.close()
+    await this.root.open()
+    await Promise.all([...this.#shared.sublevels.values()].map((sublevel) => sublevel.open()))
+    this.#shared.hasFailed = false
   }
 }
 

@@ -1,10 +1,10 @@
-import type { Connection, PeerId } from '@libp2p/interface'
+import { type Connection, type PeerId, setMaxListeners } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { MemoryLevel } from 'memory-level'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { catchUp } from '../protocols/exchanges/catch-up.ts'
-import { HEADS, NODES } from '../protocols/exchanges/records.ts'
+import { HEADS, type Head, NODES } from '../protocols/exchanges/records.ts'
 import type { Ask } from '../protocols/exchanges/wire.ts'
 import type { Artifacts } from '../protocols/manifest.ts'
 import { AUDIT_CHAIN } from '../protocols/records/any.ts'
@@ -14,13 +14,17 @@ import { type Clock, SECOND } from '../protocols/time.ts'
 import type { Ledger } from '../protocols/trust/ledger.ts'
 import { fetchArtifacts, fetchBundle } from './artifact-store.ts'
 import { fromAnyPeer } from './bundle-fetcher.ts'
+import { within } from './deadline.ts'
 import { shuffled } from './discovery.ts'
-import { Host, type Transports, within } from './host.ts'
+import { Host } from './host.ts'
 import { addressesOf } from './peer-keys.ts'
 import { RecordStore } from './record-store.ts'
+import type { Transports } from './stack.ts'
 import type { Level } from './storage.ts'
 
 const DIAL_TIMEOUT = 5 * SECOND
+/** How long the other peers get to say what they hold, once one has answered in full. */
+const GRACE = 2 * SECOND
 const MAX_ARCHIVES_TRIED = 8
 
 export interface VisitorInit {
@@ -35,6 +39,7 @@ export interface VisitorInit {
 /** Asks the federation without joining it. It verifies all that it hears, and leaves no record behind. */
 export class Visitor {
   #peers: PeerId[] = []
+  #silent: Multiaddr[] = []
 
   private constructor(
     private readonly addresses: Multiaddr[],
@@ -66,16 +71,39 @@ export class Visitor {
     return this.#peers
   }
 
-  /** Catches up from every peer that answers, so that one honest peer outweighs any that are stale. */
+  /** The addresses that the last `refresh` stopped waiting for. */
+  get silent(): Multiaddr[] {
+    return this.#silent
+  }
+
+  /**
+   * Catches up from every peer that answers, so that one honest peer outweighs any that are stale. A peer
+   * that has shown its heads is waited for however slow it is; only a silent one is left behind.
+   */
   async refresh({ roots = false } = {}): Promise<Registry> {
+    const [patience, startedAt] = [new AbortController(), performance.now()]
+    setMaxListeners(Infinity, patience.signal)
+    let timer: ReturnType<typeof setTimeout> | undefined
+    const greet = async (address: Multiaddr): Promise<[PeerId, Head[]]> => {
+      const { remotePeer } = await this.#dial(address, patience.signal)
+      return [remotePeer, await this.host.asker(remotePeer, patience.signal)(HEADS, [])]
+    }
     const visit = async (address: Multiaddr): Promise<PeerId> => {
-      const { remotePeer } = await this.#dial(address)
+      const [remotePeer, all] = await greet(address).catch((error: unknown) => {
+        if (patience.signal.aborted) this.#silent.push(address)
+        throw error
+      })
       const ask = this.host.asker(remotePeer)
-      const heads = (await ask(HEADS, [])).filter(({ chain }) => roots || chain !== AUDIT_CHAIN)
+      const heads = all.filter(({ chain }) => roots || chain !== AUDIT_CHAIN)
       await catchUp({ ledger: this.ledger, ask, admit: (records) => this.records.admit(records) }, heads)
+      // On a slow link or a busy machine, the others get more time in proportion.
+      if (this.ledger.registry)
+        timer ??= setTimeout(() => patience.abort(), GRACE + 2 * (performance.now() - startedAt))
       return remotePeer
     }
+    this.#silent = []
     const visits = await Promise.allSettled(this.addresses.map(visit))
+    clearTimeout(timer)
     const answered = visits.flatMap((each) => (each.status === 'fulfilled' ? [each.value] : []))
     this.#peers = answered.filter(
       (peer, index) => answered.findIndex((other) => other.equals(peer)) === index,
@@ -134,8 +162,10 @@ export class Visitor {
     return shuffled(records.filter(({ archive }) => archive)).slice(0, MAX_ARCHIVES_TRIED)
   }
 
-  #dial(address: Multiaddr | Multiaddr[]): Promise<Connection> {
-    return within(DIAL_TIMEOUT, this.host.signal, (signal) => this.host.libp2p.dial(address, { signal }))
+  #dial(address: Multiaddr | Multiaddr[], cancel = this.host.signal): Promise<Connection> {
+    return within(DIAL_TIMEOUT, [this.host.signal, cancel], (signal) =>
+      this.host.libp2p.dial(address, { signal }),
+    )
   }
 
   bundle(id: Id): Promise<Artifacts> {

@@ -51,25 +51,23 @@ interface AuthoringInit {
   bundleInForce(channel: string | undefined): Promise<Bundle>
   bundleNamed(id: Id): Promise<Bundle | undefined>
   blocker(): Problem | undefined
+  /** Called once a pause or its end is committed. */
+  onPause(): void
   clock: Clock
 }
 
 function ruleNamed({ rules, edgeRules, clientRules }: Bundle, id: string): Rule {
-  const rule = rules.all.find((each) => each.id === id)
+  const all = [...rules.all, ...edgeRules.all, ...clientRules.all]
+  const rule = all.find((each) => each.id === id)
   if (rule) return rule
-  const elsewhere = [...edgeRules.all, ...clientRules.all].find((each) => each.id === id)
-  if (elsewhere)
-    throw new PulseError(
-      'other_runtime',
-      `${id} has the runtime ${elsewhere.runtime}, so central does not run it`,
-    )
-  throw new PulseError(
-    'not_found',
-    `there is no rule ${id}${suggestion(
-      id,
-      rules.all.map((each) => each.id),
-    )}`,
-  )
+  const ids = all.map((each) => each.id)
+  throw new PulseError('not_found', `there is no rule ${id}${suggestion(id, ids)}`)
+}
+
+function centralRule(bundle: Bundle, id: string): Rule {
+  const rule = ruleNamed(bundle, id)
+  if (rule.runtime === 'central') return rule
+  throw new PulseError('other_runtime', `${id} has the runtime ${rule.runtime}, so central does not run it`)
 }
 
 export function authoringRoutes(admin: Api, init: AuthoringInit): void {
@@ -106,6 +104,7 @@ export function authoringRoutes(admin: Api, init: AuthoringInit): void {
         await database.transaction((tx) =>
           setPause(tx, { rule_id, reason, isPaused, actor: actor.name }, clock()),
         )
+        init.onPause()
         return { rule_id, paused: isPaused }
       },
     )
@@ -124,7 +123,7 @@ export function authoringRoutes(admin: Api, init: AuthoringInit): void {
     async ({ body }) => {
       const { channel, rule, identity, subject: named, event_id: eventId } = body
       const bundle = await bundleInForce(channel)
-      const rules = rule ? [ruleNamed(bundle, rule)] : bundle.rules.all
+      const rules = rule ? [centralRule(bundle, rule)] : bundle.rules.all
       const id = identity
         ? (await identities.pseudonymise(new Map([[identity, false]]))).get(identity)
         : named

@@ -114,7 +114,12 @@ export const dev: Action<Options> = async (output, options) => {
     const webhook = { url: receiver.url, file: receiver.file }
     output.result(
       { network, nodes, keys, webhook },
-      aligned({ network, ...Object.fromEntries(addresses), actions: webhook.file }),
+      aligned({
+        network,
+        ...Object.fromEntries(addresses),
+        browsers: (nodes[1] ?? nodes[0])?.websocket,
+        actions: webhook.file,
+      }),
     )
     isTelling = !output.json
     if (options.once) return

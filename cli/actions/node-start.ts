@@ -1,6 +1,7 @@
 import { rm } from 'node:fs/promises'
 import { destination, pino } from 'pino'
 import type { Log } from '../../dht/log.ts'
+import { isWebSocket } from '../../dht/websockets.ts'
 import { type Id, idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { encodeRecord } from '../../protocols/records/signed.ts'
@@ -62,9 +63,11 @@ export const start: Action<NodeFlags & { genesis?: string }> = async (output, op
     if (text !== saved) await replaceFile(folder.config, text, PRIVATE)
     await replaceFile(folder.running, prettyJson({ pid: process.pid, admin_url: node.localUrl }))
     const { libp2p } = node.peer.host
+    const addresses = libp2p.getMultiaddrs()
     const ready = {
       peer_id: libp2p.peerId.toString(),
-      multiaddr: libp2p.getMultiaddrs()[0]?.toString() ?? null,
+      multiaddr: (addresses.find((each) => !isWebSocket(each)) ?? addresses[0])?.toString() ?? null,
+      websocket: addresses.find(isWebSocket)?.toString(),
       admin_url: node.adminUrl,
       public_url: node.role.publicUrl,
       profile,

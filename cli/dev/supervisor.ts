@@ -18,6 +18,8 @@ export interface DevNode {
   dir: string
   pid: number
   multiaddr: string
+  /** The address for browsers. */
+  websocket?: string
   admin_url: string
   public_url?: string
 }
@@ -48,9 +50,9 @@ export class Supervisor {
     child.once('exit', () => this.#children.delete(child))
 
     for await (const line of createInterface(child.stdout as Readable)) {
-      const { profile, multiaddr, admin_url, public_url } = JSON.parse(line)
+      const { profile, multiaddr, websocket, admin_url, public_url } = JSON.parse(line)
       child.once('exit', () => this.#isStopping || this.onDeath(dir))
-      return { profile, dir, pid: child.pid as number, multiaddr, admin_url, public_url }
+      return { profile, dir, pid: child.pid as number, multiaddr, websocket, admin_url, public_url }
     }
     const lastWords = readFileSync(logFile, 'utf8').trimEnd().split('\n').slice(-3).join('\n')
     throw new PulseError('node_failed', `the node in ${dir} did not start:\n${lastWords}`)

@@ -1,3 +1,4 @@
+import type { PeerId } from '@libp2p/interface'
 import { Job } from '../../dht/job.ts'
 import type { Log } from '../../dht/log.ts'
 import type { Peer } from '../../dht/peer.ts'
@@ -23,13 +24,24 @@ const KEEP = 7 * DAY
 const WINDOW = MAX_UNANSWERED / 2
 const ANSWER_TIMEOUT = MINUTE
 const MAX_RETRY_DELAY = 5 * SECOND
+/** A lane that central has put off for this long is stalled. */
+const STALL = MINUTE
+/** Reasons for `later` that another replica would give too, or that pass in a moment. */
+const SAME_EVERYWHERE = ['halted', 'rate_limited', 'busy']
+
+interface Rest {
+  failures: number
+  until: number
+  /** Why central put the lane off, and since when by the clock. */
+  putOff?: { reason: string; since: number }
+}
 
 /** Moves the queue to central: each lane in order, and the lanes of one priority in turn. */
 export class Forwarder {
   readonly #job: Job
   readonly #inFlight = new Set<Entry>()
-  readonly #resting = new Map<string, { failures: number; until: number }>()
-  #link: Link | undefined
+  readonly #resting = new Map<string, Rest>()
+  #link: (Link & { central: PeerId }) | undefined
   #linkedAtRegistry = 0
   #isCutOff = false
   #sweptAt = -Infinity
@@ -45,6 +57,7 @@ export class Forwarder {
       this.#isCutOff = true
     }
     this.#job = new Job(() => this.#pass(), onError, MAX_RETRY_DELAY)
+    peer.replicas.onMove(() => this.#disconnect())
   }
 
   /** Whether batches are waiting because central cannot be reached. */
@@ -52,10 +65,20 @@ export class Forwarder {
     return this.#isCutOff && this.queue.depth > 0
   }
 
+  /** For each lane that central has been putting off for a minute or more, the reason. A halt is no stall. */
+  get stalls(): string[] {
+    const halted = this.#halted()
+    return [...this.#resting].flatMap(([lane, { putOff }]) => {
+      const [first] = this.queue.lanes.get(lane) ?? []
+      const isWaiting = first && (first.passesHalt || !halted.includes(first.channel))
+      return isWaiting && putOff && this.clock() - putOff.since >= STALL ? [putOff.reason] : []
+    })
+  }
+
   /** Tries again at once: one lane, because a parcel joined it, or all. */
   wake(lane?: string): void {
-    if (lane) this.#resting.delete(lane)
-    else this.#resting.clear()
+    for (const rest of lane ? [this.#resting.get(lane)] : this.#resting.values())
+      if (rest) Object.assign(rest, { failures: 0, until: 0 })
     // While central is away, a new parcel is no reason to dial more often.
     if (!lane || !this.#isCutOff || this.queue.depth === 1) this.#job.wake()
   }
@@ -87,7 +110,7 @@ export class Forwarder {
   #next(): [string, Entry] | undefined {
     if (this.#inFlight.size >= WINDOW || this.peer.host.signal.aborted) return undefined
     const { lanes } = this.queue
-    const halted = this.peer.channels.filter((name) => this.#channel(name).status === 'halted')
+    const halted = this.#halted()
     for (const priority of this.queue.priorities) {
       for (const [lane, entries] of lanes) {
         if (performance.now() < (this.#resting.get(lane)?.until ?? 0)) continue
@@ -101,13 +124,28 @@ export class Forwarder {
     return undefined
   }
 
+  #halted(): string[] {
+    return this.peer.channels.filter((name) => this.#channel(name).status === 'halted')
+  }
+
   #channel(name: string) {
     return this.peer.ledger.channel(name, this.clock())
   }
 
-  async #connect(): Promise<Link> {
+  async #connect(): Promise<Link & { central: PeerId }> {
+    const central = await this.peer.replicas.reach()
+    const link = await this.#linkTo(central).catch((error: unknown) => {
+      this.peer.replicas.passOver(central)
+      throw error
+    })
+    this.#link = { ...link, central }
+    if (this.#isCutOff) this.log.info({ queue_depth: this.queue.depth }, 'central is back')
+    this.#isCutOff = false
+    return this.#link
+  }
+
+  async #linkTo(central: PeerId): Promise<Link> {
     const { peer } = this
-    const central = await peer.reachCentral()
     // A central that lacks our newest registry would refuse, for good, the batches of a key added there.
     const registries = peer.ledger.registries.length
     const heads = await peer.host.asker(central)(HEADS, [])
@@ -116,19 +154,23 @@ export class Forwarder {
     }
     this.#linkedAtRegistry = registries
     const offer = hello(peer.channels, peer.accepted)
-    this.#link = await peer.host.withStream(central, TELEMETRY, (stream) => openLink(stream, offer))
-    if (this.#isCutOff) this.log.info({ queue_depth: this.queue.depth }, 'central is back')
-    this.#isCutOff = false
-    return this.#link
+    return peer.host.withStream(central, TELEMETRY, (stream) => openLink(stream, offer))
   }
 
-  #forward(link: Link, lane: string, entry: Entry, parcel: Parcel): void {
-    const timer = setTimeout(() => link.close(new PulseError('timeout', 'central is silent')), ANSWER_TIMEOUT)
+  #forward(link: Link & { central: PeerId }, lane: string, entry: Entry, parcel: Parcel): void {
+    const timer = setTimeout(() => {
+      link.close(new PulseError('timeout', 'central is silent'))
+      this.peer.replicas.passOver(link.central)
+    }, ANSWER_TIMEOUT)
     this.#inFlight.add(entry)
     link
       .deliver(parcel)
       .then(
-        (answer) => this.#onAnswer(lane, entry, answer),
+        (answer) => {
+          if (answer.outcome === 'later' && !SAME_EVERYWHERE.includes(answer.reason ?? ''))
+            this.peer.replicas.passOver(link.central)
+          return this.#onAnswer(lane, entry, answer)
+        },
         () => {
           if (this.#link === link) this.#link = undefined
           this.#rest(lane)
@@ -143,9 +185,9 @@ export class Forwarder {
   }
 
   async #onAnswer(lane: string, entry: Entry, answer: Answer): Promise<void> {
-    // The sender hears nothing of `later`: for it, the batch is still queued.
-    if (answer.outcome !== 'later') entry.answer(answer)
-    if (answer.outcome !== 'final') return this.#rest(lane)
+    // The sender hears of `later` only if it is to slow down: otherwise, for it, the batch is still queued.
+    if (answer.outcome !== 'later' || answer.reason === 'rate_limited') entry.answer(answer)
+    if (answer.outcome !== 'final') return this.#rest(lane, answer.reason ?? answer.outcome)
     if (answer.reason) {
       // A stranger can cause the other refusals at will, and must not fill the log with them.
       const level = answer.reply && answer.reason !== 'superseded' ? 'warn' : 'debug'
@@ -155,11 +197,12 @@ export class Forwarder {
     await this.queue.remove(entry)
   }
 
-  #rest(lane: string): void {
-    const { failures = 0, until = 0 } = this.#resting.get(lane) ?? {}
-    if (performance.now() < until) return
-    const delay = backoff(failures, MAX_RETRY_DELAY)
-    this.#resting.set(lane, { failures: failures + 1, until: performance.now() + delay })
+  #rest(lane: string, reason?: string): void {
+    const rest = this.#resting.get(lane) ?? { failures: 0, until: 0 }
+    this.#resting.set(lane, rest)
+    if (reason) rest.putOff = { reason, since: rest.putOff?.since ?? this.clock() }
+    if (performance.now() >= rest.until)
+      rest.until = performance.now() + backoff(rest.failures++, MAX_RETRY_DELAY)
   }
 
   async #dropExpired(): Promise<void> {

@@ -65,7 +65,9 @@ export class EdgePolicy {
       node: { profile: this.node.profile, tier: this.node.tier, queue_fill: Math.min(1, fill), senders },
     })
     this.#meter.count(usage, sealed.length, now)
-    const proposals = rules ? decide(rules, snapshot).proposals : []
+    const pauses = this.context.peer.records.pauses?.payload
+    const paused = pauses?.channels.includes(channel) ? pauses.rules : undefined
+    const proposals = rules ? decide(rules, { ...snapshot, paused }).proposals : []
     for (const proposal of proposals) this.#note(channel, proposal, now)
 
     // No rule may stop a revocation. A cap still slows it, since anyone can call a parcel one.

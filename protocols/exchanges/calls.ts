@@ -32,6 +32,8 @@ export interface Line {
   call: Call
   readonly isOpen: boolean
   close(reason?: Error): void
+  /** Lets the open calls finish first. */
+  closeWhenIdle(): void
 }
 
 const hungUp = (): PulseError => new PulseError('stream_closed', 'the peer closed the stream', 'unknown')
@@ -40,6 +42,7 @@ const hungUp = (): PulseError => new PulseError('stream_closed', 'the peer close
 export function openLine(stream: ByteStream): Line {
   const waiting = new Map<number, PromiseWithResolvers<Uint8Array>>()
   let lastId = 0
+  let isEnding = false
   let closed: Error | undefined
 
   const close = (reason: Error = hungUp()): void => {
@@ -60,6 +63,10 @@ export function openLine(stream: ByteStream): Line {
 
   return {
     close,
+    closeWhenIdle() {
+      isEnding = true
+      if (waiting.size === 0) close()
+    },
     get isOpen() {
       return !closed
     },
@@ -81,6 +88,7 @@ export function openLine(stream: ByteStream): Line {
       return reply.promise.finally(() => {
         waiting.delete(id)
         signal.removeEventListener('abort', cancel)
+        if (isEnding && waiting.size === 0) close()
       })
     },
   }

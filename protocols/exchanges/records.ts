@@ -25,7 +25,7 @@ const Head = z.strictObject({
 })
 export type Head = z.infer<typeof Head>
 
-const Heads = z.array(Head).max(MAX_CHANNELS + 2)
+const Heads = z.array(Head).max(MAX_CHANNELS + 3)
 
 /** Changes with the records at a position and with their signers, so that cosignatures spread too. */
 export function digestAt(chain: Chain<Linked>, position: number): Id {
@@ -83,6 +83,17 @@ export const NODES: Exchange<Uint8Array[], Uint8Array[]> = {
   request: NodeRecords,
   response: NodeRecords,
   maxRequestBytes: 512 * KIB,
+  maxResponseBytes: 512 * KIB,
+}
+
+/** Among the heads, the name under which a node shows the serial and id of its list of paused rules. */
+export const PAUSES_HEAD = 'pauses'
+
+export const PAUSES: Exchange<null, Uint8Array | null> = {
+  name: 'pauses',
+  request: z.null(),
+  response: Bytes.nullable(),
+  maxRequestBytes: KIB,
   maxResponseBytes: 512 * KIB,
 }
 

@@ -81,7 +81,7 @@ export class Federation {
     return this.#dirs.get(name)
   }
 
-  async #start(name, createRole, { peers = [], founds = false, peerKey = name, ...config }) {
+  async #start(name, createRole, { peers = [], founds = false, peerKey = name, freeBytes, ...config }) {
     const write = (details, message) => this.logs.push({ node: name, message, ...details })
     const node = await startNode({
       dir: this.dirOf(name),
@@ -92,6 +92,7 @@ export class Federation {
       adminToken: TOKEN,
       genesis: founds ? encodeRecord(signedBy(this.first, ...ANCHORS)) : undefined,
       createRole,
+      freeBytes,
       clock: this.clock,
       log: { debug: write, info: write, warn: write, error: write },
     })

@@ -1,0 +1,44 @@
+import { statfs } from 'node:fs/promises'
+import { Job } from '../dht/job.ts'
+import { hasFailedWrite, type Level, Shelf } from '../dht/storage.ts'
+import { messageOf } from '../protocols/errors.ts'
+import { MIB } from '../protocols/exchanges/wire.ts'
+import { SECOND } from '../protocols/time.ts'
+import type { Problem } from './role.ts'
+
+/** Kept free for records, and for the compaction by which a queue that drains gives its space back. */
+const RESERVE = 32 * MIB
+
+export type FreeBytes = (dir: string) => Promise<number>
+
+const onDisk: FreeBytes = (dir) => statfs(dir).then(({ bavail, bsize }) => bavail * bsize)
+
+/** Says when a node's disk is full or refuses writes, and when that is over. */
+export class DiskWatch {
+  problem: Problem | undefined
+  readonly #job: Job
+
+  constructor(dir: string, level: Level, freeBytes: FreeBytes = onDisk) {
+    const shelf = new Shelf(level, 'meta')
+    const check = async (): Promise<number> => {
+      const isFull = (await freeBytes(dir)) < RESERVE
+      // No other write may come to show that the disk works again.
+      if (hasFailedWrite(level)) await shelf.write([{ type: 'del', key: 'probe' }])
+      this.problem = isFull
+        ? { code: 'disk_full', message: `under ${RESERVE / MIB} MiB are free in ${dir}; make room there` }
+        : undefined
+      return SECOND
+    }
+    this.#job = new Job(check, (error) => {
+      this.problem = { code: 'disk_failing', message: `cannot write in ${dir}: ${messageOf(error)}` }
+    })
+  }
+
+  start(): void {
+    this.#job.wake()
+  }
+
+  stop(): Promise<void> {
+    return this.#job.stop()
+  }
+}

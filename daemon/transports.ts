@@ -1,0 +1,69 @@
+import type { Server as SecureServer } from 'node:https'
+import type { Server } from 'node:net'
+import { resolve } from 'node:path'
+import type { Listener } from '@libp2p/interface'
+import { tcp } from '@libp2p/tcp'
+import type { WebSocketServer } from 'ws'
+import type { Log } from '../dht/log.ts'
+import type { Transports } from '../dht/stack.ts'
+import { createSocket, MAX_MESSAGE_BYTES, Socket } from '../dht/transports/node.ts'
+import { webSocketTransport } from '../dht/websockets.ts'
+import { messageOf, PulseError } from '../protocols/errors.ts'
+import { SECOND } from '../protocols/time.ts'
+import type { NodeConfig } from './config.ts'
+import { admitOnly, readCertificate, renewCertificate } from './listener.ts'
+
+/** Connected peers ping each other twice as often. */
+const IDLE_TIMEOUT = 60 * SECOND
+
+/** The parts of libp2p's listener that it takes no options for. It does not export their type. */
+interface WebSocketListener extends Listener {
+  server: Server
+  wsServer: WebSocketServer
+  https?: SecureServer
+}
+
+/** What a node listens and dials with: TCP, and WebSockets with the operator's certificate. */
+export async function nodeTransports(
+  { listen, websocket_tls: tls }: NodeConfig,
+  dir: string,
+  log: Log,
+): Promise<Transports> {
+  const files = [tls.certificate, tls.key].flatMap((file) => (file ? resolve(dir, file) : []))
+  const secure = listen.find((address) => /\/(tls|wss)(\/|$)/.test(address))
+  if (secure && files.length === 0)
+    throw new PulseError('no_tls', `${secure} needs the certificate and key of websocket_tls`, 'usage')
+  if (!secure && files.length > 0) {
+    const remedy = 'add an address such as /ip4/0.0.0.0/tcp/7443/tls/ws to listen'
+    throw new PulseError('no_tls', `nothing uses the certificate of websocket_tls; ${remedy}`, 'usage')
+  }
+  const https = await (secure ? readCertificate(files) : undefined)?.catch((error: unknown) => {
+    throw new PulseError('cannot_listen', `cannot use the certificate of websocket_tls: ${messageOf(error)}`)
+  })
+
+  const guard = (listener: WebSocketListener): Listener => {
+    const { server, wsServer } = listener
+    Object.assign(wsServer.options, { WebSocket: Socket, maxPayload: MAX_MESSAGE_BYTES })
+    if (tls.proxies.length > 0) admitOnly(server, tls.proxies)
+    server.on('connection', (socket) => {
+      socket.setNoDelay().setTimeout(IDLE_TIMEOUT, () => socket.destroy())
+      // libp2p closes only the sockets that have sent something, and then waits for all of them.
+      const end = (): void => void socket.destroy()
+      wsServer.once('close', end)
+      socket.once('close', () => wsServer.off('close', end))
+    })
+    wsServer.setMaxListeners(Infinity)
+    listener.addEventListener(
+      'listening',
+      () => listener.https && renewCertificate(listener.https, files, log),
+    )
+    return listener
+  }
+  const webSockets: Transports[number] = (components) => {
+    const transport = webSocketTransport(createSocket, { https })(components)
+    const create = transport.createListener.bind(transport)
+    transport.createListener = (options) => guard(create(options) as WebSocketListener)
+    return transport
+  }
+  return [tcp(), webSockets]
+}

@@ -1,0 +1,31 @@
+import { noise } from '@chainsafe/libp2p-noise'
+import { yamux } from '@libp2p/yamux'
+import type { Libp2pOptions } from 'libp2p'
+import type { Id } from '../protocols/canonical.ts'
+import { SECOND } from '../protocols/time.ts'
+
+// What nodes, commands and clients must agree on to talk at all.
+
+export type Transports = NonNullable<Libp2pOptions['transports']>
+
+/** Every protocol's name carries the network id, so networks never mix. */
+export function protocolName(network: Id, name: string): string {
+  return `/pulse/${network.slice('b3:'.length)}/${name}/1`
+}
+
+/** How connections are secured, multiplexed and admitted, on any transport. */
+export function connectionStack(maxConnections?: number): Libp2pOptions {
+  return {
+    connectionEncrypters: [noise()],
+    streamMuxers: [yamux()],
+    // Each ping opens a stream, and at the default of ten seconds they are most of an idle node's work.
+    connectionMonitor: { pingInterval: 30 * SECOND },
+    // The defaults admit five connections a second from one host, which an office behind NAT exceeds.
+    connectionManager: {
+      ...(maxConnections && { maxConnections }),
+      inboundConnectionThreshold: 100,
+      maxIncomingPendingConnections: 100,
+      addressDialTimeout: 5 * SECOND,
+    },
+  }
+}

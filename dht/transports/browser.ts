@@ -1,0 +1,12 @@
+import type { Transports } from '../stack.ts'
+import { webSocketTransport } from '../websockets.ts'
+
+function createSocket(url: string): WebSocket {
+  const socket = new WebSocket(url)
+  const close = socket.close.bind(socket)
+  // A page may not give the code that libp2p resets with.
+  return Object.assign(socket, { close: () => close() })
+}
+
+/** What a page can dial with. */
+export const transports = (): Transports => [webSocketTransport(createSocket)]

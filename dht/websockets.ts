@@ -1,0 +1,34 @@
+import type { AbortOptions } from '@libp2p/interface'
+import { webSockets } from '@libp2p/websockets'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { multiaddrToUri } from '@multiformats/multiaddr-to-uri'
+
+/** What libp2p closes a socket with to reset it. RFC 6455 reserves the code, so every WebSocket throws on it. */
+export const RESET = 1006
+
+export const isWebSocket = (address: Multiaddr): boolean =>
+  address.getComponents().some(({ name }) => name === 'ws' || name === 'wss')
+
+/**
+ * libp2p's transport, dialling with the sockets that `create` makes. Its own dial needs a global that
+ * Node 20 lacks, and leaves the socket open when it is cancelled.
+ */
+export function webSocketTransport(
+  create: (url: string) => WebSocket,
+  init?: Parameters<typeof webSockets>[0],
+): ReturnType<typeof webSockets> {
+  const _connect = (address: Multiaddr, { signal }: AbortOptions): Promise<WebSocket> =>
+    new Promise((resolve, reject) => {
+      signal?.throwIfAborted()
+      const url = multiaddrToUri(address)
+      const socket = Object.assign(create(url), { binaryType: 'arraybuffer' })
+      const cancel = (): void => socket.close(RESET)
+      signal?.addEventListener('abort', cancel)
+      socket.addEventListener('close', () => reject(new Error(`cannot connect to ${url}`)))
+      socket.addEventListener('open', () => {
+        signal?.removeEventListener('abort', cancel)
+        resolve(socket)
+      })
+    })
+  return (components) => Object.assign(webSockets(init)(components), { _connect })
+}
