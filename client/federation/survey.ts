@@ -1,0 +1,187 @@
+import { isPrivate } from '@libp2p/utils'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { untilAborted } from '../../dht/deadline.ts'
+import { addressesOf, keyOf, peerAt } from '../../dht/peer-keys.ts'
+import type { PublicKey } from '../../protocols/crypto/keys.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import { NODES } from '../../protocols/exchanges/records.ts'
+import { SECOND } from '../../protocols/time.ts'
+import { Contact } from './contact.ts'
+import type { Dialer } from './dialer.ts'
+import type { Roster } from './roster.ts'
+import type { Trust } from './trust.ts'
+
+/** How many nodes one survey tries beside the given ones and central: of those known, and of those it hears of. */
+const WIDTH = 5
+/** How long the others get after the first good answer, on top of the time that it took. */
+const GRACE = SECOND / 4
+/** The same after an answer from a node of last resort. */
+const LONG_GRACE = 1.5 * SECOND
+/** After this many nodes have failed, speed no longer outranks being named by the app or the registry. */
+const WARY_AFTER = 3
+
+export interface Surroundings {
+  given: Multiaddr[]
+  dialer: Dialer
+  trust: Trust
+  roster: Roster
+  /** Aborts when the transport stops. */
+  stopping: AbortSignal
+  /** Called after each node has been caught up from, also one that answers after the choice is made. */
+  onNews(): void
+}
+
+export const keyAt = (address: Multiaddr): PublicKey | undefined => {
+  const peer = peerAt(address)
+  return peer && keyOf(peer)
+}
+
+const isLocal = (address: Multiaddr): boolean =>
+  isPrivate(address) || /^\/dns[46]?\/localhost\//.test(`${address}`)
+
+/** One look around: it meets some nodes at once, catches up from all of them, and keeps the best. */
+export class Survey {
+  readonly #met: Contact[] = []
+  readonly #tried = new Set<PublicKey>()
+  /** The nodes that answered at a given address. */
+  readonly #given = new Set<PublicKey>()
+  readonly #errors: string[] = []
+  readonly #done = Promise.withResolvers<void>()
+  readonly #timers: ReturnType<typeof setTimeout>[] = []
+  #pending = 0
+  #room = 2 * WIDTH
+  #isOver = false
+
+  constructor(private readonly around: Surroundings) {}
+
+  /** `current` competes with the others, and is closed if it loses. */
+  async run(current: Contact | undefined, signal: AbortSignal): Promise<Contact> {
+    const { given, dialer, roster } = this.around
+    if (current) this.#visit('the current node', current.key, () => current.measure().then(() => current))
+    for (const address of given) {
+      const key = keyAt(address)
+      if (key) this.#given.add(key)
+      if (key && key === current?.key) continue
+      const record = key && roster.recordOf(key)
+      const others = record ? this.#dialable(addressesOf(record)).filter((each) => !each.equals(address)) : []
+      this.#visit(`${address}`, key, () => this.#greet([address, ...others].filter(dialer.canDial), key))
+    }
+    this.#widen()
+    if (this.#pending === 0) this.#done.resolve()
+
+    let best: Contact | undefined
+    try {
+      await untilAborted(this.#done.promise, signal)
+      best = this.#met.filter((each) => this.#isUsable(each)).sort(this.#order(current))[0]
+    } finally {
+      this.#isOver = true
+      for (const timer of this.#timers) clearTimeout(timer)
+      for (const contact of [...this.#met, current]) if (contact !== best) contact?.close()
+    }
+    if (best) return best
+    const problem = this.#met.length > 0 ? 'no node that answered relays the channel' : 'no node answered'
+    throw new PulseError('unreachable', [problem, ...this.#errors].join('\n  '), 'unknown')
+  }
+
+  #isUsable({ key, ended }: Contact): boolean {
+    return !ended.aborted && this.around.roster.relays(key)
+  }
+
+  #isCentral(key: PublicKey): boolean {
+    return this.around.trust.ledger.registry?.central.peer_keys.includes(key) ?? false
+  }
+
+  /** Best first. Central comes after the edges, which are there to spare it and to queue while it is away. */
+  #order(current: Contact | undefined): (a: Contact, b: Contact) => number {
+    const { roster, trust } = this.around
+    const isWary = roster.recentFailures >= WARY_AFTER
+    const rank = (contact: Contact): number[] => {
+      const { key, heads, rtt } = contact
+      return [
+        // When all have failed, as with central down, they take turns.
+        roster.isShunned(key) ? roster.standingOf(key).failed_at : 0,
+        Number(isWary && !this.#given.has(key) && !this.#isCentral(key)),
+        Number(trust.isAheadOf(heads)),
+        Number(this.#isCentral(key)),
+        // Moving has a cost, so it must be clearly worth it.
+        contact === current ? rtt * 0.75 - 5 : rtt,
+      ]
+    }
+    return (a, b) => {
+      const theirs = rank(b)
+      return (
+        rank(a)
+          .map((value, at) => value - (theirs[at] as number))
+          .find((lead) => lead !== 0) ?? 0
+      )
+    }
+  }
+
+  /** A stranger's record must not point a client of a public network at the client's own. */
+  #dialable(addresses: Multiaddr[]): Multiaddr[] {
+    const { dialer, given } = this.around
+    return addresses.filter((each) => dialer.canDial(each) && (!isLocal(each) || given.some(isLocal)))
+  }
+
+  #widen(): void {
+    let room = Math.min(WIDTH, this.#room)
+    for (const record of this.around.roster.candidates) {
+      const { key } = record
+      if (this.#tried.has(key) || (room <= 0 && !this.#isCentral(key))) continue
+      const addresses = this.#dialable(addressesOf(record))
+      if (addresses.length === 0) continue
+      if (!this.#isCentral(key)) [room, this.#room] = [room - 1, this.#room - 1]
+      this.#visit(`${addresses[0]}`, key, () => this.#greet(addresses, key))
+    }
+  }
+
+  async #greet(addresses: Multiaddr[], expected: PublicKey | undefined): Promise<Contact> {
+    const { dialer, trust, stopping } = this.around
+    const contact = await Contact.greet(
+      await dialer.dial(addresses, stopping),
+      trust.ledger.network,
+      stopping,
+    )
+    if (!expected) this.#given.add(contact.key)
+    if (contact.key === (expected ?? contact.key)) return contact
+    contact.close()
+    throw new PulseError('unreachable', 'another node answers there', 'unknown')
+  }
+
+  #visit(name: string, key: PublicKey | undefined, reach: () => Promise<Contact>): void {
+    if (key) this.#tried.add(key)
+    this.#pending++
+    const startedAt = performance.now()
+    reach()
+      .then((contact) => this.#hear(contact, startedAt))
+      .catch((error: unknown) => {
+        if (key) this.around.roster.measured(key, undefined)
+        this.#errors.push(`${name}: ${messageOf(error)}`)
+      })
+      .finally(() => --this.#pending === 0 && this.#done.resolve())
+  }
+
+  async #hear(contact: Contact, startedAt: number): Promise<void> {
+    const { trust, roster, onNews } = this.around
+    const { key, ask } = contact
+    this.#tried.add(key)
+    try {
+      const [nodes] = await Promise.all([ask(NODES, []), trust.catchUp(ask, contact.heads)])
+      roster.learn(nodes)
+      roster.measured(key, contact.rtt)
+    } catch (error) {
+      contact.close(error)
+      throw error
+    } finally {
+      onNews()
+    }
+    // A slow node may be the only honest one, so it is heard out even after the choice is made.
+    if (this.#isOver) return contact.close()
+    this.#met.push(contact)
+    this.#widen()
+    if (!this.#isUsable(contact) || !trust.ledger.registry) return
+    const isLastResort = roster.isShunned(key) || this.#isCentral(key) || trust.isAheadOf(contact.heads)
+    const wait = performance.now() - startedAt + (isLastResort ? LONG_GRACE : GRACE)
+    this.#timers.push(setTimeout(this.#done.resolve, wait))
+  }
+}

@@ -1,0 +1,178 @@
+import { setMaxListeners } from '@libp2p/interface'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { untilAborted } from '../../dht/deadline.ts'
+import { Job } from '../../dht/job.ts'
+import { parseAddress } from '../../dht/peer-keys.ts'
+import type { Transports } from '../../dht/stack.ts'
+import { canonicalText } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { MINUTE } from '../../protocols/time.ts'
+import type { Connection, OpenTransport, Transport, TransportContext } from '../core/transport.ts'
+import { type Opened, openConnection } from './connection.ts'
+import type { Contact } from './contact.ts'
+import { startDialer } from './dialer.ts'
+import { Roster } from './roster.ts'
+import { keyAt, type Surroundings, Survey } from './survey.ts'
+import { Trust } from './trust.ts'
+
+/** A node can keep a new pointer from its clients for at most this long, past their next refresh. */
+const SURVEY_EVERY = 10 * MINUTE
+/** The seconds of silence that a node is allowed. Each strike adds as many, in case the link is what is slow. */
+const PATIENCE = 3
+const MAX_PATIENCE = 30
+/** How many nodes one `connect` tries for a contract in common. */
+const ATTEMPTS = 3
+
+export interface FederationInit {
+  /** The address of any node. One is enough: the rest are found through it, and remembered. */
+  peers: string[]
+  transports: Transports
+}
+
+/** The way to central through the nearest node that works. */
+export function federationTransport({ peers, transports }: FederationInit): OpenTransport {
+  const given = peers.map((text) => {
+    const address = parseAddress(text.trim())
+    if (address) return address
+    const example = '/dns4/edge.example.org/tcp/443/tls/ws'
+    throw new PulseError('malformed', `"${text}" is not a node's address, such as ${example}`, 'usage')
+  })
+  return (context) => new FederationTransport(context, given, transports)
+}
+
+class FederationTransport implements Transport {
+  readonly #stopping = new AbortController()
+  /** For each open connection, what ends it if the records have moved on. */
+  readonly #checks = new Set<() => void>()
+  #starting: Promise<Surroundings> | undefined
+  #choosing: Promise<Contact> | undefined
+  #current: Contact | undefined
+  #surveyedAt = -Infinity
+
+  constructor(
+    private readonly context: TransportContext,
+    private readonly given: Multiaddr[],
+    private readonly transports: Transports,
+  ) {
+    setMaxListeners(Infinity, this.#stopping.signal)
+  }
+
+  async connect(signal: AbortSignal): Promise<Connection> {
+    this.#stopping.signal.throwIfAborted()
+    this.#starting ??= this.#start().catch((error: unknown) => {
+      this.#starting = undefined
+      throw error
+    })
+    const around = await this.#starting
+    for (let attempt = 1; ; attempt++) {
+      this.#choosing ??= this.#choose(around).finally(() => {
+        this.#choosing = undefined
+      })
+      const contact = await untilAborted(this.#choosing, signal)
+      const basis = this.#basis(around, contact)
+      const opened = await untilAborted(
+        openConnection(contact, around.trust, this.context.channel),
+        signal,
+      ).catch((error: unknown) => {
+        this.#drop(around, contact, error)
+        if (attempt === ATTEMPTS || signal.aborted) throw error
+      })
+      if (opened && (!opened.isAtOdds || attempt === ATTEMPTS))
+        return this.#follow(around, contact, opened, basis)
+      if (opened) this.#drop(around, contact, opened.contract)
+    }
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping.abort(new PulseError('stopping', 'the client is stopping', 'unknown'))
+    this.#current?.close()
+    await this.#choosing?.catch(() => {})
+    const around = await this.#starting?.catch(() => undefined)
+    await around?.dialer.stop()
+  }
+
+  async #start(): Promise<Surroundings> {
+    const { context, given } = this
+    const trust = await Trust.open(context)
+    const roster = await Roster.open(context, (key) =>
+      [...given.map(keyAt), ...(trust.ledger.registry?.central.peer_keys ?? [])].includes(key),
+    )
+    const dialer = await startDialer(this.transports)
+    return { given, trust, roster, dialer, stopping: this.#stopping.signal, onNews: () => this.#check() }
+  }
+
+  async #choose(around: Surroundings): Promise<Contact> {
+    const { trust, roster, stopping } = around
+    // A node that went away between connections is not blamed: the device may have been the one to leave.
+    const current = this.#current?.ended.aborted ? undefined : this.#current
+    const isFresh = Math.abs(this.context.clock() - this.#surveyedAt) < SURVEY_EVERY
+    if (current && isFresh && !trust.isAheadOf(current.heads)) return current
+
+    const contact = await new Survey(around).run(current, stopping)
+    this.#current = contact
+    this.#surveyedAt = this.context.clock()
+    if (contact !== current) this.#attend(around, contact)
+    await roster.save()
+    return contact
+  }
+
+  /** Watches that the node is alive, and pulls the records that it announces. */
+  #attend({ trust, roster }: Surroundings, contact: Contact): void {
+    contact.keepWatch(Math.min(MAX_PATIENCE, PATIENCE * (1 + roster.standingOf(contact.key).strikes)))
+    const pull = new Job(
+      async () => void (await trust.catchUp(contact.ask, contact.heads).finally(() => this.#check())),
+      (error) => contact.close(error),
+    )
+    contact.onHeads = () => pull.wake()
+    contact.ended.addEventListener('abort', () => void pull.stop())
+    pull.wake()
+  }
+
+  /** All that a connection was opened on. It changes with the records, and with the time for a pending pointer. */
+  #basis({ trust }: Surroundings, { heads }: Contact): string {
+    const { status, accepted } = trust.channel
+    return canonicalText([
+      trust.ledger.registries.length,
+      status,
+      accepted[0] ?? null,
+      trust.isAheadOf(heads),
+    ])
+  }
+
+  #check(): void {
+    for (const check of this.#checks) check()
+  }
+
+  #follow(around: Surroundings, contact: Contact, opened: Opened, basis: string): Connection {
+    let isOver = false
+    const end = (reason?: unknown): void => {
+      isOver = true
+      this.#checks.delete(check)
+      contact.ended.removeEventListener('abort', onEnded)
+      opened.close(reason)
+    }
+    const check = (): void => {
+      if (this.#basis(around, contact) !== basis)
+        end(new PulseError('outdated', 'the registry or the pointer has changed', 'unknown'))
+    }
+    const onEnded = (): void => opened.close(contact.ended.reason)
+    this.#checks.add(check)
+    contact.ended.addEventListener('abort', onEnded)
+    check()
+    return {
+      ...opened,
+      close: (failure) => {
+        if (failure !== undefined && !isOver) this.#drop(around, contact, failure)
+        end()
+      },
+    }
+  }
+
+  #drop({ roster, stopping }: Surroundings, contact: Contact, failure: unknown): void {
+    contact.close(failure instanceof Error ? failure : undefined)
+    if (contact !== this.#current || stopping.aborted) return
+    this.#current = undefined
+    roster.strike(contact.key)
+    void roster.save()
+  }
+}
