@@ -5,6 +5,8 @@ import type { ActionType } from './actions.ts'
 import type { ContractKind } from './contents.ts'
 import type { Migration } from './evolution/steps.ts'
 import type { Trials } from './experiments/read.ts'
+import type { Model } from './models/model.ts'
+import type { ModelLayer } from './models/read.ts'
 import type { Pattern } from './patterns.ts'
 import type { Place } from './place.ts'
 import type { Purpose } from './purposes.ts'
@@ -14,7 +16,7 @@ import type { EventType } from './telemetry.ts'
 import type { Template } from './templates/template.ts'
 
 /** The four contracts and the rules, checked against each other and compiled. It never changes. */
-export interface Bundle extends SemanticLayer, Trials {
+export interface Bundle extends SemanticLayer, Trials, ModelLayer {
   /** The id of the manifest. */
   id: Id
   manifest: Manifest
@@ -33,6 +35,8 @@ export interface Bundle extends SemanticLayer, Trials {
   templates: ReadonlyMap<string, Template>
   /** By the key that their rules have as `event`. */
   schedules: ReadonlyMap<string, Schedule>
+  /** The models that are scored for an event type or a schedule, because its rules need them. */
+  modelsByTrigger: ReadonlyMap<string, readonly Model[]>
   /** Those that central runs, on events and on schedules. */
   rules: RuleSet
   edgeRules: RuleSet

@@ -2,9 +2,8 @@ import * as z from 'zod'
 import { Catalog } from '../policy/catalog.ts'
 import type { Params, Rule } from '../policy/rule-set.ts'
 import { DEFAULT_NOW, type Situation } from '../policy/situation.ts'
-import { inputsOf } from '../policy/term.ts'
 import { parseDuration, parseInstant } from '../policy/time.ts'
-import { decode, encode, NUMBER, TIMESTAMP } from '../policy/types.ts'
+import { decode, encode, TIMESTAMP } from '../policy/types.ts'
 import type { Json } from '../protocols/canonical.ts'
 import type { Bundle } from './bundle.ts'
 import { type Entry, holdsCases, readEntry } from './contents.ts'
@@ -71,17 +70,15 @@ function readCase(entry: Entry, index: number, rules: Catalog<Rule>, bundle: Bun
 function namesFor(rule: Rule, bundle: Bundle): Catalog<[string, Readable]> {
   const names = new Catalog<[string, Readable]>('name')
   const readables = readablesOf(bundle, rule).set('now', { type: TIMESTAMP })
-  const terms = rulesOf(bundle).flatMap(({ condition, computed }) => [
-    condition,
-    ...computed.map(({ term }) => term),
-  ])
-  for (const { name } of terms.flatMap(inputsOf))
-    if (name.startsWith('ml.')) readables.set(name, { type: NUMBER })
   for (const [name, readable] of readables) names.define(name, [name, readable])
-  // As in a rule, a metric without a version is its highest.
+  // As in a rule, a metric or a score without a version is its highest.
   for (const { name, key } of [...bundle.metrics.values()].sort((a, b) => a.version - b.version)) {
     const readable = readables.get(`subject.features.${key}`)
     if (readable) names.define(`subject.features.${name}`, [`subject.features.${key}`, readable])
+  }
+  for (const { key } of bundle.scores.values().sort((a, b) => a.model.version - b.model.version)) {
+    const readable = readables.get(`ml.${key}`)
+    if (readable) names.define(`ml.${key.replace(/@v\d+$/, '')}`, [`ml.${key}`, readable])
   }
   return names
 }
@@ -105,7 +102,7 @@ function readGiven(place: Place, rule: Rule, bundle: Bundle): Situation {
     given[name] = value
     derived.set(name, purposes)
   }
-  // Central reads no feature or dimension without consent to its purposes.
+  // Central reads no feature, dimension or score without consent to its purposes.
   for (const [name, purposes] of derived)
     if (purposes.some((purpose) => given[`consent.${purpose}`] === false)) given[name] = null
   return given

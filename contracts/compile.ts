@@ -17,6 +17,8 @@ import { aboutFile, ContractError, type Diagnostic } from './diagnostics.ts'
 import { byEveryName } from './evolution/names.ts'
 import { readMigrations } from './evolution/steps.ts'
 import { readExperiments } from './experiments/read.ts'
+import { rankRules } from './models/ranking.ts'
+import { modelsByTrigger, readModels } from './models/read.ts'
 import { readPatterns } from './patterns.ts'
 import { Place } from './place.ts'
 import { readPurposes } from './purposes.ts'
@@ -42,7 +44,9 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
   for (const feature of derivedFeatures) feature.resolve(names.metrics)
   const actions = readActions(contract('action'), purposes)
   const patterns = readPatterns(contents, actions, names.dimensions)
-  const { rules, schedules } = readRules(contents, { ...names, actions, patterns })
+  const learning = readModels(contents, names, layer)
+  const { rules, schedules } = readRules(contents, { ...names, actions, patterns, scores: learning.scores })
+  rankRules(contents, learning.models.values(), rules, actions)
   const templates = readTemplates(contents, { ...names, actions, patterns })
   checkUses(contents, rules, templates, patterns)
   const { rules: armed, ...trials } = readExperiments(
@@ -58,6 +62,9 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
     ...pack(contents),
     ...layer,
     ...trials,
+    ...learning,
+    aggregates: [...layer.aggregates, ...learning.baselines.values()],
+    modelsByTrigger: modelsByTrigger(rules, learning),
     purposes: byName(purposes.values()),
     events: byName(events.values()),
     eventsByEveryName: byEveryName(events.values()),
@@ -109,6 +116,7 @@ function pack({
   templates,
   guardrails,
   experiments,
+  models,
 }: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
   const idOfContract = (kind: ContractKind): Id => (contracts.get(kind) as Entry).id
   const manifest: Manifest = {
@@ -124,6 +132,7 @@ function pack({
     ...(templates.length > 0 && { templates: templates.map((template) => template.id).sort() }),
     ...(guardrails.length > 0 && { guardrails: guardrails.map((guardrail) => guardrail.id).sort() }),
     ...(experiments.length > 0 && { experiments: experiments.map((each) => each.id).sort() }),
+    ...(models.length > 0 && { models: models.map((model) => model.id).sort() }),
   }
   const canonical = canonicalBytes(manifest)
   const id = idOfBytes(canonical)
@@ -135,6 +144,7 @@ function pack({
     ...templates,
     ...guardrails,
     ...experiments,
+    ...models,
   ]
   const parts = [{ id, canonical }, ...documents]
   const size = parts.reduce((sum, part) => sum + part.canonical.length, 0)

@@ -15,6 +15,8 @@ const MANY = [
   'experiment',
   'flag',
   'holdout',
+  'model',
+  'trained_model',
 ] as const
 
 export type ContractKind = (typeof KINDS)[number]
@@ -36,6 +38,8 @@ export interface Contents {
   guardrails: Entry[]
   /** With the feature flags and the holdout. */
   experiments: Entry[]
+  /** With what was trained for them. */
+  models: Entry[]
   /** False if some file could not be told apart, and so may be anything that seems to be missing. */
   isComplete: boolean
 }
@@ -50,6 +54,7 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
     templates: [],
     guardrails: [],
     experiments: [],
+    models: [],
     isComplete: true,
   }
   for (const [file, text] of [...files].sort(([a], [b]) => (a < b ? -1 : 1))) {
@@ -63,6 +68,7 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
     else if (kind === 'template') contents.templates.push(entry)
     else if (kind === 'guardrail') contents.guardrails.push(entry)
     else if (kind === 'experiment' || kind === 'flag' || kind === 'holdout') contents.experiments.push(entry)
+    else if (kind === 'model' || kind === 'trained_model') contents.models.push(entry)
     else if (!contents.contracts.has(kind)) contents.contracts.set(kind, entry)
     else {
       const message = `a bundle has one ${kind} contract, and ${contents.contracts.get(kind)?.file} is one too`
@@ -105,7 +111,7 @@ function kindOf(document: Place): ContractKind | (typeof MANY)[number] | undefin
   else
     report(
       'unknown_document',
-      'a file of a bundle has a "contract", a "rule", a "pattern", a "template", a "guardrail", an "experiment", a "flag", a "holdout" or a "migration" key at its top',
+      'a file of a bundle has a "contract", a "rule", a "pattern", a "template", a "guardrail", an "experiment", a "flag", a "holdout", a "model" or a "migration" key at its top',
     )
   return undefined
 }

@@ -3,7 +3,7 @@ import { EDGE_NAMES } from '../policy/edge.ts'
 import type { Rule } from '../policy/rule-set.ts'
 import type { Input } from '../policy/term.ts'
 import { MS_PER } from '../policy/time.ts'
-import { BOOLEAN, TIMESTAMP } from '../policy/types.ts'
+import { BOOLEAN, NUMBER, TIMESTAMP } from '../policy/types.ts'
 import type { Bundle } from './bundle.ts'
 import type { Metric } from './definitions.ts'
 import { EDGE_ACTIONS } from './edge-actions.ts'
@@ -34,7 +34,7 @@ function ofMetric({ type, range, formula, aggregate }: Metric, rule: Rule): Read
   return { type, isInteger, isTally, min: isTally ? 1 : range?.min, max: range?.max }
 }
 
-/** All that a situation can say to a rule, by name, but for `now` and the models' scores. */
+/** All that a situation can say to a rule, by name, but for `now`. */
 export function readablesOf(bundle: Bundle, rule: Rule): Map<string, Readable> {
   if (rule.runtime === 'edge') {
     return new Map(
@@ -55,6 +55,11 @@ export function readablesOf(bundle: Bundle, rule: Rule): Map<string, Readable> {
     readables.set(`subject.features.${metric.key}`, { ...ofMetric(metric, rule), purposes: metric.purposes })
   for (const { name, type, purposes } of bundle.dimensions.values())
     readables.set(`subject.${name}`, { ...ofType(type), purposes })
+  for (const { key, model } of rule.runtime === 'central' ? bundle.scores.values() : []) {
+    const { range, purposes } = model
+    const accepts: Declared['accepts'] = (value) => Number(value) >= range.min && Number(value) <= range.max
+    readables.set(`ml.${key}`, { type: NUMBER, ...range, accepts, purposes })
+  }
   for (const name of bundle.purposes.keys()) readables.set(`consent.${name}`, { type: BOOLEAN })
   for (const { id } of rulesOf(bundle)) readables.set(`issued.${id}`, { type: TIMESTAMP })
   return readables

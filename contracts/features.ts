@@ -11,7 +11,12 @@ export function featuresOf(
   {
     dimensions,
     metrics,
-  }: { dimensions: ReadonlyMap<string, Dimension>; metrics: ReadonlyMap<string, Metric> },
+    baselines,
+  }: {
+    dimensions: ReadonlyMap<string, Dimension>
+    metrics: ReadonlyMap<string, Metric>
+    baselines?: ReadonlyMap<string, Aggregate>
+  },
   readAggregate: (aggregate: Aggregate) => Json,
   allows: (derived: Derived) => boolean,
 ): Features {
@@ -32,5 +37,6 @@ export function featuresOf(
         issued: {},
       })
   }
+  if (baselines) for (const [key, aggregate] of baselines) features[key] = readAggregate(aggregate)
   return { features, subject }
 }

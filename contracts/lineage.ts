@@ -19,11 +19,16 @@ const KINDS = [
   ['ml.', 'model'],
 ] as const
 
+function nodeOf(name: string): string[] {
+  const found = KINDS.find(([prefix]) => name.startsWith(prefix))
+  const node = found ? `${found[1]}:${name.slice(found[0].length)}` : ''
+  // All of a model's outputs, and their bands, are one node.
+  return found ? [node.replace(/^(model:\w+)\..*@/, '$1@')] : []
+}
+
 function readsOf(term: Term): string[] {
   if ('cohort' in term) return [`cohort:${term.cohort}`]
-  if (term.kind !== 'input') return operandsOf(term).flatMap(readsOf)
-  const found = KINDS.find(([prefix]) => term.name.startsWith(prefix))
-  return found ? [`${found[1]}:${term.name.slice(found[0].length)}`] : []
+  return term.kind === 'input' ? nodeOf(term.name) : operandsOf(term).flatMap(readsOf)
 }
 
 const eventsOf = (aggregate: Aggregate | undefined): string[] =>
@@ -32,11 +37,12 @@ const eventsOf = (aggregate: Aggregate | undefined): string[] =>
 /** The purposes of the data that a rule's computed parameters and choice of variant tell something of. */
 export function paramPurposesOf(
   { event, computed, variants }: Rule,
-  { events, metrics, dimensions }: Bundle,
+  { events, metrics, dimensions, scores }: Bundle,
 ): string[] {
   if (computed.length + variants.length === 0) return []
   const purposesOf = (name: string): readonly string[] | undefined => {
     if (name.startsWith('event.')) return [(events.get(event) as EventType).purpose]
+    if (name.startsWith('ml.')) return scores.find(name.slice('ml.'.length), () => {})?.model.purposes
     return (
       metrics.get(name.replace('subject.features.', '')) ?? dimensions.get(name.replace('subject.', ''))
     )?.purposes
@@ -53,6 +59,7 @@ function readsOfRule(rule: Rule, { events }: Bundle): string[] {
   return [
     ...(events.has(rule.event) ? [`event:${rule.event}`] : []),
     ...[rule.condition, ...rule.computed.map(({ term }) => term)].flatMap(readsOf),
+    ...(rule.rankedBy ? nodeOf(`ml.${rule.rankedBy}`) : []),
     ...(isRanked ? ['dimension:archetype'] : []),
   ]
 }
@@ -62,7 +69,6 @@ export function lineageOf(bundle: Bundle): LineageNode[] {
   const nodes = new Map<string, LineageNode>()
   const add = (id: string, given: string[], own: readonly string[] = []): void => {
     const reads = [...new Set(given)].filter((each) => each !== id).sort()
-    for (const model of reads.filter((each) => !nodes.has(each))) add(model, [])
     const inherited = reads.flatMap((each) => nodes.get(each)?.purposes ?? [])
     nodes.set(id, { id, reads, purposes: [...new Set([...own, ...inherited])].sort() })
   }
@@ -75,6 +81,8 @@ export function lineageOf(bundle: Bundle): LineageNode[] {
   ])
     add(`metric:${key}`, [...eventsOf(aggregate), ...(formula ? readsOf(formula.term) : [])], purposes)
   for (const { name, definition } of bundle.cohorts.values()) add(`cohort:${name}`, readsOf(definition.term))
+  for (const { key, reads, purposes } of bundle.models.values())
+    add(`model:${key}`, reads.flatMap(nodeOf), purposes)
 
   const rules = [bundle.rules, bundle.clientRules, bundle.edgeRules].flatMap(({ all }) => all)
   for (const rule of rules) add(`rule:${rule.id}`, readsOfRule(rule, bundle))

@@ -3,7 +3,7 @@ import { CLOCK_FUNCTIONS, PURE_FUNCTIONS, type RuleFunction } from '../policy/fu
 import { intern } from '../policy/intern.ts'
 import { ARCHETYPE_REFUSAL, type Namespace, type Scope } from '../policy/names.ts'
 import { type Input, negated, type Term } from '../policy/term.ts'
-import { BOOLEAN, NUMBER } from '../policy/types.ts'
+import { BOOLEAN } from '../policy/types.ts'
 import type { Cohort, Metric, Names } from './definitions.ts'
 import type { Field } from './fields.ts'
 import { rangeOfType } from './scalar-types.ts'
@@ -112,17 +112,6 @@ export function cohortNames({ cohorts }: Names): Namespace {
       return cohort && cohortTerm(cohort)
     },
   }
-}
-
-/** A bundle names no models, so any name is taken, and is unknown until a snapshot holds its score. */
-export const MODEL_NAMES: Namespace = {
-  prefix: 'ml.',
-  isVersioned: true,
-  has: () => false,
-  resolve(name, _report, version) {
-    const key = intern(version === undefined ? name : `${name}@v${version}`)
-    return { kind: 'input', name: `ml.${key}`, type: NUMBER, read: (snapshot) => snapshot.ml?.[key] }
-  },
 }
 
 /** "marketing" stands for `marketing.email` and `marketing.push` too, and lacking any of them is enough. */

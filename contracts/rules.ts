@@ -9,6 +9,7 @@ import { readCondition } from './conditions.ts'
 import type { Contents, Entry } from './contents.ts'
 import type { Names } from './definitions.ts'
 import { EDGE_ACTIONS, type Proposable } from './edge-actions.ts'
+import type { ScoreName } from './models/names.ts'
 import { cohortTerm } from './namespaces.ts'
 import { readOutcome, THEN } from './outcome.ts'
 import { catalogOfIds, type Pattern } from './patterns.ts'
@@ -43,6 +44,7 @@ const DEFAULT_MAX_EVENT_AGE_MS = MS_PER.h
 interface Known extends Names {
   actions: Catalog<ActionType>
   patterns: Catalog<Pattern>
+  scores: Catalog<ScoreName>
 }
 
 interface ReadRule {

@@ -5,7 +5,8 @@ import { rateLimitHit } from '../policy/functions.ts'
 import type { Scope } from '../policy/names.ts'
 import type { Runtime } from '../policy/rule-set.ts'
 import type { Cohort, Names } from './definitions.ts'
-import { cohortNames, eventNames, MODEL_NAMES, subjectScope } from './namespaces.ts'
+import { modelNames, type ScoreName } from './models/names.ts'
+import { cohortNames, eventNames, subjectScope } from './namespaces.ts'
 import { isMapping, type Place } from './place.ts'
 import { readSchedule, type Schedule } from './schedules.ts'
 
@@ -24,7 +25,12 @@ const NOT_ON: Record<Runtime, readonly string[]> = {
   edge: ['on_event', 'on_schedule', 'max_event_age', 'patterns', 'template_variants'],
 }
 
-export function readTrigger(rule: Place, runtime: Runtime, names: Names, rules: Catalog<unknown>): Trigger {
+export function readTrigger(
+  rule: Place,
+  runtime: Runtime,
+  names: Names & { scores: Catalog<ScoreName> },
+  rules: Catalog<unknown>,
+): Trigger {
   for (const key of NOT_ON[runtime].filter((each) => rule.at(each).value !== undefined))
     rule.at(key).reportAt('key')(
       'wrong_runtime',
@@ -42,7 +48,7 @@ export function readTrigger(rule: Place, runtime: Runtime, names: Names, rules: 
       ...(isScheduled ? [] : [eventNames('event.', event, names)]),
       ...namespaces,
       cohortNames(names),
-      ...(runtime === 'central' ? [MODEL_NAMES] : []),
+      ...(runtime === 'central' ? [modelNames(names.scores)] : []),
     ],
     functions: { ...functions, rate_limit_hit: rateLimitHit(rules) },
   }

@@ -53,7 +53,7 @@ export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
   return verdict ?? NOTHING
 }
 
-/** Rules come best first, so the first of a group wins, unless an equal one suits the archetype better. */
+/** Rules come best first, so the first of a group wins, unless an equal one breaks the tie. */
 function enter(verdict: Draft, rule: Rule, snapshot: Snapshot): void {
   const { proposals } = verdict
   if (snapshot.paused?.includes(rule.id)) {
@@ -76,9 +76,19 @@ function enter(verdict: Draft, rule: Rule, snapshot: Snapshot): void {
   const archetype = snapshot.subject?.archetype
   const winner = proposals.find((proposal) => proposal.rule.group === rule.group)
   if (!winner) proposals.push(propose(rule, params, archetype, []))
-  else if (rule.priority === winner.rule.priority && suits(rule, archetype) && !suits(winner.rule, archetype))
+  else if (rule.priority === winner.rule.priority && breaksTie(rule, winner.rule, snapshot))
     Object.assign(winner, propose(rule, params, archetype, [winner.rule, ...winner.also_matched]))
   else winner.also_matched.push(rule)
+}
+
+/** By what a model expects each to gain, and then by the archetype. An unknown gain counts as none. */
+function breaksTie(rule: Rule, winner: Rule, { ml, subject }: Snapshot): boolean {
+  const gainOf = ({ rankedBy }: Rule): number => {
+    const gain = rankedBy && ml?.[rankedBy]
+    return typeof gain === 'number' ? gain : 0
+  }
+  const lead = gainOf(rule) - gainOf(winner)
+  return lead === 0 ? suits(rule, subject?.archetype) && !suits(winner, subject?.archetype) : lead > 0
 }
 
 function isIn({ experiment, variant, isControl }: Arm, { experiments }: Snapshot): boolean {

@@ -59,6 +59,8 @@ export interface Rule {
   maxEventAgeMs: number
   /** It fires only for those who have this variant. */
   arm?: Arm | undefined
+  /** The key of the score by which it is ranked among the rules that it ties with. */
+  rankedBy?: string | undefined
   /** Whom a scheduled rule is for. */
   cohort: { name: string; definition: Condition } | undefined
   appliesWhen: Condition

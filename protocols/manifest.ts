@@ -25,6 +25,8 @@ export const Manifest = z.strictObject({
   guardrails: Ids.optional(),
   /** With the feature flags and the holdout. */
   experiments: Ids.optional(),
+  /** Their definitions, and what was trained for them. */
+  models: Ids.optional(),
 })
 export type Manifest = z.infer<typeof Manifest>
 
@@ -45,5 +47,6 @@ export function partsOf(manifest: Manifest): Id[] {
     ...templates,
     ...guardrails,
     ...(manifest.experiments ?? []),
+    ...(manifest.models ?? []),
   ]
 }

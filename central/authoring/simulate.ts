@@ -18,6 +18,8 @@ interface Simulated {
   action_type: string
   params: Record<string, Json>
   variant?: string
+  /** What it was decided with. Other scores alone are no difference. */
+  scores?: Record<string, Json>
 }
 
 /** A trigger for which the two bundles decide differently. `trigger` is an event's id or a schedule. */
@@ -72,17 +74,28 @@ function decisionsUnder(
     outcomes.set(trigger.eventId, outcome)
     for (const {
       key,
+      snapshot,
       proposal: { rule, params, variant },
     } of decisions) {
       if (key) used.add(actionKeyText(key))
-      outcome.decisions.push({ rule_id: rule.id, action_type: rule.action, params, variant })
+      outcome.decisions.push({
+        rule_id: rule.id,
+        action_type: rule.action,
+        params,
+        variant,
+        scores: snapshot.ml,
+      })
     }
   }
   return outcomes
 }
 
 function differencesOf(subject_id: string, before: Outcomes, after: Outcomes): Difference[] {
-  const text = (decisions: Simulated[]): string => decisions.map(canonicalText).sort().join()
+  const text = (decisions: Simulated[]): string =>
+    decisions
+      .map(({ scores: _, ...decision }) => canonicalText(decision))
+      .sort()
+      .join()
   return [...new Map([...before, ...after])].flatMap(([trigger, { at }]) => {
     const [current, draft] = [before.get(trigger)?.decisions ?? [], after.get(trigger)?.decisions ?? []]
     return text(current) === text(draft)

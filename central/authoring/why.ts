@@ -19,6 +19,7 @@ import { allPauses } from '../decisions/pauses.ts'
 import { plan, type RuleOutcome } from '../decisions/plan.ts'
 import { decisions } from '../decisions/tables.ts'
 import { permissionsUnder } from '../features/permissions.ts'
+import { scoresOf } from '../scores/scores.ts'
 import type { Subject } from '../subjects/subjects.ts'
 import { loadGaps, loadPasts, type Moment, type Past, relive } from './past.ts'
 
@@ -32,6 +33,8 @@ export interface Why extends Explanation {
   decision_id?: string
   /** The rule of the same group that won instead. */
   outranked_by?: string
+  /** The scores that the rules of its trigger read or were ranked by. */
+  scores?: Snapshot['ml']
   /** For a rule of an experiment: the variant that it belongs to, and the one that the person had. */
   experiment?: { id: string; variant_required: string } & Placement
 }
@@ -160,6 +163,7 @@ export async function why(
         ...about,
         outcome: 'issued',
         decision_id: real.decision_id,
+        scores: real.inputs.snapshot.ml,
         experiment: experimentOf(then, real.inputs.snapshot.experiments),
         ...explain(then, real.inputs.snapshot),
       }
@@ -172,7 +176,12 @@ export async function why(
       .filter(({ paused_at, resumed_at }) => paused_at <= moment.now && moment.now < (resumed_at ?? Infinity))
       .map((pause) => pause.rule_id)
     const entrant = bundle.experiments.size > 0 ? await entrantAt(tx, bundle, subject, moment) : undefined
-    const snapshot = { ...trigger, now: moment.now, issued: history.issued }
+    const snapshot = {
+      ...trigger,
+      now: moment.now,
+      issued: history.issued,
+      ml: scoresOf(bundle, trigger, moment.now),
+    }
     const { outcomes } = plan({
       bundle,
       now: moment.now,
@@ -191,6 +200,7 @@ export async function why(
       ...about,
       outcome: outcome === 'issued' ? 'would_issue' : outcome,
       outranked_by: outcome === 'outranked' ? outcomes.find(wins)?.[0] : undefined,
+      scores: snapshot.ml,
       experiment: experimentOf(rule, entrant && new Placing(bundle, subject.key, entrant).place(snapshot)),
       ...explain(rule, snapshot),
     }

@@ -1,8 +1,12 @@
 import type { Database } from './database.ts'
 
 /** PostgreSQL when there is a URL, else the SQLite file. Only the driver in use is loaded. */
-export async function openDatabase(url: string | undefined, file: string): Promise<Database> {
+export async function openDatabase(
+  url: string | undefined,
+  file: string,
+  { isReader = false } = {},
+): Promise<Database> {
   return url
     ? (await import('./postgres.ts')).openPostgres(url)
-    : (await import('./sqlite.ts')).openSqlite(file)
+    : (await import('./sqlite.ts')).openSqlite(file, isReader)
 }

@@ -16,8 +16,9 @@ import { vacuum } from './vacuum.ts'
 
 const TYPES = { integer: 'integer', text: 'text', blob: 'bytes' } as const
 
-export function openSqlite(file: string): Database {
-  const sqlite = new Sqlite(file)
+/** A reader's transactions take no write lock, so one on another thread holds nobody up. */
+export function openSqlite(file: string, readonly = false): Database {
+  const sqlite = new Sqlite(file, { readonly })
   sqlite.pragma('journal_mode = WAL')
   sqlite.pragma('synchronous = FULL')
   // What is deleted is overwritten, so that a revocation leaves nothing in the file's free pages.

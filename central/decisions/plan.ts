@@ -9,6 +9,7 @@ import { type ActionKey, actionKeyText } from '../actions/outbox.ts'
 import type { Entrant, Exposure } from '../assignments/entrants.ts'
 import { Placing, placementPurposes } from '../assignments/placing.ts'
 import { newRecordId } from '../audit/log.ts'
+import { withScores } from '../scores/scores.ts'
 import type { Subject } from '../subjects/subjects.ts'
 
 /** An accepted event or a due schedule, with the features and consent as of then. */
@@ -125,13 +126,15 @@ export function plan({
     return { id, subject, trigger, snapshot, proposal, action, key, paramPurposes }
   }
 
-  for (let trigger of triggers) {
-    const { event, features, consent } = trigger
+  for (const given of triggers) {
+    let trigger = withScores(bundle, given, now)
+    const { event, features, ml, consent } = trigger
     const snapshot: Snapshot = {
       now,
       event,
       features,
       subject: trigger.subject,
+      ml,
       consent,
       issued: history.issued,
       paused,

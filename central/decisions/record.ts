@@ -10,6 +10,7 @@ import type { outbox } from '../actions/outbox.ts'
 import { experimentLayers } from '../assignments/placing.ts'
 import type { AuditEntry } from '../audit/log.ts'
 import type { NewRow } from '../db/table.ts'
+import { modelLayers } from '../scores/scores.ts'
 import type { Subject } from '../subjects/subjects.ts'
 import type { Decision } from './plan.ts'
 import type { decisions } from './tables.ts'
@@ -131,6 +132,7 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
         rules_matched: [`${rule.id}.${rule.version}`],
         also_matched: also_matched.map((other) => `${other.id}.${other.version}`),
       },
+      ...modelLayers(bundle, rule),
       ...experimentLayers(bundle, proposal),
     ],
   }

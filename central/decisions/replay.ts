@@ -8,6 +8,7 @@ import { type Id, idOfBytes } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Clock } from '../../protocols/time.ts'
 import { placementsHold } from '../assignments/placing.ts'
+import { scoresOf } from '../scores/scores.ts'
 import { sandboxOf } from '../subjects/subjects.ts'
 import { BY_HAND } from './by-hand.ts'
 import { contractAt, dueUnder } from './scheduler.ts'
@@ -37,6 +38,7 @@ function differenceUnder(bundle: Bundle, snapshot: Snapshot, { row, record }: St
   if (proposal.rule.action !== row.action_type) return 'action_type'
   if (JSON.stringify(proposal.params) !== row.params) return 'params'
   if ((proposal.variant ?? null) !== row.variant) return 'variant'
+  if (!isDeepStrictEqual(scoresOf(bundle, snapshot, snapshot.now), snapshot.ml)) return 'scores'
   if (!record?.body) return undefined
 
   const { inputs_hash, layers_consulted } = JSON.parse(record.body).decision_context

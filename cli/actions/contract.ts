@@ -62,6 +62,7 @@ export const check: Action<CheckOptions, [string]> = async (output, options, pat
       rules: rules.all.length + edgeRules.all.length + clientRules.all.length,
       templates: bundle.templates.size || undefined,
       experiments: bundle.experiments.size || undefined,
+      models: bundle.models.size || undefined,
       flags: bundle.flags.size || undefined,
     }
     if (output.json || !refusal)

@@ -8,6 +8,7 @@ import { callAdmin, streamAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
 import { explanationLines } from '../explanation.ts'
+import { scoreLines } from '../models/score-lines.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { Progress } from '../progress.ts'
@@ -81,16 +82,19 @@ export const why: Action<WhyOptions, [string?]> = async (output, options, rule) 
     const title = `${rule_id} ${OUTCOMES[outcome]}${other ? `: ${other}` : ''}${trigger ? `\n  for ${trigger} at ${at}` : ''}`
     output.result(
       { subject_id, ...each },
-      [title, ...experimentLines(each), ...explanationLines(each)].join('\n'),
+      [title, ...experimentLines(each), ...scoreLines(each.scores, '  '), ...explanationLines(each)].join(
+        '\n',
+      ),
     )
   }
 }
 
 function describeDifference({ subject_id, trigger, at, current, draft }: Difference): string {
   const lines = (sign: string, decisions: Difference['draft']): string[] =>
-    decisions.map(
-      ({ rule_id, action_type, params }) => `  ${sign} ${rule_id} ${action_type} ${JSON.stringify(params)}`,
-    )
+    decisions.flatMap(({ rule_id, action_type, params, scores }) => [
+      `  ${sign} ${rule_id} ${action_type} ${JSON.stringify(params)}`,
+      ...scoreLines(scores, '      '),
+    ])
   return [
     `${subject_id.slice(0, 13)}…  ${trigger}  ${at}`,
     ...lines('-', current),

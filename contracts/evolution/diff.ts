@@ -1,5 +1,6 @@
 import type { Bundle } from '../bundle.ts'
 import { noteExperiments } from '../experiments/changes.ts'
+import { noteModels } from '../models/changes.ts'
 import { noteActions } from './action-changes.ts'
 import { type Change, type ChangeClass, CLASSES, Notes } from './change.ts'
 import { noteEvents, noteStoredFields } from './event-changes.ts'
@@ -26,6 +27,7 @@ const EVERYTHING = [
   noteActions,
   noteRules,
   noteExperiments,
+  noteModels,
   noteGuardrails,
   noteTemplates,
 ]
@@ -39,10 +41,12 @@ function changesBy(comparisons: Comparison[], old: Bundle, next: Bundle): Change
   return changes
 }
 
-/** For a bundle with none before it to be compared with: its templates have yet to be approved. */
+/** For a bundle with none before it to be compared with: its models and templates have yet to be approved. */
 export function diffFromNothing(bundle: Bundle): Diff {
   const changes: Change[] = []
-  noteTemplates({ templates: new Map() }, bundle, new Notes(changes, 'the bundle', bundle.places.telemetry))
+  const notes = new Notes(changes, 'the bundle', bundle.places.telemetry)
+  noteModels({ models: new Map() }, bundle, notes)
+  noteTemplates({ templates: new Map() }, bundle, notes)
   return { class: changes.length > 0 ? 'additive' : 'none', changes }
 }
 

@@ -17,7 +17,7 @@ export function proposedBy(rule: Rule, snapshot: Snapshot): Params | undefined {
   return { ...rule.params, ...Object.fromEntries(computed.filter(([, value]) => value !== null)) }
 }
 
-/** The rules that beat this one whenever they compete, whatever the event's age, the archetype and the variants. */
+/** The rules that beat this one whenever they compete, whatever the event's age, the archetype, the scores and the variants. */
 function rivalsOf(rule: Rule, bestFirst: readonly Rule[]): Rule[] {
   return bestFirst
     .slice(0, bestFirst.indexOf(rule))
@@ -25,6 +25,7 @@ function rivalsOf(rule: Rule, bestFirst: readonly Rule[]): Rule[] {
     .filter(
       ({ arm }) => !arm || (arm.experiment === rule.arm?.experiment && arm.variant === rule.arm.variant),
     )
+    .filter(({ priority, rankedBy }) => priority > rule.priority || !(rankedBy || rule.rankedBy))
     .filter(({ maxEventAgeMs }) => maxEventAgeMs >= rule.maxEventAgeMs)
     .filter(
       ({ priority, affinities }) =>

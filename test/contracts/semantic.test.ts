@@ -252,14 +252,14 @@ it('lineage leads from events to actions, and survives publishing', () => {
     metrics: { double: formula('orders * 2') },
     cohorts: { keen: { definition: 'subject.features.double > 4' } },
     patterns: [{ id: 'P1', archetype_affinity: 'fighter' }],
-    rules: [{ applies_when: 'cohort.keen and ml.churn < 0.5', patterns: ['P1'] }],
+    rules: [{ applies_when: 'cohort.keen', patterns: ['P1'] }],
   })
   const nodes = lineageOf(loadBundle(id, artifacts))
   expect(Object.fromEntries(nodes.map((node) => [node.id, node.reads]))).toMatchObject({
     'metric:orders@v1': ['event:shop.order'],
     'metric:double@v1': ['metric:orders@v1'],
     'cohort:keen': ['metric:double@v1'],
-    'rule:R1': ['cohort:keen', 'dimension:archetype', 'event:shop.order', 'model:churn'],
+    'rule:R1': ['cohort:keen', 'dimension:archetype', 'event:shop.order'],
   })
   expect(nodes.at(-1)).toEqual({ id: 'action:banner', reads: ['rule:R1'], purposes: ['offers', 'usage'] })
 })

@@ -67,7 +67,7 @@ describe('a condition', () => {
     'event.country != "DE"',
     'contains(event.tags, "sale") and length(event.tags) == 3',
     'event.coupon == "\\") (assert false) (\\"" or event.coupon == "|"',
-    'event.total / event.items > 7 and ml.churn > 0.5',
+    'event.total / event.items > 7',
   ])('is live: %s', async (applies_when) => {
     expect(await codes({ rules: [{ applies_when }] })).toEqual([])
   })

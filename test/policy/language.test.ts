@@ -54,7 +54,6 @@ describe('a condition', () => {
     ['contains(event.tags, "a")', { tags: 'a' }, undefined],
     ['coalesce(event.total, event.big, 7) == 7', {}, true],
     ['min(event.total, 5) + max(1, 2, 3) + round(0.5) + floor(-0.5) == 8', { total: 9 }, true],
-    ['ml.churn@v2 > 0.5', {}, undefined],
     [{ any: [{ never: true }, { all: ['event.gift', true] }] }, { gift: true }, true],
   ])('%j of %j is %s', (condition, fields, expected) => {
     expect(truth(condition, { fields })).toBe(expected)
@@ -68,12 +67,11 @@ describe('a condition', () => {
     expect(truth('consent.usage', state)).toBeUndefined()
   })
 
-  it('reads a map as its keys, a score once there is one, and an opt-out of a purpose', () => {
+  it('reads a map as its keys, and an opt-out of a purpose', () => {
     const fields = { sizes: field('map<u8, string>') }
     expect(
       truth('7 in event.sizes and length(event.sizes) == 1', { fields: { sizes: { 7: 'x' } } }, fields),
     ).toBe(true)
-    expect(truth('ml.churn@v2 > 0.5', { ml: { 'churn@v2': 0.7 } })).toBe(true)
     expect(truth('subject.opted_out("offers")', { consent: { offers: false } })).toBe(true)
   })
 

@@ -1,0 +1,33 @@
+import type { Bundle } from '../bundle.ts'
+import { isSame, type Notes, substanceOf } from '../evolution/change.ts'
+import type { Artifact } from './artifact.ts'
+
+function figuresOf({ outputs }: Artifact): string {
+  const each = outputs.map(({ name, holdout: { brier, calibration_error, beats_random } }) => {
+    const ranking = beats_random === undefined ? '' : `, beats ${beats_random} of random rankings`
+    return `${name}: Brier ${brier}, calibration error ${calibration_error}${ranking}`
+  })
+  return each.join('; ')
+}
+
+/** Nobody can read trees, so the signers are shown how a model did on its holdout, beside the one it replaces. */
+export function noteModels(old: Pick<Bundle, 'models'>, next: Bundle, notes: Notes): void {
+  for (const { key, kind, place, trained } of next.models.values()) {
+    const [own, earlier] = [notes.about(`model ${key}`, place), old.models.get(key)]
+    if (!earlier) own.review('additive', 'added', `is new (${kind})`)
+    else if (!isSame(substanceOf(earlier.place), substanceOf(place)))
+      own.review('semantic', 'changed', 'is defined differently, under the same version')
+    if (trained?.id === earlier?.trained?.id) continue
+    if (!trained) {
+      own.review('additive', 'untrained', 'loses its artifact, so its scores become unknown')
+      continue
+    }
+    const { people, source } = trained.artifact
+    const before = earlier?.trained ? `, and before (${figuresOf(earlier.trained.artifact)})` : ''
+    const predicate = `goes live as ${trained.id}, from ${people} people (${source}). It states (${figuresOf(trained.artifact)})${before}`
+    notes.about(`model ${key}`, trained.place).review('additive', 'trained', predicate)
+  }
+  for (const key of old.models.keys())
+    if (!next.models.has(key))
+      notes.about(`model ${key}`, next.places.action).allow('additive', 'removed', 'is removed')
+}

@@ -1,0 +1,62 @@
+import * as z from 'zod'
+import type { Aggregate, Names } from '../definitions.ts'
+import type { Place } from '../place.ts'
+import { definitionOf, type Layer, readInputName } from './inputs.ts'
+import { type Body, type Score, scoreOf } from './model.ts'
+
+const MIN_PERIODS = 4
+const LIMIT = 10
+
+const Periods = z.int().min(MIN_PERIODS).max(30).default(8)
+export const INTENSITY_KEYS = { metric: z.string(), baseline_periods: Periods }
+
+function median(values: readonly number[]): number {
+  const sorted = values.toSorted((a, b) => a - b)
+  return ((sorted[(sorted.length - 1) >> 1] as number) + (sorted[sorted.length >> 1] as number)) / 2
+}
+
+/** How far the first period is from the others, which go back in time. Those before any activity do not count. */
+export function robustZ([current = 0, ...earlier]: readonly number[]): Score | undefined {
+  const baseline = earlier.slice(0, earlier.findLastIndex((value) => value !== 0) + 1)
+  if (baseline.length < MIN_PERIODS) return undefined
+  const centre = median(baseline)
+  const deviations = baseline.map((value) => Math.abs(value - centre))
+  const mean = deviations.reduce((sum, each) => sum + each) / baseline.length
+  // Each is the standard deviation if the data is normal. The first is 0 when most periods are alike.
+  const spread = 1.4826 * median(deviations) || 1.2533 * mean || 1
+  const within = (value: number): number => Math.max(-LIMIT, Math.min(LIMIT, value))
+  const score = within((current - centre) / spread)
+  // From the large-sample variances of a median and of its absolute deviation.
+  const margin = 1.96 * Math.sqrt((Math.PI / 2 + 1.3605 * score ** 2) / baseline.length)
+  return scoreOf(score, within(score - margin), within(score + margin))
+}
+
+/** The earlier periods are differences of ever longer windows, which are kept as any metric is. */
+export function readIntensity(key: string, place: Place, names: Names, layer: Layer): Body | undefined {
+  const input = readInputName(place.at('metric'), names)
+  const metric = input && definitionOf(input.name, layer)
+  if (!metric) return undefined
+  const { aggregate } = metric
+  const period = aggregate?.windowMs
+  if (!period || !['count', 'sum'].includes(aggregate.kind) || ('formula' in metric && metric.formula)) {
+    place.at('metric').report('type', 'expected a plain count() or sum() with a window, such as rolling_7d')
+    return undefined
+  }
+  const baselines = new Map<string, Aggregate>()
+  for (let periods = 1; periods <= Periods.parse(place.at('baseline_periods').value) + 1; periods++) {
+    const fingerprint = `${aggregate.fingerprint}x${periods}`
+    baselines.set(`${key}/${periods}`, { ...aggregate, windowMs: periods * period, fingerprint })
+  }
+  return {
+    outputs: [''],
+    range: { min: -LIMIT, max: LIMIT, isInteger: false },
+    reads: [input.name],
+    purposes: metric.purposes,
+    baselines,
+    score({ features }) {
+      const totals = Array.from(baselines.keys(), (each) => Number(features[each] ?? Number.NaN))
+      if (!totals.every(Number.isFinite)) return []
+      return [robustZ(totals.map((total, index) => total - (totals[index - 1] ?? 0)))]
+    },
+  }
+}

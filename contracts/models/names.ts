@@ -1,0 +1,48 @@
+import { Catalog } from '../../policy/catalog.ts'
+import { intern } from '../../policy/intern.ts'
+import type { Namespace } from '../../policy/names.ts'
+import { NUMBER } from '../../policy/types.ts'
+import { type Model, SCORE_PARTS, type Score, scoreKey } from './model.ts'
+
+/** One number that a rule can read after `ml.`. */
+export interface ScoreName {
+  key: string
+  model: Model
+  output: string
+  part: keyof Score
+}
+
+export function scoreNamesOf(model: Model): ScoreName[] {
+  return model.outputs.flatMap((output) =>
+    SCORE_PARTS.map((part) => ({ key: intern(scoreKey(model, output, part)), model, output, part })),
+  )
+}
+
+/** With and without their versions. Without one, a name is its highest. */
+export function catalogOfScores(models: Iterable<Model>, isComplete = true): Catalog<ScoreName> {
+  const scores = new Catalog<ScoreName>('score')
+  if (!isComplete) scores.markIncomplete()
+  for (const score of [...models].sort((a, b) => a.version - b.version).flatMap(scoreNamesOf))
+    for (const name of [score.key.replace(/@v\d+$/, ''), score.key]) scores.define(name, score)
+  return scores
+}
+
+export function modelNames(scores: Catalog<ScoreName>): Namespace {
+  return {
+    prefix: 'ml.',
+    isVersioned: true,
+    has: (name) => scores.has(name),
+    resolve(name, report, version) {
+      const score = scores.find(version === undefined ? name : `${name}@v${version}`, report)
+      if (!score) return undefined
+      const { key, model } = score
+      return {
+        kind: 'input',
+        name: `ml.${key}`,
+        type: NUMBER,
+        range: model.range,
+        read: ({ ml }) => ml?.[key],
+      }
+    },
+  }
+}

@@ -1,0 +1,52 @@
+export const MAX_TREE_DEPTH = 6
+
+/** A leaf's value, or a split. Bit `n` of `bins` is set if the input's bin `n` goes left. */
+export type Tree = number | { input: number; bins: number; left: Tree; right: Tree }
+
+const SPLIT = /^(\d{1,3}):([\da-f]{1,8})$/
+const LEAF = /^-?\d{1,3}(?:\.\d{1,6})?$/
+
+/** One line in preorder, such as `2:1e -0.04 0.11`. Unlike indexes of children, it cannot describe a cycle. */
+export function writeTree(tree: Tree): string {
+  if (typeof tree === 'number') return String(Number(tree.toFixed(5)))
+  return `${tree.input}:${(tree.bins >>> 0).toString(16)} ${writeTree(tree.left)} ${writeTree(tree.right)}`
+}
+
+/** Nothing, unless the text is exactly one tree over so many inputs, and within the limit of depth. */
+export function readTree(text: string, inputs: number): Tree | undefined {
+  const words = text.split(' ', 2 ** (MAX_TREE_DEPTH + 1))
+  let at = 0
+  const next = (depth: number): Tree | undefined => {
+    const word = words[at++] ?? ''
+    if (LEAF.test(word)) return Number(word)
+    const [, input, bins] = SPLIT.exec(word) ?? []
+    if (!bins || Number(input) >= inputs || depth === MAX_TREE_DEPTH) return undefined
+    const left = next(depth + 1)
+    const right = left === undefined ? undefined : next(depth + 1)
+    if (left === undefined || right === undefined) return undefined
+    return { input: Number(input), bins: Number.parseInt(bins, 16) | 0, left, right }
+  }
+  const tree = next(0)
+  return at === words.length ? tree : undefined
+}
+
+/** `row` has the bin of each input. */
+export function leafOf(tree: Tree, row: Uint8Array): number {
+  let node = tree
+  while (typeof node !== 'number')
+    node = (node.bins >>> (row[node.input] as number)) & 1 ? node.left : node.right
+  return node
+}
+
+export interface Ensemble {
+  base: number
+  trees: readonly Tree[]
+}
+
+export function sumOf({ base, trees }: Ensemble, row: Uint8Array): number {
+  let sum = base
+  for (const tree of trees) sum += leafOf(tree, row)
+  return sum
+}
+
+export const sigmoid = (logOdds: number): number => 1 / (1 + Math.exp(-logOdds))
