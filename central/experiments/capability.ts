@@ -1,5 +1,16 @@
 import type { Capability, Core } from '../core.ts'
+import { experimentRoutes } from './routes.ts'
+import { Watch } from './watch.ts'
 
-export function experimentsCapability(_core: Core): Capability {
-  return {}
+/** Measures the experiments, watches their guardrails, and lets an operator pause them. */
+export function experimentsCapability(core: Core): Capability {
+  const watch = new Watch(core)
+  return {
+    adminRoutes: (admin) => experimentRoutes(admin, core),
+    problems: () => [
+      watch.failure === undefined ? undefined : { code: 'experiments_unwatched', message: watch.failure },
+    ],
+    start: () => watch.start(),
+    stop: () => watch.stop(),
+  }
 }

@@ -1,16 +1,20 @@
 import { banditWeights, exposures, pauses, units } from '../assignments/tables.ts'
 import { createTables, type Schema } from '../db/schema.ts'
-import { table } from '../db/table.ts'
+import { type Row, table } from '../db/table.ts'
+import type { Results } from './results.ts'
 
 /**
- * The latest look at each run. `report` is the JSON of its `Results`, and is about nobody in particular.
- * Once it is final it is never worked out again, and the run's exposures go at `forget_at`.
+ * The latest look at each run. `results` is JSON, and about nobody in particular, so it outlives the
+ * exposures. Those go at `forget_at`, which is then null.
  */
 export const looks = table(
   'experiment_looks',
-  { run: 'text', next_at: 'integer', report: 'text?', is_final: 'integer', forget_at: 'integer?' },
+  { run: 'text', id: 'text', next_at: 'integer', results: 'text?', forget_at: 'integer?' },
   ['run'],
 )
+
+export const storedResults = (look: Row<typeof looks> | undefined): Results | undefined =>
+  look?.results ? JSON.parse(look.results) : undefined
 
 export const experimentsSchema: Schema = {
   name: 'experiments',

@@ -1,3 +1,56 @@
 import type { Command } from 'commander'
+import { repeatable, wholeNumber, withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
 
-export function addExperimentCommands(_program: Command): void {}
+export function addExperimentCommands(program: Command): void {
+  const experiment = addGroup(
+    program,
+    'experiment',
+    'measure and pause experiments and feature flags',
+    'pulse experiment list --dir central',
+  )
+  const add = (usage: string, description: string, ...examples: string[]): Command => {
+    const name = usage.split(' ')[0] as 'list' | 'report' | 'pause' | 'resume'
+    const example = examples.map((flags) => `pulse experiment ${name} ${flags}`).join('\n')
+    const load = async () => (await import('../actions/experiment.ts'))[name]
+    return withAdmin(addCommand(experiment, { usage, description, example, load })).option(
+      '--channel <name>',
+      "the channel whose bundle is in force (default: central's first)",
+    )
+  }
+
+  add('list', 'show each experiment and flag, and how it stands', '--dir central')
+  add(
+    'report <experiment-or-csv>',
+    'compare the variants of an experiment, or of a CSV file with a row for each person',
+    'express_offer --dir central',
+    'mailing.csv --variant segment --control "No E-Mail" --metric conversion --metric spend',
+  )
+    .optionsGroup('For a CSV file:')
+    .option('--variant <column>', "the column with each person's variant")
+    .option('--control <value>', 'the variant that the others are compared with (default: control)')
+    .option('--metric <column>', 'an outcome; repeat it, with the primary first', repeatable)
+    .option('--minimise <column>', 'a metric of which less is better; repeatable', repeatable)
+    .option('--covariate <column>', 'a number from before the experiment, for CUPED')
+    .option('--subject <column>', 'who a row is about, if a person may have several; their rows are added up')
+    .option(
+      '--weight <variant=share>',
+      'the share that a variant was meant to have (default: equal)',
+      repeatable,
+    )
+    .option(
+      '--size-target <people>',
+      'the planned size, for the sequential test (default: 10000)',
+      wholeNumber,
+    )
+  add(
+    'pause <id>',
+    'give everyone the control, or take a flag from everyone, at once and on the record',
+    'express_offer --reason "wrong price" --dir central',
+  ).requiredOption('--reason <text>', 'why, for the audit log')
+  add('resume <id>', 'let a paused experiment or flag go on', 'express_offer --dir central').option(
+    '--reason <text>',
+    'why, for the audit log',
+    'resumed',
+  )
+}

@@ -34,7 +34,8 @@ const TOTALS = ['count', 'sum', 'distinct']
 /** `durationMs` is how long the experiment admits people. */
 export function readMeasures(place: Place, known: Measurable, durationMs: number): Measures | undefined {
   const { window: windowMs = DEFAULT_WINDOW_MS } = place.read(METRICS)
-  const neededDays = Math.ceil((durationMs + windowMs) / DAY) + 1
+  // Results are final a day after the last window has closed, and retention works by whole days.
+  const neededDays = Math.ceil((durationMs + windowMs) / DAY) + 2
 
   const measure = (entry: Place, sign: 1 | -1): Measure | undefined => {
     const named = isMapping(entry.value) ? entry.at('metric') : entry

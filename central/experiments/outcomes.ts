@@ -1,0 +1,144 @@
+import { setImmediate } from 'node:timers/promises'
+import { accumulatorOf } from '../../contracts/accumulators.ts'
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Experiment, Guardrail, Measure } from '../../contracts/experiments/experiment.ts'
+import type { Purpose } from '../../contracts/purposes.ts'
+import { DAY, HOUR } from '../../protocols/time.ts'
+import type { Exposure } from '../assignments/entrants.ts'
+import { exposures } from '../assignments/tables.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { eventsIn, type PastEvent, type Span } from '../features/events.ts'
+import { lockByKeys, type Subject } from '../subjects/subjects.ts'
+import { Tally } from './statistics/tally.ts'
+
+const PAGE = 200
+
+/** A guardrail cannot wait out a long window, so it is also taken this soon after exposure. */
+const EARLY_HORIZONS = [HOUR, DAY]
+
+/** A measure over each person's first `spanMs` after exposure. */
+export interface Reading<M extends Measure = Measure> {
+  measure: M
+  spanMs: number
+  tally: Tally
+}
+
+function totalOf({ aggregate, isRate }: Measure, history: PastEvent[], after: number, until: number): number {
+  const total = accumulatorOf(aggregate)
+  for (const event of history) {
+    const value = after < event.emittedAt && event.emittedAt <= until ? aggregate.observe(event) : undefined
+    if (value !== undefined) total.add(value, event.emittedAt)
+  }
+  const amount = Number(total.read() ?? 0)
+  return isRate ? Number(amount > 0) : amount
+}
+
+/**
+ * What the exposed people did, each counted once. A person enters a tally only when its span has passed for
+ * them: from then on their outcome stands still, which a sequential test relies on.
+ */
+export class Outcomes {
+  /** By variant, how many were exposed, and how many their chances would have given. */
+  readonly exposed: number[]
+  readonly expected: number[]
+  /** The primary first. */
+  readonly metrics: Reading[]
+  readonly guardrails: Reading<Guardrail>[]
+  /** The primary again, by the UTC day on which each person's window closed. */
+  readonly days = new Map<number, Tally>()
+
+  constructor(
+    private readonly bundle: Bundle,
+    private readonly experiment: Experiment,
+    readonly now: number,
+  ) {
+    const { split, primary, secondary, guardrails, windowMs } = experiment
+    this.exposed = split.variants.map(() => 0)
+    this.expected = split.variants.map(() => 0)
+    const spans = [...EARLY_HORIZONS.filter((spanMs) => spanMs < windowMs), windowMs]
+    this.metrics = [primary, ...secondary].map((measure) => ({
+      measure,
+      spanMs: windowMs,
+      tally: new Tally(),
+    }))
+    this.guardrails = guardrails.flatMap((measure) =>
+      spans.map((spanMs) => ({ measure, spanMs, tally: new Tally() })),
+    )
+  }
+
+  get primary(): Reading {
+    return this.metrics[0] as Reading
+  }
+
+  add(
+    { variant: name, weights, exposed_at, purpose }: Exposure,
+    { consent }: Subject,
+    history: PastEvent[],
+  ): void {
+    const allows = (each: string): boolean =>
+      consent.holds(this.bundle.purposes.get(each) as Purpose, exposed_at)
+    if (!allows(purpose)) return
+    const variant = this.experiment.split.variants.indexOf(name)
+    for (const [index, chance] of (JSON.parse(weights) as number[]).entries()) {
+      this.exposed[index] = (this.exposed[index] as number) + Number(index === variant)
+      this.expected[index] = (this.expected[index] as number) + chance
+    }
+    for (const reading of [...this.metrics, ...this.guardrails]) {
+      const { measure, spanMs, tally } = reading
+      const end = exposed_at + spanMs
+      // Without consent nothing was kept, which is not the same as having done nothing.
+      if (end > this.now || !measure.aggregate.purposes.every(allows)) continue
+      const outcome = totalOf(measure, history, exposed_at, end)
+      const before = totalOf(
+        { ...measure, isRate: false },
+        history,
+        exposed_at - this.experiment.windowMs,
+        exposed_at,
+      )
+      tally.add(variant, outcome, before, weights)
+      if (reading === this.primary) this.#dayOf(end).add(variant, outcome, before, weights)
+    }
+  }
+
+  #dayOf(time: number): Tally {
+    const day = Math.floor(time / DAY)
+    if (!this.days.has(day)) this.days.set(day, new Tally())
+    return this.days.get(day) as Tally
+  }
+}
+
+/** Goes through the exposed a page at a time, so that ingest never waits for more than one. */
+export async function gatherOutcomes(
+  database: Database,
+  {
+    bundle,
+    experiment,
+    now,
+    signal,
+  }: { bundle: Bundle; experiment: Experiment; now: number; signal?: AbortSignal },
+): Promise<Outcomes> {
+  const { run, windowMs } = experiment
+  const outcomes = new Outcomes(bundle, experiment, now)
+  const readPage = async (tx: Transaction, after: number): Promise<number | undefined> => {
+    const own = tx.on(exposures).selectFrom('experiment_exposures').selectAll().where('run', '=', run)
+    const page = await own.where('subject', '>', after).orderBy('subject').limit(PAGE).execute()
+    const subjects = await lockByKeys(
+      tx,
+      page.map(({ subject }) => subject),
+    )
+    const spans = page.map(
+      ({ subject, exposed_at }): Span => [subject, exposed_at - windowMs, exposed_at + windowMs],
+    )
+    const histories = await eventsIn(tx, spans)
+    for (const exposure of page) {
+      const subject = subjects.get(exposure.subject)
+      if (subject) outcomes.add(exposure, subject, histories.get(subject.key) ?? [])
+    }
+    return page[PAGE - 1]?.subject
+  }
+  for (let after: number | undefined = 0; after !== undefined; await setImmediate(undefined, { signal })) {
+    const start: number = after
+    after = await database.transaction((tx) => readPage(tx, start))
+  }
+  return outcomes
+}

@@ -1,0 +1,94 @@
+import type { Experiment } from '../../contracts/experiments/experiment.ts'
+import { DAY, HOUR, instant } from '../../protocols/time.ts'
+import { checkGuardrails, type GuardrailCheck } from './guardrails.ts'
+import type { Outcomes } from './outcomes.ts'
+import { type SampleRatio, sampleRatio } from './statistics/fixed-horizon.ts'
+import { type Design, type Readout, readoutOf, type Verdict, verdictOf } from './statistics/readout.ts'
+import { type Sequential, sequentialTest } from './statistics/sequential.ts'
+import { Tally } from './statistics/tally.ts'
+
+export const MIN_GROUP = 20
+
+/** The primary metric over everyone whose window had closed by the end of a UTC day. */
+export interface Point {
+  day: string
+  variants: { variant: string; people: number; mean: number; sequential: Sequential | null }[]
+}
+
+/** What is known of any experiment, also of one that is read from a file. */
+export interface Findings extends Verdict {
+  /** Null stands for a group that is too small to be told. */
+  exposed: { variant: string; people: number | null }[]
+  sample_ratio: SampleRatio | null
+  /** The primary first. */
+  metrics: Readout[]
+}
+
+export interface Results extends Findings {
+  as_of: string
+  is_final: boolean
+  window_hours: number
+  guardrails: GuardrailCheck[]
+  series: Point[]
+}
+
+/** The last window has closed, and late events have had a day to arrive. */
+export const finalAt = ({ split, windowMs }: Experiment): number => split.ends_at + windowMs + DAY
+
+/** A day is left out if it adds only a few people to a variant, or two points would give their outcomes away. */
+function seriesOf({ days }: Outcomes, { variants, sizeTarget }: Design): Point[] {
+  const tally = new Tally()
+  const series: Point[] = []
+  for (const [day, added] of [...days].sort(([a], [b]) => a - b)) {
+    tally.merge(added)
+    const grown = variants.map(
+      (_, index) => tally.of(index).n - (series.at(-1)?.variants[index]?.people ?? 0),
+    )
+    if (grown.some((people) => people < MIN_GROUP && (people > 0 || series.length === 0))) continue
+    series.push({
+      day: instant(day * DAY).slice(0, 10),
+      variants: variants.map((variant, index) => {
+        const { n: people, y: mean } = tally.of(index)
+        const sequential =
+          index === 0 ? null : sequentialTest(tally, index, { sizeTarget, tests: variants.length - 1 })
+        return { variant, people, mean, sequential }
+      }),
+    })
+  }
+  return series
+}
+
+export function resultsOf(experiment: Experiment, outcomes: Outcomes): Results {
+  const { split, sizeTarget, method, windowMs } = experiment
+  const design = {
+    variants: split.variants,
+    sizeTarget,
+    isAdaptive: method !== 'hash_split',
+    minGroup: MIN_GROUP,
+  }
+  const whole = outcomes.guardrails.filter(({ spanMs }) => spanMs === windowMs)
+  const metrics = [...outcomes.metrics, ...whole]
+    .filter(
+      ({ measure }, index, all) => all.findIndex((each) => each.measure.name === measure.name) === index,
+    )
+    .map(({ measure, tally }) => readoutOf(measure, tally, design))
+  const sample_ratio = sampleRatio(outcomes.exposed, outcomes.expected)
+  const guardrails = checkGuardrails(experiment, outcomes.guardrails)
+  const verdict: Verdict = guardrails.some(({ is_breached }) => is_breached)
+    ? { verdict: 'guardrail_breached', winner: null }
+    : verdictOf(metrics[0] as Readout, sample_ratio)
+  return {
+    as_of: instant(outcomes.now),
+    is_final: outcomes.now >= finalAt(experiment),
+    window_hours: windowMs / HOUR,
+    ...verdict,
+    exposed: outcomes.exposed.map((people, index) => ({
+      variant: split.variants[index] as string,
+      people: people < MIN_GROUP ? null : people,
+    })),
+    sample_ratio,
+    metrics,
+    guardrails,
+    series: seriesOf(outcomes, design),
+  }
+}

@@ -1,0 +1,67 @@
+import chiSquareCdf from '@stdlib/stats-base-dists-chisquare-cdf'
+import normalCdf from '@stdlib/stats-base-dists-normal-cdf'
+import normalQuantile from '@stdlib/stats-base-dists-normal-quantile'
+import tCdf from '@stdlib/stats-base-dists-t-cdf'
+import tQuantile from '@stdlib/stats-base-dists-t-quantile'
+import { around, type Contrast, type Interval } from './contrast.ts'
+import type { Moments } from './tally.ts'
+
+// The classical tests. They hold for one look, at a size that was chosen beforehand.
+
+export const ALPHA = 0.05
+
+export const Z: number = normalQuantile(1 - ALPHA / 2, 0, 1)
+
+export interface FixedHorizon {
+  test: 'pooled_z' | 'welch_t'
+  statistic: number
+  p: number
+  interval: Interval
+}
+
+/** Wilson's interval for a rate, and Student's for a mean. */
+export function meanInterval(moments: Moments, isRate: boolean): Interval {
+  const { n, y } = moments
+  if (!isRate) return around(y, tQuantile(1 - ALPHA / 2, n - 1) * Math.sqrt(moments.variance() / n))
+  const shrink = 1 + Z ** 2 / n
+  const radius = Z * Math.sqrt(Math.max(0, y * (1 - y)) / n + (Z / n / 2) ** 2)
+  const [low, high] = around((y + Z ** 2 / n / 2) / shrink, radius / shrink)
+  return [Math.max(0, low), Math.min(1, high)]
+}
+
+/** The interval is Newcombe's, which holds for rates near 0 too. */
+export function pooledZ({ control, treated, difference, nullVariance }: Contrast): FixedHorizon | null {
+  if (nullVariance === 0) return null
+  const statistic = difference / Math.sqrt(nullVariance)
+  const [[cLow, cHigh], [tLow, tHigh]] = [meanInterval(control, true), meanInterval(treated, true)]
+  const interval: Interval = [
+    difference - Math.hypot(treated.y - tLow, cHigh - control.y),
+    difference + Math.hypot(tHigh - treated.y, control.y - cLow),
+  ]
+  return { test: 'pooled_z', statistic, p: 2 * normalCdf(-Math.abs(statistic), 0, 1), interval }
+}
+
+export function welchT({ control, treated, difference, variance }: Contrast, slope = 0): FixedHorizon | null {
+  if (variance === 0) return null
+  const partOf = (moments: Moments): number => (moments.variance(slope) / moments.n) ** 2 / (moments.n - 1)
+  const freedom = variance ** 2 / (partOf(control) + partOf(treated))
+  const statistic = difference / Math.sqrt(variance)
+  const interval = around(difference, tQuantile(1 - ALPHA / 2, freedom) * Math.sqrt(variance))
+  return { test: 'welch_t', statistic, p: 2 * tCdf(-Math.abs(statistic), freedom), interval }
+}
+
+export interface SampleRatio {
+  p: number
+  is_mismatch: boolean
+}
+
+/** So strict because it is looked at again and again, and a real fault soon gets far below it. */
+const MISMATCH = 0.001
+
+/** Pearson's test of the variants' sizes. Null until each expects five people. */
+export function sampleRatio(observed: readonly number[], expected: readonly number[]): SampleRatio | null {
+  if (expected.some((count) => count < 5)) return null
+  const chiSquare = expected.reduce((sum, count, at) => sum + ((observed[at] ?? 0) - count) ** 2 / count, 0)
+  const p = 1 - chiSquareCdf(chiSquare, expected.length - 1)
+  return { p, is_mismatch: p < MISMATCH }
+}
