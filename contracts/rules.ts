@@ -33,11 +33,12 @@ const RULE = {
   // biome-ignore lint/suspicious/noThenProperty: the format's own key; its value is no function
   then: Mapping,
   template_variants: List.optional(),
+  experiment: Mapping.optional(),
   patterns: z.array(z.string()).optional(),
   notes: Prose,
 }
 
-const UNSUPPORTED = ['experiment', 'null_handling', 'version']
+const UNSUPPORTED = ['null_handling', 'version']
 
 const DEFAULT_MAX_EVENT_AGE_MS = MS_PER.h
 
