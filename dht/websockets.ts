@@ -24,7 +24,10 @@ export function webSocketTransport(
       const socket = Object.assign(create(url), { binaryType: 'arraybuffer' })
       const cancel = (): void => socket.close(RESET)
       signal?.addEventListener('abort', cancel)
-      socket.addEventListener('close', () => reject(new Error(`cannot connect to ${url}`)))
+      // A browser does not say why.
+      socket.addEventListener('error', (event) =>
+        reject(new Error((event as ErrorEvent).message ?? `cannot connect to ${url}`)),
+      )
       socket.addEventListener('open', () => {
         signal?.removeEventListener('abort', cancel)
         resolve(socket)

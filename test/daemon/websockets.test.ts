@@ -1,0 +1,75 @@
+import { execFileSync, spawnSync } from 'node:child_process'
+import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
+import { connect } from 'node:net'
+import { join } from 'node:path'
+import { multiaddr } from '@multiformats/multiaddr'
+import { expect, it, onTestFinished } from 'vitest'
+import { WebSocket } from 'ws'
+import { MAX_MESSAGE_BYTES, Socket, transports } from '../../dht/transports/node.ts'
+import { Visitor } from '../../dht/visitor.ts'
+import { webSocketTransport } from '../../dht/websockets.ts'
+import { Federation } from '../support/federation.ts'
+import { portOf } from '../support/proxy.ts'
+import { key } from '../support/records.ts'
+
+async function registryAt({ network, clock }, { address }, dialWith = transports()) {
+  const visitor = await Visitor.start({ network, clock, peers: [multiaddr(address)], transports: dialWith })
+  return visitor.refresh().finally(() => visitor.stop())
+}
+
+it('a WebSocket listener is in the node record, and loses only the socket to bad input', async () => {
+  const federation = await Federation.found()
+  const node = await federation.edge('a', { founds: true, listen: ['/ip4/127.0.0.1/tcp/0/ws'] })
+  expect(node.peer.records.directory.get(key('a').publicKey).payload.addresses).toEqual([node.address])
+
+  const url = `ws://127.0.0.1:${portOf(node.address)}`
+  const invalidOpcode = (socket) => socket._socket.write(Uint8Array.of(0x8f, 0x80, 0, 0, 0, 0))
+  for (const misuse of [invalidOpcode, (socket) => socket.send(Buffer.alloc(MAX_MESSAGE_BYTES + 1))]) {
+    const socket = new WebSocket(url).on('error', () => {})
+    await once(socket, 'open')
+    misuse(socket)
+    await new Promise((closed) => socket.once('close', closed))
+  }
+  const mute = connect(portOf(node.address), '127.0.0.1').on('error', () => {})
+  onTestFinished(() => mute.destroy())
+  expect(await registryAt(federation, node)).toEqual(federation.first)
+  // A socket that never spoke does not hold up a stop.
+  await node.stop()
+})
+
+it('behind a proxy, WebSockets are taken from that alone', async () => {
+  const federation = await Federation.found()
+  const listen = ['/ip4/127.0.0.1/tcp/0/ws']
+  const node = await federation.edge('a', { founds: true, listen, websocket_tls: { proxies: ['127.0.0.9'] } })
+  await expect(registryAt(federation, node)).rejects.toThrow('no peer answered')
+})
+
+it.skipIf(spawnSync('openssl', ['version']).error)(
+  'serves WebSockets with a certificate, and takes up its renewal',
+  async () => {
+    const federation = await Federation.found()
+    const listen = ['/ip4/127.0.0.1/tcp/0/tls/ws']
+    await expect(federation.edge('a', { listen })).rejects.toThrow('websocket_tls')
+
+    const cwd = federation.dirOf('a')
+    const issue = () => {
+      const request = 'req -x509 -newkey ed25519 -nodes -subj /CN=pulse -addext subjectAltName=IP:127.0.0.1'
+      execFileSync('openssl', `${request} -keyout key.pem -out cert.pem`.split(' '), { cwd, stdio: 'ignore' })
+      const ca = readFileSync(join(cwd, 'cert.pem'))
+      return [webSocketTransport((url) => new Socket(url, [], { ca }))]
+    }
+    const trustingFirst = issue()
+    const node = await federation.edge('a', {
+      founds: true,
+      listen,
+      websocket_tls: { certificate: 'cert.pem', key: 'key.pem' },
+    })
+    expect(await registryAt(federation, node, trustingFirst)).toEqual(federation.first)
+    await expect(registryAt(federation, node)).rejects.toThrow('certificate')
+    const trustingSecond = issue()
+    await expect
+      .poll(() => registryAt(federation, node, trustingSecond), { interval: 250 })
+      .toEqual(federation.first)
+  },
+)

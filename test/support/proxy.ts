@@ -1,0 +1,45 @@
+import { once } from 'node:events'
+import { connect, createServer } from 'node:net'
+import { onTestFinished } from 'vitest'
+
+export const portOf = (address) => Number(/\/tcp\/(\d+)/.exec(address)[1])
+
+/** A TCP proxy on loopback that delays each chunk. Frozen, it keeps its connections and passes nothing on. */
+export async function delayProxy(delay = 0) {
+  const sockets = new Set()
+  const proxy = { target: undefined, isFrozen: false, open: () => sockets.size }
+  const pass = (from, to) => {
+    const later = (act) => setTimeout(act, delay)
+    sockets.add(from.setNoDelay())
+    from.on('data', (chunk) => later(() => proxy.isFrozen || to.write(chunk)))
+    from.on('error', () => {})
+    from.on('close', () => {
+      sockets.delete(from)
+      later(() => to.destroy())
+    })
+  }
+  const server = createServer((client) => {
+    if (!proxy.target) return pass(client, { write() {}, destroy() {} })
+    const node = connect(proxy.target, '127.0.0.1')
+    pass(client, node)
+    pass(node, client)
+  })
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  onTestFinished(() => {
+    server.close()
+    for (const socket of sockets) socket.destroy()
+  })
+  return Object.assign(proxy, { address: `/ip4/127.0.0.1/tcp/${server.address().port}` })
+}
+
+/** An edge that clients know only by the address of a proxy in front of its WebSocket listener. */
+export async function distantEdge(federation, name, beside, delay, options) {
+  const proxy = await delayProxy(delay)
+  const edge = await federation.edgeBeside(name, beside, {
+    listen: ['/ip4/127.0.0.1/tcp/0/ws'],
+    announce: [`${proxy.address}/ws`],
+    ...options,
+  })
+  proxy.target = portOf(`${edge.peer.host.libp2p.components.transportManager.getAddrs()[0]}`)
+  return Object.assign(edge, { proxy })
+}
