@@ -24,7 +24,7 @@ function deskAt(dev, node) {
 }
 
 it.skipIf(!hasShared)(
-  'a halt reaches an edge that was down, loses nothing queued, and only resume lifts it',
+  'scenario 8: what --no-wait queued outlives SIGTERM, SIGKILL of every node and a halt, and gives the exact figures',
   async () => {
     const dev = await startDev('--bundle', sharedPath('examples/purchases/bundle'))
     const { central, edges, keys, via } = dev
@@ -36,10 +36,15 @@ it.skipIf(!hasShared)(
     const renewal = await enact(keys.signers, 'channel', 'renew', 'pulse/main')
     await kill(central)
     expect((await emit(edges[0], purchases, '--no-wait')).json).toMatchObject({ queued: 6919 })
-    await kill(edges[0])
+    await kill(edges[0], 'SIGTERM')
+    const restarted = await startNodeProcess(edges[0].dir)
+    expect(restarted.websocket).toBe(edges[0].websocket)
+    expect(restarted.websocket).toMatch(/^\/ip4\/127\.0\.0\.1\/tcp\/\d+\/ws\/p2p\//)
+    await kill(restarted)
     await enact(keys.signers, 'channel', 'halt', 'pulse/main', '--reason', 'a drill')
+    await kill(edges[1])
 
-    await startNodeProcess(central.dir)
+    await Promise.all([central, edges[1]].map(({ dir }) => startNodeProcess(dir)))
     await expect.poll(async () => (await statusOf(central)).channels['pulse/main'].halt).toBe(true)
     await startNodeProcess(edges[0].dir)
     await expect.poll(async () => (await statusOf(edges[0])).channels['pulse/main'].halt).toBe(true)

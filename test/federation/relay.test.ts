@@ -1,4 +1,4 @@
-import { describe, expect, it } from 'vitest'
+import { describe, expect, it, vi } from 'vitest'
 import { pack } from '../../client/packing.ts'
 import { routeThrough } from '../../client/route.ts'
 import { DAY } from '../../protocols/time.ts'
@@ -84,7 +84,7 @@ describe('a relay', () => {
     expect((await results).flat().map(outcomeOf)).toEqual(['applied', 'accepted', 'accepted'])
   })
 
-  it('keeps one copy of a batch that is sent again, and refuses when it is full', async () => {
+  it('scenario 18: with its quota full says to try later and is not ready, keeps one copy of a batch, and recovers', async () => {
     const { federation, central, edge, depth } = await relaying({ queueBytes: 4000 })
     await central.stop()
     const send = await parcelsThrough(federation, edge)
@@ -96,6 +96,26 @@ describe('a relay', () => {
 
     await federation.central()
     await expect.poll(() => [depth(), edge.problems()]).toEqual([0, []])
+  })
+
+  it('scenario 18: with its disk full or failing says to try later and is not ready, and recovers by itself', async () => {
+    let free = 0
+    const { federation, edge, depth } = await relaying({ freeBytes: async () => free })
+    const send = await parcelsThrough(federation, edge)
+    const answer = async () => (await send({ id: LANE, sequence: 1 }, [grant('ann')])).answer
+    await expect.poll(edge.problems).toEqual(['disk_full'])
+    expect(await answer()).toMatchObject({ outcome: 'later', reason: 'queue_full' })
+    free = 2 ** 30
+    await expect.poll(edge.problems).toEqual([])
+
+    const noSpace = Object.assign(new Error('No space left on device'), { code: 'LEVEL_IO_ERROR' })
+    const writes = vi.spyOn(edge.peer.init.level, '_batch').mockRejectedValue(noSpace)
+    expect(await answer()).toMatchObject({ outcome: 'later', reason: 'queue_full' })
+    await expect.poll(edge.problems).toEqual(['disk_failing'])
+    writes.mockRestore()
+    await expect.poll(edge.problems).toEqual([])
+    expect(await answer()).toMatchObject({ outcome: 'final', reason: null })
+    await expect.poll(depth).toBe(0)
   })
 
   it('lets other streams go on while a batch waits for its predecessor, which may come another way', async () => {
