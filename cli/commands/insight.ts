@@ -1,3 +1,36 @@
-import type { Command } from 'commander'
+import { type Command, Option } from 'commander'
+import { wholeNumber, withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
 
-export function addInsightCommands(_program: Command): void {}
+export function addInsightCommands(program: Command): void {
+  const group = addGroup(
+    program,
+    'insight',
+    'see funnels, retention and attribution',
+    'pulse insight retention shop.order_placed --dir central',
+  )
+  const add = (usage: string, description: string, words: string): Command => {
+    const name = usage.split(' ')[0] as 'funnel' | 'retention' | 'attribution'
+    const example = `pulse insight ${name} ${words} --dir central`
+    const load = async () => (await import('../actions/insight.ts'))[name]
+    return withAdmin(addCommand(group, { usage, description, example, load }))
+      .option('--from <date>', 'the first UTC day on which people may have begun')
+      .option('--to <date>', 'the last such day (default: today)')
+      .option('--cohort <name>', "only this cohort's members")
+      .option('--channel <name>', "the channel whose bundle is in force (default: central's first)")
+  }
+  add(
+    'funnel <event...>',
+    'count the people who took these steps in order',
+    'shop.order_placed shop.order_placed',
+  ).option('--within-days <count>', 'from the first step to the last (default: 7)', wholeNumber)
+  add('retention <event>', 'count who came back, by when they first did this', 'shop.order_placed')
+    .option('--returning <event>', 'what counts as coming back (default: the same event)')
+    .addOption(new Option('--interval <unit>', 'default: week').choices(['day', 'week']))
+    .option('--intervals <count>', 'how many to follow (default: 8)', wholeNumber)
+  add(
+    'attribution <dimension> <conversion>',
+    'count conversions by the first value of a dimension',
+    'utm_source shop.order_placed',
+  ).option('--within-days <count>', 'from the first touch to the conversion (default: 30)', wholeNumber)
+}

@@ -1,0 +1,99 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Cohort } from '../../contracts/definitions.ts'
+import type { EventType } from '../../contracts/telemetry.ts'
+import { suggestion } from '../../policy/catalog.ts'
+import { compile } from '../../policy/compile.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { eventsIn, type PastEvent, type Span } from '../features/events.ts'
+import { featuresAt, type Standing } from '../features/store.ts'
+import { everyPage, REAL, type Subject } from '../subjects/subjects.ts'
+
+/** What a figure about everyone is worked out from. */
+export interface Scope {
+  database: Database
+  bundle: Bundle
+  now: number
+  /** Ends the work at its next page. */
+  signal: AbortSignal
+}
+
+export const BEGINNING = Number.MIN_SAFE_INTEGER
+
+export function named<T>(noun: string, name: string, known: ReadonlyMap<string, T>): T {
+  const found = known.get(name)
+  if (found !== undefined) return found
+  const message = `the bundle has no ${noun} "${name}"${suggestion(name, [...known.keys()])}`
+  throw new PulseError('unknown_name', message, 'usage')
+}
+
+export function consents(bundle: Bundle, { consent }: Subject, purposes: readonly string[]): boolean {
+  return purposes.every((name) => {
+    const purpose = bundle.purposes.get(name)
+    return purpose !== undefined && consent.holds(purpose)
+  })
+}
+
+export function membersOf({ definition }: Cohort, standings: Standing[], now: number): Subject[] {
+  const holds = compile(definition.term)
+  const event = { type: '', emitted_at: now, fields: {} }
+  return standings.filter((each) => holds({ ...each, now, event, issued: {} }) === true).map(({ of }) => of)
+}
+
+/** Each subject's events from `from` and before `to`, oldest first. */
+export function historiesOf(
+  tx: Transaction,
+  subjects: Subject[],
+  { from, to }: { from: number; to: number },
+): Promise<Map<number, PastEvent[]>> {
+  return eventsIn(
+    tx,
+    subjects.map(({ key }): Span => [key, Math.max(BEGINNING, from - 1), to - 1]),
+  )
+}
+
+export interface Selection {
+  /** Only those who consent to all of these now. */
+  purposes: readonly string[]
+  cohort?: string | undefined
+}
+
+/** Goes through the selected people a page at a time, so that ingest never waits for more than one page. */
+export function everySelected(
+  { database, bundle, now, signal }: Scope,
+  { purposes, cohort: name }: Selection,
+  visit: (tx: Transaction, people: Subject[]) => Promise<void>,
+): Promise<void> {
+  const cohort = name === undefined ? undefined : named('cohort', name, bundle.cohorts)
+  return everyPage(database, REAL, async (tx, page) => {
+    signal.throwIfAborted()
+    const willing = page.filter((subject) => consents(bundle, subject, purposes))
+    await visit(tx, cohort ? membersOf(cohort, await featuresAt(tx, bundle, willing, now), now) : willing)
+  })
+}
+
+/** Visits each selected person's events of some types. */
+export function everyHistory(
+  scope: Scope,
+  {
+    types,
+    purposes = [],
+    cohort,
+    ...span
+  }: Partial<Selection> & { types: EventType[]; from: number; to: number },
+  visit: (history: PastEvent[]) => void,
+): Promise<void> {
+  const wanted = new Map(types.map((type) => [type.storedName, type]))
+  const selection = { cohort, purposes: [...purposes, ...types.map(({ purpose }) => purpose)] }
+  return everySelected(scope, selection, async (tx, people) => {
+    for (const all of (await historiesOf(tx, people, span)).values()) {
+      const history = all.filter(({ type }) => wanted.has(type))
+      const sampled = history.find(({ sample }) => sample && sample.rate < 1)
+      if (sampled) {
+        const message = `${wanted.get(sampled.type)?.name} was sampled, so it cannot show what each person did`
+        throw new PulseError('sampled_events', message)
+      }
+      visit(history)
+    }
+  })
+}

@@ -1,0 +1,86 @@
+import type { Attribution } from '../../central/insights/attribution.ts'
+import { MIN_GROUP } from '../../central/insights/disclosure.ts'
+import type { Funnel } from '../../central/insights/funnel.ts'
+import type { Coverage } from '../../central/insights/period.ts'
+import type { Retention } from '../../central/insights/retention.ts'
+import { callAdmin } from '../admin-client.ts'
+import { columns } from '../columns.ts'
+import type { AdminOptions } from '../options.ts'
+import type { Output } from '../output.ts'
+import type { Action } from '../program.ts'
+
+interface Options extends AdminOptions {
+  from?: string
+  to?: string
+  cohort?: string
+  channel?: string
+  withinDays?: number
+  returning?: string
+  interval?: string
+  intervals?: number
+}
+
+const count = (people: number | null): string => String(people ?? `<${MIN_GROUP}`)
+const percent = (share: number | null): string => (share === null ? '-' : `${Math.round(100 * share)}%`)
+
+async function show<T extends Coverage>(
+  output: Output,
+  options: Options,
+  name: string,
+  question: object,
+  rowsOf: (insight: T) => string[][],
+): Promise<undefined> {
+  const { from, to, cohort, channel } = options
+  const insight = await callAdmin<T>(options, `/api/insights/${name}`, {
+    from,
+    to,
+    cohort,
+    channel,
+    ...question,
+  })
+  output.result(insight, columns(rowsOf(insight)))
+  output.note(`From ${insight.from} to ${insight.to}. People are counted to the nearest ${MIN_GROUP}.`)
+  for (const caveat of insight.caveats) output.note(`warning: ${caveat}`)
+}
+
+export const funnel: Action<Options, [string[]]> = (output, options, steps) =>
+  show<Funnel>(output, options, 'funnel', { steps, within_days: options.withinDays }, (insight) => [
+    ['step', 'people', 'of first', 'of previous'],
+    ...insight.steps.map((step) => [
+      step.event,
+      count(step.people),
+      percent(step.of_first),
+      percent(step.of_previous),
+    ]),
+  ])
+
+export const retention: Action<Options, [string]> = (output, options, start) => {
+  const { returning, interval, intervals } = options
+  return show<Retention>(
+    output,
+    options,
+    'retention',
+    { start, returning, interval, intervals },
+    (insight) => [
+      [insight.interval, 'people', ...(insight.rows[0]?.returned ?? []).map((_, index) => `+${index + 1}`)],
+      ...insight.rows.map((row) => [
+        row.started,
+        count(row.people),
+        ...row.returned.map(({ share }) => percent(share)),
+      ]),
+    ],
+  )
+}
+
+export const attribution: Action<Options, [string, string]> = (output, options, dimension, conversion) => {
+  const question = { dimension, conversion, within_days: options.withinDays }
+  return show<Attribution>(output, options, 'attribution', question, ({ rows, other }) => [
+    [dimension, 'people', 'converted', 'share'],
+    ...[...rows, { ...other, value: '(other)' }].map((row) => [
+      row.value,
+      count(row.people),
+      count(row.converted),
+      percent(row.share),
+    ]),
+  ])
+}
