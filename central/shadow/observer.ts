@@ -1,0 +1,164 @@
+import { Job } from '../../dht/job.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import { MINUTE } from '../../protocols/time.ts'
+import { appendRecords, metaEntry } from '../audit/log.ts'
+import type { Core } from '../core.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Period } from '../insights/period.ts'
+import { aggregateCohorts } from './cohorts.ts'
+import { Findings, JobType, type Producer } from './findings.ts'
+import {
+  advance,
+  arbitrate,
+  closeOrphans,
+  describeRun,
+  dropOldCandidates,
+  type Ending,
+  openRun,
+  type Run,
+  type RunView,
+  rivalsOf,
+  storeFindings,
+} from './ledger.ts'
+import { mineSearches } from './searches.ts'
+import { runs } from './tables.ts'
+import { DUE_AFTER, lastClosedWeek } from './week.ts'
+
+const PRODUCERS: Record<JobType, Producer> = {
+  decision_pattern_mining: mineSearches,
+  cohort_aggregation: aggregateCohorts,
+}
+
+/** After these, another try may go better. */
+const PASSING = ['orphaned', 'interrupted', 'internal_error', 'lock_held']
+const MAX_ATTEMPTS = 5
+
+function isOwed(rivals: Run[]): boolean {
+  const scheduled = rivals.filter(({ requested_by }) => requested_by === null)
+  if (scheduled.length === 0) return true
+  if (scheduled.length >= MAX_ATTEMPTS || rivals.some(({ status }) => status === 'running')) return false
+  return scheduled.every(({ reason }) => PASSING.includes(reason ?? ''))
+}
+
+export type Outcome = RunView & { message?: string }
+
+/** Runs the two weekly jobs, when they are due and when someone asks. */
+export class Observer {
+  readonly #stopping = new AbortController()
+  readonly #working = new Set<Promise<unknown>>()
+  readonly #schedule: Job
+  #recovering: Promise<void> | undefined
+
+  constructor(private readonly core: Core) {
+    const onError = (error: unknown): void =>
+      core.log.error({ error: messageOf(error) }, 'cannot run the shadow jobs')
+    this.#schedule = new Job(() => this.#runWhatIsDue().then(() => MINUTE), onError, MINUTE)
+  }
+
+  start(): void {
+    this.#schedule.wake()
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping.abort()
+    await Promise.allSettled([this.#schedule.stop(), ...this.#working])
+  }
+
+  run(week: Period, requestedBy: string): Promise<Outcome[]> {
+    const work = this.#invoke(week, requestedBy).finally(() => this.#working.delete(work))
+    this.#working.add(work)
+    return work
+  }
+
+  async #runWhatIsDue(): Promise<void> {
+    const { database, state, clock, mayAct } = this.core
+    await this.#recover()
+    await database.transaction(async (tx) => {
+      await closeOrphans(tx, clock())
+      await dropOldCandidates(tx, clock())
+    })
+    const week = lastClosedWeek(clock() - DUE_AFTER)
+    const existedThen = (state.flags.created_at ?? Infinity) < week.to + DUE_AFTER
+    if (existedThen && mayAct()) await this.#invoke(week, null)
+  }
+
+  /** Closes what this replica left open before it started. It must come before any run of this process. */
+  #recover(): Promise<void> {
+    const { database, replica, clock } = this.core
+    this.#recovering ??= database
+      .transaction((tx) => closeOrphans(tx, clock(), replica))
+      .catch((error: unknown) => {
+        this.#recovering = undefined
+        throw error
+      })
+    return this.#recovering
+  }
+
+  async #invoke(week: Period, requested_by: string | null): Promise<Outcome[]> {
+    const { database, config, replica, clock } = this.core
+    await this.#recover()
+    const outcomes: Outcome[] = []
+    for (const job_type of JobType.options) {
+      // The row commits by itself, so there is a trace whatever happens next.
+      const run = await database.transaction(async (tx) => {
+        if (requested_by === null && !isOwed(await rivalsOf(tx, job_type, week.from))) return undefined
+        return openRun(tx, { job_type, mode: config.shadow.mode, requested_by, replica }, week, clock())
+      })
+      if (!run) continue
+      const message = await this.#carryOut(run, PRODUCERS[job_type], week).catch((error) =>
+        this.#fail(run, error),
+      )
+      const [closed] = await database.transaction((tx) => tx.find(runs, ['run_id'], [[run.run_id]]))
+      outcomes.push({ ...describeRun(closed as Run), message })
+    }
+    return outcomes
+  }
+
+  async #carryOut(run: Run, produce: Producer, week: Period): Promise<undefined> {
+    const { database, bundleInForce, blocker, clock } = this.core
+    const config = this.core.config.shadow
+    const skip = (reason: string): Promise<undefined> =>
+      database.transaction((tx) => this.#close(tx, run, { status: 'skipped', reason }))
+    if (run.mode === 'off') return skip('mode_off')
+    if (run.mode !== 'shadow')
+      throw new PulseError(
+        'unknown_mode',
+        `central.shadow.mode is "${run.mode}"; it must be "off" or "shadow"`,
+      )
+    const blocked = blocker()
+    if (blocked) throw new PulseError(blocked.code, blocked.message)
+    const lost = await database.transaction((tx) => arbitrate(tx, run, clock()))
+    if (lost) return skip(lost)
+
+    const scope = { database, bundle: await bundleInForce(), now: clock(), signal: this.#stopping.signal }
+    const alive = (tx: Transaction): Promise<void> => advance(tx, run, { alive_at: clock() })
+    const { data: findings } = Findings.safeParse(await produce({ ...scope, week, config, alive }))
+    if (!findings) throw new PulseError('leakage_detected', 'the job found what may not be stored')
+    return database.transaction(async (tx) => {
+      await alive(tx)
+      return this.#close(
+        tx,
+        run,
+        { status: 'completed', reason: null },
+        await storeFindings(tx, run, findings),
+      )
+    })
+  }
+
+  async #fail(run: Run, error: unknown): Promise<string> {
+    const unnamed = this.#stopping.signal.aborted ? 'interrupted' : 'internal_error'
+    const reason = error instanceof PulseError ? error.code : unnamed
+    this.core.log.error({ job_type: run.job_type, reason, error: messageOf(error) }, 'a shadow run failed')
+    if (reason !== 'orphaned')
+      await this.core.database.transaction((tx) => this.#close(tx, run, { status: 'failed', reason }))
+    return error instanceof PulseError ? error.message : "see the node's log"
+  }
+
+  async #close(tx: Transaction, run: Run, ending: Ending, counters: object = {}): Promise<undefined> {
+    const now = this.core.clock()
+    await advance(tx, run, { ...ending, closed_at: now, counters: JSON.stringify(counters) })
+    if (ending.status === 'skipped' || this.core.blocker()) return
+    const { run_id, job_type, mode, week } = describeRun(run)
+    await appendRecords(tx, [metaEntry('shadow.run', now, { run_id, job_type, mode, week, ...ending })])
+  }
+}

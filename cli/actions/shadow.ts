@@ -1,0 +1,54 @@
+import type { RunView } from '../../central/shadow/ledger.ts'
+import type { Outcome } from '../../central/shadow/observer.ts'
+import type { Report } from '../../central/shadow/report.ts'
+import { callAdmin } from '../admin-client.ts'
+import { columns } from '../columns.ts'
+import type { AdminOptions } from '../options.ts'
+import type { Action } from '../program.ts'
+
+type Options = AdminOptions & { week?: string }
+
+function cells({ week, job_type, status, reason, counters }: Report['runs'][number]): string[] {
+  const counts = Object.entries(counters).map(([name, count]) => `${name} ${count}`)
+  return [week, job_type.padEnd(23), status.padEnd(9), reason ?? counts.join(', ')]
+}
+
+export const run: Action<Options> = async (output, options) => {
+  const { runs } = await callAdmin<{ runs: Outcome[] }>(options, '/api/shadow/run', { week: options.week })
+  for (const each of runs) {
+    output.result(each, cells(each).join('  '))
+    if (each.message) output.note(`${each.job_type}: ${each.message}`)
+  }
+  return runs.some(({ status }) => status === 'failed') ? 'no' : undefined
+}
+
+export const runs: Action<AdminOptions> = async (output, options) => {
+  for (let query: string | null = ''; query !== null; ) {
+    const page: { runs: RunView[]; next: string | null } = await callAdmin(
+      options,
+      `/api/shadow/runs${query}`,
+    )
+    for (const each of page.runs) output.result(each, [each.opened_at, ...cells(each)].join('  '))
+    if (query === '' && page.runs.length === 0) output.note('No shadow job has run yet.')
+    query = page.next && `?before=${page.next}`
+  }
+}
+
+export const report: Action<Options> = async (output, options) => {
+  const query = new URLSearchParams(options.week ? { week: options.week } : {})
+  const found = await callAdmin<Report & { labels: string[] }>(options, `/api/shadow/report?${query}`)
+  const checks = found.checks.map(({ name, value, at_least, met }) => [
+    name,
+    value === null ? 'unknown' : String(Number(value.toFixed(3))),
+    `at least ${at_least}`,
+    met ? 'met' : 'not met',
+  ])
+  const sections = [
+    [found.title, ...found.labels].join('\n'),
+    columns(found.runs.map(cells)),
+    columns(checks),
+    `meets_numeric_thresholds: ${found.meets_numeric_thresholds}`,
+    ['activation_blockers:', ...found.activation_blockers].join('\n  '),
+  ]
+  output.result(found, sections.join('\n\n'))
+}
