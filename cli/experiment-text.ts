@@ -13,6 +13,8 @@ const figure = (value: number, digits = 4): string =>
   String(Math.abs(value) >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits)))
 const signed = (value: number): string => `${value > 0 ? '+' : ''}${figure(value)}`
 const percent = (share: number): string => `${Number((share * 100).toFixed(2))}%`
+const certainty = (share: number): string =>
+  share > 0.9999 ? 'over 99.99%' : share < 0.0001 ? 'under 0.01%' : percent(share)
 const range = ([low, high]: Interval): string => `[${figure(low)}, ${figure(high)}]`
 const chance = (p: number): string => (p < 1e-6 ? 'p < 0.000001' : `p ${figure(p, p < 0.1 ? 3 : 4)}`)
 
@@ -49,7 +51,7 @@ function comparisonLines({
       `${signed(cuped.difference)}, with ${percent(cuped.variance_reduction)} less variance  ${cuped.fixed_horizon ? testText(cuped.fixed_horizon) : ''}`,
     Bayesian:
       bayesian &&
-      `${percent(bayesian.chance_to_beat)} likely to be better, at an expected loss of ${figure(bayesian.expected_loss, 2)}`,
+      `${certainty(bayesian.chance_to_beat)} likely to be better, at an expected loss of ${figure(bayesian.expected_loss, 2)}`,
   }
   return Object.entries(rows).flatMap(([name, text]) =>
     text ? `    ${name.padEnd(10)}  ${text.trim()}` : [],

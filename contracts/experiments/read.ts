@@ -1,6 +1,7 @@
 import * as z from 'zod'
 import { Catalog } from '../../policy/catalog.ts'
 import type { Rule } from '../../policy/rule-set.ts'
+import { MAX_EXPERIMENTS, MAX_VARIANTS } from '../../protocols/allotment.ts'
 import type { ActionType } from '../actions.ts'
 import type { Contents } from '../contents.ts'
 import { digest } from '../evolution/fingerprints.ts'
@@ -13,9 +14,7 @@ import { DEFAULT_SIZE_TARGET, type Experiment, type Flag } from './experiment.ts
 import { type Measurable, readMeasures } from './measures.ts'
 import { POPULATION, readPopulation } from './population.ts'
 
-const MAX_EXPERIMENTS = 100
 const MAX_FLAGS = 500
-const MAX_VARIANTS = 10
 const DEFAULT_HOLDOUT = 0.05
 const DEFAULT_PURPOSE = 'experiments'
 
