@@ -4,10 +4,13 @@ import { PulseError } from '../../protocols/errors.ts'
 import { CALLS, openLine } from '../../protocols/exchanges/calls.ts'
 import { openLink, TELEMETRY } from '../../protocols/exchanges/delivery.ts'
 import { hello } from '../../protocols/exchanges/negotiation.ts'
-import type { Connection } from '../core/transport.ts'
+import { type Connection, SlowDown } from '../core/transport.ts'
 import { sealBatch } from '../sealed.ts'
 import type { Contact } from './contact.ts'
 import type { Trust } from './trust.ts'
+
+/** Nobody signs a relay's request to slow down, so it is heeded only so many times in a row. */
+const MAX_SLOW_DOWNS = 2
 
 /** Why no contract is in force, by the client's own records. */
 function absenceOf({ channel: { status, inForce } }: Trust, channel: string): PulseError {
@@ -37,6 +40,7 @@ export async function openConnection(contact: Contact, trust: Trust, channel: st
     ? new PulseError('no_contract', `no contract of ${channel} is in common with any node`, 'unknown')
     : absenceOf(trust, channel)
   const sealingKey = registry.central.sealing_key
+  let slowDowns = 0
 
   return {
     registry,
@@ -46,7 +50,14 @@ export async function openConnection(contact: Contact, trust: Trust, channel: st
       const send = await sealBatch({ link, channel, sealingKey }, batch)
       signal.throwIfAborted()
       contact.touch()
-      return untilAborted(send(onQueued), signal)
+      try {
+        const incoming = await untilAborted(send(onQueued), signal)
+        if (batch.contract_id !== null) slowDowns = 0
+        return incoming
+      } catch (error) {
+        if (!(error instanceof SlowDown) || ++slowDowns <= MAX_SLOW_DOWNS) throw error
+        throw new PulseError(error.code, error.message, 'unknown')
+      }
     },
     async call(request, signal) {
       const { sealed, openReply } = await seal(sealingKey, request.sign(false))

@@ -168,10 +168,12 @@ class FederationTransport implements Transport {
     }
   }
 
+  /** The node gets a strike, unless the failure is only that the client is shutting down. */
   #drop({ roster, stopping }: Surroundings, contact: Contact, failure: unknown): void {
     contact.close(failure instanceof Error ? failure : undefined)
     if (contact !== this.#current || stopping.aborted) return
     this.#current = undefined
+    if (failure instanceof PulseError && failure.code === 'closed') return
     roster.strike(contact.key)
     void roster.save()
   }
