@@ -60,7 +60,7 @@ const Output = z.strictObject({
 })
 export type Output = z.infer<typeof Output>
 
-/** What training makes of a model's definition. It is the value of a document's `trained_model` key. */
+/** What training makes of a model's definition. */
 export const Artifact = z
   .strictObject({
     version: formatVersion(1),
@@ -84,6 +84,9 @@ export const Artifact = z
     }
   })
 export type Artifact = z.infer<typeof Artifact>
+
+export const ArtifactDocument = z.strictObject({ trained_model: Artifact })
+export type ArtifactDocument = z.infer<typeof ArtifactDocument>
 
 /** The part of an artifact that is learnt from the data. */
 export type Fit = Pick<Artifact, 'people' | 'inputs' | 'outputs'>

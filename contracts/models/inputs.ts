@@ -39,6 +39,7 @@ export function readInput(place: Place, names: Names, layer: Layer): ModelInput 
   const { name, type } = input
   return {
     name,
+    type,
     purposes: definitionOf(name, layer)?.purposes ?? [],
     isCategory: type.kind === 'string' || type.kind === 'boolean',
     read(evidence) {

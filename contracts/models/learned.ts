@@ -55,7 +55,7 @@ function readTargets(kind: LearnedKind, place: Place, names: Names): Target[] {
   return readOutputs(place.at('treatments')).map(([name, { value, report }]) => {
     if (typeof value !== 'string' || value === place.at('control').value)
       report('invalid_value', 'expected the name of a variant other than the control')
-    return { name, counts, variant: String(value) }
+    return { name, counts, variant: typeof value === 'string' ? value : '' }
   })
 }
 

@@ -1,5 +1,6 @@
 import type { Snapshot } from '../../policy/snapshot.ts'
 import type { Range } from '../../policy/term.ts'
+import type { Type } from '../../policy/types.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import type { Aggregate, Derived } from '../definitions.ts'
 import type { Place } from '../place.ts'
@@ -24,6 +25,7 @@ export type Evidence = Pick<Snapshot, 'now' | 'features' | 'subject' | 'ml'>
 export interface ModelInput extends Derived {
   /** As rules write it, with its version. */
   name: string
+  type: Type
   isCategory: boolean
   read(evidence: Evidence): Cell
 }
@@ -74,6 +76,8 @@ export interface Model extends Body {
   kind: ModelKind
   place: Place
 }
+
+export type Trainable = Model & { learning: Learning }
 
 const rounded = (value: number): number => Number(value.toFixed(6)) || 0
 

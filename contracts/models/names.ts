@@ -1,8 +1,9 @@
-import { Catalog } from '../../policy/catalog.ts'
+import { Catalog, suggestion } from '../../policy/catalog.ts'
 import { intern } from '../../policy/intern.ts'
 import type { Namespace } from '../../policy/names.ts'
 import { NUMBER } from '../../policy/types.ts'
-import { type Model, SCORE_PARTS, type Score, scoreKey } from './model.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { type Model, SCORE_PARTS, type Score, scoreKey, type Trainable } from './model.ts'
 
 /** One number that a rule can read after `ml.`. */
 export interface ScoreName {
@@ -45,4 +46,26 @@ export function modelNames(scores: Catalog<ScoreName>): Namespace {
       }
     },
   }
+}
+
+/** By key, or by name for its highest version. */
+export function modelNamed(models: ReadonlyMap<string, Model>, name: string): Model {
+  const all = [...models.values()].sort((a, b) => b.version - a.version)
+  const model = all.find((each) => each.key === name || each.name === name)
+  if (model) return model
+  const hint = suggestion(
+    name,
+    all.map((each) => (name.includes('@') ? each.key : each.name)),
+  )
+  throw new PulseError('not_found', `the bundle defines no model ${name}${hint}`)
+}
+
+export function trainableNamed(models: ReadonlyMap<string, Model>, name: string): Trainable {
+  const model = modelNamed(models, name)
+  if (model.learning) return model as Trainable
+  throw new PulseError(
+    'not_trainable',
+    `${model.key} is computed as it is defined, and needs no training`,
+    'usage',
+  )
 }

@@ -6,7 +6,7 @@ import type { Contents, Entry } from '../contents.ts'
 import type { Aggregate, Names } from '../definitions.ts'
 import type { Place } from '../place.ts'
 import { Mapping, Name, Prose } from '../vocabulary.ts'
-import { Artifact, scorerOf } from './artifact.ts'
+import { ArtifactDocument, scorerOf } from './artifact.ts'
 import type { Layer } from './inputs.ts'
 import { INTENSITY_KEYS, readIntensity } from './intensity.ts'
 import { LEARNED_KEYS, readLearned } from './learned.ts'
@@ -101,7 +101,7 @@ function readModel(place: Place, names: Names, layer: Layer, scores: Catalog<Sco
 
 /** Gives a model the artifact that was trained for it. */
 function attach({ id, place: document }: Entry, models: Map<string, Model>, isSound: boolean): void {
-  const artifact = document.read({ trained_model: Artifact }).trained_model
+  const artifact = document.read(ArtifactDocument.shape).trained_model
   if (!artifact) return
   const place = document.at('trained_model')
   const { report } = place.at('name')

@@ -12,6 +12,8 @@ import { xLearner } from './x-learner.ts'
 const HELD_ONE_IN = 5
 /** For each arm. With this many, the holdout is a group large enough to publish. */
 export const MIN_PEOPLE = 200
+/** They are all held in memory. */
+export const MAX_EXAMPLES = 200_000
 
 /** One person. Nobody has two, so a group of examples is as many people, and nobody is on both sides of a split. */
 export interface Example {

@@ -1,0 +1,55 @@
+import type { Trainable } from '../../contracts/models/model.ts'
+import { canonicalText, idOf } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { appendRecords, metaEntry } from '../audit/log.ts'
+import type { Core } from '../core.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
+import { documentOf } from './document.ts'
+import { candidates } from './tables.ts'
+import type { Order, Trainer } from './trainer.ts'
+
+const KEPT = 5
+
+export type Candidate = Row<typeof candidates>
+export type Cause = 'request' | 'drift' | 'erasure'
+
+export type Training = Pick<Core, 'database' | 'blocker'> & { trainer: Trainer }
+
+/** The newest first. */
+export async function candidatesOf(tx: Transaction, key: string): Promise<Candidate[]> {
+  const rows = await tx.find(candidates, ['model'], [[key]])
+  return rows.sort((a, b) => b.trained_at - a.trained_at || (a.id < b.id ? -1 : 1))
+}
+
+/** Its time is when reading began, so that an erasure during training counts against it. */
+export async function trainCandidate(
+  { database, blocker, trainer }: Training,
+  model: Trainable,
+  cause: Cause,
+  order: Omit<Order, 'key'>,
+): Promise<Candidate> {
+  const { key } = model
+  const { seed, now } = order
+  const document = documentOf(model, await trainer.run('train', { ...order, key }), {
+    source: 'central',
+    seed,
+    now,
+  })
+  const blocked = blocker()
+  if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`)
+  const id = idOf(document)
+  const definition = model.learning.fingerprint
+  const candidate = { id, model: key, definition, trained_at: now, cause, document: canonicalText(document) }
+  await database.transaction(async (tx) => {
+    const others = (await candidatesOf(tx, key)).filter((each) => each.id !== id)
+    await tx.remove(
+      candidates,
+      ['id'],
+      others.slice(KEPT - 1).map((each) => [each.id]),
+    )
+    await tx.insert(candidates, [candidate], 'keep')
+    await appendRecords(tx, [metaEntry('model_trained', now, { model: key, artifact: id, cause })])
+  })
+  return candidate
+}

@@ -1,0 +1,75 @@
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Aggregate } from '../../contracts/definitions.ts'
+import { definitionOf } from '../../contracts/models/inputs.ts'
+import type { Learning } from '../../contracts/models/model.ts'
+import { inputsOf } from '../../policy/term.ts'
+import { DAY } from '../../protocols/time.ts'
+import type { Transaction } from '../db/database.ts'
+import { events } from '../features/events.ts'
+import { windowsOver } from '../features/lifetimes.ts'
+
+// How far back the stored events still tell the whole story.
+
+function aggregatesBehind(names: readonly string[], bundle: Bundle): Aggregate[] {
+  const reached = new Set(names)
+  // A set's iterator also visits what is added on the way.
+  for (const name of reached) {
+    const definition = definitionOf(name, bundle)
+    if (definition && 'formula' in definition && definition.formula)
+      for (const input of inputsOf(definition.formula.term)) reached.add(input.name)
+  }
+  return [...reached].flatMap((name) => definitionOf(name, bundle)?.aggregate ?? [])
+}
+
+/**
+ * How long ago an example may lie, and the event type that sets the limit. Any earlier, retention has taken
+ * events out of a feature's window, or out of the outcome, where their absence would pass for churn.
+ */
+export function reachOf(
+  bundle: Bundle,
+  { inputs, targets, atEvent }: Learning,
+): { reachMs: number; event?: string } {
+  const needs = [
+    ...aggregatesBehind(
+      inputs.map(({ name }) => name),
+      bundle,
+    ).flatMap(({ events: types, windowMs = 0 }) => types.map((event) => ({ event, windowMs }))),
+    ...[...targets.flatMap(({ counts }) => counts.events), ...(atEvent ? [atEvent] : [])].map((event) => ({
+      event,
+      windowMs: 0,
+    })),
+  ]
+  const limits = needs.map(({ event, windowMs }) => {
+    const keptMs = Math.max(
+      (bundle.events.get(event)?.retentionDays ?? 0) * DAY,
+      ...windowsOver(event, bundle),
+    )
+    return { event, reachMs: keptMs - windowMs }
+  })
+  return limits.reduce<ReturnType<typeof reachOf>>(
+    (least, each) => (each.reachMs < least.reachMs ? each : least),
+    { reachMs: Infinity },
+  )
+}
+
+/** Since when every outcome has been seen. Before that, it may not have been collected at all. */
+export async function collectedSince(tx: Transaction, { targets }: Learning): Promise<number> {
+  const firsts = await tx
+    .on(events)
+    .selectFrom('events')
+    .select(({ fn }) => ['event_type', fn.min<number>('emitted_at').as('first')])
+    .where(
+      'event_type',
+      'in',
+      targets.flatMap(({ counts }) => counts.storedEvents),
+    )
+    .groupBy('event_type')
+    .execute()
+  const firstOf = ({ storedEvents }: Aggregate): number =>
+    Math.min(
+      ...firsts.flatMap(({ event_type, first }) =>
+        storedEvents.includes(event_type as string) ? first : [],
+      ),
+    )
+  return Math.max(...targets.map(({ counts }) => firstOf(counts)))
+}

@@ -1,0 +1,140 @@
+import { PassThrough } from 'node:stream'
+import * as z from 'zod'
+import { loadBundle } from '../../contracts/compile.ts'
+import { modelNamed, trainableNamed } from '../../contracts/models/names.ts'
+import type { Api } from '../../daemon/http.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { Id, idOfBytes } from '../../protocols/canonical.ts'
+import { type Answer, messageOf, PulseError } from '../../protocols/errors.ts'
+import { MAX_BUNDLE_ARTIFACTS, MAX_BUNDLE_BYTES } from '../../protocols/manifest.ts'
+import { ChannelName } from '../../protocols/records/registry.ts'
+import { READERS } from '../../protocols/roles.ts'
+import type { Core } from '../core.ts'
+import { candidatesOf, type Training, trainCandidate } from './candidates.ts'
+import { type Report, reportOfCandidate } from './report.ts'
+import { standingOf } from './standing.ts'
+import { candidates } from './tables.ts'
+import type { Progress } from './trainer.ts'
+
+const ModelName = z
+  .string()
+  .regex(/^\w{1,64}(?:@v\d{1,9})?$/, 'expected a name such as churn_prob_30d or churn_prob_30d@v2')
+const OnChannel = z.strictObject({ channel: ChannelName.optional() })
+const Train = OnChannel.extend({
+  model: ModelName,
+  seed: z.int().min(0).max(999_999_999).default(0),
+  /** A bundle to take the definition from, in place of the one in force, with the text of each of its artifacts. */
+  draft: z.strictObject({ bundle: Id, artifacts: z.array(z.string()).max(MAX_BUNDLE_ARTIFACTS) }).optional(),
+})
+
+export type TrainingLine =
+  | Progress
+  | ({ kind: 'candidate' } & Report)
+  | { kind: 'failure'; code: string; message: string; answer: Answer }
+
+type RoutesInit = Training &
+  Pick<Core, 'bundleInForce' | 'clock'> & { stopping: AbortSignal; onTrained(): void }
+
+function failureOf(error: unknown): TrainingLine {
+  const { code, answer } =
+    error instanceof PulseError ? error : ({ code: 'incomplete', answer: 'unknown' } as const)
+  return { kind: 'failure', code, message: messageOf(error), answer }
+}
+
+export function modelRoutes(admin: Api, init: RoutesInit): void {
+  const { database, bundleInForce, clock, stopping, onTrained } = init
+
+  admin.get(
+    '/api/models',
+    {
+      schema: {
+        summary: 'List the models, with their figures, drift and candidates',
+        roles: READERS,
+        querystring: OnChannel,
+      },
+    },
+    async ({ query }) => {
+      const { id, models } = await bundleInForce(query.channel)
+      const standings = []
+      for (const model of models.values())
+        standings.push(await database.transaction((tx) => standingOf(tx, model)))
+      return { contract_id: id, models: standings }
+    },
+  )
+
+  admin.get(
+    '/api/models/:model',
+    {
+      schema: {
+        summary: 'Show one model, with its calibration curve, importance and drift by input',
+        roles: READERS,
+        params: z.strictObject({ model: ModelName }),
+        querystring: OnChannel,
+      },
+    },
+    async ({ params, query }) => {
+      const model = modelNamed((await bundleInForce(query.channel)).models, params.model)
+      return database.transaction((tx) => standingOf(tx, model))
+    },
+  )
+
+  admin.get(
+    '/api/model-candidates/:name',
+    {
+      schema: {
+        summary: "Fetch a candidate's document, by its id or as the newest of a model's version",
+        roles: READERS,
+        params: z.strictObject({ name: z.union([Id, ModelName]) }),
+      },
+    },
+    async ({ params: { name } }) => {
+      const [found] = await database.transaction((tx) =>
+        name.includes(':') ? tx.find(candidates, ['id'], [[name]]) : candidatesOf(tx, name),
+      )
+      if (!found)
+        throw new PulseError(
+          'not_found',
+          `central holds no candidate of ${name}; make one with pulse model train`,
+        )
+      return JSON.parse(found.document)
+    },
+  )
+
+  admin.post(
+    '/api/models/train',
+    {
+      bodyLimit: 3 * MAX_BUNDLE_BYTES,
+      schema: {
+        summary: 'Train a candidate, with progress as lines of JSON',
+        roles: ['developer'],
+        body: Train,
+        recorded: ['model'],
+      },
+    },
+    async ({ body: { channel, model: name, seed, draft } }, reply) => {
+      const texts = draft?.artifacts.map(toUtf8) ?? []
+      const bundle = draft
+        ? loadBundle(draft.bundle, new Map(texts.map((bytes) => [idOfBytes(bytes), bytes])))
+        : await bundleInForce(channel)
+      const model = trainableNamed(bundle.models, name)
+
+      const lines = new PassThrough()
+      const abandoned = new AbortController()
+      lines.once('close', () => abandoned.abort())
+      const write = (line: TrainingLine): void => void lines.write(`${JSON.stringify(line)}\n`)
+      const signal = AbortSignal.any([stopping, abandoned.signal])
+      write({ kind: 'progress', phase: 'reading', done: 0, total: 0 })
+      void trainCandidate(init, model, 'request', { bundle, seed, now: clock(), signal, onProgress: write })
+        .then(
+          (candidate): TrainingLine => ({ kind: 'candidate', ...reportOfCandidate(candidate) }),
+          failureOf,
+        )
+        .then((last) => {
+          onTrained()
+          write(last)
+          lines.end()
+        })
+      return reply.type('application/x-ndjson').send(lines)
+    },
+  )
+}

@@ -1,0 +1,92 @@
+import { type Report, reportOf } from '../../central/models/report.ts'
+import type { TrainingLine } from '../../central/models/routes.ts'
+import type { Standing } from '../../central/models/standing.ts'
+import { ArtifactDocument } from '../../contracts/models/artifact.ts'
+import { modelNamed } from '../../contracts/models/names.ts'
+import { fromUtf8 } from '../../protocols/bytes.ts'
+import { idOf } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { callAdmin, streamAdmin } from '../admin-client.ts'
+import { argument, wrongUsage } from '../arguments.ts'
+import { placeArtifact, readArtifactFile, readDefinitions } from '../models/bundle-files.ts'
+import { describeReport, describeStanding, summariseStanding } from '../models/describe.ts'
+import { type CsvOptions, trainOnCsv } from '../models/from-csv.ts'
+import { PhasedProgress } from '../models/phased-progress.ts'
+import type { AdminOptions } from '../options.ts'
+import type { Output } from '../output.ts'
+import type { Action } from '../program.ts'
+
+type Options = AdminOptions & { channel?: string }
+type TrainOptions = Options & Partial<CsvOptions> & { seed: number }
+
+const asksCentral = ({ dir, url }: Options): boolean => Boolean(dir ?? url)
+const isId = (name: string): boolean => name.startsWith('b3:')
+
+function ask<T>(options: Options, path: string): Promise<T> {
+  return callAdmin(
+    options,
+    `${path}?${new URLSearchParams(options.channel ? { channel: options.channel } : {})}`,
+  )
+}
+
+async function fetchCandidate(options: Options, name: string): Promise<ArtifactDocument> {
+  const found = await callAdmin(options, `/api/model-candidates/${encodeURIComponent(name)}`)
+  return argument(ArtifactDocument, found, 'the candidate')
+}
+
+async function trainOnCentral(output: Output, options: TrainOptions, model: string): Promise<Report> {
+  const { channel, seed } = options
+  const bundle = options.bundle === undefined ? undefined : await readDefinitions(options.bundle)
+  const draft = bundle && { bundle: bundle.id, artifacts: [...bundle.artifacts.values()].map(fromUtf8) }
+  const progress = new PhasedProgress(output)
+  try {
+    for await (const line of streamAdmin<TrainingLine>(options, '/api/models/train', {
+      body: { channel, model, seed, draft },
+    })) {
+      if (line.kind === 'failure') throw new PulseError(line.code, line.message, line.answer)
+      if (line.kind === 'candidate') return line
+      progress.update(line.phase, line.done, line.total)
+    }
+  } finally {
+    progress.stop()
+  }
+  throw new PulseError('incomplete', 'central stopped before the training ended', 'unknown')
+}
+
+export const train: Action<TrainOptions, [string?]> = async (output, options, model) => {
+  const { csv } = options
+  if (csv !== undefined) return void (await trainOnCsv(output, { ...options, csv }, model))
+  if (!model) throw wrongUsage('name a model of the bundle, or give a file with --csv')
+  const report = await trainOnCentral(output, options, model)
+  output.result(report, describeReport(report))
+  output.note(
+    `It is not live until a signed bundle names it. Next: pulse model add ${report.id} <bundle folder>`,
+  )
+  return undefined
+}
+
+export const list: Action<Options> = async (output, options) => {
+  const { models } = await ask<{ models: Standing[] }>(options, '/api/models')
+  for (const each of models) output.result(each, summariseStanding(each))
+  if (models.length === 0) output.note('The bundle defines no models.')
+}
+
+export const show: Action<Options, [string]> = async (output, options, name) => {
+  if (asksCentral(options) && !isId(name)) {
+    const standing = await ask<Standing>(options, `/api/models/${encodeURIComponent(name)}`)
+    return void output.result(standing, describeStanding(standing))
+  }
+  const document = isId(name) ? await fetchCandidate(options, name) : await readArtifactFile(name)
+  const report = reportOf(idOf(document), document.trained_model)
+  return void output.result(report, describeReport(report))
+}
+
+export const add: Action<Options, [string, string]> = async (output, options, name, folder) => {
+  const keyOf = async (): Promise<string> => modelNamed((await readDefinitions(folder)).models, name).key
+  const document =
+    asksCentral(options) || isId(name)
+      ? await fetchCandidate(options, isId(name) ? name : await keyOf())
+      : await readArtifactFile(name)
+  output.result({ id: idOf(document), ...(await placeArtifact(folder, document)) })
+  output.note('It goes live once this bundle is proposed, signed and published.')
+}

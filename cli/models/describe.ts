@@ -1,0 +1,90 @@
+import type { OutputReport, Report } from '../../central/models/report.ts'
+import type { Standing } from '../../central/models/standing.ts'
+import type { Holdout } from '../../contracts/models/artifact.ts'
+
+const SHOWN_INPUTS = 8
+
+const fixed = (value: number): string => value.toFixed(4).padStart(7)
+const percent = (share: number): string => `${(100 * share).toFixed(1)}%`
+
+export function describeFigures({
+  auc,
+  brier,
+  brier_baseline,
+  calibration_error,
+  qini,
+  beats_random = 0,
+}: Holdout): string {
+  const outcome = `AUC ${auc}, Brier ${brier} (${brier_baseline} with no model)`
+  const error = `calibration error ${calibration_error}`
+  if (qini === undefined) return `${outcome}, ${error}`
+  return `Qini ${qini}, beats ${percent(beats_random)} of random rankings, ${error}; of the outcome, ${outcome}`
+}
+
+/** What should keep a signer from approving it. */
+function doubtOf({ brier, brier_baseline, beats_random }: Holdout): string[] {
+  const isUseful = beats_random === undefined ? brier < brier_baseline : beats_random >= 0.95
+  return isUseful ? [] : ['  On the holdout it does not tell people apart better than chance.']
+}
+
+export function describeOutput(output: OutputReport): string {
+  const { name, trees, people, calibration, importance } = output
+  const weighty = importance.filter(({ share }) => share > 0).slice(0, SHOWN_INPUTS)
+  return [
+    `${name}: ${trees} trees, measured on ${people} held-out people`,
+    `  ${describeFigures(output)}`,
+    ...doubtOf(output),
+    '  predicted  observed  95% interval        people',
+    ...calibration.map(
+      (band) =>
+        `    ${fixed(band.predicted)}   ${fixed(band.observed)}  ${fixed(band.low)} to ${fixed(band.high)}  ${String(band.people).padStart(6)}`,
+    ),
+    ...weighty.map(({ input, share }) => `  ${percent(share).padStart(6)}  ${input}`),
+  ].join('\n')
+}
+
+export function describeReport({ id, model, people, source, trained_at, outputs }: Report): string {
+  return [
+    `${model}  ${id}`,
+    `Learnt from ${people} people (${source}) at ${trained_at}`,
+    ...outputs.map(describeOutput),
+  ].join('\n')
+}
+
+export function summariseStanding({
+  model,
+  kind,
+  state,
+  live,
+  candidates,
+  drift,
+  erased_since,
+  failure,
+}: Standing): string {
+  const remarks = [
+    live && `trained ${live.trained_at.slice(0, 10)}`,
+    drift?.drifted.length && `drifted: ${drift.drifted.join(', ')}`,
+    erased_since && `erasures since: ${erased_since}`,
+    candidates.length && `candidates: ${candidates.length}`,
+    failure && `failed: ${failure}`,
+  ]
+  return [model, kind, state, ...remarks.filter(Boolean)].join('  ')
+}
+
+export function describeStanding(standing: Standing): string {
+  const { scores, purposes, live, drift, candidates } = standing
+  const among =
+    drift &&
+    `Drift at ${drift.measured_at}, among ${drift.people} people${drift.inputs.length > 0 ? ':' : ': too few to tell'}`
+  return [
+    summariseStanding(standing),
+    `Rules read ${scores.join(', ')}, given consent to ${purposes.join(', ')}`,
+    ...(live ? ['', describeReport(live)] : []),
+    ...(drift ? ['', among, ...drift.inputs.map(({ input, psi }) => `  ${fixed(psi)}  ${input}`)] : []),
+    ...candidates.flatMap(({ id, cause, trained_at, outputs }) => [
+      '',
+      `Candidate ${id} (${cause}, ${trained_at})`,
+      ...outputs.map((output) => `  ${output.name}: ${describeFigures(output)}`),
+    ]),
+  ].join('\n')
+}

@@ -1,0 +1,82 @@
+import { documentOf } from '../../central/models/document.ts'
+import { figure } from '../../central/models/learning/binning.ts'
+import { crossValidate, fit } from '../../central/models/learning/fit.ts'
+import { meanOf } from '../../central/models/learning/measures.ts'
+import { outputsOf, reportOf } from '../../central/models/report.ts'
+import type { Fit, Holdout, Output as Learnt } from '../../contracts/models/artifact.ts'
+import { binCount, MIN_GROUP } from '../../contracts/models/bins.ts'
+import { trainableNamed } from '../../contracts/models/names.ts'
+import { idOf } from '../../protocols/canonical.ts'
+import { wrongUsage } from '../arguments.ts'
+import { createFile, prettyJson } from '../files.ts'
+import type { Output } from '../output.ts'
+import { readDefinitions } from './bundle-files.ts'
+import { type Columns, readDataset } from './csv-dataset.ts'
+import { describeFigures, describeOutput, describeReport } from './describe.ts'
+import { PhasedProgress } from './phased-progress.ts'
+
+const MAX_FOLDS = 20
+
+export interface CsvOptions extends Columns {
+  bundle?: string
+  folds?: number
+  seed: number
+  out?: string
+}
+
+function printFolds(output: Output, fits: Fit[]): void {
+  for (const [index, { name, holdout }] of (fits[0] as Fit).outputs.entries()) {
+    const folds = fits.map(({ outputs }) => (outputs[index] as Learnt).holdout)
+    const keys = Object.keys(holdout) as (keyof Holdout)[]
+    const means = Object.fromEntries(
+      keys.map((key) => [key, figure(meanOf(folds, (fold) => fold[key] ?? 0))]),
+    )
+    const overall = { ...means, people: folds.reduce((sum, { people }) => sum + people, 0) } as Holdout
+    const lines = [
+      `${name}: ${folds.length} folds of ${overall.people} people`,
+      ...folds.map((fold, at) => `  ${String(at + 1).padEnd(4)}  ${describeFigures(fold)}`),
+      `  mean  ${describeFigures(overall)}`,
+    ]
+    output.result({ name, ...overall, folds }, lines.join('\n'))
+  }
+}
+
+export async function trainOnCsv(
+  output: Output,
+  options: CsvOptions,
+  name: string | undefined,
+): Promise<void> {
+  const { bundle, folds, seed, out } = options
+  if ((name === undefined) !== (bundle === undefined) || (out && !name))
+    throw wrongUsage("an artifact is made for a definition: give both the model's name and --bundle")
+  if (folds !== undefined && (folds < 2 || folds > MAX_FOLDS || out))
+    throw wrongUsage(`--folds takes from 2 to ${MAX_FOLDS}, and only measures, so it goes without --out`)
+  const model = name && bundle ? trainableNamed((await readDefinitions(bundle)).models, name) : undefined
+  const dataset = await readDataset(options, model)
+
+  const progress = new PhasedProgress(output)
+  const onProgress = (done: number, total: number): void => progress.update('fitting', done, total)
+  let fits: Fit[]
+  try {
+    fits = folds ? crossValidate(dataset, seed, folds, onProgress) : [fit(dataset, seed, onProgress)]
+  } finally {
+    progress.stop()
+  }
+  const first = fits[0] as Fit
+  for (const input of first.inputs.filter((each) => binCount(each) === 2))
+    output.note(
+      `${input.name} is of no use: its values do not part people into groups of ${MIN_GROUP} or more`,
+    )
+
+  if (folds) printFolds(output, fits)
+  else if (!model) for (const each of outputsOf(first)) output.result(each, describeOutput(each))
+  else {
+    const document = documentOf(model, first, { source: 'csv', seed, now: Date.now() })
+    if (out) await createFile(out, prettyJson(document))
+    const report = reportOf(idOf(document), document.trained_model)
+    output.result(report, describeReport(report))
+    output.note(
+      out ? `Next: pulse model add ${out} ${bundle}` : 'Nothing was written; to keep it, give --out.',
+    )
+  }
+}
