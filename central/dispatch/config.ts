@@ -25,6 +25,7 @@ const WebhookConfig = z
     url: z.string(),
     secret: SecretRef,
     identity: z.boolean().default(false),
+    pseudonym: z.enum(['subject', 'marketing']).default('subject'),
     allow_http: z.boolean().default(false),
     ...DELIVERY,
   })

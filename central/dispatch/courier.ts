@@ -4,10 +4,11 @@ import { HOUR, instant, SECOND } from '../../protocols/time.ts'
 import { outbox } from '../actions/outbox.ts'
 import type { Transaction } from '../db/database.ts'
 import { POLL_MS, type Unasked } from '../decisions/scheduler.ts'
-import type { IdentityMapping } from '../identity/mapping.ts'
+import type { IdentityClients } from '../identity/callers.ts'
 import type { Adapter, Result, Send } from './adapter.ts'
 import { type Changes, changeActions, type Held } from './changes.ts'
 import type { TargetConfig, Targets } from './config.ts'
+import { faultOf } from './http.ts'
 import { firstIn, type Lane, lanesIn, routeOf } from './lanes.ts'
 import { type Authority, authorityOf, lacksApproval, maySend, obstacleTo } from './preflight.ts'
 
@@ -16,7 +17,7 @@ const CLAIM_MARGIN = 60 * SECOND
 const LONGEST_RETRY_AFTER = 24 * HOUR
 
 export interface CourierInit extends Unasked {
-  identities: IdentityMapping
+  identity: Pick<IdentityClients, 'dispatch'>
   /** This node's peer id, which no other running process has. */
   replica: string
   targets: Targets
@@ -25,11 +26,6 @@ export interface CourierInit extends Unasked {
 /** From a second, doubling up to an hour, give or take a quarter. */
 const backoff = (attempts: number): number =>
   Math.min(HOUR, SECOND * 2 ** (attempts - 1)) * (0.75 + Math.random() / 2)
-
-function networkFault(error: unknown): string {
-  const { code } = ((error as Error).cause ?? error) as { code?: unknown }
-  return typeof code === 'string' && /^\w{1,64}$/.test(code) ? `network_error:${code}` : 'network_error'
-}
 
 /** Delivers to one target, in rounds: claim in a transaction, send outside any, record in another. */
 export class Courier {
@@ -112,12 +108,12 @@ export class Courier {
   async #keysOf(claimed: Held[]): Promise<Map<Held, string | undefined>> {
     const keys = new Map<Held, string | undefined>(claimed.map((held) => [held, held.row.idempotency_key]))
     const unbound = claimed.filter(({ row }) => row.binds_identity)
-    const hashes = await this.init.identities.bindKeys(
+    const hashes = await this.init.identity.dispatch.bindKeys(
       unbound.map(({ row, subject }) => ({ subject: subject.id, key: row.idempotency_key })),
     )
     for (const [index, held] of unbound.entries()) {
       const hash = hashes[index]
-      keys.set(held, hash && held.row.idempotency_key.replace(/[^:]+$/, hash))
+      keys.set(held, hash ? held.row.idempotency_key.replace(/[^:]+$/, hash) : undefined)
     }
     return keys
   }
@@ -139,7 +135,7 @@ export class Courier {
       return await send(message, held, signal)
     } catch (error) {
       this.init.log.debug({ target: this.target, error: messageOf(error) }, 'an attempt failed')
-      return { status: 'retry', reason: signal.aborted ? 'timeout' : networkFault(error) }
+      return faultOf(error, signal)
     }
   }
 

@@ -4,13 +4,12 @@ import { messageOf } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { PAGE_ROWS } from '../db/database.ts'
 import { changeActions } from './changes.ts'
-import type { WebhookConfig } from './config.ts'
-import { Courier, type CourierInit } from './courier.ts'
+import type { Courier, CourierInit } from './courier.ts'
 import { firstIn, isPulled, lanesIn, routeOf } from './lanes.ts'
-import { webhookAdapter } from './webhook.ts'
 
-export interface DispatcherInit extends CourierInit {
-  dir: string
+const REMEDIES: Record<string, string> = {
+  no_unsubscribe_url:
+    '; marketing mail waits until central.public_url is an https address that people can reach',
 }
 
 /** Empties the outbox. Each target has a job of its own, so a slow one holds up no other. */
@@ -20,10 +19,11 @@ export class Dispatcher {
   readonly #failures = new Map<string, string>()
   #waiting: Problem[] = []
 
-  constructor(private readonly init: DispatcherInit) {
-    this.#couriers = Object.entries(init.targets).map(
-      ([target, config]) => new Courier(init, target, config, webhookAdapter(config as WebhookConfig, init)),
-    )
+  constructor(
+    private readonly init: CourierInit,
+    couriers: Courier[],
+  ) {
+    this.#couriers = couriers
     this.#jobs = [
       ...this.#couriers.map((courier) => this.#job(`send to ${courier.target}`, () => courier.round())),
       this.#job('look after the outbox', () => this.#survey()),
@@ -42,7 +42,7 @@ export class Dispatcher {
       .filter(({ trouble }) => trouble)
       .map(({ target, trouble }) => ({
         code: 'target_failing',
-        message: `the last attempt to reach ${target} failed with ${trouble}`,
+        message: `the last attempt to reach ${target} failed with ${trouble}${REMEDIES[trouble as string] ?? ''}`,
       }))
     return [...failing, ...this.#waiting]
   }

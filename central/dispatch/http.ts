@@ -13,3 +13,11 @@ export async function post(url: string, request: RequestInit): Promise<Result> {
   const wait = /^\d+$/.test(after) ? Number(after) * SECOND : Date.parse(after) - Date.now()
   return { status: 'retry', reason, notBeforeMs: wait || 0 }
 }
+
+/** For an attempt that got no answer. */
+export function faultOf(error: unknown, signal: AbortSignal): Result {
+  if (signal.aborted) return { status: 'retry', reason: 'timeout' }
+  const { code } = ((error as Error).cause ?? error) as { code?: unknown }
+  const isCode = typeof code === 'string' && /^\w{1,64}$/.test(code)
+  return { status: 'retry', reason: isCode ? `network_error:${code}` : 'network_error' }
+}

@@ -13,7 +13,7 @@ import { PAGE_ROWS } from '../db/database.ts'
 import { issueByHand } from '../decisions/by-hand.ts'
 import { decisions } from '../decisions/tables.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
-import type { DispatcherInit } from './dispatcher.ts'
+import type { CourierInit } from './courier.ts'
 import { isPulled, routeOf } from './lanes.ts'
 import { mark, markersIn } from './markers.ts'
 import { haltedChannel } from './preflight.ts'
@@ -39,7 +39,7 @@ const Issue = z.strictObject({
   reason: Words,
 })
 
-interface RoutesInit extends DispatcherInit {
+interface RoutesInit extends CourierInit {
   bundleInForce(channel: string | undefined): Promise<Bundle>
   recordAuthority(): Promise<void>
   blocker(): Problem | undefined
@@ -67,7 +67,7 @@ function refuseIf(problem: Problem | undefined): void {
 }
 
 export function dispatchRoutes(admin: Api, init: RoutesInit): void {
-  const { database, identities, clock } = init
+  const { database, clock } = init
   const roles = [...READERS, ...HANDLERS]
 
   const shown = (row: Queued, subject_id: string | undefined, actor: Actor): object => {
@@ -153,7 +153,7 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
         const marking = { ...request, actor: actor.name }
         return database.transaction((tx) => mark(tx, action as ActionType, marking, clock()))
       }
-      const id = (await identities.pseudonymise(new Map([[identity, false]]))).get(identity)
+      const id = (await init.identity.dispatch.find([identity], 'by_hand'))[0]?.subject_id
       return database.transaction(async (tx) => {
         const held = id && (await lockSubjects(tx, new Map([[id, []]]))).get(id)
         const subject = held?.find(({ sandbox }) => sandbox === REAL)

@@ -8,4 +8,15 @@ export const markers = table(
   ['record_id'],
 )
 
-export const dispatchSchema: Schema = { name: 'dispatch', migrations: [createTables(markers)] }
+/** The bounces and complaints that have suppressed an address. A repeat of one must not undo an operator's lifting that. */
+export const suppressingReports = table(
+  'suppressing_reports',
+  { decision_id: 'text', type: 'text', subject: 'integer' },
+  ['decision_id', 'type'],
+  { columns: ['subject'] },
+)
+
+export const dispatchSchema: Schema = {
+  name: 'dispatch',
+  migrations: [createTables(markers, suppressingReports)],
+}

@@ -31,19 +31,22 @@ function deliver(url: string, signer: Webhook, data: Message, signal: AbortSigna
 
 /** Standard Webhooks, to the one address in the operator's config. */
 export function webhookAdapter(
-  { url, secret, identity: needsIdentity }: WebhookConfig,
-  { dir, identities }: Pick<Core, 'dir' | 'identities'>,
+  name: string,
+  { url, secret, identity: needsIdentity, pseudonym }: WebhookConfig,
+  { dir, identity: { dispatch } }: Pick<Core, 'dir' | 'identity'>,
 ): Adapter {
   return {
     async prepare() {
       const signer = await readWebhookKey(secret, dir)
       return async (round) => {
-        const people = needsIdentity && (await identities.resolve(round.map(({ subject }) => subject.id)))
-        return async (message, { subject }, signal) => {
-          if (!people) return deliver(url, signer, message, signal)
-          const identity = people.get(subject.id)
-          if (identity === undefined) return { status: 'rejected', reason: 'identity_unknown' }
-          return deliver(url, signer, { ...message, identity }, signal)
+        const subjects = round.map(({ subject }) => subject.id)
+        const identities = needsIdentity ? await dispatch.resolve(subjects, name) : []
+        const pseudonyms = pseudonym === 'marketing' ? await dispatch.toMarketing(subjects, name) : subjects
+        return async (message, held, signal) => {
+          const at = round.indexOf(held)
+          const [identity, subject_id] = [identities[at], pseudonyms[at]]
+          if (identity === null || !subject_id) return { status: 'rejected', reason: 'identity_unknown' }
+          return deliver(url, signer, { ...message, subject_id, identity }, signal)
         }
       }
     },

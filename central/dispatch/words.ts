@@ -53,7 +53,7 @@ export async function draftsOf(
   { database, channels, bundleOf, bundleNamed, clock }: WordSources,
   round: Held[],
   medium: Template['medium'],
-): Promise<Map<Held, Draft | Failure>> {
+): Promise<(held: Held) => Draft | Failure> {
   const inForce = (await Promise.all(channels.map((name) => bundleOf(name, clock())))).flatMap(
     (each) => each ?? [],
   )
@@ -71,12 +71,9 @@ export async function draftsOf(
       return layer ? featuresAt(tx, layer, [...subjects.values()], clock()) : []
     })
     for (const held of group) {
-      const dimensions = standings.find(({ of }) => of.key === held.row.subject)?.subject
-      drafts.set(
-        held,
-        dimensions ? draftOf(held, bundle, medium, dimensions) : { status: 'retry', reason: 'subject_gone' },
-      )
+      const standing = standings.find(({ of }) => of.key === held.row.subject)
+      if (standing) drafts.set(held, draftOf(held, bundle, medium, standing.subject))
     }
   }
-  return drafts
+  return (held) => drafts.get(held) ?? { status: 'retry', reason: 'subject_gone' }
 }

@@ -1,6 +1,8 @@
 import { generateKeyPairSync } from 'node:crypto'
 import { generateVAPIDKeys } from 'web-push'
+import { callAdmin } from '../admin-client.ts'
 import { createFile, PRIVATE } from '../files.ts'
+import type { AdminOptions } from '../options.ts'
 import { aligned } from '../output.ts'
 import type { Action } from '../program.ts'
 
@@ -22,4 +24,12 @@ export const pushKey: Action<object, [string]> = async (output, _options, file) 
   const made = { file, public_key: publicKey }
   output.result(made, aligned(made))
   output.note('Keep the file: every subscription is bound to this key, and backups do not hold it.')
+}
+
+export const unsuppress: Action<AdminOptions, [string]> = async (output, options, address) => {
+  const lifted = await callAdmin<{ subject_ids: string[] }>(options, '/api/mail/unsuppress', { address })
+  output.result(
+    lifted,
+    `Mail may go there again. People who have that address: ${lifted.subject_ids.length}.`,
+  )
 }

@@ -1,11 +1,12 @@
 import type { Command } from 'commander'
+import { withAdmin } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 export function addTargetCommands(program: Command): void {
   const group = addGroup(
     program,
     'target',
-    'make the keys for mail and push',
+    'make keys for mail and push, and lift a suppression',
     'pulse target push-key central/push.key',
   )
   addCommand(group, {
@@ -20,4 +21,12 @@ export function addTargetCommands(program: Command): void {
     example: 'pulse target push-key central/push.key',
     load: async () => (await import('../actions/target.ts')).pushKey,
   })
+  withAdmin(
+    addCommand(group, {
+      usage: 'unsuppress <address>',
+      description: 'let mail go again to an address that bounced or complained',
+      example: 'pulse target unsuppress ann@example.org --dir central',
+      load: async () => (await import('../actions/target.ts')).unsuppress,
+    }),
+  )
 }

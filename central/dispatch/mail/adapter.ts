@@ -1,0 +1,68 @@
+import type { SendMailOptions } from 'nodemailer'
+import type { Rendered } from '../../../contracts/templates/render.ts'
+import type { Core } from '../../core.ts'
+import type { Adapter, Message } from '../adapter.ts'
+import type { SmtpConfig } from '../config.ts'
+import { draftsOf, type WordSources } from '../words.ts'
+import { smtpSubmitter } from './smtp.ts'
+import { linksWork, unsubscribeLinks } from './unsubscribe.ts'
+
+export type MailSources = WordSources & Pick<Core, 'dir' | 'config' | 'identity' | 'publicUrl'>
+
+function mailOf(
+  { from, from_name = '', reply_to }: SmtpConfig,
+  { decision_id }: Message,
+  address: string,
+  { locale, subject, text, html }: Rendered,
+  oneClick: string | undefined,
+): SendMailOptions {
+  return {
+    from: { name: from_name, address: from },
+    to: { name: '', address },
+    replyTo: reply_to,
+    // The same in every attempt, and the way back from a provider's report to the decision.
+    messageId: `<${decision_id}@${from.split('@')[1]}>`,
+    subject,
+    text,
+    html,
+    headers: {
+      'Content-Language': locale,
+      'Auto-Submitted': 'auto-generated',
+      ...(oneClick && {
+        // On one line: folded, the value would begin on the next, where some mail programs miss it.
+        'List-Unsubscribe': { prepared: true, value: `<${oneClick}>` },
+        'List-Unsubscribe-Post': 'List-Unsubscribe=One-Click',
+      }),
+    },
+  }
+}
+
+export function mailAdapter(name: string, config: SmtpConfig, core: MailSources): Adapter {
+  return {
+    async prepare() {
+      const submit = await smtpSubmitter(config, core.dir)
+      return async (round) => {
+        const subjects = round.map(({ subject }) => subject.id)
+        const contacts = await core.identity.dispatch.contactsOf(subjects, name)
+        const links = linksWork(config, core) ? await unsubscribeLinks(core, round, name) : undefined
+        const drafts = await draftsOf(core, round, 'email')
+
+        return async (message, held, signal) => {
+          const [at, link] = [round.indexOf(held), links?.get(held)]
+          const [draft, mailbox] = [drafts(held), contacts[at]?.email]
+          if ('status' in draft) return draft
+          if (!mailbox) return { status: 'unreachable', reason: 'no_address' }
+          if (mailbox.suppressed) return { status: 'unreachable', reason: 'address_suppressed' }
+          const { isMarketing } = draft.template
+          if (isMarketing && !link) return { status: 'retry', reason: 'no_unsubscribe_url' }
+          const words = draft.write(link)
+          if ('status' in words) return words
+          return submit(
+            mailOf(config, message, mailbox.address, words, isMarketing ? link : undefined),
+            signal,
+          )
+        }
+      }
+    },
+  }
+}

@@ -1,0 +1,76 @@
+import { createPrivateKey } from 'node:crypto'
+import { once } from 'node:events'
+import { readFile } from 'node:fs/promises'
+import { connect } from 'node:net'
+import { resolve } from 'node:path'
+import type { SendMailOptions } from 'nodemailer'
+import { isLoopback } from '../../../daemon/listener.ts'
+import type { Result } from '../adapter.ts'
+import type { SecretRef, SmtpConfig } from '../config.ts'
+import { faultOf } from '../http.ts'
+import { placeOf, readSecret } from '../secrets.ts'
+
+const IMPLICIT_TLS_PORT = 465
+
+interface SmtpError {
+  command?: string
+  responseCode?: number
+}
+
+export type Submit = (mail: SendMailOptions, signal: AbortSignal) => Promise<Result>
+
+/** Given a key that it cannot use, nodemailer sends the mail unsigned and says nothing. */
+async function readDkimKey(key: SecretRef, dir: string): Promise<string> {
+  const pem = await readSecret(key, dir)
+  try {
+    if (createPrivateKey(pem).asymmetricKeyType === 'rsa') return pem
+  } catch {}
+  throw new Error(`${placeOf(key)} holds no RSA key in PEM; make one with \`pulse target dkim-key\``)
+}
+
+/**
+ * Only a refusal of the message itself is final: a wrong password must not turn the outbox into dead letters.
+ * A server's words quote the address, so none of them is kept.
+ */
+function refusalOf({ command, responseCode }: SmtpError): Result | undefined {
+  if (!responseCode) return undefined
+  const isFinal =
+    responseCode >= 500 && responseCode !== 530 && /^(MAIL FROM|RCPT TO|DATA)$/.test(command ?? '')
+  return { status: isFinal ? 'rejected' : 'retry', reason: `smtp_${responseCode}` }
+}
+
+/** Each mail has a connection of its own, so that giving one up disturbs no other. */
+export async function smtpSubmitter(config: SmtpConfig, dir: string): Promise<Submit> {
+  const { createTransport } = await import('nodemailer')
+  const { host, port, ca, user, password, dkim } = config
+  const isLocal = host === '::1' || isLoopback(host)
+  const tls = config.tls ?? (port === IMPLICIT_TLS_PORT ? 'implicit' : isLocal ? 'none' : 'starttls')
+  const options = {
+    host,
+    port,
+    secure: tls === 'implicit',
+    requireTLS: tls === 'starttls',
+    ignoreTLS: tls === 'none',
+    tls: ca ? { ca: await readFile(resolve(dir, ca)) } : {},
+    auth: password && { user, pass: await readSecret(password, dir) },
+    dkim: dkim && {
+      domainName: dkim.domain,
+      keySelector: dkim.selector,
+      privateKey: await readDkimKey(dkim.key, dir),
+    },
+    disableFileAccess: true,
+    disableUrlAccess: true,
+  }
+  return async (mail, signal) => {
+    // The socket is ours, because nodemailer takes no signal.
+    const connection = connect({ host, port, signal }).setNoDelay()
+    try {
+      await once(connection, 'connect')
+      await createTransport({ ...options, connection }).sendMail(mail)
+      return { status: 'success' }
+    } catch (error) {
+      connection.destroy()
+      return refusalOf(error as SmtpError) ?? faultOf(error, signal)
+    }
+  }
+}

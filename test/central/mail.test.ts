@@ -1,0 +1,339 @@
+import { execFileSync, spawnSync } from 'node:child_process'
+import { readdirSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { dkimVerify } from 'mailauth/lib/dkim/verify.js'
+import { Webhook } from 'standardwebhooks'
+import { describe, expect, it } from 'vitest'
+import { Targets } from '../../central/dispatch/config.ts'
+import { smtpSubmitter } from '../../central/dispatch/mail/smtp.ts'
+import { linksWork } from '../../central/dispatch/mail/unsubscribe.ts'
+import { DAY, instant, MINUTE, SECOND } from '../../protocols/time.ts'
+import { command } from '../support/commands.ts'
+import { shop, smtpServer, starterBundle } from '../support/outbound.ts'
+import { DATABASES } from '../support/postgres.ts'
+import { scratch } from '../support/scratch.ts'
+
+const SECRET = `whsec_${Buffer.alloc(32, 9).toString('base64')}`
+const MARKETING = 'send_marketing_email'
+const WELCOME = { template_id: 'welcome' }
+
+const smtp = (more) => ({
+  type: 'smtp',
+  host: '127.0.0.1',
+  from: 'shop@shop.example',
+  actions: [MARKETING],
+  ...more,
+})
+
+const customer = (identity, more) => [
+  { identity, consent: { 'analytics.usage': true, 'marketing.email': true }, ...more },
+  { identity, contact: { email: `${identity}@mail.example` } },
+]
+
+async function setUp({ settings, central, ...options } = {}) {
+  const box = await smtpServer()
+  const actions = [MARKETING, 'send_transactional_email']
+  const mail = smtp({
+    port: box.port,
+    actions,
+    loopback_links: true,
+    report_secret: { file: 'reports' },
+    ...settings,
+  })
+  const world = await shop({
+    central: { targets: { mail }, ...central },
+    files: { reports: SECRET },
+    ...options,
+  })
+  return Object.assign(world, { box })
+}
+
+const linkIn = ({ raw }) => /^List-Unsubscribe: <(.*)>\r$/m.exec(raw)[1]
+
+/** As a mail program does it. */
+function click(link) {
+  const body = new FormData()
+  body.set('List-Unsubscribe', 'One-Click')
+  return fetch(link, { method: 'POST', body, redirect: 'manual' })
+}
+
+it("a rule's mail arrives signed and in the person's language, and one-click unsubscribe stops the next", async () => {
+  const { federation, central, box, post, issue, endOf, prepared, dir } = await setUp({
+    settings: {
+      from_name: 'Shop, "Inc"',
+      dkim: { domain: 'shop.example', selector: 's1', key: { file: 'dkim.key' } },
+    },
+    central: { journal_dir: 'journal' },
+    prepare: (folder) => command(['target', 'dkim-key', join(folder, 'dkim.key')]),
+  })
+  await post(
+    ...customer('annika'),
+    { identity: 'annika', event_type: 'app.preferences_changed', event_id: 'p', fields: { locale: 'de-AT' } },
+    {
+      identity: 'annika',
+      event_type: 'shop.order_placed',
+      event_id: 'o',
+      fields: { total_cents: 1, item_count: 1 },
+    },
+  )
+  await expect.poll(() => box.got).toHaveLength(1)
+  const [[mail], [{ decision_id, subject_id }]] = [box.got, await central.decisions()]
+  expect(mail).toMatchObject({
+    to: ['annika@mail.example'],
+    from: { value: [{ name: 'Shop, "Inc"', address: 'shop@shop.example' }] },
+    subject: 'Danke für Ihre erste Bestellung',
+    messageId: `<${decision_id}@shop.example>`,
+  })
+  const resolver = async (name) => (name === 's1._domainkey.shop.example' ? [[prepared.json.dns_record]] : [])
+  const [signature] = (await dkimVerify(mail.raw, { resolver })).results
+  expect(signature.status.result).toBe('pass')
+  expect(signature.signingHeaders.keys.toLowerCase().split(/:\s*/)).toEqual(
+    expect.arrayContaining(['list-unsubscribe', 'list-unsubscribe-post', 'subject', 'to']),
+  )
+
+  const link = linkIn(mail)
+  expect(mail.text).toContain(link)
+  const token = Buffer.from(new URL(link).searchParams.get('t'), 'base64url')
+  expect(`${link} ${token.toString('latin1')} ${token.toString('hex')}`).not.toMatch(
+    new RegExp(`annika|marketing|${subject_id.slice(5)}`),
+  )
+  expect(await (await fetch(link)).text()).toContain('<button>Unsubscribe</button>')
+  token[20] ^= 1
+  expect((await click(link.replace(/t=.*/, `t=${token.toString('base64url')}`))).status).toBe(404)
+  expect((await click(link.replace(/\?.*/, ''))).status).toBe(404)
+
+  // Neither the GET nor the forgery has changed anything, and a mail that waits is stopped too.
+  federation.now += DAY
+  const next = await issue(MARKETING, 'annika', { ...WELCOME, send_after: instant(federation.now + MINUTE) })
+  expect(next.waiting_for).toBe('send_after')
+  await federation.publish(central, undefined)
+  expect((await click(link)).status).toBe(200)
+  const journal = readdirSync(join(dir, 'journal'), { recursive: true, withFileTypes: true }).filter((each) =>
+    each.isFile(),
+  )
+  expect(journal.map((each) => readFileSync(join(each.parentPath, each.name))).join()).toContain(
+    'marketing.email',
+  )
+  await federation.publish(central, await starterBundle())
+  federation.now += MINUTE
+  await expect.poll(() => endOf(next)).toMatch(/^withdrawn/)
+
+  await post({
+    identity: 'annika',
+    event_type: 'shop.order_shipped',
+    event_id: 's',
+    fields: { order_number: 'A-1' },
+  })
+  await expect
+    .poll(() => box.got.map(({ subject }) => subject))
+    .toEqual([mail.subject, 'Bestellung A-1 ist unterwegs'])
+  expect(box.got[1].raw.toString()).not.toContain('List-Unsubscribe')
+})
+
+it('scenario 21: an unsubscribe by mail outdates a grant from a device whose clock runs fast', async () => {
+  const { federation, box, post, issue } = await setUp()
+  const [fastGrant, address] = customer('ann', { changed_at: instant(federation.now + 50 * SECOND) })
+  await post(fastGrant, address)
+  await issue(MARKETING, 'ann', WELCOME)
+  await expect.poll(() => box.got).toHaveLength(1)
+  await click(linkIn(box.got[0]))
+  expect(await post(fastGrant)).toEqual(['outdated'])
+  federation.now += DAY
+  expect((await issue(MARKETING, 'ann', WELCOME)).error.code).toBe('consent_missing')
+
+  // The old link also ends a subscription that is taken up again.
+  expect(await post({ ...fastGrant, changed_at: instant(federation.now) })).toEqual(['applied'])
+  await click(linkIn(box.got[0]))
+  expect((await issue(MARKETING, 'ann', WELCOME)).error.code).toBe('consent_missing')
+})
+
+it('scenario 17: mail is not sent once consent is revoked while it waits for a retry or for approval', async () => {
+  const { federation, central, box, post, issue, waiting, endOf } = await setUp()
+  await post(...customer('ann'), ...customer('bob'))
+  box.answer = () => 451
+  const retried = await issue(MARKETING, 'ann', WELCOME)
+  await expect.poll(waiting).toMatchObject([{ waiting_for: 'retry', last_error: 'smtp_451' }])
+  box.answer = () => undefined
+  await click(linkIn(box.got[0]))
+
+  const approval = 'requires_consent: marketing.email'
+  await federation.publish(
+    central,
+    await starterBundle(['actions.yaml', approval, `${approval}\n    requires_human_approval: true`]),
+  )
+  await post({
+    identity: 'bob',
+    event_type: 'shop.order_placed',
+    event_id: 'o',
+    fields: { total_cents: 1, item_count: 1 },
+  })
+  const held = (await waiting()).find(({ state }) => state === 'awaiting_approval')
+  await post({ identity: 'bob', consent: { 'marketing.email': false } })
+  await central.admin('/api/actions/approve', 'POST', { decision_ids: [held.decision_id], reason: 'fine' })
+  federation.now += MINUTE
+  for (const action of [retried, held]) await expect.poll(() => endOf(action)).toMatch(/^withdrawn/)
+  expect(box.got).toHaveLength(1)
+})
+
+describe.for(DATABASES)('mail on $name', ({ isMissing, urls }) => {
+  it.skipIf(isMissing)('is retried under one Message-ID, and stops after a signed bounce', async () => {
+    const { federation, central, box, post, issue, run, waiting, endOf } = await setUp({ urls: await urls() })
+    await post(...customer('ann'), ...customer('bob'), customer('cid')[0])
+    let number = 0
+    const send = (who) =>
+      issue('send_transactional_email', who, { template_id: 'order_shipped', order_number: `A-${number++}` })
+    const ending = async (action) => {
+      await expect.poll(() => endOf(action)).toBeDefined()
+      return endOf(action)
+    }
+    box.answer = ({ to }) => (to[0].startsWith('bob') ? 550 : box.got.length === 0 ? 452 : undefined)
+    const first = await send('ann')
+    await expect.poll(waiting).toMatchObject([{ last_error: 'smtp_452' }])
+    federation.now += MINUTE
+    expect(await ending(first)).toBe('success')
+    const [{ messageId }, second] = box.got
+    expect(second.messageId).toBe(messageId)
+    expect(await Promise.all([send('bob').then(ending), send('cid').then(ending)])).toEqual([
+      'rejected smtp_550',
+      'unreachable no_address',
+    ])
+
+    const report = async (type, data, secret = SECRET) => {
+      const body = JSON.stringify({
+        type,
+        data: { message_id: messageId, recipient: 'Ann@mail.example', ...data },
+      })
+      const now = new Date()
+      const headers = {
+        'content-type': 'application/json',
+        'webhook-id': `${number++}`,
+        'webhook-timestamp': `${Math.floor(now / SECOND)}`,
+      }
+      headers['webhook-signature'] = new Webhook(secret).sign(headers['webhook-id'], now, body)
+      const url = `${central.role.publicUrl}/api/mail/mail/reports`
+      const { status, error } = await (await fetch(url, { method: 'POST', headers, body })).json()
+      return status ?? error.code
+    }
+    expect(await report('email.bounced', {}, SECRET.replace('C', 'D'))).toBe('bad_signature')
+    expect(await report('email.opened')).toBe('malformed')
+    expect(await report('email.delivered', { message_id: 'other' })).toBe('unknown_message')
+    expect([await report('email.delivered'), await report('email.delivered')]).toEqual([
+      'accepted',
+      'duplicate',
+    ])
+    expect(await report('email.bounced', { bounce_reason: 'soft' })).toBe('accepted')
+    expect(await send('ann').then(ending)).toBe('success')
+    expect(await report('email.bounced')).toBe('accepted')
+    expect(await send('ann').then(ending)).toBe('unreachable address_suppressed')
+
+    expect((await run('target', 'unsuppress', 'ann@mail.example')).json.subject_ids).toHaveLength(1)
+    expect(await report('email.bounced')).toBe('duplicate')
+    expect(await send('ann').then(ending)).toBe('success')
+    expect(await report('email.complained')).toBe('accepted')
+    expect(await send('ann').then(ending)).toBe('unreachable address_suppressed')
+    expect(await federation.rows('events')).toHaveLength(4)
+    const kept = [federation.logs, await federation.rows('audit_records'), await federation.rows('events')]
+    expect(JSON.stringify(kept)).not.toContain('@mail.example')
+  })
+})
+
+it('a hostile name stays text in HTML and in headers', async () => {
+  const bundle = await starterBundle([
+    'templates/welcome.yaml',
+    'Thank you for your first order',
+    '"Hello {{#if params.name}}{{params.name}}{{/if}}"',
+  ])
+  const { box, post, issue } = await setUp({ bundle })
+  await post(...customer('ann'))
+  const name = '<img src=x onerror=alert(1)>\r\nBcc: eve@mail.example\r\n\r\n=?utf-8?B?ZXZpbA==?='
+  await issue(MARKETING, 'ann', { ...WELCOME, template_params: { name } })
+  await expect.poll(() => box.got).toHaveLength(1)
+  const [{ to, headers, subject, html }] = box.got
+  expect([to, headers.has('bcc')]).toEqual([['ann@mail.example'], false])
+  expect(subject.replaceAll('\u200B', '')).toBe(`Hello ${name.replace(/\s+/g, ' ')}`)
+  expect(html).toContain('&lt;img')
+  expect(html).not.toContain('<img')
+})
+
+it('holds marketing mail back without a link that works, and refuses a template that is no mail', async () => {
+  const { central, box, post, issue, waiting, endOf } = await setUp({
+    settings: { loopback_links: false, actions: [MARKETING, 'post_to_inbox', 'show_survey'] },
+  })
+  await post(...customer('ann'), { identity: 'ann', consent: { personalization: true } })
+  await issue(MARKETING, 'ann', WELCOME)
+  await expect.poll(waiting).toMatchObject([{ last_error: 'no_unsubscribe_url' }])
+  expect(JSON.stringify(central.status().warnings)).toContain('central.public_url')
+  const inbox = await issue('post_to_inbox', 'ann', { template_id: 'whats_new_inbox' })
+  const survey = await issue('show_survey', 'ann', { survey_id: 'any' })
+  await expect
+    .poll(() => Promise.all([inbox, survey].map(endOf)))
+    .toEqual(['rejected wrong_medium', 'rejected unknown_template'])
+  expect(box.got).toEqual([])
+})
+
+it.each([
+  ['https://pulse.example', true, true],
+  ['http://pulse.example', true, false],
+  ['https://0.0.0.0:443', false, false],
+  ['https://127.0.0.1:443', true, false],
+])('takes %s (configured: %s) for a working link: %s', (publicUrl, isConfigured, works) => {
+  const config = { public_url: isConfigured ? publicUrl : undefined }
+  expect(linksWork({ loopback_links: false }, { config, publicUrl })).toBe(works)
+})
+
+describe('an SMTP connection', () => {
+  const attempt = async (settings, dir = '.', signal = new AbortController().signal) => {
+    const submit = await smtpSubmitter(Targets.parse({ mail: smtp(settings) }).mail, dir)
+    return submit({ from: 'shop@shop.example', to: 'ann@mail.example', text: 'hello' }, signal)
+  }
+
+  it.skipIf(spawnSync('openssl', ['version']).error)(
+    'logs in over TLS, with a certificate that it trusts',
+    async () => {
+      const dir = scratch({ right: 'sesame\r\n', wrong: 'barley' })
+      const request = 'req -x509 -newkey ed25519 -nodes -subj /CN=mail -addext subjectAltName=IP:127.0.0.1'
+      execFileSync('openssl', `${request} -keyout key -out cert`.split(' '), { cwd: dir, stdio: 'ignore' })
+      const [key, cert] = ['key', 'cert'].map((name) => readFileSync(join(dir, name)))
+      const onAuth = ({ username, password }, _, done) =>
+        done(null, password === 'sesame' ? { user: username } : {})
+      for (const tls of ['starttls', 'implicit']) {
+        const box = await smtpServer({ key, cert, onAuth, disabledCommands: [], secure: tls === 'implicit' })
+        const settings = { port: box.port, tls, user: 'pulse', password: { file: 'right' }, ca: 'cert' }
+        expect((await attempt({ ...settings, ca: undefined }, dir)).status).toBe('retry')
+        expect(await attempt({ ...settings, password: { file: 'wrong' } }, dir)).toEqual({
+          status: 'retry',
+          reason: 'smtp_535',
+        })
+        expect(await attempt(settings, dir)).toEqual({ status: 'success' })
+        expect(box.got).toMatchObject([{ user: 'pulse', secure: true }])
+      }
+    },
+  )
+
+  it('sends nothing to a server that offers no TLS, and gives up when told to', async () => {
+    const box = await smtpServer()
+    expect((await attempt({ port: box.port, tls: 'starttls' })).status).toBe('retry')
+    expect(box.got).toEqual([])
+    const giveUp = new AbortController()
+    box.answer = () => new Promise(() => giveUp.abort())
+    expect(await attempt({ port: box.port }, '.', giveUp.signal)).toEqual({
+      status: 'retry',
+      reason: 'timeout',
+    })
+  })
+
+  it('is not made with a DKIM key that cannot sign', async () => {
+    const dkim = { domain: 'shop.example', selector: 's1', key: { file: 'key' } }
+    await expect(attempt({ dkim }, scratch({ key: 'not a key' }))).rejects.toThrow('holds no RSA key')
+  })
+})
+
+it.each([
+  [{ mail: smtp({ host: 'smtp.example', tls: 'none' }) }, 'without TLS'],
+  [{ mail: smtp({ user: 'me', password: 'sesame' }) }, 'never the secret itself'],
+  [{ mail: smtp({ from: 'Shop <shop@shop.example>' }) }, 'expected a mail address'],
+  [{ mail: smtp({ actions: undefined }) }, 'list the actions'],
+  [{ mail: smtp(), more: smtp() }, 'already goes to mail'],
+])('the config refuses a mail target, case %#', (targets, message) => {
+  expect(Targets.safeParse(targets).error.message).toContain(message)
+})
