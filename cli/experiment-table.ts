@@ -45,7 +45,7 @@ class Variants {
     const key = columnKey(name)
     const index = this.#indexes.get(key) ?? this.#indexes.size
     this.#indexes.set(key, index)
-    this.names[index] ??= name
+    this.names[index] ??= name.normalize()
     return index
   }
 }

@@ -23,8 +23,7 @@ const VERDICTS: Record<Verdict['verdict'], string> = {
     'too early to tell: the sequential test needs 100 people with an outcome in each variant, and outcomes that differ',
   undecided: 'no winner so far',
   winner: 'the winner is',
-  sample_ratio_mismatch:
-    'no verdict: the variants do not have the sizes that they should, so people are being lost',
+  sample_ratio_mismatch: 'no verdict: the variants do not have the sizes that their weights should give',
   guardrail_breached: 'a guardrail is breached',
 }
 

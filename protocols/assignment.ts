@@ -50,10 +50,12 @@ export interface Candidate {
   weights?: number[] | undefined
 }
 
-/** Each list of labels is a lottery of its own, which makes any two of them independent. */
-function draw(unit: string, ...labels: string[]): number {
+/** Two buckets. They are independent of each other, and of those under any other labels. */
+function draw(unit: string, ...labels: string[]): [number, number] {
   const { buffer, byteOffset } = blake3(toUtf8(JSON.stringify(['pulse/assignment/v1', ...labels, unit])))
-  return Math.floor((new DataView(buffer, byteOffset).getUint32(0) / 2 ** 32) * BUCKETS)
+  const bucketAt = (offset: number): number =>
+    Math.floor((new DataView(buffer, byteOffset).getUint32(offset) / 2 ** 32) * BUCKETS)
+  return [bucketAt(0), bucketAt(4)]
 }
 
 const bucketsIn = (share: number): number => Math.round(share * BUCKETS)
@@ -83,10 +85,11 @@ export function assign(split: Split, person: Candidate, now: number): Placement 
   if (!person.hasConsent) return leftOut('no_consent')
   if (person.isExcluded) return leftOut('excluded')
   if (person.kept) return person.kept
-  if (draw(person.unit, 'holdout') < bucketsIn(split.holdout)) return leftOut('holdout')
+  if (split.holdout > 0 && draw(person.unit, 'holdout')[0] < bucketsIn(split.holdout))
+    return leftOut('holdout')
   if (!person.isIncluded) return leftOut('not_in_population')
-  if (draw(person.unit, 'rollout', id, salt) >= bucketsIn(split.rollout)) return leftOut('outside_rollout')
-  const bucket = draw(person.unit, 'variant', id, salt)
+  const [turn, bucket] = draw(person.unit, 'experiment', id, salt)
+  if (turn >= bucketsIn(split.rollout)) return leftOut('outside_rollout')
   const weights = weightsInForce(split, person.weights)
   return { variant: variantAt(split, bucket, weights), bucket, weights }
 }
@@ -98,5 +101,5 @@ export interface Rollout {
 
 /** Whoever has a flag at one rollout has it at every wider one. */
 export function isRolledOut({ id, rollout }: Rollout, unit: string): boolean {
-  return draw(unit, 'flag', id) < bucketsIn(rollout)
+  return draw(unit, 'flag', id)[0] < bucketsIn(rollout)
 }

@@ -40,7 +40,10 @@ export function readBindings(
 ): Map<string, Arm> {
   const known = new Catalog<Rule>('rule')
   if (!contents.isComplete) known.markIncomplete()
-  for (const { place } of contents.rules) known.define(String(place.at('rule').at('id').value), undefined)
+  for (const { value: id } of contents.rules.map(({ place }) => place.at('rule').at('id'))) {
+    if (typeof id === 'string') known.define(id, undefined)
+    else known.markIncomplete()
+  }
   for (const rule of rules) known.define(rule.id, rule)
   const paying = rules.filter(({ action }) =>
     actions.values().some((each) => each.name === action && each.movesMoney),
