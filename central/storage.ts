@@ -7,32 +7,30 @@ import { PulseError } from '../protocols/errors.ts'
 import type { CentralConfig } from './config.ts'
 import type { Database } from './db/database.ts'
 import { openDatabase } from './db/open.ts'
-import { bind, migrate } from './db/schema.ts'
-import { clientsOver, type IdentityClients } from './identity/callers.ts'
+import { bind, boundTo, migrate } from './db/schema.ts'
+import { type Call, clientsOver, type IdentityClients } from './identity/callers.ts'
+import { RemoteMapping } from './identity/remote.ts'
 import { IdentityService, type ServiceInit } from './identity/service.ts'
 import { SCHEMAS } from './schemas.ts'
 
+const MAPPING = 'identity_mapping'
+
 export interface Storage {
   database: Database
-  identityDatabase: Database
+  /** Absent when identity mapping runs by itself. */
+  identityDatabase: Database | undefined
   identity: IdentityClients
   close(): Promise<void>
 }
 
-export async function openDatabases(dir: string, config: CentralConfig): Promise<Omit<Storage, 'identity'>> {
-  if (config.database && config.database === config.identity_database) {
-    throw new PulseError(
-      'config',
-      'identity mapping needs a database of its own; give it another URL',
-      'usage',
-    )
+export function openOwnDatabase(dir: string, config: CentralConfig): Promise<Database> {
+  if (config.database && config.database === config.identity_database)
+    throw new PulseError('config', 'identity mapping needs a database of its own; give it another URL', 'usage')
+  if (config.identity.url && config.identity_database) {
+    const message = "with central.identity.url, central must not know identity mapping's database"
+    throw new PulseError('config', `${message}; remove identity_database`, 'usage')
   }
-  const database = await openDatabase(config.database, join(dir, 'central.sqlite'))
-  const identityDatabase = await openDatabase(config.identity_database, join(dir, 'identity.sqlite'))
-  const close = async (): Promise<void> => {
-    await Promise.all([identityDatabase.close(), database.close()])
-  }
-  return { database, identityDatabase, close }
+  return openDatabase(config.database, join(dir, 'central.sqlite'))
 }
 
 /** A folder keeps to its first database. A start that lacks the URL must not begin a second history. */
@@ -46,39 +44,46 @@ export async function claimDatabase(dir: string, database: Database): Promise<vo
   }
 }
 
-/** Opens central's two databases, and makes sure that they belong to the folder, the network and each other. */
+/**
+ * Opens central's database and identity mapping, and makes sure that they belong to the folder, the network and
+ * each other. `key` is `identity.key`, or `callers.key` when identity mapping runs by itself.
+ */
 export async function openStorage(
   dir: string,
   config: CentralConfig,
   network: Id,
-  identityKey: Uint8Array,
+  key: Uint8Array,
   context: Pick<ServiceInit, 'clock' | 'log'>,
 ): Promise<Storage> {
-  const databases = await openDatabases(dir, config)
-  const { database, identityDatabase } = databases
-  let opened: IdentityService | undefined
+  const database = await openOwnDatabase(dir, config)
+  let identityDatabase: Database | undefined
+  let service: IdentityService | undefined
   const close = async (): Promise<void> => {
-    await opened?.stop()
-    await databases.close()
+    await service?.stop()
+    await Promise.all([identityDatabase?.close(), database.close()])
   }
   try {
     await migrate(database, SCHEMAS, "central's database")
-    if ((await bind(database, 'network', network)) !== network) {
+    if ((await bind(database, 'network', network)) !== network)
       throw new PulseError('wrong_network', "central's database belongs to another network")
-    }
     await claimDatabase(dir, database)
-    const service = await IdentityService.open({
-      ...context,
-      database: identityDatabase,
-      masterKey: identityKey,
-      config: config.identity,
-    })
-    opened = service
-    // With another mapping, everyone would get a new pseudonym and lose their consent and history.
-    if ((await bind(database, 'identity_mapping', service.fingerprint)) !== service.fingerprint) {
-      throw new PulseError('wrong_database', "central's database was used with another identity database")
+
+    let mapping: { handle(call: Call): Promise<unknown> }
+    let fingerprint: string
+    if (config.identity.url) {
+      // Only the first start needs it to be up.
+      const known = await boundTo(database, MAPPING)
+      const remote = new RemoteMapping(config.identity.url, key, context.clock, known)
+      ;[mapping, fingerprint] = [remote, known ?? (await remote.greet())]
+    } else {
+      identityDatabase = await openDatabase(config.identity_database, join(dir, 'identity.sqlite'))
+      service = await IdentityService.open({ ...context, database: identityDatabase, masterKey: key, config: config.identity })
+      ;[mapping, fingerprint] = [service, service.fingerprint]
     }
-    return { ...databases, identity: clientsOver((call) => service.handle(call)), close }
+    // With another mapping, everyone would get a new pseudonym and lose their consent and history.
+    if ((await bind(database, MAPPING, fingerprint)) !== fingerprint)
+      throw new PulseError('wrong_database', "central's database was used with another identity database")
+    return { database, identityDatabase, identity: clientsOver((call) => mapping.handle(call)), close }
   } catch (error) {
     await close()
     throw error

@@ -3,27 +3,30 @@ import type { Journal } from '../identity/journal.ts'
 import { replayJournal } from '../ingest/replay.ts'
 import { recoveryRoutes } from '../recovery.ts'
 import { rightsRoutes } from '../rights/routes.ts'
+import { renameAll } from './renaming.ts'
+import { SaltRotation } from './rotation.ts'
+import { identityRoutes } from './routes.ts'
 
-/** People's rights, and their survival of a restore. */
+/** People's pseudonyms and rights, and their survival of a restore. */
 export function peopleCapability(core: Core): Capability {
   const { database, identity, eraser, clock } = core
-  const replay = async (from: Journal): Promise<number> =>
-    replayJournal(
-      from,
-      {
-        database,
-        identities: identity.recovery,
-        erased: await eraser.replay(from),
-        bundle: await core.realBundle(),
-      },
-      clock,
-    )
+  const rotation = new SaltRotation(core)
+  const replay = async (journal: Journal | undefined): Promise<number> => {
+    await renameAll(database, identity.recovery)
+    if (!journal) return 0
+    const [erased, bundle] = [await eraser.replay(journal), await core.realBundle()]
+    return replayJournal(journal, { database, identities: identity.recovery, erased, bundle }, clock)
+  }
   return {
     adminRoutes(admin) {
       rightsRoutes(admin, core, eraser)
+      identityRoutes(admin, identity.admin, rotation)
       recoveryRoutes(admin, { ...core, replay })
     },
-    start: () => eraser.start(),
-    stop: () => eraser.stop(),
+    start() {
+      eraser.start()
+      rotation.start()
+    },
+    stop: () => Promise.all([eraser.stop(), rotation.stop()]),
   }
 }

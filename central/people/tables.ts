@@ -1,3 +1,20 @@
-import type { Schema } from '../db/schema.ts'
+import { createTables, type Schema } from '../db/schema.ts'
+import { table } from '../db/table.ts'
 
-export const peopleSchema: Schema = { name: 'people', migrations: [] }
+/** `generation` is set by the approval. `cursor` is set once the salt exists, and says where to go on. */
+export const rotations = table(
+  'salt_rotations',
+  {
+    rotation_id: 'text',
+    reason: 'text',
+    requested_by: 'text',
+    requested_at: 'integer',
+    approved_by: 'text?',
+    generation: 'integer?',
+    cursor: 'text?',
+    completed_at: 'integer?',
+  },
+  ['rotation_id'],
+)
+
+export const peopleSchema: Schema = { name: 'people', migrations: [createTables(rotations)] }

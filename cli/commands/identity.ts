@@ -1,3 +1,49 @@
 import type { Command } from 'commander'
+import { withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
 
-export function addIdentityCommands(_program: Command): void {}
+const actions = () => import('../actions/identity.ts')
+
+export function addIdentityCommands(program: Command): void {
+  const example = 'pulse identity log --denied --dir central'
+  const identity = addGroup(program, 'identity', 'watch identity mapping, and rotate its salt', example)
+
+  withAdmin(
+    addCommand(identity, {
+      usage: 'log',
+      description: 'print who asked identity mapping for what and why, denials too',
+      example,
+      load: async () => (await actions()).log,
+    }),
+  )
+    .option('--since <time>', 'from this date or time on')
+    .option('--caller <name>', 'only this caller, such as dispatch')
+    .option('--denied', 'only denials')
+
+  withAdmin(
+    addCommand(identity, {
+      usage: 'rotate',
+      description: 'ask for a new salt, which gives everyone a new pseudonym',
+      example: 'pulse identity rotate --reason "yearly" --url "$ADMIN_URL"',
+      load: async () => (await actions()).rotate,
+    }),
+  ).requiredOption('--reason <text>', 'why, for the audit log')
+
+  withAdmin(
+    addCommand(identity, {
+      usage: 'approve <rotation>',
+      description: "approve another operator's rotation, and wait until it is done",
+      example: 'pulse identity approve 01JD… --url "$ADMIN_URL"',
+      load: async () => (await actions()).approve,
+    }),
+  )
+
+  withAdmin(
+    addCommand(identity, {
+      usage: 'generations',
+      description: "list the salt's generations and rotations",
+      example: 'pulse identity generations --dir central',
+      load: async () => (await actions()).generations,
+    }),
+  )
+}

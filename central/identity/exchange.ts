@@ -1,0 +1,64 @@
+import * as z from 'zod'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { ALG, decodeSign1, EDDSA, encodeSign1 } from '../../protocols/crypto/cose.ts'
+import { PublicKey, type SigningKey, signingKey } from '../../protocols/crypto/keys.ts'
+import { formatVersion } from '../../protocols/parse.ts'
+import { CALLERS, type Caller } from './callers.ts'
+import { subkey } from './vault.ts'
+
+// How central calls an identity mapping that runs by itself: JSON, with a detached COSE_Sign1 in a header.
+
+export const ROUTES = { hello: '/api/identity/hello', call: '/api/identity/call' }
+export const CALLER_HEADER = 'pulse-caller'
+const CONTEXT = toUtf8('pulse/identity-call/v1')
+
+/** `session` is new with each start, so a call that was overheard is of no use after one, or elsewhere. */
+export const Hello = z.object({ version: formatVersion(1), fingerprint: z.string(), session: z.string() })
+
+const Name = z.string().regex(/^[\w.:-]{1,64}$/)
+
+export const SignedCall = z.strictObject({
+  version: formatVersion(1),
+  session: z.string(),
+  jti: z.uuid(),
+  issued_at: z.int(),
+  operation: Name,
+  reason: z.string().max(128),
+  input: z.unknown(),
+})
+
+/** Who may call. Taking an operation off a caller's list denies it. */
+export const CallerList = z.strictObject({
+  version: formatVersion(1),
+  callers: z.partialRecord(
+    z.enum(Object.keys(CALLERS) as Caller[]),
+    z.strictObject({ key: PublicKey, operations: z.array(Name) }),
+  ),
+})
+export type CallerList = z.infer<typeof CallerList>
+
+export function callerKeys(seed: Uint8Array): Record<Caller, SigningKey> {
+  const keys = Object.keys(CALLERS).map((caller) => [caller, signingKey(subkey(seed, `caller/${caller}`))])
+  return Object.fromEntries(keys)
+}
+
+export function callerListOf(seed: Uint8Array): CallerList {
+  const entries = Object.entries(callerKeys(seed)).map(([caller, { publicKey }]) => [
+    caller,
+    { key: publicKey, operations: CALLERS[caller as Caller].may },
+  ])
+  return { version: 1, callers: Object.fromEntries(entries) }
+}
+
+export function signCall(key: SigningKey, body: Uint8Array): string {
+  const options = { headers: new Map([[ALG, EDDSA]]), context: CONTEXT, detached: true }
+  return Buffer.from(encodeSign1(key, body, options)).toString('base64url')
+}
+
+export function isSignedBy(key: PublicKey, signature: string, body: Uint8Array): boolean {
+  try {
+    return decodeSign1(Buffer.from(signature, 'base64url'), CONTEXT, body).isSignedBy(key)
+  } catch {
+    return false
+  }
+}

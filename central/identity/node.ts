@@ -1,0 +1,87 @@
+import { join } from 'node:path'
+import * as z from 'zod'
+import { createAdminServer } from '../../daemon/admin/server.ts'
+import { Tokens } from '../../daemon/admin/tokens.ts'
+import { BackupConfig } from '../../daemon/backup/config.ts'
+import { BackupKeeper } from '../../daemon/backup/keeper.ts'
+import { NodeConfig } from '../../daemon/config.ts'
+import { createHttpServer } from '../../daemon/http.ts'
+import { HostPort, listen, TlsConfig } from '../../daemon/listener.ts'
+import type { Log } from '../../dht/log.ts'
+import type { Clock } from '../../protocols/time.ts'
+import { openDatabase } from '../db/open.ts'
+import { identityPart } from './backup.ts'
+import { MappingConfig, PostgresUrl } from './config.ts'
+import type { CallerList } from './exchange.ts'
+import { callRoutes } from './routes.ts'
+import { IdentityService } from './service.ts'
+
+/** The whole `config.yaml` of the identity profile. `configs/identity.yaml` explains each setting. */
+export const IdentityNodeConfig = MappingConfig.extend({
+  profile: z.literal('identity'),
+  listen: HostPort.default('127.0.0.1:7480'),
+  tls: TlsConfig.prefault({}),
+  admin_listen: HostPort.default('127.0.0.1:0'),
+  admin_tls: TlsConfig.prefault({}),
+  database: PostgresUrl.optional(),
+  backup: BackupConfig.prefault({}),
+  log_level: NodeConfig.shape.log_level,
+})
+export type IdentityNodeConfig = z.infer<typeof IdentityNodeConfig>
+
+interface NodeInit {
+  dir: string
+  config: IdentityNodeConfig
+  masterKey: Uint8Array
+  callers: CallerList
+  adminToken: string
+  /** The files in `dir` that a backup holds beside the key. */
+  files: string[]
+  clock: Clock
+  log: Log
+}
+
+export interface IdentityNode {
+  url: string
+  adminUrl: string
+  stop(): Promise<void>
+}
+
+/** Identity mapping by itself. It is no peer of the federation, and answers only central. */
+export async function startIdentityNode(init: NodeInit): Promise<IdentityNode> {
+  const { dir, config, callers, files, clock, log } = init
+  const database = await openDatabase(config.database, join(dir, 'identity.sqlite'))
+  const stops = [() => database.close()]
+  const stop = async (): Promise<void> => {
+    for (const each of stops.splice(0).reverse()) await each()
+  }
+  try {
+    const service = await IdentityService.open({ ...init, database })
+    stops.push(() => service.stop())
+    const parts = () => [identityPart(dir, database, config.backup, files)]
+    const backups = new BackupKeeper({ dir, profile: 'identity', config: config.backup, parts, clock, log })
+    stops.push(() => backups.stop())
+
+    const server = createHttpServer(log)
+    callRoutes(server, service, callers, clock)
+    const calls = await listen(server, config.listen, { setting: 'tls', tls: config.tls, dir, log })
+    stops.push(calls.close)
+
+    const tokens = await Tokens.open(dir, init.adminToken)
+    const admin = createAdminServer({ tokens, record: async () => {}, clock, log })
+    backups.routes(admin)
+    admin.get('/api/status', { schema: { summary: "Show the node's health", roles: ['operate'] } }, async () => {
+      const problems = [service.problem, backups.problem].flatMap((problem) => problem ?? [])
+      const health = problems.length > 0 ? 'DEGRADED' : 'HEALTHY'
+      return { profile: 'identity', health, problems, warnings: [], channels: {}, conflicts: [], edge_rules: [] }
+    })
+    const adminTls = { setting: 'admin_tls', tls: config.admin_tls, dir, log }
+    const admins = await listen(admin, config.admin_listen, adminTls)
+    stops.push(admins.close)
+    backups.start()
+    return { url: calls.url, adminUrl: admins.url, stop }
+  } catch (error) {
+    await stop()
+    throw error
+  }
+}

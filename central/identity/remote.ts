@@ -1,0 +1,84 @@
+import { randomUUID } from 'node:crypto'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import type { SigningKey } from '../../protocols/crypto/keys.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import { parse } from '../../protocols/parse.ts'
+import { SIGNATURE_HEADER } from '../../protocols/telemetry/message.ts'
+import { type Clock, MINUTE, SECOND } from '../../protocols/time.ts'
+import type { Call, Caller } from './callers.ts'
+import { CALLER_HEADER, callerKeys, Hello, ROUTES, signCall } from './exchange.ts'
+
+/** Ingest holds its locks while it waits. Only rewriting the files may take long. */
+const [TIMEOUT, PURGE_TIMEOUT] = [5 * SECOND, 4 * MINUTE]
+
+/** Refusals of what was asked. Any other failure is the operator's to mend, and the caller tries again. */
+const FINAL = ['malformed', 'too_many_codes']
+
+interface Reply {
+  output?: unknown
+  error?: { code: string; message: string }
+}
+
+/** Central's end of an identity mapping that runs by itself. */
+export class RemoteMapping {
+  readonly #keys: Record<Caller, SigningKey>
+  #session: string | undefined
+
+  /** `fingerprint` is that of the mapping which central's database has been used with, if any. */
+  constructor(
+    private readonly url: string,
+    seed: Uint8Array,
+    private readonly clock: Clock,
+    private fingerprint: string | undefined,
+  ) {
+    this.#keys = callerKeys(seed)
+  }
+
+  /** Returns the mapping's fingerprint. */
+  async greet(): Promise<string> {
+    const { fingerprint, session } = parse(Hello, await this.#fetch(ROUTES.hello, {}), `the answer of ${this.url}`)
+    this.fingerprint ??= fingerprint
+    if (fingerprint !== this.fingerprint)
+      throw new PulseError('wrong_database', "central's database was used with another identity database")
+    this.#session = session
+    return fingerprint
+  }
+
+  async handle(call: Call): Promise<unknown> {
+    let reply: Reply
+    try {
+      if (!this.#session) await this.greet()
+      reply = await this.#send(call)
+      if (reply.error?.code === 'new_session') reply = await this.greet().then(() => this.#send(call))
+    } catch (error) {
+      throw new PulseError('identity_unavailable', messageOf(error), 'unknown')
+    }
+    if ('output' in reply) return reply.output
+    const { code = '', message = `${this.url} is not identity mapping` } = reply.error ?? {}
+    throw FINAL.includes(code)
+      ? new PulseError(code, message)
+      : new PulseError('identity_unavailable', message, 'unknown')
+  }
+
+  #send({ caller, ...call }: Call): Promise<Reply> {
+    const freshness = { session: this.#session, jti: randomUUID(), issued_at: this.clock() }
+    const body = toUtf8(JSON.stringify({ version: 1, ...freshness, ...call }))
+    const headers = {
+      'content-type': 'application/json',
+      [CALLER_HEADER]: caller,
+      [SIGNATURE_HEADER]: signCall(this.#keys[caller], body),
+    }
+    const timeout = call.operation === 'purge' ? PURGE_TIMEOUT : TIMEOUT
+    return this.#fetch(ROUTES.call, { method: 'POST', headers, body: Buffer.from(body) }, timeout)
+  }
+
+  async #fetch(path: string, init: RequestInit, timeout = TIMEOUT): Promise<Reply> {
+    try {
+      const options = { ...init, redirect: 'error', signal: AbortSignal.timeout(timeout) } as const
+      return await (await fetch(this.url.replace(/\/$/, '') + path, options)).json()
+    } catch (error) {
+      const cause = messageOf((error as Error).cause ?? error)
+      throw new PulseError('identity_unavailable', `identity mapping at ${this.url} did not answer: ${cause}`, 'unknown')
+    }
+  }
+}

@@ -1,0 +1,66 @@
+import { randomUUID } from 'node:crypto'
+import type { Api } from '../../daemon/http.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { MIB } from '../../protocols/exchanges/wire.ts'
+import { parseJson } from '../../protocols/parse.ts'
+import { SIGNATURE_HEADER } from '../../protocols/telemetry/message.ts'
+import { CLOCK_TOLERANCE, type Clock } from '../../protocols/time.ts'
+import type { Caller } from './callers.ts'
+import { CALLER_HEADER, type CallerList, isSignedBy, ROUTES, SignedCall } from './exchange.ts'
+import { OPERATIONS, type OperationName } from './operations.ts'
+import type { IdentityService } from './service.ts'
+
+const MAX_CALL_BYTES = 16 * MIB
+
+/** Lets in each call of a listed caller once. */
+export function callRoutes(server: Api, service: IdentityService, { callers }: CallerList, clock: Clock): void {
+  const session = randomUUID()
+  /** By `jti`, until when the call would pass for fresh. */
+  const seen = new Map<string, number>()
+
+  const staleness = (call: { session: string; jti: string; issued_at: number }): PulseError | undefined => {
+    const now = clock()
+    for (const [jti, until] of seen) {
+      if (until >= now) break
+      seen.delete(jti)
+    }
+    if (call.session !== session) return new PulseError('new_session', 'identity mapping has restarted')
+    if (Math.abs(now - call.issued_at) > CLOCK_TOLERANCE)
+      return new PulseError('stale', "the call's time is over 60 s from identity mapping's; check both clocks")
+    if (seen.has(call.jti)) return new PulseError('replayed', 'that call has been made before')
+    seen.set(call.jti, call.issued_at + CLOCK_TOLERANCE)
+    return undefined
+  }
+
+  const answer = async (name: string, signature: string, body: Uint8Array): Promise<unknown> => {
+    const caller = name as Caller
+    const listed = Object.hasOwn(callers, name) ? callers[caller] : undefined
+    // What a stranger sent is not logged: it could name anybody.
+    const unread = { caller: listed ? caller : '(unknown)', operation: '', reason: '' }
+    if (!listed || !isSignedBy(listed.key, signature, body)) {
+      const message = "the call is not signed by a caller in identity mapping's callers.pub.json"
+      return service.deny(unread, new PulseError(listed ? 'bad_signature' : 'unknown_key', message))
+    }
+    let call: ReturnType<typeof SignedCall.parse>
+    try {
+      call = parseJson(SignedCall, body, 'the call')
+    } catch (error) {
+      return service.deny(unread, error as PulseError)
+    }
+    const about = { caller, operation: call.operation, reason: call.reason }
+    const objection = staleness(call)
+    if (objection) return service.deny(about, objection)
+    if (!Object.hasOwn(OPERATIONS, call.operation))
+      return service.deny(about, new PulseError('forbidden', 'there is no such operation'))
+    const { data: input, error } = OPERATIONS[call.operation as OperationName].input.safeParse(call.input)
+    if (error) return service.deny(about, new PulseError('malformed', `that is no input for ${call.operation}`))
+    return service.handle({ ...about, input }, listed.operations)
+  }
+
+  server.get(ROUTES.hello, async () => ({ version: 1, fingerprint: service.fingerprint, session }))
+  server.removeAllContentTypeParsers()
+  server.addContentTypeParser('application/json', { parseAs: 'buffer' }, (_request, body, done) => done(null, body))
+  server.post<{ Body?: Buffer }>(ROUTES.call, { bodyLimit: MAX_CALL_BYTES }, async ({ headers, body }) => ({
+    output: await answer(String(headers[CALLER_HEADER]), String(headers[SIGNATURE_HEADER]), body ?? new Uint8Array()),
+  }))
+}

@@ -1,0 +1,64 @@
+import type { AccessPage } from '../../central/identity/access-log.ts'
+import type { Generation } from '../../central/identity/generations.ts'
+import type { Rotation } from '../../central/people/rotation.ts'
+import { instant, pause, SECOND } from '../../protocols/time.ts'
+import { callAdmin } from '../admin-client.ts'
+import { wrongUsage } from '../arguments.ts'
+import type { AdminOptions } from '../options.ts'
+import type { Action } from '../program.ts'
+
+const ROTATIONS = '/api/identity/rotations'
+
+type Listing = { generations: Generation[]; rotations: Rotation[] }
+
+export const rotate: Action<AdminOptions & { reason: string }> = async (output, options) => {
+  const rotation = await callAdmin<Rotation>(options, ROTATIONS, { reason: options.reason })
+  output.result(rotation)
+  output.note(`Next, within a day, another operator runs: pulse identity approve ${rotation.rotation_id}`)
+}
+
+export const approve: Action<AdminOptions, [string]> = async (output, options, rotation_id) => {
+  let rotation = await callAdmin<Rotation>(options, `${ROTATIONS}/approve`, { rotation_id })
+  output.note('Rotating. Central goes on by itself if you stop waiting, or if it restarts.')
+  for (let rest = SECOND / 20; rotation.state === 'running'; rest = Math.min(2 * rest, 5 * SECOND)) {
+    await pause(rest)
+    const { rotations } = await callAdmin<Listing>(options, ROTATIONS)
+    rotation = rotations.find((each) => each.rotation_id === rotation_id) as Rotation
+  }
+  output.result(rotation)
+}
+
+export const generations: Action<AdminOptions> = async (output, options) => {
+  const listing = await callAdmin<Listing>(options, ROTATIONS)
+  const lines = [
+    ...listing.generations.map(
+      ({ generation, created_at, people }) => `generation ${generation}, since ${created_at}: ${people} people`,
+    ),
+    ...listing.rotations.map(
+      ({ rotation_id, state, requested_by, approved_by, reason }) =>
+        `rotation ${rotation_id}, ${state}: by ${requested_by}${approved_by ? ` and ${approved_by}` : ''}, for ${JSON.stringify(reason)}`,
+    ),
+  ]
+  output.result(listing, lines.join('\n'))
+}
+
+type LogOptions = AdminOptions & { since?: string; caller?: string; denied?: boolean }
+
+export const log: Action<LogOptions> = async (output, options) => {
+  const { since, caller, denied } = options
+  const query = new URLSearchParams({ ...(caller && { caller }), ...(denied && { denied: 'true' }) })
+  if (since) {
+    if (!/^\d{4}-\d\d-\d\d(T|$)/.test(since) || Number.isNaN(Date.parse(since)))
+      throw wrongUsage('--since: expected a date such as 2026-01-31, or a time such as 2026-01-31T12:00:00Z')
+    query.set('since', instant(Date.parse(since)))
+  }
+  for (let after: number | null = 0; after !== null; ) {
+    query.set('after', String(after))
+    const page: AccessPage = await callAdmin(options, `/api/identity/accesses?${query}`)
+    for (const access of page.accesses) {
+      const { at, caller: by, operation, reason, count, outcome } = access
+      output.result(access, `${at}  ${outcome.padEnd(13)} ${by.padEnd(9)} ${operation.padEnd(16)} ${String(count).padStart(5)}  ${reason}`)
+    }
+    after = page.next
+  }
+}
