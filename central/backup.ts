@@ -1,19 +1,14 @@
 import { isAbsolute, relative, resolve } from 'node:path'
 import type { OpenBackup, Part } from '../daemon/backup/backup.ts'
 import type { BackupConfig } from '../daemon/backup/config.ts'
-import { FileFrame, fileFrame } from '../daemon/backup/node-part.ts'
 import { PulseError } from '../protocols/errors.ts'
-import { parse } from '../protocols/parse.ts'
 import { type AuditState, setFlag } from './audit/state.ts'
 import type { CentralConfig } from './config.ts'
 import { dump, load } from './db/transfer.ts'
+import { type Files, IDENTITY_KEY_FILE, identityPart, restoreInside } from './identity/backup.ts'
 import type { Journal } from './identity/journal.ts'
-import { identitySchema } from './identity/tables.ts'
 import { SCHEMAS } from './schemas.ts'
-import { claimDatabase, openDatabases, type Storage } from './storage.ts'
-
-export const IDENTITY_KEY_FILE = 'identity.key'
-const IDENTITY_OPERATORS = 2
+import { claimDatabase, openOwnDatabase, type Storage } from './storage.ts'
 
 function isWithin(folder: string, path: string): boolean {
   const way = relative(folder, path)
@@ -38,13 +33,6 @@ export function centralParts(
     const problem = "set central.journal_dir to a place outside the node's folder and the backups"
     throw new PulseError('config', `${problem}; without it a restore would undo revocations`, 'usage')
   }
-  if (backup.identity_keys.length < IDENTITY_OPERATORS) {
-    throw new PulseError(
-      'config',
-      `backup.identity_keys needs the keys of ${IDENTITY_OPERATORS} operators`,
-      'usage',
-    )
-  }
   return [
     {
       name: 'central',
@@ -54,42 +42,30 @@ export function centralParts(
         yield* dump(storage.database)
       },
     },
-    {
-      name: 'identity',
-      custody: { keys: backup.identity_keys, operators: IDENTITY_OPERATORS },
-      async *frames() {
-        yield await fileFrame(dir, IDENTITY_KEY_FILE)
-        yield* dump(storage.identityDatabase)
-      },
-    },
+    ...(storage.identityDatabase ? [identityPart(dir, storage.identityDatabase, backup)] : []),
   ]
 }
 
-/** Fills two empty databases, both or neither, marked as restored. Returns identity mapping's key file. */
+/** Fills empty databases, all or none, marked as restored. Returns identity mapping's key file, if it runs inside. */
 export async function restoreCentral(
   backup: OpenBackup,
   dir: string,
   config: CentralConfig,
-): Promise<Uint8Array> {
-  const { database, identityDatabase, close } = await openDatabases(dir, config)
-  const central = backup.frames('central')[Symbol.asyncIterator]()
-  const identity = backup.frames('identity')[Symbol.asyncIterator]()
-  try {
-    const { bytes } = parse(FileFrame, (await identity.next()).value, 'the identity part')
-    await identityDatabase.transaction(async (outer) => {
-      await load(outer, identityDatabase, {
-        frames: identity,
-        schemas: [identitySchema],
-        what: "identity mapping's database",
-      })
-      await database.transaction(async (tx) => {
-        await load(tx, database, { frames: central, schemas: SCHEMAS, what: "central's database" })
-        await setFlag(tx, 'restored', { taken_at: backup.summary.taken_at })
-      })
+): Promise<Uint8Array | undefined> {
+  const database = await openOwnDatabase(dir, config)
+  const frames = backup.frames('central')[Symbol.asyncIterator]()
+  const fill = (): Promise<void> =>
+    database.transaction(async (tx) => {
+      await load(tx, database, { frames, schemas: SCHEMAS, what: "central's database" })
+      await setFlag(tx, 'restored', { taken_at: backup.summary.taken_at })
     })
+  try {
+    let files: Files | undefined
+    if (config.identity.url) await fill()
+    else files = await restoreInside(backup, { dir, url: config.identity_database }, fill)
     await claimDatabase(dir, database)
-    return bytes
+    return files?.get(IDENTITY_KEY_FILE)
   } finally {
-    await Promise.all([central.return?.(), identity.return?.(), close()])
+    await Promise.all([frames.return?.(), database.close()])
   }
 }

@@ -4,12 +4,10 @@ import { ChannelName, MAIN_CHANNEL } from '../protocols/records/registry.ts'
 import { DevicesConfig } from './devices/config.ts'
 import { Targets } from './dispatch/config.ts'
 import { FleetConfig } from './fleet/config.ts'
-import { IdentityConfig } from './identity/config.ts'
+import { IdentityConfig, PostgresUrl } from './identity/config.ts'
 import { LlmConfig } from './llm/config.ts'
 import { ModelsConfig } from './models/config.ts'
 import { ShadowConfig } from './shadow/config.ts'
-
-const PostgresUrl = z.string().regex(/^postgres(ql)?:\/\//, 'expected a URL that starts with postgres://')
 
 /** The `central` section of `config.yaml`. `configs/central.yaml` explains each setting. */
 export const CentralConfig = z.strictObject({

@@ -5,12 +5,13 @@ import { checkRoots } from '../protocols/audit/roots.ts'
 import { PulseError } from '../protocols/errors.ts'
 import type { Root } from '../protocols/records/root.ts'
 import { encodeRecord, type Signed } from '../protocols/records/signed.ts'
-import type { Clock } from '../protocols/time.ts'
+import { type Clock, instant } from '../protocols/time.ts'
 import { appendRecords, metaEntry } from './audit/log.ts'
 import { rejoin } from './audit/rejoin.ts'
 import { awaitPeer } from './audit/routes.ts'
 import type { Sealer } from './audit/sealer.ts'
 import { type AuditState, setFlag } from './audit/state.ts'
+import type { IdentityClients } from './identity/callers.ts'
 import type { Journal } from './identity/journal.ts'
 
 /** What the operator vouches for, where central cannot see for itself. */
@@ -27,7 +28,8 @@ interface RecoveryInit {
   peer: Peer
   journal: Journal | undefined
   /** Applies the erasures and revocations that the database lacks, and returns the number of revocations. */
-  replay(journal: Journal): Promise<number>
+  replay(journal: Journal | undefined): Promise<number>
+  identity: Pick<IdentityClients, 'recovery'>
   clock: Clock
 }
 
@@ -45,6 +47,15 @@ function checkGrounds({ state, journal }: RecoveryInit, { own_restore, without_j
       'central.journal_dir does not hold the journal that was in use. Point it there and restart. If the ' +
       'journal is gone, --without-journal goes on, and forgets every revocation and erasure since the backup'
     throw new PulseError('no_journal', message)
+  }
+}
+
+/** Central must know nobody whom identity mapping has forgotten, or they could never be erased. */
+async function checkMapping({ identity, state }: RecoveryInit): Promise<void> {
+  const [theirs, ours] = [await identity.recovery.restoredFrom(null), state.flags.restored?.taken_at]
+  if (theirs !== null && ours && Date.parse(ours) > theirs) {
+    const message = `identity mapping was restored from ${instant(theirs)}, and central from ${ours}`
+    throw new PulseError('mapping_behind', `${message}; restore central from a backup that is no newer`)
   }
 }
 
@@ -70,7 +81,9 @@ async function recover(init: RecoveryInit, assurances: Assurances, actor: string
     const message = `central signed epoch ${signedUpTo}, but lacks the registry or the roots before it; wait for more peers`
     throw new PulseError('behind', message, 'unknown')
   }
-  const revocations = journal ? await replay(journal) : 0
+  await checkMapping(init)
+  const revocations = await replay(journal)
+  await init.identity.recovery.endRecovery(null)
 
   return state.inTurn(async () => {
     checkGrounds(init, assurances)

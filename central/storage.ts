@@ -25,7 +25,11 @@ export interface Storage {
 
 export function openOwnDatabase(dir: string, config: CentralConfig): Promise<Database> {
   if (config.database && config.database === config.identity_database)
-    throw new PulseError('config', 'identity mapping needs a database of its own; give it another URL', 'usage')
+    throw new PulseError(
+      'config',
+      'identity mapping needs a database of its own; give it another URL',
+      'usage',
+    )
   if (config.identity.url && config.identity_database) {
     const message = "with central.identity.url, central must not know identity mapping's database"
     throw new PulseError('config', `${message}; remove identity_database`, 'usage')
@@ -77,7 +81,12 @@ export async function openStorage(
       ;[mapping, fingerprint] = [remote, known ?? (await remote.greet())]
     } else {
       identityDatabase = await openDatabase(config.identity_database, join(dir, 'identity.sqlite'))
-      service = await IdentityService.open({ ...context, database: identityDatabase, masterKey: key, config: config.identity })
+      service = await IdentityService.open({
+        ...context,
+        database: identityDatabase,
+        masterKey: key,
+        config: config.identity,
+      })
       ;[mapping, fingerprint] = [service, service.fingerprint]
     }
     // With another mapping, everyone would get a new pseudonym and lose their consent and history.

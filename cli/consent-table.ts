@@ -32,10 +32,14 @@ function readTime(cell: string): { time?: string; problem?: string } {
     .replace(/^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(?![:\d])/, '$1T$2:00')
     .replace(' ', 'T')
     .replace(/ ?(UTC|Z)$/, 'Z')
-    .replace(/(:\d\d(?:\.\d+)?) ?([+-]\d\d):?(\d\d)?$/, (_, end, hours, minutes = '00') => `${end}${hours}:${minutes}`)
+    .replace(
+      /(:\d\d(?:\.\d+)?) ?([+-]\d\d):?(\d\d)?$/,
+      (_, end, hours, minutes = '00') => `${end}${hours}:${minutes}`,
+    )
   if (Rfc3339.safeParse(time).success) return { time }
   let flaw = 'is not a time'
-  if (/^\d{1,2}[./-]\d{1,2}[./-]\d{2,4}/.test(cell)) flaw = 'is ambiguous: the day or the month may come first'
+  if (/^\d{1,2}[./-]\d{1,2}[./-]\d{2,4}/.test(cell))
+    flaw = 'is ambiguous: the day or the month may come first'
   else if (/^\d{4}-\d\d-\d\d([ T][\d:.]+)?$/.test(cell)) flaw = 'is ambiguous: it has no time zone'
   return { problem: `changed_at ${flaw}; write it like 2026-03-04T10:00:00Z` }
 }
@@ -54,7 +58,8 @@ export function consentTable(file: string, { columns }: Csv): (row: CsvRow) => S
       refuse(`the column "${columns[index]}" is not the name of a purpose; rename or remove it`)
   }
   const purposes = names.filter((name) => name && ![...KNOWN.values()].includes(name))
-  if (purposes.length === 0 && !names.includes('email')) refuse('expected a column for email, or one for each purpose')
+  if (purposes.length === 0 && !names.includes('email'))
+    refuse('expected a column for email, or one for each purpose')
 
   return ({ cells }) => {
     const cell = (name: string): string | undefined => cells[names.indexOf(name)] || undefined
@@ -68,8 +73,15 @@ export function consentTable(file: string, { columns }: Csv): (row: CsvRow) => S
       return word ? [[name, ANSWERS.get(word)] as const] : []
     })
     const [unclear] = answers.find(([, answer]) => answer === undefined) ?? []
-    const problem = unclear ? `${unclear} is neither yes nor no; if it is not a purpose, remove the column` : untimely
-    const consent = { identity, consent: Object.fromEntries(answers), changed_at, change_id: cell('change_id') }
+    const problem = unclear
+      ? `${unclear} is neither yes nor no; if it is not a purpose, remove the column`
+      : untimely
+    const consent = {
+      identity,
+      consent: Object.fromEntries(answers),
+      changed_at,
+      change_id: cell('change_id'),
+    }
     return [
       ...(answers.length > 0 ? [{ value: consent, problem }] : []),
       ...(email ? [{ value: { identity, contact: { email }, changed_at }, problem: untimely }] : []),

@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises'
 import { parseDocument } from 'yaml'
 import type * as z from 'zod'
 import { CentralConfig } from '../central/config.ts'
+import { IdentityConfig } from '../central/identity/config.ts'
 import { ContractError, type Diagnostic } from '../contracts/diagnostics.ts'
 import { type Path, readYaml, type Source } from '../contracts/yaml.ts'
 import { BackupConfig } from '../daemon/backup/config.ts'
@@ -20,12 +21,14 @@ const SECTIONS: Record<string, z.ZodObject> = {
   admin_tls: TlsConfig,
   websocket_tls: TlsConfig,
   'central.public_tls': TlsConfig,
+  'central.identity': IdentityConfig,
+  tls: TlsConfig,
 }
 
 /** New values by their dotted path. An undefined one changes nothing. */
 export type Settings = Record<string, string | string[] | number | boolean | undefined>
 
-const template = (name: string): Promise<string> =>
+export const template = (name: string): Promise<string> =>
   readFile(new URL(`../../configs/${name}.yaml`, import.meta.url), 'utf8')
 
 export async function newConfigText(profile: Profile): Promise<string> {
@@ -40,18 +43,19 @@ export function withSettings(text: string, settings: Settings): string {
   for (const [path, value] of Object.entries(settings)) {
     if (value === undefined) continue
     const keys = path.split('.')
-    if (keys.length > 1 && !document.toJS()[keys[0] as string]) document.set(keys[0], document.createNode({}))
+    for (let depth = 1; depth < keys.length; depth++)
+      if (!document.getIn(keys.slice(0, depth))) document.setIn(keys.slice(0, depth), document.createNode({}))
     document.setIn(keys, value)
   }
   return JSON.stringify(document) === before ? text : document.toString({ lineWidth: 0 })
 }
 
-function diagnose(issue: z.core.$ZodIssue, source: Source): Diagnostic[] {
+function diagnose(issue: z.core.$ZodIssue, source: Source, whole: z.ZodObject): Diagnostic[] {
   const path = issue.path as Path
   if (issue.code !== 'unrecognized_keys') {
     return [{ ...source.locate(path), code: 'invalid_value', message: `${path.join('.')}: ${issue.message}` }]
   }
-  const known = Object.keys((SECTIONS[path.join('.')] ?? Config).shape)
+  const known = Object.keys((SECTIONS[path.join('.')] ?? whole).shape)
   return issue.keys.map((key) => ({
     ...source.locate([...path, key], 'key'),
     code: 'unknown_key',
@@ -59,10 +63,15 @@ function diagnose(issue: z.core.$ZodIssue, source: Source): Diagnostic[] {
   }))
 }
 
+export function parseSettings<S extends z.ZodObject>(schema: S, source: Source): z.output<S> {
+  const { data, error } = schema.safeParse(source.value)
+  if (error) throw new ContractError(error.issues.flatMap((issue) => diagnose(issue, source, schema)))
+  return data
+}
+
 export function parseConfig(file: string, text: string): Config {
   const source = readYaml(file, text)
-  const { data, error } = Config.safeParse(source.value)
-  if (error) throw new ContractError(error.issues.flatMap((issue) => diagnose(issue, source)))
+  const data = parseSettings(Config, source)
   if (data.profile !== 'central' && (source.value as { central?: unknown }).central) {
     const message = 'only a node with "profile: central" has this section'
     throw new ContractError([{ ...source.locate(['central'], 'key'), code: 'invalid_value', message }])

@@ -1,4 +1,5 @@
 import { CentralConfig } from '../central/config.ts'
+import { IdentityConfig } from '../central/identity/config.ts'
 import { NodeConfig } from '../daemon/config.ts'
 import type { Profile } from '../protocols/records/node.ts'
 import { argument, wrongUsage } from './arguments.ts'
@@ -19,6 +20,8 @@ export interface NodeFlags {
   publicListen?: string
   database?: string
   identityDatabase?: string
+  identityUrl?: string
+  callers?: string
 }
 
 const COMMON = {
@@ -38,7 +41,7 @@ const CENTRAL = {
   identityDatabase: 'identity_database',
 } as const
 
-const spelled = (flag: string): string =>
+export const spelled = (flag: string): string =>
   `--${flag.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`
 
 /** The config settings that the flags stand for, each checked as the config file's would be. */
@@ -54,5 +57,9 @@ export function settingsOf(flags: NodeFlags, profile: Profile): Settings {
     if (profile !== 'central') throw wrongUsage(`${spelled(flag)} is only for --profile central`)
     settings[`central.${key}`] = argument(CentralConfig.shape[key], value, spelled(flag))
   }
+  if (flags.callers) throw wrongUsage('--callers is only for --profile identity')
+  if (flags.identityUrl && profile !== 'central')
+    throw wrongUsage('--identity-url is only for --profile central')
+  settings['central.identity.url'] = argument(IdentityConfig.shape.url, flags.identityUrl, '--identity-url')
   return settings
 }

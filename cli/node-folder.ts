@@ -3,9 +3,11 @@ import { existsSync } from 'node:fs'
 import { mkdir, readFile } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import * as z from 'zod'
+import { type CallerList, callerListOf } from '../central/identity/exchange.ts'
 import { CentralSeeds, type Keyring, KeyUse, keyringOf, publicKeysOf, withNewSeeds } from '../central/keys.ts'
 import { fromHex, toHex } from '../protocols/bytes.ts'
 import { newSeed, Seed, signingKey } from '../protocols/crypto/keys.ts'
+import { PulseError } from '../protocols/errors.ts'
 import { formatVersion } from '../protocols/parse.ts'
 import type { Profile } from '../protocols/records/node.ts'
 import type { CentralKeys } from '../protocols/records/registry.ts'
@@ -13,6 +15,11 @@ import { createFile, PRIVATE, prettyJson, readJsonFile, replaceFile } from './fi
 import { keyFileFor, unlockSeed } from './key-file.ts'
 
 const IdentityKey = z.strictObject({ version: formatVersion(1), key: Seed })
+
+const MIN_TOKEN_LENGTH = 32
+
+const newKey = (): string => prettyJson({ version: 1, key: toHex(newSeed()) })
+const newToken = (): string => `${randomBytes(32).toString('base64url')}\n`
 
 /** Written while a node runs, so that commands can find it from its folder. */
 export const Running = z.object({ pid: z.int(), admin_url: z.string() })
@@ -26,6 +33,8 @@ export class NodeFolder {
   readonly centralKey: string
   readonly centralPublic: string
   readonly identityKey: string
+  readonly callersKey: string
+  readonly callerList: string
 
   constructor(readonly dir: string) {
     this.config = join(dir, 'config.yaml')
@@ -35,6 +44,8 @@ export class NodeFolder {
     this.centralKey = join(dir, 'central.key')
     this.centralPublic = join(dir, 'central.pub.json')
     this.identityKey = join(dir, 'identity.key')
+    this.callersKey = join(dir, 'callers.key')
+    this.callerList = join(dir, 'callers.pub.json')
   }
 
   get isSetUp(): boolean {
@@ -42,24 +53,35 @@ export class NodeFolder {
   }
 
   /** Keys that are already there are kept. The config comes last, and marks the folder as complete. */
-  async setUp(profile: Profile, configText: string): Promise<void> {
+  async setUp(profile: Profile, configText: string, isMappingApart = false): Promise<void> {
     await mkdir(this.dir, { recursive: true, mode: 0o700 })
     const secrets = new Map([
       [this.peerKey, prettyJson(await keyFileFor(profile, newSeed(), undefined))],
-      [this.adminToken, `${randomBytes(32).toString('base64url')}\n`],
+      [this.adminToken, newToken()],
     ])
     if (profile === 'central') {
       secrets.set(this.centralKey, prettyJson(withNewSeeds(undefined, KeyUse.options)))
-      secrets.set(this.identityKey, prettyJson({ version: 1, key: toHex(newSeed()) }))
+      if (isMappingApart) await this.readCallersKey()
+      else secrets.set(this.identityKey, newKey())
     }
     for (const [file, text] of secrets) if (!existsSync(file)) await createFile(file, text, PRIVATE)
     if (profile === 'central') await this.#writePublicKeys()
     await createFile(this.config, configText, PRIVATE)
   }
 
+  /** As `setUp`, for identity mapping by itself. */
+  async setUpIdentity(configText: string, callers: CallerList): Promise<void> {
+    await mkdir(this.dir, { recursive: true, mode: 0o700 })
+    if (!existsSync(this.identityKey)) await createFile(this.identityKey, newKey(), PRIVATE)
+    if (!existsSync(this.adminToken)) await createFile(this.adminToken, newToken(), PRIVATE)
+    await replaceFile(this.callerList, prettyJson(callers))
+    await createFile(this.config, configText, PRIVATE)
+  }
+
   /** The files that a backup's node part holds. Identity mapping's key goes with its own part. */
   filesToBackUp(profile: Profile): string[] {
-    return [this.config, this.peerKey, ...(profile === 'central' ? [this.centralKey] : [])].map((file) =>
+    const central = [this.centralKey, ...[this.callersKey].filter((file) => existsSync(file))]
+    return [this.config, this.peerKey, ...(profile === 'central' ? central : [])].map((file) =>
       basename(file),
     )
   }
@@ -82,11 +104,25 @@ export class NodeFolder {
   }
 
   async readAdminToken(): Promise<string> {
-    return (await readFile(this.adminToken, 'utf8')).trim()
+    const token = (await readFile(this.adminToken, 'utf8')).trim()
+    if (token.length < MIN_TOKEN_LENGTH)
+      throw new PulseError(
+        'weak_token',
+        `${this.adminToken} must hold at least ${MIN_TOKEN_LENGTH} characters`,
+      )
+    return token
   }
 
   async readKeyring(): Promise<Keyring> {
     return keyringOf(await readJsonFile(CentralSeeds, this.centralKey))
+  }
+
+  /** What central signs its calls to identity mapping with. It is made when first needed, and its list kept current. */
+  async readCallersKey(): Promise<Uint8Array> {
+    if (!existsSync(this.callersKey)) await createFile(this.callersKey, newKey(), PRIVATE)
+    const seed = fromHex((await readJsonFile(IdentityKey, this.callersKey)).key)
+    await replaceFile(this.callerList, prettyJson(callerListOf(seed)))
+    return seed
   }
 
   async readIdentityKey(): Promise<Uint8Array> {

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs'
 import { edgeRole } from '../daemon/edge.ts'
 import { type RunningNode, startNode } from '../daemon/node.ts'
 import type { CreateRole } from '../daemon/role.ts'
@@ -9,14 +10,26 @@ import type { Clock } from '../protocols/time.ts'
 import type { Config } from './node-config.ts'
 import type { NodeFolder } from './node-folder.ts'
 
-const MIN_TOKEN_LENGTH = 32
+async function identityKeyOf(folder: NodeFolder, { central }: Config): Promise<Uint8Array> {
+  if (!central.identity.url) return folder.readIdentityKey()
+  const key = await folder.readCallersKey()
+  if (existsSync(folder.identityKey)) {
+    const advice = `move ${folder.identityKey}, and identity.sqlite if there is one, to identity mapping's folder`
+    throw new PulseError(
+      'config',
+      `with central.identity.url, central must not hold its key; ${advice}`,
+      'usage',
+    )
+  }
+  return key
+}
 
 async function roleOf(folder: NodeFolder, config: Config): Promise<CreateRole> {
   if (config.profile === 'edge') return edgeRole({ queueBytes: config.queue_mib * MIB })
   // An edge never loads central's code or its database drivers.
   const { centralRole } = await import('../central/role.ts')
   const readKeyring = () => folder.readKeyring()
-  const identityKey = await folder.readIdentityKey()
+  const identityKey = await identityKeyOf(folder, config)
   return centralRole({ dir: folder.dir, config: config.central, readKeyring, identityKey })
 }
 
@@ -27,12 +40,6 @@ export async function startProfile(
   context: { network: Id; genesis?: Uint8Array; clock: Clock; log: Log },
 ): Promise<RunningNode> {
   const adminToken = await folder.readAdminToken()
-  if (adminToken.length < MIN_TOKEN_LENGTH) {
-    throw new PulseError(
-      'weak_token',
-      `${folder.adminToken} must hold at least ${MIN_TOKEN_LENGTH} characters`,
-    )
-  }
   const [peerSeed, createRole] = [await folder.readPeerSeed(), await roleOf(folder, config)]
   const files = folder.filesToBackUp(config.profile)
   return startNode({ ...context, dir: folder.dir, files, config, peerSeed, adminToken, createRole })

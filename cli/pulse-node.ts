@@ -15,7 +15,11 @@ function withSettings(command: Command): Command {
   command
     .requiredOption('--dir <folder>', "the node's folder")
     .addOption(
-      new Option('--profile <name>', 'what the node does (default: edge)').choices(['edge', 'central']),
+      new Option('--profile <name>', 'what the node does (default: edge)').choices([
+        'edge',
+        'central',
+        'identity',
+      ]),
     )
     .option('--network <id>', 'the network to join')
     .option('--peer <multiaddr>', 'a node to stay connected to; repeatable', repeatable)
@@ -26,7 +30,12 @@ function withSettings(command: Command): Command {
     .option('--tier <tier>', "0 or 1; or 2 for a third party's node, which relays no events", wholeNumber)
     .option('--archive', "keep the audit log's headers, for proofs with central gone")
     .option('--admin-listen <host:port>', 'where to serve the admin API (default: loopback)')
-    .option('--public-listen <host:port>', 'where central takes events over HTTP (default: loopback)')
+    .option(
+      '--public-listen <host:port>',
+      'where central takes events, or identity mapping calls (default: loopback)',
+    )
+    .option('--identity-url <url>', 'for central, the identity mapping that runs by itself')
+    .option('--callers <file>', "for identity mapping, central's callers.pub.json")
   return withDatabases(command).addHelpText('after', "\nThese flags are saved in the folder's config.yaml.")
 }
 
@@ -35,7 +44,7 @@ withSettings(
     usage: 'init',
     description: "set up a node's folder: its keys and a commented config file",
     example: 'pulse-node init --dir central --profile central',
-    load: async () => (await import('./actions/node-init.ts')).init,
+    load: async () => (await import('./actions/by-profile.ts')).init,
   }),
 )
 
@@ -44,7 +53,7 @@ withSettings(
     usage: 'start',
     description: 'run a node until it is told to stop, setting up an empty folder first',
     example: JOIN,
-    load: async () => (await import('./actions/node-start.ts')).start,
+    load: async () => (await import('./actions/by-profile.ts')).start,
   }),
 ).addOption(
   new Option('--genesis <file>', 'the signed first registry, to found a network').conflicts('network'),

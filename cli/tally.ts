@@ -2,6 +2,9 @@ import type { Delivery } from '../client/sender.ts'
 import type { Line } from './event-file.ts'
 import type { Progress } from './progress.ts'
 
+/** A person's own choice, which is no fault of the file. */
+const EXPECTED = ['consent_missing', 'erased']
+
 /** Counts what became of each line of a file, and reports those that need the sender's attention. */
 export class Tally {
   readonly counts = {
@@ -26,7 +29,7 @@ export class Tally {
   ) {}
 
   get hasFaults(): boolean {
-    return Object.keys(this.counts.rejected).some((reason) => reason !== 'consent_missing')
+    return Object.keys(this.counts.rejected).some((reason) => !EXPECTED.includes(reason))
   }
 
   addAll(lines: Line[], deliveries: Delivery[]): void {
@@ -60,7 +63,7 @@ export class Tally {
     } else if (delivery.status === 'rejected') {
       const { reason = 'unknown', detail } = delivery
       counts.rejected[reason] = (counts.rejected[reason] ?? 0) + 1
-      if (reason !== 'consent_missing') report(`${reason}: ${detail}`)
+      if (!EXPECTED.includes(reason)) report(`${reason}: ${detail}`)
     } else {
       counts[delivery.status]++
     }

@@ -17,7 +17,8 @@ import type { Clock } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
 import type { Feed } from '../decisions/feed.ts'
 import { setPause } from '../decisions/pauses.ts'
-import type { IdentityMapping, SubjectId } from '../identity/mapping.ts'
+import type { IdentityClients } from '../identity/callers.ts'
+import type { SubjectId } from '../identity/names.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
 import { simulate } from './simulate.ts'
 import { ruleStats } from './stats.ts'
@@ -45,7 +46,7 @@ const Question = OnChannel.extend({
 
 interface AuthoringInit {
   database: Database
-  identities: IdentityMapping
+  identity: Pick<IdentityClients, 'admin'>
   feed: Feed
   /** The bundle in force on a channel that central acts on, by default its first. */
   bundleInForce(channel: string | undefined): Promise<Bundle>
@@ -71,7 +72,7 @@ function centralRule(bundle: Bundle, id: string): Rule {
 }
 
 export function authoringRoutes(admin: Api, init: AuthoringInit): void {
-  const { database, identities, feed, bundleInForce, bundleNamed, blocker, clock } = init
+  const { database, feed, bundleInForce, bundleNamed, blocker, clock } = init
 
   admin.get(
     '/api/tail',
@@ -124,9 +125,7 @@ export function authoringRoutes(admin: Api, init: AuthoringInit): void {
       const { channel, rule, identity, subject: named, event_id: eventId } = body
       const bundle = await bundleInForce(channel)
       const rules = rule ? [centralRule(bundle, rule)] : bundle.rules.all
-      const id = identity
-        ? (await identities.pseudonymise(new Map([[identity, false]]))).get(identity)
-        : named
+      const id = identity ? (await init.identity.admin.find([identity], 'why'))[0]?.subject_id : named
       return database.transaction(async (tx) => {
         const found = await lockSubjects(tx, new Map(id ? [[id as SubjectId, []]] : []))
         const subject = [...found.values()].flat().find(({ sandbox }) => sandbox === REAL)

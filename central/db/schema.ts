@@ -75,6 +75,10 @@ export async function migrate(database: Database, schemas: Schema[], what: strin
     })
 }
 
+export async function boundTo(database: Database, name: string): Promise<string | undefined> {
+  return (await database.transaction((tx) => tx.find(bindings, ['name'], [[name]])))[0]?.value
+}
+
 /** Stores a value the first time, and returns the one that is stored. */
 export function bind(database: Database, name: string, value: string): Promise<string | undefined> {
   return database.transaction(async (tx) => {

@@ -16,7 +16,12 @@ const OPERATORS = 2
 export type Files = Map<string, Uint8Array>
 
 /** The key, further `files` of the folder and the database, which only two operators together can open. */
-export function identityPart(dir: string, database: Database, backup: BackupConfig, files: string[] = []): Part {
+export function identityPart(
+  dir: string,
+  database: Database,
+  backup: BackupConfig,
+  files: string[] = [],
+): Part {
   if (backup.identity_keys.length < OPERATORS)
     throw new PulseError('config', `backup.identity_keys needs the keys of ${OPERATORS} operators`, 'usage')
   return {

@@ -1,6 +1,10 @@
 import * as z from 'zod'
 import { isLoopback } from '../../daemon/listener.ts'
 
+export const PostgresUrl = z
+  .string()
+  .regex(/^postgres(ql)?:\/\//, 'expected a URL that starts with postgres://')
+
 /** What identity mapping keeps to, inside central or by itself. */
 export const MappingConfig = z.strictObject({
   calls_per_minute: z.int().min(1).default(60_000),

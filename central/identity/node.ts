@@ -70,11 +70,23 @@ export async function startIdentityNode(init: NodeInit): Promise<IdentityNode> {
     const tokens = await Tokens.open(dir, init.adminToken)
     const admin = createAdminServer({ tokens, record: async () => {}, clock, log })
     backups.routes(admin)
-    admin.get('/api/status', { schema: { summary: "Show the node's health", roles: ['operate'] } }, async () => {
-      const problems = [service.problem, backups.problem].flatMap((problem) => problem ?? [])
-      const health = problems.length > 0 ? 'DEGRADED' : 'HEALTHY'
-      return { profile: 'identity', health, problems, warnings: [], channels: {}, conflicts: [], edge_rules: [] }
-    })
+    admin.get(
+      '/api/status',
+      { schema: { summary: "Show the node's health", roles: ['operate'] } },
+      async () => {
+        const problems = [service.problem, backups.problem].flatMap((problem) => problem ?? [])
+        const health = problems.length > 0 ? 'DEGRADED' : 'LIVE'
+        return {
+          profile: 'identity',
+          health,
+          problems,
+          warnings: [],
+          channels: {},
+          conflicts: [],
+          edge_rules: [],
+        }
+      },
+    )
     const adminTls = { setting: 'admin_tls', tls: config.admin_tls, dir, log }
     const admins = await listen(admin, config.admin_listen, adminTls)
     stops.push(admins.close)

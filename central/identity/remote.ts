@@ -36,7 +36,11 @@ export class RemoteMapping {
 
   /** Returns the mapping's fingerprint. */
   async greet(): Promise<string> {
-    const { fingerprint, session } = parse(Hello, await this.#fetch(ROUTES.hello, {}), `the answer of ${this.url}`)
+    const { fingerprint, session } = parse(
+      Hello,
+      await this.#fetch(ROUTES.hello, {}),
+      `the answer of ${this.url}`,
+    )
     this.fingerprint ??= fingerprint
     if (fingerprint !== this.fingerprint)
       throw new PulseError('wrong_database', "central's database was used with another identity database")
@@ -78,7 +82,11 @@ export class RemoteMapping {
       return await (await fetch(this.url.replace(/\/$/, '') + path, options)).json()
     } catch (error) {
       const cause = messageOf((error as Error).cause ?? error)
-      throw new PulseError('identity_unavailable', `identity mapping at ${this.url} did not answer: ${cause}`, 'unknown')
+      throw new PulseError(
+        'identity_unavailable',
+        `identity mapping at ${this.url} did not answer: ${cause}`,
+        'unknown',
+      )
     }
   }
 }

@@ -13,7 +13,12 @@ import type { IdentityService } from './service.ts'
 const MAX_CALL_BYTES = 16 * MIB
 
 /** Lets in each call of a listed caller once. */
-export function callRoutes(server: Api, service: IdentityService, { callers }: CallerList, clock: Clock): void {
+export function callRoutes(
+  server: Api,
+  service: IdentityService,
+  { callers }: CallerList,
+  clock: Clock,
+): void {
   const session = randomUUID()
   /** By `jti`, until when the call would pass for fresh. */
   const seen = new Map<string, number>()
@@ -26,7 +31,10 @@ export function callRoutes(server: Api, service: IdentityService, { callers }: C
     }
     if (call.session !== session) return new PulseError('new_session', 'identity mapping has restarted')
     if (Math.abs(now - call.issued_at) > CLOCK_TOLERANCE)
-      return new PulseError('stale', "the call's time is over 60 s from identity mapping's; check both clocks")
+      return new PulseError(
+        'stale',
+        "the call's time is over 60 s from identity mapping's; check both clocks",
+      )
     if (seen.has(call.jti)) return new PulseError('replayed', 'that call has been made before')
     seen.set(call.jti, call.issued_at + CLOCK_TOLERANCE)
     return undefined
@@ -53,14 +61,21 @@ export function callRoutes(server: Api, service: IdentityService, { callers }: C
     if (!Object.hasOwn(OPERATIONS, call.operation))
       return service.deny(about, new PulseError('forbidden', 'there is no such operation'))
     const { data: input, error } = OPERATIONS[call.operation as OperationName].input.safeParse(call.input)
-    if (error) return service.deny(about, new PulseError('malformed', `that is no input for ${call.operation}`))
+    if (error)
+      return service.deny(about, new PulseError('malformed', `that is no input for ${call.operation}`))
     return service.handle({ ...about, input }, listed.operations)
   }
 
   server.get(ROUTES.hello, async () => ({ version: 1, fingerprint: service.fingerprint, session }))
   server.removeAllContentTypeParsers()
-  server.addContentTypeParser('application/json', { parseAs: 'buffer' }, (_request, body, done) => done(null, body))
+  server.addContentTypeParser('application/json', { parseAs: 'buffer' }, (_request, body, done) =>
+    done(null, body),
+  )
   server.post<{ Body?: Buffer }>(ROUTES.call, { bodyLimit: MAX_CALL_BYTES }, async ({ headers, body }) => ({
-    output: await answer(String(headers[CALLER_HEADER]), String(headers[SIGNATURE_HEADER]), body ?? new Uint8Array()),
+    output: await answer(
+      String(headers[CALLER_HEADER]),
+      String(headers[SIGNATURE_HEADER]),
+      body ?? new Uint8Array(),
+    ),
   }))
 }

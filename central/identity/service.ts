@@ -1,4 +1,5 @@
 import { blake3 } from '#primitives'
+import type { Problem } from '../../daemon/role.ts'
 import { Job } from '../../dht/job.ts'
 import type { Log } from '../../dht/log.ts'
 import { toHex, toUtf8 } from '../../protocols/bytes.ts'
@@ -62,6 +63,12 @@ export class IdentityService {
     })
   }
 
+  get problem(): Problem | undefined {
+    if (!this.isRestored) return undefined
+    const advice = 'restore central from a backup that is no newer, and run pulse-node recover there'
+    return { code: 'identity_restored', message: `identity mapping was restored; ${advice}` }
+  }
+
   async stop(): Promise<void> {
     await this.#flushing.stop()
     await this.#accesses.flush().catch(() => {})
@@ -96,10 +103,8 @@ export class IdentityService {
     const may: readonly string[] = CALLERS[caller].may
     if (!may.includes(operation) || allowed?.includes(operation) === false)
       return new PulseError('forbidden', `identity mapping does not let ${caller} call ${operation}`)
-    if (this.isRestored && caller !== 'recovery') {
-      const advice = 'restore central from a backup that is no newer, and run pulse-node recover there'
-      return new PulseError('identity_restored', `identity mapping was restored; ${advice}`, 'unknown')
-    }
+    const problem = caller !== 'recovery' && this.problem
+    if (problem) return new PulseError(problem.code, problem.message, 'unknown')
     if (!this.#takeToken(caller))
       return new PulseError(
         'rate_limited',

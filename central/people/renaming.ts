@@ -9,7 +9,11 @@ type Renamer = Pick<Identities<'rotation'>, 'prepareRenamings' | 'commitRenaming
  * pseudonym before identity mapping hands it out, so ingest never meets one that it would take for a newcomer.
  * Every step may be done again.
  */
-export async function renamePage(database: Database, mapping: Renamer, after: string): Promise<string | null> {
+export async function renamePage(
+  database: Database,
+  mapping: Renamer,
+  after: string,
+): Promise<string | null> {
   const { renamings, next } = await mapping.prepareRenamings(after)
   await database.transaction((tx) => renameSubjects(tx, renamings))
   await mapping.commitRenamings(renamings)

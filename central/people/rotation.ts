@@ -40,7 +40,8 @@ export class SaltRotation {
   readonly #job: Job
 
   constructor(private readonly core: Pick<Core, 'database' | 'identity' | 'blocker' | 'clock' | 'log'>) {
-    const onError = (error: unknown): void => core.log.error({ error: messageOf(error) }, 'cannot rotate the salt')
+    const onError = (error: unknown): void =>
+      core.log.error({ error: messageOf(error) }, 'cannot rotate the salt')
     this.#job = new Job(() => this.#step(), onError)
   }
 
@@ -59,7 +60,9 @@ export class SaltRotation {
 
   request(reason: string, actor: string): Promise<Rotation> {
     return this.#change(actor, 'salt.rotation_requested', (rows, now) => {
-      const open = rows.map((row) => describe(row, now)).find(({ state }) => ['requested', 'running'].includes(state))
+      const open = rows
+        .map((row) => describe(row, now))
+        .find(({ state }) => ['requested', 'running'].includes(state))
       if (open) throw new PulseError('exists', `the rotation ${open.rotation_id} is ${open.state} already`)
       const request = { rotation_id: newRecordId(now), reason, requested_by: actor, requested_at: now }
       return { ...request, approved_by: null, generation: null, cursor: null, completed_at: null }
@@ -81,14 +84,22 @@ export class SaltRotation {
     return approved
   }
 
-  #change(actor: string, kind: string, edit: (rows: RotationRow[], now: number) => RotationRow): Promise<Rotation> {
+  #change(
+    actor: string,
+    kind: string,
+    edit: (rows: RotationRow[], now: number) => RotationRow,
+  ): Promise<Rotation> {
     const { database, blocker, clock } = this.core
     if (actor === OWNER.name) {
       const advice = 'each operator needs a token of their own with the role rotate_salt'
-      throw new PulseError('forbidden', `admin.token makes every other token, so it is not one of the two; ${advice}`)
+      throw new PulseError(
+        'forbidden',
+        `admin.token makes every other token, so it is not one of the two; ${advice}`,
+      )
     }
     const blocked = blocker()
-    if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`, 'unknown')
+    if (blocked)
+      throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`, 'unknown')
     return database.transaction(async (tx) => {
       await tx.exclusive(SECTION)
       const now = clock()
@@ -104,7 +115,9 @@ export class SaltRotation {
   async #step(): Promise<number> {
     const { database, identity, blocker, clock } = this.core
     if (blocker()) return MINUTE
-    const running = (await database.transaction(readAll)).find((row) => describe(row, clock()).state === 'running')
+    const running = (await database.transaction(readAll)).find(
+      (row) => describe(row, clock()).state === 'running',
+    )
     if (!running) return MINUTE
     const { rotation_id, generation, cursor } = running
     if (cursor === null) await identity.rotation.rotateSalt(generation as number)
@@ -114,7 +127,11 @@ export class SaltRotation {
       const [row] = await tx.find(rotations, ['rotation_id'], [[rotation_id]], { lock: true })
       if (row?.cursor !== cursor || row.completed_at !== null) return
       const now = clock()
-      await tx.insert(rotations, [next === null ? { ...row, completed_at: now } : { ...row, cursor: next }], 'replace')
+      await tx.insert(
+        rotations,
+        [next === null ? { ...row, completed_at: now } : { ...row, cursor: next }],
+        'replace',
+      )
       const kind = cursor === null ? 'salt.generation_created' : next === null && 'salt.rotation_completed'
       if (kind) await appendRecords(tx, [metaEntry(kind, now, { rotation_id, generation })])
     })

@@ -27,7 +27,12 @@ export function identityRoutes(admin: Api, mapping: Identities<'admin'>, rotatio
   )
   admin.get(
     '/api/identity/rotations',
-    { schema: { summary: 'List the generations and rotations', roles: ['rotate_salt', 'operate', 'sec_audit'] } },
+    {
+      schema: {
+        summary: 'List the generations and rotations',
+        roles: ['rotate_salt', 'operate', 'sec_audit'],
+      },
+    },
     async () => ({ generations: await mapping.listGenerations(null), rotations: await rotation.list() }),
   )
   admin.get(
@@ -39,6 +44,7 @@ export function identityRoutes(admin: Api, mapping: Identities<'admin'>, rotatio
         querystring: Accesses,
       },
     },
-    ({ query: { since, ...query } }) => mapping.readAccesses({ ...query, since: since ? Date.parse(since) : 0 }),
+    ({ query: { since, ...query } }) =>
+      mapping.readAccesses({ ...query, since: since ? Date.parse(since) : 0 }),
   )
 }

@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers/promises'
 import type { Database, Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
-import { type NewRow, type Table, table } from '../db/table.ts'
+import { type NewRow, type Row, type Table, table } from '../db/table.ts'
 import type { SubjectId } from '../identity/names.ts'
 import { Consent } from './consent.ts'
 
@@ -78,6 +78,15 @@ export interface Subject {
   consent: Consent
 }
 
+function subjectOf({ subject_id, origin, consent, ...rest }: Row<typeof subjects>): Subject {
+  return {
+    ...rest,
+    id: subject_id as SubjectId,
+    origin: origin as SubjectId,
+    consent: new Consent(consent as string),
+  }
+}
+
 function rowOf({ key, id, origin, generation, sandbox, consent }: Subject): NewRow<typeof existingSubjects> {
   return { key, origin, subject_id: id, generation, sandbox, consent: consent.serialise() }
 }
@@ -90,16 +99,7 @@ async function lockRows(
   const tuples = [...new Set(origins)].sort().map((origin) => [origin])
   const rows = await tx.find(subjects, ['origin'], tuples, { lock: true })
   const erased = new Set(rows.filter(({ consent }) => consent === null).map(({ origin }) => origin))
-  const living = rows
-    .filter(({ origin }) => !erased.has(origin))
-    .map(({ key, origin, subject_id, generation, sandbox, consent }) => ({
-      key,
-      id: subject_id as SubjectId,
-      origin: origin as SubjectId,
-      generation,
-      sandbox,
-      consent: new Consent(consent as string),
-    }))
+  const living = rows.filter(({ origin }) => !erased.has(origin)).map(subjectOf)
   return { living, erased }
 }
 
@@ -176,6 +176,16 @@ export async function lockByKeys(tx: Transaction, keys: number[]): Promise<Map<n
     rows.map(({ origin }) => origin),
   )
   return new Map(living.map((subject) => [subject.key, subject]))
+}
+
+/** As they stand, with no lock, for what changes nothing. One that has been erased is missing. */
+export async function readByKeys(tx: Transaction, keys: number[]): Promise<Map<number, Subject>> {
+  const rows = await tx.find(
+    subjects,
+    ['key'],
+    [...new Set(keys)].map((key) => [key]),
+  )
+  return new Map(rows.filter(({ consent }) => consent !== null).map((row) => [row.key, subjectOf(row)]))
 }
 
 /** Locks the subjects that follow the key `after`. `next` is where the next page starts, if there may be one. */

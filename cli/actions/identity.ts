@@ -32,7 +32,8 @@ export const generations: Action<AdminOptions> = async (output, options) => {
   const listing = await callAdmin<Listing>(options, ROTATIONS)
   const lines = [
     ...listing.generations.map(
-      ({ generation, created_at, people }) => `generation ${generation}, since ${created_at}: ${people} people`,
+      ({ generation, created_at, people }) =>
+        `generation ${generation}, since ${created_at}: ${people} people`,
     ),
     ...listing.rotations.map(
       ({ rotation_id, state, requested_by, approved_by, reason }) =>
@@ -57,7 +58,10 @@ export const log: Action<LogOptions> = async (output, options) => {
     const page: AccessPage = await callAdmin(options, `/api/identity/accesses?${query}`)
     for (const access of page.accesses) {
       const { at, caller: by, operation, reason, count, outcome } = access
-      output.result(access, `${at}  ${outcome.padEnd(13)} ${by.padEnd(9)} ${operation.padEnd(16)} ${String(count).padStart(5)}  ${reason}`)
+      output.result(
+        access,
+        `${at}  ${outcome.padEnd(13)} ${by.padEnd(9)} ${operation.padEnd(16)} ${String(count).padStart(5)}  ${reason}`,
+      )
     }
     after = page.next
   }

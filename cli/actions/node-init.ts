@@ -12,7 +12,11 @@ export async function setUpNode(flags: NodeFlags): Promise<NodeFolder> {
   const folder = new NodeFolder(dir)
   if (folder.isSetUp)
     throw new PulseError('exists', `${dir} already holds a node; edit ${folder.config} instead`)
-  await folder.setUp(profile, withSettings(await newConfigText(profile), settingsOf(flags, profile)))
+  await folder.setUp(
+    profile,
+    withSettings(await newConfigText(profile), settingsOf(flags, profile)),
+    Boolean(flags.identityUrl),
+  )
   return folder
 }
 
@@ -25,6 +29,7 @@ export const init: Action<NodeFlags> = async (output, flags) => {
     peer_id: peerIdOf(public_key).toString(),
     public_key,
     central_keys: flags.profile === 'central' ? folder.centralPublic : undefined,
+    callers: flags.identityUrl && folder.callerList,
   })
 }
 

@@ -18,6 +18,8 @@ type Flags = Pick<NodeFlags, 'dir' | 'database' | 'identityDatabase'>
 
 async function unpack(backup: OpenBackup, folder: NodeFolder, flags: Flags): Promise<void> {
   const { profile } = backup.summary
+  if (profile === 'identity')
+    return (await import('./identity-node.ts')).unpackIdentity(backup, folder, flags)
   const level = await openStore(folder.dir)
   const files = await restoreNode(backup.frames('node'), level).finally(() => level.close())
   const text = withSettings(
@@ -26,14 +28,15 @@ async function unpack(backup: OpenBackup, folder: NodeFolder, flags: Flags): Pro
   )
   files.delete(basename(folder.config))
 
+  const { central } = withEnvironment(parseConfig(folder.config, text))
   if (profile === 'central') {
     const { restoreCentral } = await import('../../central/backup.ts')
-    const { central } = withEnvironment(parseConfig(folder.config, text))
-    files.set(basename(folder.identityKey), await restoreCentral(backup, folder.dir, central))
+    const key = await restoreCentral(backup, folder.dir, central)
+    if (key) files.set(basename(folder.identityKey), key)
   }
   for (const [name, bytes] of files)
     await writeFile(join(folder.dir, name), bytes, { mode: PRIVATE, flush: true })
-  await folder.setUp(profile, text)
+  await folder.setUp(profile, text, Boolean(central.identity.url))
 }
 
 /** A restore that fails leaves the folder as empty as it found it. */
@@ -67,6 +70,10 @@ export const restore: Action<Options, [string]> = async (output, options, from) 
   const { dir } = options
   const { network, profile, taken_at } = await restoreFolder(from, keys, options)
   output.result({ dir, network, profile, taken_at })
-  const recovery = profile === 'central' ? `, and while it runs: pulse-node recover --dir ${dir}` : ''
+  const next: Record<string, string> = {
+    central: `, and while it runs: pulse-node recover --dir ${dir}`,
+    identity: '. Then restore central from a backup that is no newer, and recover it',
+  }
+  const recovery = next[profile] ?? ''
   output.note(`Next: pulse-node start --dir ${dir}${recovery}`)
 }

@@ -1,25 +1,21 @@
-import { rm } from 'node:fs/promises'
-import { destination, pino } from 'pino'
-import type { Log } from '../../dht/log.ts'
 import { isWebSocket } from '../../dht/websockets.ts'
 import { type Id, idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { encodeRecord } from '../../protocols/records/signed.ts'
-import { SECOND } from '../../protocols/time.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readText } from '../bundle-folder.ts'
-import { PRIVATE, prettyJson, readJsonFile, replaceFile } from '../files.ts'
+import { PRIVATE, replaceFile } from '../files.ts'
 import { freePorts } from '../free-ports.ts'
-import { type Config, parseConfig, withEnvironment, withSettings } from '../node-config.ts'
+import { parseConfig, withEnvironment, withSettings } from '../node-config.ts'
 import { type NodeFlags, settingsOf } from '../node-flags.ts'
-import { NodeFolder, Running } from '../node-folder.ts'
+import { NodeFolder } from '../node-folder.ts'
 import { startProfile } from '../profiles.ts'
-import { type Action, EXIT } from '../program.ts'
+import type { Action } from '../program.ts'
 import { readProposal } from '../proposal.ts'
-import { stopSignal, untilAborted } from '../signals.ts'
+import { createLog, runUntil } from '../running.ts'
+import { stopSignal } from '../signals.ts'
 import { setUpNode } from './node-init.ts'
 
-const STOP_TIMEOUT = 8 * SECOND
 const NO_NETWORK = 'give the network id with --network, or the first registry with --genesis'
 
 async function readGenesis(file: string): Promise<{ network: Id; record: Uint8Array }> {
@@ -27,13 +23,6 @@ async function readGenesis(file: string): Promise<{ network: Id; record: Uint8Ar
   if (proposal.payload.network)
     throw new PulseError('not_genesis', `${file} is not a network's first registry`)
   return { network: idOf(proposal.payload), record: encodeRecord(proposal) }
-}
-
-function createLog(level: Config['log_level']): Log {
-  // A full disk or a closed pipe must not stop the node.
-  const stream = destination({ fd: 2, sync: true, maxLength: 1 << 20 }).on('error', () => {})
-  const formatters = { level: (name: string) => ({ level: name }) }
-  return pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, stream)
 }
 
 export const start: Action<NodeFlags & { genesis?: string }> = async (output, options) => {
@@ -58,10 +47,9 @@ export const start: Action<NodeFlags & { genesis?: string }> = async (output, op
 
   const log = createLog(config.log_level)
   const node = await startProfile(folder, config, { network, genesis: genesis?.record, clock: Date.now, log })
-  try {
+  await runUntil(stopping, { folder, log, localUrl: node.localUrl, stop: () => node.stop() }, async () => {
     // Only now, so that flags that did not work, or a second daemon, leave the file as it was.
     if (text !== saved) await replaceFile(folder.config, text, PRIVATE)
-    await replaceFile(folder.running, prettyJson({ pid: process.pid, admin_url: node.localUrl }))
     const { libp2p } = node.peer.host
     const addresses = libp2p.getMultiaddrs()
     const ready = {
@@ -75,17 +63,5 @@ export const start: Action<NodeFlags & { genesis?: string }> = async (output, op
     }
     log.info(ready, 'started')
     output.result(ready)
-    await untilAborted(stopping)
-  } finally {
-    // Whatever was acknowledged is on the disk, so a database that does not answer need not be waited for.
-    setTimeout(() => {
-      log.error({}, 'a part did not stop in time')
-      process.exit(EXIT.unknown)
-    }, STOP_TIMEOUT).unref()
-    await node.stop()
-    // By now another daemon may have the folder.
-    const running = await readJsonFile(Running, folder.running).catch(() => undefined)
-    if (running?.pid === process.pid) await rm(folder.running)
-    log.info({}, 'stopped')
-  }
+  })
 }

@@ -19,8 +19,9 @@ export type PartName = z.infer<typeof PartName>
 const Summary = z.strictObject({
   type: z.literal('backup'),
   version: formatVersion(1),
-  network: Id,
-  profile: Profile,
+  /** Null for identity mapping by itself, which is no peer. */
+  network: Id.nullable(),
+  profile: z.enum([...Profile.options, 'identity']),
   taken_at: Instant,
 })
 export type Summary = z.infer<typeof Summary>

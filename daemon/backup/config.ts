@@ -16,8 +16,12 @@ export const BackupConfig = z
     keep_days: z.int().min(1).default(30),
     identity_keep_days: z.int().min(1).default(90),
   })
-  .refine(({ every_minutes, dir, keys }) => !every_minutes || (dir && keys.length > 0), {
-    error: 'a schedule needs a dir and at least one key',
-    path: ['every_minutes'],
-  })
+  .refine(
+    ({ every_minutes, dir, keys, identity_keys }) =>
+      !every_minutes || (dir && keys.length + identity_keys.length > 0),
+    {
+      error: 'a schedule needs a dir and at least one key',
+      path: ['every_minutes'],
+    },
+  )
 export type BackupConfig = z.infer<typeof BackupConfig>

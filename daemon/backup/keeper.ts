@@ -2,11 +2,10 @@ import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join, resolve } from 'node:path'
 import { Job } from '../../dht/job.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
-import type { Profile } from '../../protocols/records/node.ts'
 import { DAY, HOUR, instant, MINUTE, pause, SECOND } from '../../protocols/time.ts'
 import type { Api } from '../http.ts'
 import type { Problem, RoleContext } from '../role.ts'
-import { type Part, PartName, partFile, UNFINISHED, writeBackup } from './backup.ts'
+import { type Part, PartName, partFile, type Summary, UNFINISHED, writeBackup } from './backup.ts'
 import type { BackupConfig } from './config.ts'
 
 /** Older than this, only the first backup of each day is kept. */
@@ -14,9 +13,11 @@ const KEEP_ALL = 2 * DAY
 /** How long one admin request waits before it says that the backup is still running. */
 const LONG_POLL = 20 * SECOND
 
-interface KeeperInit extends RoleContext {
+interface KeeperInit extends Pick<RoleContext, 'clock' | 'log'> {
+  /** Identity mapping by itself has none. */
+  peer?: RoleContext['peer']
   dir: string
-  profile: Profile
+  profile: Summary['profile']
   config: BackupConfig
   /** Throws if the node is not set up to be backed up safely. */
   parts(): Part[]
@@ -32,6 +33,7 @@ export class BackupKeeper {
   /** Set from a failed backup until one succeeds. */
   problem: Problem | undefined
   readonly #job: Job
+  readonly #stopping = new AbortController()
   /** Folder names start with it, so that nodes can share a backup folder. */
   readonly #prefix: string
   #current: Promise<Taken> | undefined
@@ -40,7 +42,7 @@ export class BackupKeeper {
   #expiredAt = -Infinity
 
   constructor(private readonly init: KeeperInit) {
-    this.#prefix = `${init.profile}-${init.peer.host.libp2p.peerId.toString().slice(-8)}-`
+    this.#prefix = `${init.profile}-${init.peer?.host.libp2p.peerId.toString().slice(-8) ?? 'mapping'}-`
     const onError = (error: unknown): void =>
       init.log.error({ error: messageOf(error) }, 'cannot keep backups')
     this.#job = new Job(() => this.#pass(), onError, 5 * MINUTE)
@@ -51,6 +53,7 @@ export class BackupKeeper {
   }
 
   async stop(): Promise<void> {
+    this.#stopping.abort()
     await Promise.allSettled([this.#job.stop(), this.#current])
   }
 
@@ -93,15 +96,21 @@ export class BackupKeeper {
     const taken_at = instant(clock())
     const backup = join(this.#folder, this.#prefix + taken_at.replaceAll(':', '-'))
     try {
-      if (!config.dir || config.keys.length === 0) {
+      if (!config.dir || (peer && config.keys.length === 0)) {
         throw new PulseError(
           'config',
           'set backup.dir and backup.keys in config.yaml, and restart the node',
           'usage',
         )
       }
-      const summary = { type: 'backup', version: 1, network: peer.ledger.network, profile, taken_at } as const
-      await writeBackup(backup, summary, this.init.parts(), peer.host.signal)
+      const summary = {
+        type: 'backup',
+        version: 1,
+        network: peer?.ledger.network ?? null,
+        profile,
+        taken_at,
+      } as const
+      await writeBackup(backup, summary, this.init.parts(), this.#stopping.signal)
     } catch (error) {
       const message = `the backup failed: ${messageOf(error)}`
       if (config.dir) this.problem = { code: 'backup_failed', message }
@@ -158,7 +167,8 @@ export class BackupKeeper {
 
       const daysKept = (name: PartName): number =>
         name === 'identity' ? config.identity_keep_days : config.keep_days
-      const parts = profile === 'central' ? PartName.options : [PartName.enum.node]
+      const parts =
+        profile === 'central' ? PartName.options : [profile === 'identity' ? profile : PartName.enum.node]
       const expired = parts.filter((name) => age > daysKept(name) * DAY)
       if (isSpare || expired.length === parts.length) await rm(path, { recursive: true, force: true })
       else for (const name of expired) await rm(partFile(path, name), { force: true })

@@ -8,7 +8,7 @@ import { parse } from '../../protocols/parse.ts'
 import type { Frames } from './part.ts'
 
 /** A file of the node's folder. Its name can lead nowhere else. */
-export const FileFrame = z.strictObject({ file: z.string().regex(/^[a-z]+\.[a-z]+$/), bytes: Bytes })
+export const FileFrame = z.strictObject({ file: z.string().regex(/^[a-z]+(\.[a-z]+)+$/), bytes: Bytes })
 const StoreFrame = z.strictObject({ entries: z.array(z.tuple([z.string(), Bytes])) })
 
 export async function fileFrame(dir: string, file: string): Promise<z.infer<typeof FileFrame>> {

@@ -103,7 +103,7 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
     await restored.admin('/api/recover', 'POST', { alone: true })
     await federation.publish(restored, shopBundle())
     const { outcomes } = await federation.post(restored, [...file('ann'), ...file('cat')])
-    expect(outcomes).toEqual(['outdated', 'consent_missing', 'outdated', 'consent_missing'])
+    expect(outcomes).toEqual(Array(4).fill('erased'))
     expect((await federation.rows('events')).map(({ event_id }) => event_id)).toEqual(['new'])
     expect((await federation.rows('subjects')).filter(({ consent }) => consent)).toHaveLength(1)
     expect(filesHolding(federation.dirOf('central'), 'order-of-ann')).toEqual([])
@@ -142,7 +142,7 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
       order(name, 'a'),
     ])
     expect((await federation.post(restored, again)).outcomes).toEqual([
-      ...['outdated', 'consent_missing', 'outdated', 'consent_missing'],
+      ...Array(4).fill('erased'),
       ...['applied', 'duplicate', 'applied', 'accepted'],
     ])
   })

@@ -1,0 +1,30 @@
+import { readYaml } from '../../contracts/yaml.ts'
+import { wrongUsage } from '../arguments.ts'
+import { readText } from '../bundle-folder.ts'
+import { NodeFolder } from '../node-folder.ts'
+import type { Action } from '../program.ts'
+
+// Identity mapping by itself is no peer, and has a config and commands of its own.
+
+type Flags = { dir: string; profile?: string }
+
+async function isIdentity({ dir, profile }: Flags): Promise<boolean> {
+  const { config, isSetUp } = new NodeFolder(dir)
+  if (!isSetUp) return profile === 'identity'
+  const saved = (readYaml(config, await readText(config)).value as Partial<Flags> | null)?.profile ?? 'edge'
+  if (profile && profile !== saved && [profile, saved].includes('identity'))
+    throw wrongUsage(`${dir} holds a node of the profile ${saved}`)
+  return saved === 'identity'
+}
+
+export const init: Action<Flags> = async (output, flags) =>
+  ((await isIdentity(flags)) ? await import('./identity-node.ts') : await import('./node-init.ts')).init(
+    output,
+    flags as never,
+  )
+
+export const start: Action<Flags> = async (output, flags) =>
+  ((await isIdentity(flags)) ? await import('./identity-node.ts') : await import('./node-start.ts')).start(
+    output,
+    flags as never,
+  )

@@ -1,0 +1,50 @@
+import { rm } from 'node:fs/promises'
+import { destination, pino } from 'pino'
+import type { Log } from '../dht/log.ts'
+import { SECOND } from '../protocols/time.ts'
+import { prettyJson, readJsonFile, replaceFile } from './files.ts'
+import type { Config } from './node-config.ts'
+import { type NodeFolder, Running } from './node-folder.ts'
+import { EXIT } from './program.ts'
+import { untilAborted } from './signals.ts'
+
+const STOP_TIMEOUT = 8 * SECOND
+
+export function createLog(level: Config['log_level']): Log {
+  // A full disk or a closed pipe must not stop the node.
+  const stream = destination({ fd: 2, sync: true, maxLength: 1 << 20 }).on('error', () => {})
+  const formatters = { level: (name: string) => ({ level: name }) }
+  return pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, stream)
+}
+
+interface Started {
+  folder: NodeFolder
+  log: Log
+  /** Where commands on this machine reach its admin API. */
+  localUrl: string
+  stop(): Promise<void>
+}
+
+/** Lets commands find a node that has started, announces it, and stops it when told to. */
+export async function runUntil(
+  stopping: AbortSignal,
+  { folder, log, localUrl, stop }: Started,
+  announce: () => Promise<void>,
+): Promise<void> {
+  try {
+    await replaceFile(folder.running, prettyJson({ pid: process.pid, admin_url: localUrl }))
+    await announce()
+    await untilAborted(stopping)
+  } finally {
+    // Whatever was acknowledged is on the disk, so a database that does not answer need not be waited for.
+    setTimeout(() => {
+      log.error({}, 'a part did not stop in time')
+      process.exit(EXIT.unknown)
+    }, STOP_TIMEOUT).unref()
+    await stop()
+    // By now another daemon may have the folder.
+    const running = await readJsonFile(Running, folder.running).catch(() => undefined)
+    if (running?.pid === process.pid) await rm(folder.running)
+    log.info({}, 'stopped')
+  }
+}
