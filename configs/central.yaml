@@ -4,7 +4,7 @@ central:
   channels:
     - pulse/main
 
-  # The public API, POST /api/events/ingest.
+  # The public API, for backends and apps.
   public_listen: "127.0.0.1:0"
 
   # As admin_tls, for the public API.
@@ -34,6 +34,23 @@ central:
 
   # How often an epoch of the audit log is sealed.
   epoch_minutes: 60
+
+  # Apps on people's devices, and limits for whoever sends. docs/devices.md has more.
+  devices:
+    # The web origins whose pages may call the public API, such as https://shop.example.org.
+    allowed_origins: []
+    # One more signs out the person's device that was seen longest ago.
+    max_per_person: 20
+    # How long an action waits for a device, unless its own expires_at comes first.
+    action_max_age_hours: 72
+    # For each key, on each replica. An empty one is no limit. Revocations always pass.
+    limits:
+      device_items_per_minute: 6000
+      device_calls_per_minute: 1200
+      service_items_per_minute:
+      service_calls_per_minute:
+      # By event type, such as `app.screen_viewed: 600`.
+      events_per_minute: {}
 
   # Where actions go, by the `target` that the bundle gives them. One whose target is missing here waits.
   # targets:

@@ -30,6 +30,14 @@ const ErasureEntry = z.strictObject({
 })
 export type ErasureEntry = z.infer<typeof ErasureEntry>
 
+/** A device's key, by its hash, that must never be taken again. */
+const DeviceEnding = z.strictObject({
+  key_id: z.string(),
+  ended_as: z.enum(['device_revoked', 'signed_out', 'key_replaced']),
+  ended_at: z.int(),
+})
+export type DeviceEnding = z.infer<typeof DeviceEnding>
+
 /** What a restore must not undo, kept outside every backup: revocations, erasures, and the roots that central signed. */
 export class Journal {
   private constructor(
@@ -66,6 +74,15 @@ export class Journal {
   /** Call it before the commit. */
   appendErasures(entries: ErasureEntry[]): Promise<void> {
     return this.#write('erasures', entries)
+  }
+
+  /** Call it before the commit. */
+  appendDeviceEndings(endings: DeviceEnding[]): Promise<void> {
+    return this.#write('devices', endings)
+  }
+
+  deviceEndings(): AsyncGenerator<DeviceEnding> {
+    return this.#read('devices', DeviceEnding)
   }
 
   erasures(): AsyncGenerator<ErasureEntry> {

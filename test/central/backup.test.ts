@@ -142,7 +142,7 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
       order(name, 'a'),
     ])
     expect((await federation.post(restored, again)).outcomes).toEqual([
-      ...Array(4).fill('erased'),
+      ...['outdated', 'consent_missing', 'outdated', 'consent_missing'],
       ...['applied', 'duplicate', 'applied', 'accepted'],
     ])
   })

@@ -1,0 +1,165 @@
+import { randomUUID } from 'node:crypto'
+import { readdirSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { describe, expect, it, onTestFinished } from 'vitest'
+import { restoreCentral } from '../../central/backup.ts'
+import { CentralConfig } from '../../central/config.ts'
+import { restoreAlone } from '../../central/identity/backup.ts'
+import { callerKeys, callerListOf, ROUTES, signCall } from '../../central/identity/exchange.ts'
+import { IdentityNodeConfig, startIdentityNode } from '../../central/identity/node.ts'
+import { openBackup } from '../../daemon/backup/backup.ts'
+import { openingKey } from '../../protocols/crypto/sealing.ts'
+import { MINUTE } from '../../protocols/time.ts'
+import { grant, order, shopBundle } from '../support/bundles.ts'
+import { Federation, TOKEN } from '../support/federation.ts'
+import { filesHolding } from '../support/processes.ts'
+import { seedOf } from '../support/records.ts'
+import { scratch } from '../support/scratch.ts'
+
+const operators = await Promise.all(['olga', 'omar'].map((name) => openingKey(seedOf(name))))
+const identity_keys = operators.map(({ publicKey }) => publicKey)
+/** A test's central signs its calls with keys from this. */
+const CALLERS_KEY = seedOf('identity')
+const log = { debug() {}, info() {}, warn() {}, error() {} }
+
+async function post(url, token, body = {}) {
+  const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
+  return (await fetch(url, { method: 'POST', headers, body: JSON.stringify(body) })).json()
+}
+
+async function startMapping(
+  { clock },
+  dir,
+  { url = 'http://127.0.0.1:0', callers = callerListOf(CALLERS_KEY) } = {},
+) {
+  writeFileSync(join(dir, 'identity.key'), 'the key file')
+  const backup = { dir: scratch(), identity_keys }
+  const config = IdentityNodeConfig.parse({ profile: 'identity', listen: new URL(url).host, backup })
+  const secrets = { masterKey: seedOf('master'), adminToken: TOKEN }
+  const node = await startIdentityNode({ dir, config, callers, files: [], clock, log, ...secrets })
+  onTestFinished(node.stop)
+  return node
+}
+
+describe('identity mapping by itself', () => {
+  it('answers each signed call of a listed caller once, and logs the others', async () => {
+    const federation = await Federation.found()
+    const callers = callerListOf(CALLERS_KEY)
+    callers.callers.dispatch.operations = ['find']
+    const { url } = await startMapping(federation, scratch(), { callers })
+    const keys = callerKeys(CALLERS_KEY)
+    const { session } = await (await fetch(url + ROUTES.hello)).json()
+    const call = async (caller, operation, input, { key = keys[caller], ...changes } = {}) => {
+      const fresh = { version: 1, session, jti: randomUUID(), issued_at: federation.now, reason: 'test' }
+      const body = Buffer.from(JSON.stringify({ ...fresh, operation, input, ...changes }))
+      const headers = {
+        'content-type': 'application/json',
+        'pulse-caller': caller,
+        'pulse-signature': signCall(key, body),
+      }
+      const { output, error } = await (
+        await fetch(url + ROUTES.call, { method: 'POST', headers, body })
+      ).json()
+      return error?.code ?? output
+    }
+    const jti = randomUUID()
+    expect(await call('dispatch', 'find', ['ann'], { jti })).toEqual([null])
+    const denials = [
+      await call('dispatch', 'find', ['ann'], { jti }),
+      await call('dispatch', 'find', ['ann'], { issued_at: federation.now - 2 * MINUTE }),
+      await call('dispatch', 'find', ['ann'], { session: 'earlier' }),
+      await call('dispatch', 'find', ['ann'], { key: keys.ingest }),
+      await call('ann', 'find', ['ann'], { key: keys.ingest }),
+      await call('dispatch', 'find', 'ann'),
+      await call('dispatch', 'resolve', ['subj_1']),
+      await call('ingest', 'resolve', ['subj_1']),
+    ]
+    expect(denials).toEqual([
+      ...[
+        'replayed',
+        'stale',
+        'new_session',
+        'bad_signature',
+        'unknown_key',
+        'malformed',
+        'forbidden',
+        'forbidden',
+      ],
+    ])
+    const { accesses } = await call('admin', 'readAccesses', { denied: true })
+    expect(accesses.map(({ outcome }) => outcome)).toEqual(denials)
+    expect(JSON.stringify(accesses)).not.toContain('ann')
+  })
+
+  it('makes central wait while it is down, and restoring either undoes no erasure, revocation or rotation', async () => {
+    const federation = await Federation.found()
+    const dir = scratch()
+    let mapping = await startMapping(federation, dir)
+    const { url } = mapping
+    const settings = {
+      backup: { dir: scratch(), keys: identity_keys },
+      central: { journal_dir: scratch(), identity: { url } },
+    }
+    let central = await federation.central(settings)
+    await federation.publish(central, shopBundle())
+    const file = (identity) => [grant(identity), order(identity, 'a')]
+    const everyone = ['ann', 'bob', 'cat'].flatMap(file)
+
+    await mapping.stop()
+    expect(await federation.post(central, everyone)).toMatchObject({
+      code: 503,
+      reason: 'identity_unavailable',
+    })
+    expect(central.problems()).toContain('ingest_failing')
+    const stranger = await startMapping(federation, scratch(), { url })
+    expect((await federation.post(central, everyone)).code).toBe(503)
+    await stranger.stop()
+    mapping = await startMapping(federation, dir, { url })
+    expect((await federation.post(central, everyone)).code).toBe(207)
+    expect(central.problems()).not.toContain('ingest_failing')
+    await federation.post(central, [{ identity: 'ann', contact: { email: 'ann@example.org' } }])
+    expect(readdirSync(federation.dirOf('central')).filter((name) => name.startsWith('identity'))).toEqual([])
+    expect(filesHolding(dir, 'ann@example.org')).toEqual([])
+
+    const take = async ({ adminUrl }) => {
+      federation.now++
+      return openBackup((await post(`${adminUrl}/api/backup`, TOKEN)).backup, operators)
+    }
+    const [earlier, ofMapping, later] = [await take(central), await take(mapping), await take(central)]
+    await federation.post(central, [{ identity: 'ann', consent: { offers: false } }])
+    const tokenOf = async (name) =>
+      (await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })).token
+    const rotations = `${central.adminUrl}/api/identity/rotations`
+    const { rotation_id } = await post(rotations, await tokenOf('olga'), { reason: 'yearly' })
+    await post(`${rotations}/approve`, await tokenOf('omar'), { rotation_id })
+    await expect
+      .poll(async () => (await central.admin('/api/identity/rotations')).rotations[0].state)
+      .toBe('completed')
+    await central.admin('/api/subjects/erase', 'POST', { identity: 'ann' })
+    await federation.post(central, [{ identity: 'bob', consent: { analytics: false } }])
+
+    const recoverFrom = async (backup) => {
+      await central.stop()
+      const folder = federation.dirOf('central')
+      for (const name of readdirSync(folder)) rmSync(join(folder, name), { recursive: true })
+      await restoreCentral(backup, folder, CentralConfig.parse(settings.central))
+      central = await federation.central(settings)
+      const recovery = await central.admin('/api/recover', 'POST', { alone: true })
+      await federation.publish(central, shopBundle())
+      return recovery
+    }
+    const expected = ['erased', 'erased', 'outdated', 'consent_missing', 'applied', 'duplicate']
+    await recoverFrom(later)
+    expect((await federation.post(central, everyone)).outcomes).toEqual(expected)
+    expect((await federation.rows('subjects')).filter(({ consent }) => consent)).toHaveLength(2)
+
+    await mapping.stop()
+    const restored = scratch()
+    await restoreAlone(ofMapping, restored, () => undefined)
+    await startMapping(federation, restored, { url })
+    expect((await federation.post(central, everyone)).code).toBe(503)
+    expect((await recoverFrom(later)).error.code).toBe('mapping_behind')
+    await recoverFrom(earlier)
+    expect((await federation.post(central, everyone)).outcomes).toEqual(expected)
+  })
+})

@@ -1,0 +1,141 @@
+import { join } from 'node:path'
+import { describe, expect, it, onTestFinished } from 'vitest'
+import { openDatabase } from '../../central/db/open.ts'
+import { clientsOver } from '../../central/identity/callers.ts'
+import { MappingConfig } from '../../central/identity/config.ts'
+import { lookupIn } from '../../central/identity/names.ts'
+import { IdentityService } from '../../central/identity/service.ts'
+import { DAY, MINUTE } from '../../protocols/time.ts'
+import { DATABASES } from '../support/postgres.ts'
+import { seedOf, T0 } from '../support/records.ts'
+import { scratch } from '../support/scratch.ts'
+
+describe.for(DATABASES)('identity mapping on $name', ({ isMissing, urls }) => {
+  const test = it.skipIf(isMissing)
+
+  async function mapping(settings = {}) {
+    const time = { now: T0 }
+    const database = await openDatabase((await urls()).identity_database, join(scratch(), 'identity.sqlite'))
+    const init = { database, masterKey: seedOf('identity'), config: MappingConfig.parse(settings) }
+    const service = await IdentityService.open({ ...init, clock: () => time.now, log: console })
+    onTestFinished(() => service.stop().then(() => database.close()))
+    const clients = clientsOver((call) => service.handle(call))
+    const enrol = async (identity) => {
+      const { subject_id: subject, handle } = await clients.devices.enrol({ identity, issued_at: ++time.now })
+      const tombstone = () => ({ lookup: lookupIn(handle), erased_at: time.now, revocations: [] })
+      return {
+        subject,
+        handle,
+        erase: () => clients.rights.erase({ subject_id: subject, tombstone: tombstone() }),
+      }
+    }
+    return { ...clients, service, time, enrol }
+  }
+
+  test('keeps addresses, and a suppression outlasts an import and an erasure', async () => {
+    const { dispatch, devices, rights, links, enrol, time } = await mapping()
+    const ann = await enrol('ann')
+    const mail = ({ subject }, address, changed_at) => ({ subject, kind: 'email', address, changed_at })
+    const address = { endpoint: 'https://push.example.org/a', keys: { p256dh: 'p', auth: 'a' } }
+    const push = (slot) => ({ subject: ann.subject, kind: 'push', slot, address })
+    const changes = [
+      mail(ann, 'Ann@example.org', 5),
+      mail(ann, 'old@example.org'),
+      push('phone'),
+      push('desk'),
+    ]
+    expect(await dispatch.setContacts([...changes, { ...push('desk'), address: null }])).toEqual([
+      ...['applied', 'outdated', 'applied', 'applied', 'applied'],
+    ])
+    await dispatch.suppress([{ address: 'ANN@example.org', reason: 'bounce' }])
+    await dispatch.setContacts([mail(ann, 'Ann@example.org', 6)])
+    const contacts = {
+      email: { address: 'Ann@example.org', suppressed: 'bounce' },
+      push: [{ slot: 'phone', address, suppressed: null }],
+    }
+    expect(await dispatch.contactsOf([ann.subject])).toEqual([contacts])
+    expect(await dispatch.ownersOf(['ann@example.org', 'old@example.org'])).toMatchObject([
+      [{ handle: ann.handle }],
+      [],
+    ])
+    const [marketing] = await dispatch.toMarketing([ann.subject])
+    expect(await dispatch.fromMarketing([marketing])).toMatchObject([{ subject_id: ann.subject }])
+    expect(await rights.holdingsOf(ann.subject)).toMatchObject({
+      identity: 'ann',
+      contacts,
+      marketing_subject_id: marketing,
+    })
+    const [link] = await dispatch.sealLinks([{ subject: ann.subject, text: 'offers' }])
+    expect(await links.openLinks([link, link.slice(4), ''])).toMatchObject([{ text: 'offers' }, null, null])
+
+    await ann.erase()
+    expect(await dispatch.ownersOf(['ann@example.org'])).toEqual([[]])
+    expect(await dispatch.fromMarketing([marketing])).toEqual([null])
+    expect(await dispatch.setContacts([push('phone')])).toEqual(['unknown'])
+    const before = { identity: 'ann', issued_at: time.now }
+    expect(await devices.enrol(before)).toBeNull()
+    const again = await enrol('ann')
+    expect(await devices.enrol(before)).toBeNull()
+    expect(await dispatch.toMarketing([again.subject])).not.toEqual([marketing])
+    await dispatch.setContacts([mail(again, 'Ann@example.org')])
+    expect(await dispatch.contactsOf([again.subject])).toEqual([{ ...contacts, push: [] }])
+  })
+
+  test('lets nobody refer themself, or be referred twice, even across an erasure', async () => {
+    const { referrals, rights, enrol, time } = await mapping()
+    const [ann, bob, cat] = [await enrol('ann'), await enrol('bob'), await enrol('cat')]
+    const codeOf = ({ subject }) => referrals.issueCode({ subject, expires_at: T0 + DAY })
+    const use = async ({ subject }, code) => (await referrals.useCode({ subject, code })).status
+    const [anns, bobs, cats] = [await codeOf(ann), await codeOf(bob), await codeOf(cat)]
+    expect([await use(ann, anns), await use(bob, 'guess')]).toEqual(['self_referral', 'unknown_code'])
+    const twice = await Promise.all([use(bob, anns.toLowerCase().replaceAll('-', ' ')), use(bob, anns)])
+    expect(twice.sort()).toEqual(['referred', 'repeat'])
+    expect([await use(bob, cats), await use(ann, bobs)]).toEqual(['already_referred', 'self_referral'])
+
+    await bob.erase()
+    expect([await use(await enrol('bob'), anns), await use(cat, bobs)]).toEqual([
+      'already_referred',
+      'unknown_code',
+    ])
+    expect((await rights.holdingsOf(ann.subject)).referrals).toMatchObject({
+      referred: 1,
+      was_referred_at: null,
+    })
+    time.now += DAY
+    expect(await use(cat, anns)).toBe('expired')
+    expect(await referrals.countReferrals([ann.subject])).toEqual([
+      { referred: 1, was_referred: false, live_codes: 0 },
+    ])
+  })
+
+  test('logs each access and denial without naming anyone, and forgets them in time', async () => {
+    const { service, dispatch, admin, enrol, time } = await mapping({
+      calls_per_minute: 2,
+      access_log_days: 1,
+    })
+    const { subject } = await enrol('ann')
+    const log = async () =>
+      (await admin.readAccesses({ after: 0, since: 0 })).accesses.map(({ at: _, ...row }) =>
+        Object.values(row).join(' '),
+      )
+    const forbidden = { caller: 'ingest', operation: 'resolve', reason: 'ingest', input: [subject] }
+    await expect(service.handle(forbidden)).rejects.toMatchObject({ code: 'forbidden' })
+    expect(await dispatch.resolve([subject, 'subj_other'], 'billing')).toEqual(['ann', null])
+    await dispatch.find(['ann'])
+    await expect(dispatch.resolve([subject])).rejects.toMatchObject({
+      code: 'rate_limited',
+      answer: 'unknown',
+    })
+    expect(await log()).toEqual([
+      'devices enrol device 1 allowed',
+      'ingest resolve ingest 1 forbidden',
+      'dispatch resolve billing 2 allowed',
+      'dispatch find delivery 1 allowed',
+      'dispatch resolve delivery 1 rate_limited',
+      'admin readAccesses admin 1 allowed',
+    ])
+    time.now += DAY + MINUTE
+    expect(await dispatch.resolve([subject])).toEqual(['ann'])
+    expect(await log()).toHaveLength(2)
+  })
+})

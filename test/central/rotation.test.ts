@@ -1,0 +1,95 @@
+import { describe, expect, it } from 'vitest'
+import { instant } from '../../protocols/time.ts'
+import { grant, order } from '../support/bundles.ts'
+import { command } from '../support/commands.ts'
+import { Federation, TOKEN } from '../support/federation.ts'
+import { DATABASES } from '../support/postgres.ts'
+
+describe.for(DATABASES)('a rotation of the salt, on $name', ({ isMissing, urls }) => {
+  it.skipIf(isMissing)(
+    'takes two operators, and loses nothing of people who keep sending meanwhile',
+    async () => {
+      const { federation, central } = await Federation.withCentral({ urls: await urls() })
+      const tokens = { owner: TOKEN }
+      for (const name of ['olga', 'omar'])
+        tokens[name] = (await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })).token
+      const as = (name, line) =>
+        command([...line.split(' '), '--url', central.adminUrl], { PULSE_TOKEN: tokens[name] })
+      const held = (identity) => central.admin('/api/subjects/export', 'POST', { identity })
+
+      // More than one page of people.
+      const people = Array.from({ length: 520 }, (_, index) => `person-${index}`)
+      await federation.post(
+        central,
+        people.map((each) => grant(each)),
+      )
+      await federation.post(central, [grant('ann'), order('ann', 'a'), order('ann', 'b')])
+      await federation.post(central, [grant('bob'), { identity: 'bob', consent: { analytics: false } }])
+      const before = await held('ann')
+      const kept = async () => [
+        await federation.rows('outbox'),
+        await federation.rows('action_history'),
+        await federation.rows('action_keys'),
+      ]
+      const waiting = await kept()
+      expect(waiting[0]).toHaveLength(1)
+
+      expect((await as('owner', 'identity rotate --reason yearly')).stderr).toContain('not one of the two')
+      const { rotation_id } = (await as('olga', 'identity rotate --reason yearly')).json
+      expect((await as('omar', 'identity rotate --reason again')).stderr).toContain('already')
+      for (const name of ['olga', 'owner'])
+        expect((await as(name, `identity approve ${rotation_id}`)).code).toBe(1)
+
+      const approval = as('omar', `identity approve ${rotation_id}`)
+      for (let round = 0; round < 8; round++) {
+        const some = people.slice(round * 65, round * 65 + 65)
+        const { outcomes } = await federation.post(
+          central,
+          some.map((each) => order(each, 'a')),
+        )
+        expect(new Set(outcomes)).toEqual(new Set(['accepted']))
+      }
+      expect((await approval).json).toMatchObject({ state: 'completed', generation: 2, approved_by: 'omar' })
+      expect((await as('olga', 'identity generations')).json.generations.map(({ people }) => people)).toEqual(
+        [0, 522],
+      )
+      expect((await federation.rows('subjects')).map(({ generation }) => generation)).toEqual(
+        Array(522).fill(2),
+      )
+
+      const after = await held('ann')
+      expect(after.subject_id).not.toBe(before.subject_id)
+      expect(after.pseudonyms.map(({ subject_id }) => subject_id)).toEqual([
+        before.subject_id,
+        after.subject_id,
+      ])
+      for (const part of ['features', 'consent', 'events', 'decisions', 'marketing_subject_id'])
+        expect(after[part]).toEqual(before[part])
+      expect(await kept()).toEqual(waiting)
+      const again = await federation.post(central, [order('ann', 'a'), grant('bob'), order('bob', 'a')])
+      expect(again.outcomes).toEqual(['duplicate', 'outdated', 'consent_missing'])
+      await federation.post(central, [order('person-0', 'b')])
+      expect((await as('owner', 'decision replay --all')).json).toMatchObject({ identical: 2, different: 0 })
+
+      const kinds = (await federation.rows('audit_records'))
+        .sort((a, b) => a.position - b.position)
+        .map(({ body }) => JSON.parse(body).kind)
+      expect(kinds.filter((kind) => kind.startsWith('salt.'))).toEqual([
+        ...[
+          'salt.rotation_requested',
+          'salt.rotation_approved',
+          'salt.generation_created',
+          'salt.rotation_completed',
+        ],
+      ])
+      await central.admin('/api/subjects/erase', 'POST', { identity: 'ann' })
+      expect((await held('ann')).error.code).toBe('not_found')
+      expect((await central.decisions()).map(({ subject_id }) => subject_id)).not.toContain(before.subject_id)
+      expect(
+        (await as('owner', `identity log --caller rotation --since ${instant(0)}`)).lines,
+      ).toContainEqual(
+        expect.objectContaining({ operation: 'commitRenamings', count: 500, outcome: 'allowed' }),
+      )
+    },
+  )
+})
