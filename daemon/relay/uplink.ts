@@ -1,20 +1,24 @@
-import type { PeerId } from '@libp2p/interface'
+import type { PeerId, Stream } from '@libp2p/interface'
 import { untilAborted } from '../../dht/deadline.ts'
 import type { Host } from '../../dht/host.ts'
 import type { Replicas } from '../../dht/replicas.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { CALLS, type Call, type Line, openLine } from '../../protocols/exchanges/calls.ts'
 import { HEADS } from '../../protocols/exchanges/records.ts'
+import { MIB } from '../../protocols/exchanges/wire.ts'
 import { SECOND } from '../../protocols/time.ts'
 
 /** After a failure to reach central, calls are refused at once for this long. */
 const RETRY_DELAY = SECOND / 2
 /** Calls that end unanswered make the edge ask whether central is alive, at most this often. */
 const CHECK_PACE = 5 * SECOND
+/** A cancelled call frees its place while its bytes still wait for a slow central, so those have a limit too. */
+const MAX_UNSENT = 16 * MIB
 /** Central's refusals that are about the call, and not about the replica. */
 const CALLERS_FAULT = ['cannot_open', 'malformed', 'too_large', 'unknown_key', 'bad_signature']
 
 interface Open {
+  stream: Stream
   line: Line
   central: PeerId
 }
@@ -34,6 +38,8 @@ export class Uplink {
 
   readonly call: Call = async (call, signal) => {
     const open = await untilAborted(this.#reach(), signal)
+    if (open.stream.writeBufferLength > MAX_UNSENT)
+      throw new PulseError('too_many_calls', 'central is not keeping up', 'unknown')
     try {
       return await open.line.call(call, signal)
     } catch (error) {
@@ -58,7 +64,11 @@ export class Uplink {
   async #connect(): Promise<Open> {
     try {
       const central = await this.replicas.reach()
-      return { central, line: await this.host.withStream(central, CALLS, async (stream) => openLine(stream)) }
+      return await this.host.withStream(central, CALLS, async (stream) => ({
+        central,
+        stream,
+        line: openLine(stream),
+      }))
     } catch (error) {
       this.#retryAt = performance.now() + RETRY_DELAY
       throw error
