@@ -19,8 +19,7 @@ const range = ([low, high]: Interval): string => `[${figure(low)}, ${figure(high
 const chance = (p: number): string => (p < 1e-6 ? 'p < 0.000001' : `p ${figure(p, p < 0.1 ? 3 : 4)}`)
 
 const VERDICTS: Record<Verdict['verdict'], string> = {
-  too_early:
-    'too early to tell: the sequential test needs 100 people with an outcome in each variant, and outcomes that differ',
+  too_early: 'too early to tell; that takes 100 people in each variant, and outcomes that differ',
   undecided: 'no winner so far',
   winner: 'the winner is',
   sample_ratio_mismatch: 'no verdict: the variants do not have the sizes that their weights should give',
@@ -107,7 +106,7 @@ function guardrailLine({
   const state = sequential
     ? `${range(sequential.interval)} ${is_breached ? 'BREACHED' : 'not breached'}`
     : 'too early to tell'
-  return `  ${metric} of ${variant} within ${hours} h, ${harm === 'increase' ? 'at most' : 'at least'} ${signed(limit)}: ${state}`
+  return `  ${metric} of ${variant} within ${figure(hours)} h, ${harm === 'increase' ? 'at most' : 'at least'} ${signed(limit)}: ${state}`
 }
 
 export function describeReport(report: Report): string {
@@ -116,7 +115,7 @@ export function describeReport(report: Report): string {
     experiment
       ? describeSummary({ ...experiment, latest: null })
       : `experiment ${id}  removed from the bundle`,
-    `  ${is_final ? 'final results' : 'results'} as of ${as_of}, over each person's first ${window_hours} h`,
+    `  ${is_final ? 'final results' : 'results'} as of ${as_of}, over each person's first ${figure(window_hours)} h`,
     '',
     ...describeFindings(report),
     '',

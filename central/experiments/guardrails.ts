@@ -46,6 +46,6 @@ export function checkGuardrails(
 }
 
 export function describeBreach({ metric, variant, hours, limit, sequential }: GuardrailCheck): string {
-  const difference = Number(sequential?.difference.toPrecision(3))
-  return `${variant} changes ${metric} by ${difference} per person within ${hours} h, and the limit is ${limit}`
+  const [difference, span] = [sequential?.difference, hours].map((value) => Number(value?.toPrecision(3)))
+  return `${variant} changes ${metric} by ${difference} per person within ${span} h, and the limit is ${limit}`
 }

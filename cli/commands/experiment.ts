@@ -23,7 +23,7 @@ export function addExperimentCommands(program: Command): void {
   add(
     'report <experiment-or-csv>',
     'compare the variants of an experiment, or of a CSV file with a row for each person',
-    'express_offer --dir central',
+    'free_gift --dir central',
     'mailing.csv --variant segment --control "No E-Mail" --metric conversion --metric spend',
   )
     .optionsGroup('For a CSV file:')
@@ -46,9 +46,9 @@ export function addExperimentCommands(program: Command): void {
   add(
     'pause <id>',
     'give everyone the control, or take a flag from everyone, at once and on the record',
-    'express_offer --reason "wrong price" --dir central',
+    'free_gift --reason "wrong price" --dir central',
   ).requiredOption('--reason <text>', 'why, for the audit log')
-  add('resume <id>', 'let a paused experiment or flag go on', 'express_offer --dir central').option(
+  add('resume <id>', 'let a paused experiment or flag go on', 'free_gift --dir central').option(
     '--reason <text>',
     'why, for the audit log',
     'resumed',
