@@ -1,13 +1,60 @@
 import type { Role } from '../../daemon/role.ts'
+import { Job } from '../../dht/job.ts'
+import { messageOf } from '../../protocols/errors.ts'
+import { MINUTE, SECOND } from '../../protocols/time.ts'
 import type { Capability, Core } from '../core.ts'
+import { Directory } from '../devices/directory.ts'
+import { dropOldRows } from '../devices/endings.ts'
+import { Limits } from '../devices/limits.ts'
+import { deviceRoutes } from '../devices/routes.ts'
 import { Intake } from '../ingest/intake.ts'
 import { ingestRoutes } from '../ingest/routes.ts'
+import type { Handlers } from './caller.ts'
+import { Calls } from './calls.ts'
+import { deviceCalls } from './device-calls.ts'
+import { federationRoutes } from './federation.ts'
+import { AppOutbox } from './outbox.ts'
+import { Polls } from './pending.ts'
+import { personCalls } from './person-calls.ts'
+import { allowOrigins, callRoutes } from './routes.ts'
 
 /** What apps and backends talk to, over HTTP and through relays. */
-export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 'receive'> } {
-  const intake = new Intake(core)
+export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 'receive' | 'call'> } {
+  const { database, config, peer, clock, log } = core
+  const forDevices = { ...core, identities: core.identity.devices }
+  const directory = new Directory(forDevices)
+  const limits = new Limits(config.devices.limits, clock)
+  const intake = new Intake({ ...core, directory, limits })
+  const outbox = new AppOutbox(core)
+  const polls = new Polls(core, outbox)
+  const handlers: Handlers = {
+    ...deviceCalls(core, directory),
+    ...personCalls(core, outbox, polls),
+  }
+  const calls = new Calls({ core, directory, limits, handlers })
+
+  const sweeper = new Job(
+    async () => {
+      if (!core.mayAct()) return SECOND
+      await database.transaction((tx) => dropOldRows(tx, clock()))
+      return (await database.transaction((tx) => outbox.expire(tx))) ? 0 : MINUTE
+    },
+    (error) => log.warn({ error: messageOf(error) }, "cannot expire the app's actions"),
+    MINUTE,
+  )
   return {
-    publicRoutes: (server) => ingestRoutes(server, intake),
-    fromPeers: { receive: (_sender, parcel) => intake.acceptParcel(parcel) },
+    publicRoutes(server) {
+      allowOrigins(server, config.devices.allowed_origins)
+      ingestRoutes(server, intake)
+      callRoutes(server, calls)
+      federationRoutes(server, peer)
+    },
+    adminRoutes: (admin) => deviceRoutes(admin, forDevices),
+    fromPeers: { receive: (_sender, parcel) => intake.acceptParcel(parcel), call: calls.answerSealed },
+    start() {
+      polls.room.start()
+      sweeper.wake()
+    },
+    stop: () => Promise.all([polls.room.stop(), sweeper.stop()]),
   }
 }

@@ -3,6 +3,7 @@ import type { ItemResult, Outcome } from '../../protocols/telemetry/receipt.ts'
 import type { Transaction } from '../db/database.ts'
 import { issueDecisions } from '../decisions/issue.ts'
 import type { Decision } from '../decisions/plan.ts'
+import { saveTenants } from '../devices/tenants.ts'
 import type { Identities } from '../identity/callers.ts'
 import type { Applicant, Standing } from '../identity/enrolment.ts'
 import type { Journal, JournalEntry } from '../identity/journal.ts'
@@ -132,6 +133,14 @@ export function journalEntries(
     }))
 }
 
+/** Nothing is kept of an item that was turned away, its tenant included. */
+function tenantsIn(steps: (Step & Task)[]): Map<number, string> {
+  const told = new Map<number, string>()
+  for (const { subject, item, results, index } of steps)
+    if (item.tenant !== undefined && results[index]?.status !== 'rejected') told.set(subject.key, item.tenant)
+  return told
+}
+
 type ContactTask = Task & { item: ScreenedContact; subject: Subject }
 
 /** It goes before the commit, so that an action which these batches cause finds its address. */
@@ -195,6 +204,7 @@ export async function ingestGroup(
   const results = await fold.run(tx, steps)
   for (const [at, step] of steps.entries()) step.results[step.index] = results[at] as ItemResult
   await echo.run(tx, echoes)
+  await saveTenants(tx, tenantsIn(steps))
   await saveContacts(contacts, identities)
   await journal?.append(
     journalEntries(sandbox === REAL ? fold : echo, (subject) => handles.get(subject) as Handle),

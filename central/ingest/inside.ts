@@ -1,7 +1,7 @@
+import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type ConsentItem, type EventItem, MAX_BATCH_ITEMS } from '../../protocols/telemetry/batch.ts'
 import type { ItemResult } from '../../protocols/telemetry/receipt.ts'
-import type { Id } from '../../protocols/canonical.ts'
 import { type Clock, instant } from '../../protocols/time.ts'
 import type { Identities } from '../identity/callers.ts'
 import type { Person, SubjectId } from '../identity/names.ts'

@@ -1,16 +1,22 @@
+import type { Bundle } from '../../contracts/bundle.ts'
 import type { Peer } from '../../dht/peer.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { idOfBytes } from '../../protocols/canonical.ts'
-import type { PublicKey, SigningKey } from '../../protocols/crypto/keys.ts'
+import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import type { OpenedRequest, OpeningKey, SealingKey } from '../../protocols/crypto/sealing.ts'
+import { DEVICE_SOURCE, DeviceBatch } from '../../protocols/devices/batch.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type Answer, type Parcel, plainAnswer } from '../../protocols/exchanges/delivery.ts'
 import { parseJson } from '../../protocols/parse.ts'
 import { Batch } from '../../protocols/telemetry/batch.ts'
-import { signMessage, verifyMessage } from '../../protocols/telemetry/message.ts'
+import { readMessage, signMessage, type Unverified } from '../../protocols/telemetry/message.ts'
 import type { BatchReceipt, Outcome } from '../../protocols/telemetry/receipt.ts'
 import { type Clock, instant } from '../../protocols/time.ts'
-import { refused } from './contracts.ts'
+import { ABSENCES, absent, type Directory, type NamedDevice } from '../devices/directory.ts'
+import type { Limits } from '../devices/limits.ts'
+import { vouchingOf } from '../devices/vouching.ts'
+import type { Subject } from '../subjects/subjects.ts'
+import { refused, type Setback } from './contracts.ts'
 import type { Writer } from './writer.ts'
 
 const FOR_THE_RELAY = { processed: 'final', refused: 'final', resend: 'resend', later: 'later' } as const
@@ -22,10 +28,26 @@ export interface KeysInUse {
   opening(key: SealingKey): OpeningKey | undefined
 }
 
+export function actionKeyOf({ action }: KeysInUse): SigningKey {
+  if (!action)
+    throw new PulseError('wrong_keys', 'central lacks the action key that the registry names', 'unknown')
+  return action
+}
+
+/** Such a batch is never limited. One that only repeats a "no" can wait its turn, or it would be a way to flood. */
+function withdrawsAnything(items: unknown[], { consent }: Subject, bundle: Bundle | undefined): boolean {
+  const held = [...(bundle?.purposes.values() ?? [])].filter((purpose) => consent.holds(purpose))
+  const sent = items as ({ consent?: Record<string, unknown> } | null)[]
+  return !bundle || sent.some((item) => held.some(({ name }) => item?.consent?.[name] === false))
+}
+
 interface IntakeInit {
   peer: Peer
   writer: Writer
   keys: KeysInUse
+  directory: Directory
+  limits: Limits
+  realBundle(): Promise<Bundle | undefined>
   clock: Clock
 }
 
@@ -42,32 +64,20 @@ export class Intake {
 
   constructor(private readonly init: IntakeInit) {}
 
-  /** Throws at once if the message is not a service's. `detachedBody` goes with a detached signature. */
-  accept(message: Uint8Array, detachedBody?: Uint8Array): Promise<Receipted> {
-    const { ledger } = this.init.peer
-    if (!ledger.registry) throw new PulseError('no_registry', 'central has no registry yet', 'unknown')
-    const { services } = ledger.registry
-    const sourceOf = (signer: PublicKey): string | undefined =>
-      services.find(({ key }) => key === signer)?.source
-    const { signer, body } = verifyMessage(
-      'batch',
-      (key) => sourceOf(key) !== undefined,
-      message,
-      detachedBody,
-    )
-
-    return this.#submit(body, signer, sourceOf(signer) as string).then((outcome) => {
-      const received_at = instant(this.init.clock())
-      const receipt: BatchReceipt = { version: 1, batch: idOfBytes(body), received_at, ...outcome }
-      return { outcome, body: toUtf8(JSON.stringify(receipt)) }
-    })
+  /** Throws unless a service or a device signed the message. `detachedBody` goes with a detached signature. */
+  async accept(bytes: Uint8Array, detachedBody?: Uint8Array): Promise<Receipted> {
+    const { registry } = this.init.peer.ledger
+    if (!registry) throw new PulseError('no_registry', 'central has no registry yet', 'unknown')
+    const message = readMessage('batch', bytes, detachedBody)
+    const service = registry.services.find(({ key }) => key === message.signer)
+    const outcome = await (service ? this.#fromService(message, service.source) : this.#fromDevice(message))
+    const received_at = instant(this.init.clock())
+    const receipt: BatchReceipt = { version: 1, batch: idOfBytes(message.body), received_at, ...outcome }
+    return { outcome, body: toUtf8(JSON.stringify(receipt)) }
   }
 
   sign(receipt: Uint8Array, detached: boolean): Uint8Array {
-    const { action } = this.init.keys
-    if (!action)
-      throw new PulseError('wrong_keys', 'central lacks the action key that the registry names', 'unknown')
-    return signMessage('receipt', action, receipt, detached)
+    return signMessage('receipt', actionKeyOf(this.init.keys), receipt, detached)
   }
 
   async acceptParcel({ sealed, sealed_for }: Parcel): Promise<Answer> {
@@ -99,15 +109,40 @@ export class Intake {
     }
   }
 
-  #submit(body: Uint8Array, signer: PublicKey, source: string): Promise<Outcome> {
-    const { peer, writer } = this.init
+  async #fromService({ signer, body, verify }: Unverified, source: string): Promise<Outcome> {
+    const { writer, limits } = this.init
+    verify()
     const batch = parseJson(Batch, body, 'the batch')
-    if (batch.network !== peer.ledger.network) {
-      return Promise.resolve(refused('wrong_network', `this is the network ${peer.ledger.network}`))
-    }
-    if (!peer.channels.includes(batch.channel)) {
-      return Promise.resolve(refused('unknown_channel', `central follows only ${peer.channels.join(', ')}`))
-    }
-    return writer.submit({ batch, signer, source })
+    const charge = () => limits.chargeBatch({ kind: 'service', name: signer }, batch.items)
+    const setback = this.#misdirected(batch) ?? (batch.contract_id === null ? undefined : charge())
+    return setback ?? writer.submit({ batch, signer, source })
+  }
+
+  async #fromDevice({ signer, body, verify }: Unverified): Promise<Outcome> {
+    const { writer, directory, limits, clock } = this.init
+    const { absence, device } = await directory.find(signer)
+    if (absence === 'unknown_key') throw absent(absence)
+    verify()
+    const batch = parseJson(DeviceBatch, body, 'the batch')
+    const onlyRevokes = batch.contract_id === null
+    // A "no" that was on its way when the person signed out, or the key changed, still counts.
+    if (absence && !(device && onlyRevokes && absence !== 'device_revoked'))
+      return refused(absence, ABSENCES[absence])
+
+    const { row, subject, pseudonym } = device as NamedDevice
+    const isFree = onlyRevokes && withdrawsAnything(batch.items, subject, await this.init.realBundle())
+    const charge = () => limits.chargeBatch({ kind: 'device', name: row.device_id }, batch.items)
+    const setback = this.#misdirected(batch) ?? (isFree ? undefined : charge())
+    if (setback) return setback
+    const vouching = vouchingOf(batch, signer, device as NamedDevice, clock())
+    return writer.submit({ batch, signer, source: DEVICE_SOURCE, person: pseudonym.handle, vouching })
+  }
+
+  #misdirected({ network, channel }: Batch): Setback | undefined {
+    const { ledger, channels } = this.init.peer
+    if (network !== ledger.network) return refused('wrong_network', `this is the network ${ledger.network}`)
+    if (!channels.includes(channel))
+      return refused('unknown_channel', `central follows only ${channels.join(', ')}`)
+    return undefined
   }
 }

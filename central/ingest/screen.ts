@@ -14,6 +14,7 @@ import {
 } from '../../protocols/telemetry/batch.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
 import { CLOCK_TOLERANCE, DAY } from '../../protocols/time.ts'
+import type { Vouching } from '../devices/vouching.ts'
 import { keyLifetime, MIN_KEY_DAYS } from '../features/lifetimes.ts'
 import type { Person } from '../identity/names.ts'
 import { TIMELESS } from '../subjects/consent.ts'
@@ -23,6 +24,7 @@ import { TIMELESS } from '../subjects/consent.ts'
 export interface ScreenedEvent {
   kind: 'event'
   person: Person
+  tenant?: string | undefined
   source: string
   id: string
   /** Its type today, or the sender's if today's contract does not know it. */
@@ -42,6 +44,7 @@ export interface ScreenedEvent {
 export interface ScreenedConsent {
   kind: 'consent'
   person: Person
+  tenant?: string | undefined
   source: string
   grants: string[]
   grantedAt: number
@@ -72,6 +75,8 @@ export interface ScreenContext {
   source: string
   /** Whom all the items are about, if they do not say so themselves. */
   person?: Person | undefined
+  /** For a device's batch. */
+  vouching?: Vouching | undefined
   now: number
 }
 
@@ -83,7 +88,7 @@ const reject = (...args: Parameters<typeof rejected>): Screened => ({
 function screenEvent(
   item: EventItem,
   signedAt: number,
-  { version, current, source, person, now }: ScreenContext,
+  { version, current, source, person, vouching, now }: ScreenContext,
 ): Screened {
   const type = version?.eventsByEveryName.get(item.event_type)
   if (!type || !version || !current)
@@ -94,6 +99,8 @@ function screenEvent(
   if (!type.allowedSources.includes(source) || !today.allowedSources.includes(source)) {
     return reject('source_not_allowed', `${type.name} may not come from the source ${source}`)
   }
+  const unvouched = vouching?.(type.purpose)
+  if (unvouched) return { kind: 'rejected', result: unvouched }
   const checked = type.validate(item.fields ?? {})
   if ('problem' in checked) return reject('schema_violation', checked.problem)
 
@@ -117,6 +124,7 @@ function screenEvent(
   return {
     kind: 'event',
     person: person ?? item.identity,
+    tenant: person ? undefined : item.tenant,
     source,
     id: item.event_id,
     type: today,
@@ -154,6 +162,7 @@ function screenConsent(
   return {
     kind: 'consent',
     person: person ?? item.identity,
+    tenant: person ? undefined : item.tenant,
     source,
     grants: flaw ? [] : grants,
     grantedAt: changedAt ?? TIMELESS,

@@ -7,7 +7,10 @@ import type { Person } from '../identity/names.ts'
 import type { Tombstone } from '../identity/tombstones.ts'
 import type { Task } from './group.ts'
 
-export const ERASED = rejected('erased', 'the person was erased; only a grant with a later changed_at starts anew')
+export const ERASED = rejected(
+  'erased',
+  'the person was erased; only a grant with a later changed_at starts anew',
+)
 
 interface Context {
   identities: Identities<'ingest'>

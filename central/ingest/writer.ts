@@ -10,6 +10,7 @@ import type { Outcome } from '../../protocols/telemetry/receipt.ts'
 import type { Clock } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
 import type { Feed } from '../decisions/feed.ts'
+import type { Vouching } from '../devices/vouching.ts'
 import type { IdentityClients } from '../identity/callers.ts'
 import type { Journal } from '../identity/journal.ts'
 import type { Person } from '../identity/names.ts'
@@ -32,6 +33,7 @@ export interface Submission {
   source: string
   /** Whom all its items are about. They then need no `identity`, and one that they give is passed over. */
   person?: Person
+  vouching?: Vouching
 }
 
 interface Waiting extends Submission {
@@ -167,14 +169,14 @@ export class Writer {
 
     const taken: (Prepared & Pick<Waiting, 'answer'>)[] = []
     for (const each of group) {
-      const { batch, source, person, answer } = each
+      const { batch, source, person, vouching, answer } = each
       const found = batch.contract_id === null ? undefined : await terms.versionFor(batch.contract_id)
       const [version, refusal] = found && 'reason' in found ? [undefined, found] : [found, undefined]
       if (blocked) answer(later(blocked.code, blocked.message))
       else if (doubted && batch.contract_id !== null) answer(later(doubted.code, doubted.message))
       else if (refusal?.status === 'later') answer(refusal)
       else {
-        const items = screenBatch(batch, { version, current: terms.current, source, person, now })
+        const items = screenBatch(batch, { version, current: terms.current, source, person, vouching, now })
         taken.push({ source, slot: slotOf(each, this.init.recoveredAt()), items, refusal, answer })
       }
     }

@@ -1,3 +1,37 @@
 import type { Command } from 'commander'
+import { withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
 
-export function addDeviceCommands(_program: Command): void {}
+const actions = () => import('../actions/device.ts')
+
+export function addDeviceCommands(program: Command): void {
+  const example = 'pulse device list ann@example.org --dir central'
+  const device = addGroup(program, 'device', "look after people's enrolled devices", example)
+
+  withAdmin(
+    addCommand(device, {
+      usage: 'list <identity>',
+      description: "list a person's devices, the most recently seen first",
+      example,
+      load: async () => (await actions()).list,
+    }),
+  )
+
+  withAdmin(
+    addCommand(device, {
+      usage: 'revoke <device>',
+      description: "refuse a device's key for good, and remove its push subscription",
+      example: 'pulse device revoke 01KDVDNA00N5Q8T1XG7B4M2C9R --dir central',
+      load: async () => (await actions()).revoke,
+    }),
+  )
+
+  withAdmin(
+    addCommand(device, {
+      usage: 'rekey <device> <public-key>',
+      description: "replace a device's key; whoever holds the new one acts as the person",
+      example: 'pulse device rekey 01KDVDNA00N5Q8T1XG7B4M2C9R ed25519:3b6a27bc... --dir central',
+      load: async () => (await actions()).rekey,
+    }),
+  )
+}

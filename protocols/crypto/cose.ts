@@ -26,6 +26,8 @@ export interface Sign1 {
   headers: Headers
   payload: Uint8Array
   isSignedBy(key: PublicKey): boolean
+  /** The message with its payload in it, and without the headers that nobody signed. */
+  attached(): Uint8Array
 }
 
 function toBeSigned(headerBytes: Uint8Array, context: Uint8Array, payload: Uint8Array): Uint8Array {
@@ -65,5 +67,7 @@ export function decodeSign1(bytes: Uint8Array, context: Uint8Array = NOTHING, de
     headers,
     payload,
     isSignedBy: (key) => verifySignature(key, toBeSigned(headerBytes, context, payload), signature),
+    attached: () =>
+      concat(Uint8Array.of(SIGN1_TAG), encodeCbor([headerBytes, new Map(), payload, signature])),
   }
 }

@@ -6,8 +6,8 @@ import { PublicKey, type SigningKey } from '../crypto/keys.ts'
 import { PulseError } from '../errors.ts'
 import { formatVersion, parse, parseJson } from '../parse.ts'
 import { Identity } from '../telemetry/batch.ts'
+import { signMessage, verifyMessage } from '../telemetry/message.ts'
 import { Instant, instant, MINUTE } from '../time.ts'
-import { signMessage, verifyMessage } from './message.ts'
 import { OPERATIONS, type OperationName, type Params, type Result } from './operations.ts'
 
 export const MAX_CALL_BYTES = 64 * 1024

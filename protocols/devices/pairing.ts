@@ -3,17 +3,12 @@ import { canonicalBytes, Id } from '../canonical.ts'
 import { PublicKey, type SigningKey } from '../crypto/keys.ts'
 import { PulseError } from '../errors.ts'
 import { formatVersion, parse, parseJson } from '../parse.ts'
-import { Identity } from '../telemetry/batch.ts'
+import { Identity, Tenant } from '../telemetry/batch.ts'
+import { signMessage, verifyMessage } from '../telemetry/message.ts'
 import { CLOCK_TOLERANCE, Instant, instant, MINUTE } from '../time.ts'
 import { fromBase64url, toBase64url } from './base64url.ts'
-import { signMessage, verifyMessage } from './message.ts'
 
 export const PAIRING_LIFE = 10 * MINUTE
-
-/** The customer, workspace or site that a person belongs to. */
-export const Tenant = z
-  .string()
-  .regex(/^[^\p{Cc}\p{Cs}]{1,128}$/u, 'expected 1 to 128 characters, and no control characters')
 
 /** A backend's word that whoever holds a device key is this person. It is of no use without that key. */
 export const Pairing = z.strictObject({

@@ -17,6 +17,9 @@ const Opaque = z
 export const Identity = Opaque.brand<'Identity'>()
 export type Identity = z.infer<typeof Identity>
 
+/** The customer, workspace or site that a person belongs to. Only a service's word for it counts. */
+export const Tenant = Opaque
+
 const isObject = (value: unknown): boolean =>
   typeof value === 'object' && value !== null && !Array.isArray(value)
 
@@ -24,6 +27,7 @@ const has = (value: unknown, key: string): boolean => isObject(value) && key in 
 
 export const EventItem = z.strictObject({
   identity: Identity,
+  tenant: Tenant.optional(),
   event_type: z.string().max(128),
   event_id: Opaque,
   emitted_at: Rfc3339.optional(),
@@ -35,6 +39,7 @@ export const PurposeName = z.string().regex(/^[a-z][a-z0-9_.-]{0,127}$/, 'expect
 
 export const ConsentItem = z.strictObject({
   identity: Identity,
+  tenant: Tenant.optional(),
   consent: z
     .record(PurposeName, z.boolean())
     .refine(

@@ -13,6 +13,8 @@ export type RejectionReason =
   | 'in_the_future'
   | 'too_old'
   | 'consent_missing'
+  | 'malformed_token'
+  | 'consent_expired'
   | 'erased'
   | 'event_id_reused'
 
@@ -35,7 +37,12 @@ export function rejected(reason: RejectionReason, detail?: string): ItemResult {
 export const Outcome = z.discriminatedUnion('status', [
   z.object({ status: z.literal('processed'), results: z.array(ItemResult) }),
   z.object({ status: z.literal('resend'), resend_from: Position }),
-  z.object({ status: z.enum(['refused', 'later']), reason: z.string(), message: z.string() }),
+  z.object({
+    status: z.enum(['refused', 'later']),
+    reason: z.string(),
+    message: z.string(),
+    retry_after_seconds: z.number().optional(),
+  }),
 ])
 export type Outcome = z.infer<typeof Outcome>
 

@@ -1,0 +1,64 @@
+import { verifyPairingToken } from '../../protocols/devices/pairing.ts'
+import { provesRekey } from '../../protocols/devices/rekey.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Core } from '../core.ts'
+import type { Transaction } from '../db/database.ts'
+import { absent, type Directory } from '../devices/directory.ts'
+import { endKeys, type Registrar } from '../devices/endings.ts'
+import { enrolDevice, lockDevice, rekeyDevice } from '../devices/enrolment.ts'
+import type { DeviceRow } from '../devices/tables.ts'
+import { saveTenants } from '../devices/tenants.ts'
+import { type Caller, type Done, type Handlers, lockPerson } from './caller.ts'
+import { stateOf } from './state.ts'
+
+/** A device's life: its enrolment, its new keys and its end. */
+export function deviceCalls(core: Core, directory: Directory): Handlers<'enrol' | 'rekey' | 'sign_out'> {
+  const { database, peer, journal, config, clock } = core
+  const identities = core.identity.devices
+  const registrar = (): Registrar => ({ identities, journal, now: clock() })
+  const isService = (key: string): boolean =>
+    peer.ledger.registry?.services.some((each) => each.key === key) === true
+
+  const changeDevice = (
+    { device }: Caller,
+    work: (tx: Transaction, row: DeviceRow) => Promise<unknown>,
+  ): Promise<Done> =>
+    database.transaction(async (tx) => {
+      const { device_id, key_id } = device as DeviceRow
+      const { row } = (await lockDevice(tx, device_id)) ?? {}
+      if (row?.key_id !== key_id)
+        throw new PulseError('changed', 'the device changed just now; call again', 'unknown')
+      await work(tx, row)
+      return {}
+    })
+
+  return {
+    async enrol({ pairing_token }, { key }) {
+      const expected = { network: peer.ledger.network, isService, deviceKey: key, now: clock() }
+      const { identity, tenant, issued_at } = verifyPairingToken(pairing_token, expected)
+      // Checked again under the lock. Here it keeps a dead key from enrolling its person.
+      const { absence } = await directory.find(key)
+      if (absence && absence !== 'unknown_key') throw absent(absence)
+      const pseudonym = await identities.enrol({ identity, issued_at: Date.parse(issued_at) })
+      if (!pseudonym)
+        throw new PulseError('erased', 'the person was erased after this pairing token was made')
+      const bundle = await core.realBundle()
+      return database.transaction(async (tx) => {
+        const subject = await lockPerson(tx, pseudonym)
+        const { device_id } = await enrolDevice(tx, subject, key, {
+          ...registrar(),
+          cap: config.devices.max_per_person,
+        })
+        if (tenant) await saveTenants(tx, new Map([[subject.key, tenant]]))
+        return { device_id, state: await stateOf(tx, subject, { pseudonym, bundle, now: clock() }) }
+      })
+    },
+    async rekey({ new_key, proof }, caller) {
+      if (!provesRekey(caller.key, new_key, proof))
+        throw new PulseError('bad_signature', "the proof is not the new key's signature of the old key")
+      return changeDevice(caller, (tx, row) => rekeyDevice(tx, row, new_key, registrar()))
+    },
+    sign_out: (_params, caller) =>
+      changeDevice(caller, (tx, row) => endKeys(tx, [row], 'signed_out', registrar())),
+  }
+}

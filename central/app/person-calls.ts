@@ -1,0 +1,90 @@
+import { idOf } from '../../protocols/canonical.ts'
+import type { OperationName, Result } from '../../protocols/devices/operations.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Core } from '../core.ts'
+import type { Transaction } from '../db/database.ts'
+import { acceptsSubscription } from '../dispatch/push/services.ts'
+import { vapidPublicKey } from '../dispatch/push/vapid.ts'
+import type { PushSubscription } from '../identity/contacts.ts'
+import type { Pseudonym } from '../identity/names.ts'
+import { exportPerson } from '../rights/export.ts'
+import type { Subject } from '../subjects/subjects.ts'
+import { type Caller, type Done, type Handlers, lockPerson, nobody } from './caller.ts'
+import type { AppOutbox } from './outbox.ts'
+import type { Polls } from './pending.ts'
+import { stateOf } from './state.ts'
+import { whyFor } from './why.ts'
+
+const MAX_SIGNED_ACK = 2048
+
+type Names = Extract<
+  OperationName,
+  'state' | 'pending' | 'ack' | 'export' | 'erase' | 'why' | `push_${string}`
+>
+
+/** What a device asks for its own person, and a service for the one that it names. */
+export function personCalls(core: Core, outbox: AppOutbox, polls: Polls): Handlers<Names> {
+  const { database, config, clock } = core
+
+  async function withSubject<T>(
+    caller: Caller,
+    work: (tx: Transaction, subject: Subject, pseudonym: Pseudonym) => Promise<T>,
+  ): Promise<T> {
+    const pseudonym = await caller.pseudonym()
+    return database.transaction(async (tx) => work(tx, await lockPerson(tx, pseudonym), pseudonym))
+  }
+
+  /** A device has one subscription, which ends with it. A service names each by its endpoint. */
+  async function setPush(caller: Caller, endpoint: string, address: PushSubscription | null): Promise<Done> {
+    const slot = caller.device?.device_id ?? idOf(endpoint)
+    const { subject_id: subject } = await caller.pseudonym()
+    const [outcome] = await core.identity.devices.setContacts([
+      { subject, kind: 'push', slot, address, changed_at: clock() },
+    ])
+    if (outcome === 'unknown') throw nobody()
+    if (outcome === 'too_many')
+      throw new PulseError(outcome, 'this person has too many subscriptions; remove one')
+    if (outcome === 'outdated') throw new PulseError(outcome, 'a later change stands; call again', 'unknown')
+    return {}
+  }
+
+  return {
+    async state(_params, caller) {
+      const bundle = await core.realBundle()
+      return withSubject(caller, (tx, subject, pseudonym) =>
+        stateOf(tx, subject, { pseudonym, bundle, now: clock() }),
+      )
+    },
+    pending: (params, caller) => polls.answer(params, caller),
+    async ack(ack, caller) {
+      const signed_ack = caller.evidence()
+      if (signed_ack && signed_ack.length > MAX_SIGNED_ACK)
+        throw new PulseError('too_large', 'an ack is kept as it was signed, so it may not be padded')
+      const witness = { actor: caller.actor, device_id: caller.device?.device_id, signed_ack }
+      const { recorded, id } = await withSubject(caller, async (tx, subject) => ({
+        id: subject.id,
+        recorded: await outbox.acknowledge(tx, subject, ack, witness),
+      }))
+      if (recorded) polls.room.ring(id)
+      return { recorded }
+    },
+    push_key: async () => ({ public_key: (await vapidPublicKey(core)) ?? null }),
+    async push_subscribe(subscription, caller) {
+      if (!acceptsSubscription(config.targets, subscription))
+        throw new PulseError(
+          'unknown_push_service',
+          'the endpoint is not of a push service that central knows',
+        )
+      return setPush(caller, subscription.endpoint, subscription)
+    },
+    push_unsubscribe: ({ endpoint }, caller) => setPush(caller, endpoint, null),
+    export: (_params, { person, actor }) => exportPerson(core, person, actor) as Promise<Result<'export'>>,
+    async erase(_params, { person, actor }) {
+      const { erasure_id, erased_at } = await core.eraser.erase(person, actor)
+      return { erasure_id, erased_at }
+    },
+    async why({ decision_id }, caller) {
+      return whyFor(core, await withSubject(caller, async (_tx, { key }) => key), decision_id)
+    },
+  }
+}

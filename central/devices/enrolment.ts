@@ -1,0 +1,73 @@
+import { isUsableKey, type PublicKey } from '../../protocols/crypto/keys.ts'
+import { keyIdOf } from '../../protocols/devices/consent-token.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { newRecordId } from '../audit/log.ts'
+import type { Transaction } from '../db/database.ts'
+import { lockByKeys, type Subject } from '../subjects/subjects.ts'
+import { absent, type Device, type KeyStanding, standingsOf } from './directory.ts'
+import { endKeys, type Registrar } from './endings.ts'
+import { type DeviceRow, deviceKeys, devices } from './tables.ts'
+
+// Whatever changes a device holds its subject's lock.
+
+const inUse = (): PulseError =>
+  new PulseError('key_in_use', 'this key has been enrolled before; make a new one')
+
+/** Those that have not ended, the most recently seen first. */
+export async function devicesOf(tx: Transaction, { key }: Subject): Promise<DeviceRow[]> {
+  const rows = await tx.find(devices, ['subject'], [[key]])
+  return rows
+    .filter(({ ended_at }) => ended_at === null)
+    .sort((a, b) => b.seen_at - a.seen_at || b.enrolled_at - a.enrolled_at)
+}
+
+async function standingOf(tx: Transaction, key: PublicKey): Promise<KeyStanding> {
+  if (!isUsableKey(key)) throw new PulseError('malformed', `${key} is not a sound Ed25519 key`)
+  return (await standingsOf(tx, [keyIdOf(key)]))[0] as KeyStanding
+}
+
+/** Of two people who take one key at once, the second fails on the table's key. */
+async function add(tx: Transaction, row: DeviceRow): Promise<DeviceRow> {
+  await tx.insert(deviceKeys, [{ key_id: row.key_id, ended_as: null }])
+  await tx.insert(devices, [row])
+  return row
+}
+
+/**
+ * Enrolling again changes nothing. At the cap the device that was seen longest ago is signed out: browsers lose
+ * their keys without a word, and refusing would in time lock the person out.
+ */
+export async function enrolDevice(
+  tx: Transaction,
+  subject: Subject,
+  key: PublicKey,
+  registrar: Registrar & { cap: number },
+): Promise<DeviceRow> {
+  const { now, cap } = registrar
+  const { absence, device } = await standingOf(tx, key)
+  if (!absence && device.subject.key === subject.key) return device.row
+  if (absence !== 'unknown_key') throw absence ? absent(absence) : inUse()
+  await endKeys(tx, (await devicesOf(tx, subject)).slice(cap - 1), 'signed_out', registrar)
+  const times = { enrolled_at: now, seen_at: now, ended_at: null }
+  return add(tx, { key_id: keyIdOf(key), device_id: newRecordId(now), subject: subject.key, ...times })
+}
+
+export async function rekeyDevice(
+  tx: Transaction,
+  row: DeviceRow,
+  newKey: PublicKey,
+  registrar: Registrar,
+): Promise<DeviceRow> {
+  if ((await standingOf(tx, newKey)).absence !== 'unknown_key') throw inUse()
+  await endKeys(tx, [row], 'key_replaced', registrar)
+  return add(tx, { ...row, key_id: keyIdOf(newKey) })
+}
+
+/** Locks the device's subject, and reads its current key's row under that lock. */
+export async function lockDevice(tx: Transaction, deviceId: string): Promise<Device | undefined> {
+  const current = async (): Promise<DeviceRow | undefined> =>
+    (await tx.find(devices, ['device_id'], [[deviceId]])).find(({ ended_at }) => ended_at === null)
+  const [subject] = (await lockByKeys(tx, [(await current())?.subject ?? []].flat())).values()
+  const row = await current()
+  return row && subject && { row, subject }
+}

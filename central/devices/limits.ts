@@ -1,0 +1,68 @@
+import { LRUCache } from 'lru-cache'
+import { type Clock, MINUTE, SECOND } from '../../protocols/time.ts'
+import type { DevicesConfig } from './config.ts'
+
+/** A service by its key, or a device by its id, which outlasts a new key. */
+export interface Sender {
+  kind: 'device' | 'service'
+  name: string
+}
+
+export interface Throttled {
+  status: 'later'
+  reason: 'rate_limited'
+  message: string
+  retry_after_seconds: number
+}
+
+type Charge = [what: string, count: number, perMinute: number | undefined]
+
+/** Each replica counts by itself, in memory. A minute's allowance may be spent at once. */
+export class Limits {
+  /** For each sender and limit, the time by which all that it has spent is paid off. */
+  readonly #paidBy = new LRUCache<string, number>({ max: 200_000 })
+  readonly #byType: ReadonlyMap<string, number>
+
+  constructor(
+    private readonly config: DevicesConfig['limits'],
+    private readonly clock: Clock,
+  ) {
+    this.#byType = new Map(Object.entries(config.events_per_minute))
+  }
+
+  chargeCall(sender: Sender): Throttled | undefined {
+    return this.#charge(sender, [['calls', 1, this.config[`${sender.kind}_calls_per_minute`]]])
+  }
+
+  chargeBatch(sender: Sender, items: unknown[]): Throttled | undefined {
+    const counts = new Map<string, number>()
+    for (const item of this.#byType.size > 0 ? items : []) {
+      const type = (item as { event_type?: string } | null)?.event_type as string
+      if (this.#byType.has(type)) counts.set(type, (counts.get(type) ?? 0) + 1)
+    }
+    return this.#charge(sender, [
+      ['items', Math.max(1, items.length), this.config[`${sender.kind}_items_per_minute`]],
+      ...Array.from(counts, ([type, count]): Charge => [`${type} events`, count, this.#byType.get(type)]),
+    ])
+  }
+
+  /** All or nothing. What is larger than a whole allowance passes when that is untouched, and leaves a debt. */
+  #charge({ name }: Sender, charges: Charge[]): Throttled | undefined {
+    const now = this.clock()
+    const bills = charges.flatMap(([what, count, perMinute]) => {
+      if (perMinute === undefined) return []
+      const [key, cost] = [`${name} ${what}`, (count * MINUTE) / perMinute]
+      const owed = Math.max(0, (this.#paidBy.get(key) ?? now) - now)
+      const wait = Math.round(owed + Math.min(cost, MINUTE) - MINUTE)
+      return [{ key, what, perMinute, wait, paidBy: now + owed + cost }]
+    })
+    const [longest] = bills.sort((a, b) => b.wait - a.wait)
+    if (longest && longest.wait > 0) {
+      const message = `this key may send ${longest.perMinute} ${longest.what} a minute`
+      const retry_after_seconds = Math.ceil(longest.wait / SECOND)
+      return { status: 'later', reason: 'rate_limited', message, retry_after_seconds }
+    }
+    for (const { key, paidBy } of bills) this.#paidBy.set(key, paidBy)
+    return undefined
+  }
+}
