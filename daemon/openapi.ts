@@ -63,6 +63,8 @@ export function serveOpenApi(
 ): void {
   const routes = new Map<string, Map<string, FastifySchema>>()
   api.addHook('onRoute', ({ url: pattern, method, schema = {} }) => {
+    // The catch-all for CORS preflights is no operation.
+    if (method === 'OPTIONS') return
     const path = pattern.replace(/:(\w+)/g, '{$1}')
     routes.set(path, (routes.get(path) ?? new Map()).set(String(method).toLowerCase(), schema))
   })

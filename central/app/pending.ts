@@ -1,6 +1,7 @@
 import { signAction } from '../../protocols/devices/action.ts'
 import type { ParsedParams, Result } from '../../protocols/devices/operations.ts'
 import { SECOND } from '../../protocols/time.ts'
+import { controlsMark } from '../assignments/allotments.ts'
 import type { Core } from '../core.ts'
 import type { Transaction } from '../db/database.ts'
 import { devices } from '../devices/tables.ts'
@@ -10,7 +11,7 @@ import { actionKeyOf } from '../ingest/intake.ts'
 import { readByKeys } from '../subjects/subjects.ts'
 import { type Caller, lockPerson } from './caller.ts'
 import type { AppOutbox } from './outbox.ts'
-import { hasSnapshot, pausesNow, stateOf } from './state.ts'
+import { followsEvents, pausedRules, stateOf } from './state.ts'
 import { type Seat, WaitingRoom } from './waiting.ts'
 
 /** Answers `pending`: it looks, and while there is no news waits to be rung and looks again. */
@@ -51,7 +52,7 @@ export class Polls {
     const { actions, withdrawn, state } = await core.database.transaction(async (tx) => {
       const subject = await lockPerson(tx, pseudonym)
       // The mark comes first, so that whatever changes during the look rings again.
-      seat?.note(subject.key, (await this.#marks(tx, [subject.key])).get(subject.key), hasSnapshot(bundle))
+      seat?.note(subject.key, (await this.#marks(tx, [subject.key])).get(subject.key), followsEvents(bundle))
       const state = await stateOf(tx, subject, { pseudonym, bundle, now: core.clock() })
       return { state, ...(await outbox.fetch(tx, subject, known, maySend(core) ? authority : undefined)) }
     })
@@ -64,7 +65,13 @@ export class Polls {
 
   async #marks(tx: Transaction, keys: number[]): Promise<Map<number, string>> {
     const { core, outbox } = this
-    const everyones = JSON.stringify([await pausesNow(tx), (await core.realBundle())?.id, maySend(core)])
+    const bundle = await core.realBundle()
+    const everyones = JSON.stringify([
+      await pausedRules(tx),
+      await controlsMark(tx, bundle),
+      bundle?.id,
+      maySend(core),
+    ])
     const marks = new Map<number, string>()
     for (const [key, { id, consent }] of await readByKeys(tx, keys))
       marks.set(key, everyones + id + consent.serialise())

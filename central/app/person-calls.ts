@@ -1,6 +1,7 @@
 import { idOf } from '../../protocols/canonical.ts'
 import type { OperationName, Result } from '../../protocols/devices/operations.ts'
 import { PulseError } from '../../protocols/errors.ts'
+import { recordSightings } from '../assignments/allotments.ts'
 import type { Core } from '../core.ts'
 import type { Transaction } from '../db/database.ts'
 import { acceptsSubscription } from '../dispatch/push/services.ts'
@@ -19,7 +20,7 @@ const MAX_SIGNED_ACK = 2048
 
 type Names = Extract<
   OperationName,
-  'state' | 'pending' | 'ack' | 'export' | 'erase' | 'why' | `push_${string}`
+  'state' | 'pending' | 'ack' | 'expose' | 'export' | 'erase' | 'why' | `push_${string}`
 >
 
 /** What a device asks for its own person, and a service for the one that it names. */
@@ -67,6 +68,11 @@ export function personCalls(core: Core, outbox: AppOutbox, polls: Polls): Handle
       }))
       if (recorded) polls.room.ring(id)
       return { recorded }
+    },
+    async expose({ exposures }, caller) {
+      const bundle = await core.bundleInForce()
+      await withSubject(caller, (tx, subject) => recordSightings(tx, bundle, subject, exposures, clock()))
+      return {}
     },
     push_key: async () => ({ public_key: (await vapidPublicKey(core)) ?? null }),
     async push_subscribe(subscription, caller) {

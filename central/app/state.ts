@@ -3,14 +3,13 @@ import { inputsOf } from '../../policy/term.ts'
 import { idOf, type Json } from '../../protocols/canonical.ts'
 import type { PersonState } from '../../protocols/devices/state.ts'
 import { instant } from '../../protocols/time.ts'
-import { pausesAt } from '../assignments/controls.ts'
+import { allotmentOf } from '../assignments/allotments.ts'
 import type { Transaction } from '../db/database.ts'
 import { readPauses } from '../decisions/pauses.ts'
 import { generationOf } from '../devices/directory.ts'
 import { featuresAt } from '../features/store.ts'
 import type { Pseudonym } from '../identity/names.ts'
 import type { Subject } from '../subjects/subjects.ts'
-import { assignmentsOf } from './assignments.ts'
 
 type Reads = Record<'features' | 'subject', string[]>
 const READS = new WeakMap<Bundle, Reads>()
@@ -34,8 +33,13 @@ function clientReads(bundle: Bundle): Reads {
   return reads
 }
 
-export function hasSnapshot(bundle: Bundle | undefined): bundle is Bundle {
+function hasSnapshot(bundle: Bundle | undefined): bundle is Bundle {
   return bundle !== undefined && Object.values(clientReads(bundle)).some(({ length }) => length > 0)
+}
+
+/** Whether an event may change a person's state. The populations of experiments and flags read features too. */
+export function followsEvents(bundle: Bundle | undefined): boolean {
+  return bundle !== undefined && (bundle.experiments.size + bundle.flags.size > 0 || hasSnapshot(bundle))
 }
 
 async function snapshotOf(
@@ -52,13 +56,8 @@ async function snapshotOf(
   return { contract_id, features: pick('features'), subject: pick('subject') }
 }
 
-export async function pausesNow(
-  tx: Transaction,
-): Promise<Pick<PersonState, 'paused_rules' | 'paused_experiments'>> {
-  return {
-    paused_rules: (await readPauses(tx)).map(({ rule_id }) => rule_id),
-    paused_experiments: [...(await pausesAt(tx)).keys()].sort(),
-  }
+export async function pausedRules(tx: Transaction): Promise<string[]> {
+  return (await readPauses(tx)).map(({ rule_id }) => rule_id)
 }
 
 const timeOrNull = (time: number | undefined): string | null => (time === undefined ? null : instant(time))
@@ -82,9 +81,9 @@ export async function stateOf(
     subject_id: subject.id,
     generation: generationOf(subject, pseudonym),
     consent: Object.fromEntries(consent),
-    ...(await pausesNow(tx)),
+    paused_rules: await pausedRules(tx),
     snapshot: await snapshotOf(tx, subject, bundle, now),
-    assignments: bundle ? await assignmentsOf(tx, subject, bundle) : {},
+    assignments: await allotmentOf(tx, bundle, subject, now),
   }
   return { tag: idOf(state).slice(-32), ...state }
 }

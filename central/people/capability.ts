@@ -1,4 +1,5 @@
 import type { Capability, Core } from '../core.ts'
+import { replayEndings } from '../devices/endings.ts'
 import type { Journal } from '../identity/journal.ts'
 import { replayJournal } from '../ingest/replay.ts'
 import { recoveryRoutes } from '../recovery.ts'
@@ -15,6 +16,7 @@ export function peopleCapability(core: Core): Capability {
     await renameAll(database, identity.recovery)
     if (!journal) return 0
     const [erased, bundle] = [await eraser.replay(journal), await core.realBundle()]
+    await replayEndings(journal, database, identity.devices)
     return replayJournal(journal, { database, identities: identity.recovery, erased, bundle }, clock)
   }
   return {

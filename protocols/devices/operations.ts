@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import { Sightings } from '../allotment.ts'
 import { PublicKey } from '../crypto/keys.ts'
 import { Instant } from '../time.ts'
 import { DecisionId, JsonObject, SignedAction } from './action.ts'
@@ -98,6 +99,13 @@ export const OPERATIONS = {
     params: Ack,
     /** False if the action had ended already, or is not this person's. */
     result: z.object({ recorded: z.boolean() }),
+  },
+  expose: {
+    path: '/api/experiments/expose',
+    summary: 'Say which variants were shown',
+    caller: 'person',
+    params: Sightings,
+    result: Done,
   },
   push_key: {
     path: '/api/push/key',

@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import { Allotment } from '../allotment.ts'
 import { Id } from '../canonical.ts'
 import { Instant } from '../time.ts'
 import { JsonObject } from './action.ts'
@@ -15,10 +16,9 @@ export const PersonState = z.object({
     z.object({ granted: z.boolean(), granted_at: Instant.nullable(), revoked_at: Instant.nullable() }),
   ),
   paused_rules: z.array(z.string()),
-  paused_experiments: z.array(z.string()),
   /** Only the features and dimensions that client rules read, under the bundle `contract_id`. */
   snapshot: z.object({ contract_id: Id.nullable(), features: JsonObject, subject: JsonObject }),
-  /** By experiment, what the device needs to find its arm. */
-  assignments: JsonObject,
+  /** Variants, flags and their pauses. Null if the bundle has neither experiments nor flags. */
+  assignments: Allotment.nullable(),
 })
 export type PersonState = z.infer<typeof PersonState>
