@@ -49,7 +49,7 @@ export interface Trials {
   holdout: number
 }
 
-type Unbound = Omit<Experiment, 'rules' | 'events'>
+type Unbound = Omit<Experiment, 'run' | 'rules' | 'events'>
 
 /** Also returns the rules, with an `arm` on each that belongs to a variant. */
 export function readExperiments(contents: Contents, known: Known, rules: Rule[]): Trials & { rules: Rule[] } {
@@ -76,18 +76,23 @@ export function readExperiments(contents: Contents, known: Known, rules: Rule[])
   const unbound = experimentPlaces.flatMap((place) => readExperiment(place, known, holdout, arms) ?? [])
   const bindings = readBindings(contents, arms, rules, known.actions)
   const armed = rules.map((rule) => (bindings.has(rule.id) ? { ...rule, arm: bindings.get(rule.id) } : rule))
-  const experiments = unbound.map((experiment): Experiment => {
-    const own = armed.filter(({ arm }) => arm?.experiment === experiment.id)
-    const idsOf = (variant: string): string[] =>
-      own.flatMap(({ id, arm }) => (arm?.variant === variant ? id : [])).sort()
-    return {
-      ...experiment,
-      rules: experiment.split.variants.map(idsOf),
-      events: new Set(own.map(({ event }) => event)),
-    }
-  })
+  const experiments = unbound.map((experiment) => withRules(experiment, armed))
   const flags = flagPlaces.flatMap((place) => readFlag(place, known) ?? [])
   return { experiments: byId(experiments), flags: byId(flags), holdout, rules: armed }
+}
+
+function withRules(experiment: Unbound, all: readonly Rule[]): Experiment {
+  const {
+    id,
+    method,
+    split: { salt, variants, weights, purpose },
+  } = experiment
+  const own = all.filter(({ arm }) => arm?.experiment === id)
+  const rules = variants.map((variant) =>
+    own.flatMap((rule) => (rule.arm?.variant === variant ? rule.id : [])).sort(),
+  )
+  const run = `${id}.${digest([salt, variants, weights, method, purpose, rules])}`
+  return { ...experiment, run, rules, events: new Set(own.map(({ event }) => event)) }
 }
 
 function byId<T extends { id: string }>(all: T[]): Map<string, T> {
@@ -126,8 +131,7 @@ function readExperiment(
     : {}
   const population = readPopulation(audience, known)
   const { method, ...division } = readDivision(place, id)
-  const { salt, variants, weights } = division
-  arms.define(id, { id, variants, place })
+  arms.define(id, { id, variants: division.variants, place })
   const durationMs = given.starts_at === undefined ? 0 : ends_at - starts_at
   const measures = given.metrics ? readMeasures(place.at('metrics'), known, durationMs) : undefined
   if (!id || !purpose || !measures) return undefined
@@ -143,8 +147,7 @@ function readExperiment(
     rollout,
     ...division,
   }
-  const run = `${id}.${digest([salt, variants, weights, method, purpose])}`
-  return { id, run, hypothesis, isDraft, method, split, population, sizeTarget, place, ...measures }
+  return { id, hypothesis, isDraft, method, split, population, sizeTarget, place, ...measures }
 }
 
 function readFlag(place: Place, known: Known): Flag | undefined {

@@ -1,4 +1,6 @@
 import { describe, expect, it } from 'vitest'
+import { withZ3 } from '../../cli/z3.ts'
+import { analyseBundle } from '../../contracts/analysis.ts'
 import { compileBundle, loadBundle } from '../../contracts/compile.ts'
 import { diffBundles } from '../../contracts/evolution/diff.ts'
 import { sourcesOf } from '../../contracts/sources.ts'
@@ -61,6 +63,18 @@ describe('an experiment in a bundle', () => {
       'OFFER not USUAL',
       'USUAL not OFFER',
       'USUAL not OFFER',
+    ])
+  })
+
+  it('lets a rule shadow only those of its own variant', async () => {
+    const bundle = trial({}, ({ rules }) => {
+      for (const variant of ['control', 'treatment'])
+        rules.push(
+          rule(variant, 'event.cents >= 1000', { experiment: { id: 'offer', variant_required: variant } }),
+        )
+    })
+    expect(await withZ3((solver) => analyseBundle(bundle, solver))).toMatchObject([
+      { code: 'shadowed', rules: ['treatment', 'OFFER'] },
     ])
   })
 
