@@ -126,9 +126,9 @@ describe.for(DATABASES)('an experiment on $name', ({ isMissing, urls }) => {
 })
 
 describe('an experiment', () => {
-  it('counts only what a person did after exposure and within the window, and can be paused by hand', async () => {
+  it('counts only what a person did after exposure and within the window, and holds over a pause and a new salt', async () => {
     const bundle = trialBundle([{ experiment: experiment({ population: { size_target: 300 } }) }, NO_HOLDOUT])
-    const { federation, send, offer, pulse } = await trial(bundle)
+    const { federation, central, send, offer, pulse } = await trial(bundle)
     const people = named('person', 320)
     await send(people.map((each) => consent(each)))
     const treated = await offer(people)
@@ -143,6 +143,20 @@ describe('an experiment', () => {
     await pulse('experiment pause offer --reason typo')
     expect(await offer(treated.slice(0, 5))).toEqual([])
     await pulse('experiment resume offer')
+
+    const rotations = '/api/identity/rotations'
+    const rotate = async (name, path, body) => {
+      const { token } = await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })
+      const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
+      return (
+        await fetch(central.adminUrl + path, { method: 'POST', headers, body: JSON.stringify(body) })
+      ).json()
+    }
+    const { rotation_id } = await rotate('olga', rotations, { reason: 'yearly' })
+    await rotate('omar', `${rotations}/approve`, { rotation_id })
+    await expect.poll(async () => (await central.admin(rotations)).rotations[0].state).toBe('completed')
+    // Without the exposures, which would hold the variants by themselves.
+    await federation.inDatabase((tx) => tx.on().deleteFrom('experiment_exposures').execute())
     expect(await offer(people)).toEqual(treated)
   })
 
