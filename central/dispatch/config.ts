@@ -26,6 +26,7 @@ const WebhookConfig = z
     secret: SecretRef,
     identity: z.boolean().default(false),
     pseudonym: z.enum(['subject', 'marketing']).default('subject'),
+    only_without_device: z.boolean().default(false),
     allow_http: z.boolean().default(false),
     ...DELIVERY,
   })

@@ -9,7 +9,7 @@ import type { Adapter, Result, Send } from './adapter.ts'
 import { type Changes, changeActions, type Held } from './changes.ts'
 import type { TargetConfig, Targets } from './config.ts'
 import { faultOf } from './http.ts'
-import { firstIn, type Lane, lanesIn, routeOf } from './lanes.ts'
+import { firstIn, type Lane, lanesIn, routeOf, yieldsToDevices } from './lanes.ts'
 import { type Authority, authorityOf, lacksApproval, maySend, obstacleTo } from './preflight.ts'
 
 /** How long a claim outlasts its attempt's timeout: time to record the result, and for clocks that differ. */
@@ -50,7 +50,14 @@ export class Courier {
     if (this.#hasStrayClaims) await this.#releaseClaims()
 
     const due = await database.transaction(async (tx) =>
-      firstIn(tx, 'pending', await this.#lanes(tx), this.config.concurrency, clock()),
+      firstIn(
+        tx,
+        'pending',
+        await this.#lanes(tx),
+        this.config.concurrency,
+        clock(),
+        yieldsToDevices(this.config),
+      ),
     )
     if (due.length === 0) return POLL_MS
     this.#hasStrayClaims = true

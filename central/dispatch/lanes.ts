@@ -1,7 +1,8 @@
+import { sql } from 'kysely'
 import { Target } from '../../contracts/actions.ts'
 import { outbox, type Queued, type State } from '../actions/outbox.ts'
 import type { Transaction } from '../db/database.ts'
-import type { Targets } from './config.ts'
+import type { TargetConfig, Targets } from './config.ts'
 
 /** The actions of one type. The outbox is indexed by lane, so a long one never slows a look at another. */
 export type Lane = Pick<Queued, 'target' | 'action_type'>
@@ -12,9 +13,17 @@ export function routeOf(targets: Targets, { target, action_type }: Lane): string
   return listing ?? (targets[target] && !targets[target].actions ? target : undefined)
 }
 
-/** Devices fetch the app's actions, unless the config sends those somewhere else. */
-export const isPulled = (targets: Targets, lane: Lane): boolean =>
-  lane.target === 'app' && !routeOf(targets, lane)
+/** Whether a target leaves the app's actions to the devices of those who have one. */
+export const yieldsToDevices = (config: TargetConfig): boolean =>
+  config.type === 'webhook' && config.only_without_device
+
+/** Devices fetch the app's actions, unless the config sends all of those somewhere else. */
+export function isPulled(targets: Targets, lane: Lane): boolean {
+  const config = targets[routeOf(targets, lane) ?? '']
+  return lane.target === 'app' && (!config || yieldsToDevices(config))
+}
+
+const HAS_NO_DEVICE = sql<boolean>`not exists (select 1 from devices where devices.subject = outbox.subject and ended_at is null)`
 
 const among = (tx: Transaction, state: State, target: string) =>
   tx.on(outbox).selectFrom('outbox').where('state', '=', state).where('target', '=', target)
@@ -42,10 +51,12 @@ export async function firstIn(
   lanes: Lane[],
   limit: number,
   dueBy: number,
+  skipsEnrolled = false,
 ): Promise<string[]> {
   const heads: Pick<Queued, 'decision_id' | 'due_at'>[] = []
   for (const { target, action_type } of lanes) {
-    const due = among(tx, state, target).where('action_type', '=', action_type).where('due_at', '<=', dueBy)
+    let due = among(tx, state, target).where('action_type', '=', action_type).where('due_at', '<=', dueBy)
+    if (skipsEnrolled && target === 'app') due = due.where(HAS_NO_DEVICE)
     heads.push(...(await due.select(['decision_id', 'due_at']).orderBy('due_at').limit(limit).execute()))
   }
   return heads

@@ -54,7 +54,9 @@ function waitingFor(row: Queued, init: RoutesInit): string {
   if (row.state === 'dead') return 'operator'
   if (!init.mayAct()) return (init.blocker() ?? init.doubt())?.code ?? 'no_peer'
   if (row.state === 'withdrawn') return 'record'
-  const isForDevice = isPulled(init.targets, row)
+  // A webhook may share a lane with devices, and what it has tried is its own.
+  const isTried = routeOf(init.targets, row) && (row.claim ?? row.last_error)
+  const isForDevice = isPulled(init.targets, row) && !isTried
   if (!isForDevice && !routeOf(init.targets, row)) return 'target_unconfigured'
   if (haltedChannel(init)) return 'halted'
   if (isForDevice) return row.ready_at <= init.clock() ? 'device' : 'send_after'

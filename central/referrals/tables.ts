@@ -1,3 +1,9 @@
-import type { Schema } from '../db/schema.ts'
+import { createTables, type Schema } from '../db/schema.ts'
+import { table } from '../db/table.ts'
 
-export const referralsSchema: Schema = { name: 'referrals', migrations: [] }
+/** How many of a referrer's referrals have become events. The graph itself is identity mapping's. */
+export const referralProgress = table('referral_progress', { subject: 'integer', reported: 'integer' }, [
+  'subject',
+])
+
+export const referralsSchema: Schema = { name: 'referrals', migrations: [createTables(referralProgress)] }

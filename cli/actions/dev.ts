@@ -11,6 +11,7 @@ import { wrongUsage } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
 import { type CheckOptions, readCheckedBundle } from '../checking.ts'
 import { commandsToTry, configPath, runDemo } from '../dev/demo.ts'
+import { type Mail, type Mailbox, routeMailTo, startMailbox } from '../dev/mailbox.ts'
 import { type DevNetwork, foundNetwork, publishBundle } from '../dev/network.ts'
 import { type Receiver, startReceiver } from '../dev/receiver.ts'
 import { type DevNode, Supervisor } from '../dev/supervisor.ts'
@@ -87,15 +88,21 @@ export const dev: Action<Options> = async (output, options) => {
   stopping.addEventListener('abort', () => void supervisor.stop())
 
   let receiver: Receiver | undefined
+  let mailbox: Mailbox | undefined
   let isTelling = false
   try {
     const founded = await foundNetwork(dir)
     const { network, keys } = founded
-    const arrived = new Set<string>()
+    const arrived = { actions: new Set<string>(), mails: [] as Mail[] }
     receiver = await startReceiver(dir, founded.centralDir, ({ decision_id, action_type, params }) => {
-      if (options.demo) arrived.add(decision_id)
+      if (options.demo) arrived.actions.add(decision_id)
       if (isTelling) say(`The webhook received ${decision_id}  ${action_type} ${JSON.stringify(params)}`)
     })
+    mailbox = await startMailbox(dir, (mail) => {
+      if (options.demo) arrived.mails.push(mail)
+      if (isTelling) say(`The mailbox received ${JSON.stringify(mail.subject)} for ${mail.to}`)
+    })
+    await routeMailTo(mailbox, bundle, founded.centralDir)
     const nodes = await startNodes(supervisor, dir, founded, options)
     say(`Started central and ${options.edges} edges in ${dir}`)
 
@@ -113,12 +120,13 @@ export const dev: Action<Options> = async (output, options) => {
     const addresses = nodes.map((node, index) => [index === 0 ? 'central' : `edge-${index}`, node.multiaddr])
     const webhook = { url: receiver.url, file: receiver.file }
     output.result(
-      { network, nodes, keys, webhook },
+      { network, nodes, keys, webhook, mailbox: { url: mailbox.url, dir: mailbox.dir } },
       aligned({
         network,
         ...Object.fromEntries(addresses),
         browsers: (nodes[1] ?? nodes[0])?.websocket,
         actions: webhook.file,
+        mailbox: mailbox.url,
       }),
     )
     isTelling = !output.json
@@ -135,6 +143,7 @@ export const dev: Action<Options> = async (output, options) => {
   } finally {
     await supervisor.stop()
     receiver?.stop()
+    mailbox?.stop()
     if (!options.dir) await rm(dir, { recursive: true, force: true })
   }
 }

@@ -4,6 +4,7 @@ import { join, relative } from 'node:path'
 import { promisify } from 'node:util'
 import { PulseError } from '../../protocols/errors.ts'
 import { pause } from '../../protocols/time.ts'
+import type { Mail } from './mailbox.ts'
 import type { DevNetwork } from './network.ts'
 import { type DevNode, programPath } from './supervisor.ts'
 
@@ -28,7 +29,7 @@ export async function runDemo(
   dir: string,
   { network, keys }: DevNetwork,
   [central, first, second]: Nodes,
-  arrived: ReadonlySet<string>,
+  arrived: { actions: ReadonlySet<string>; mails: readonly Mail[] },
   say: (text: string) => void,
 ): Promise<void> {
   const pulse = async <T>(peer: DevNode, ...args: string[]): Promise<T[]> => {
@@ -80,7 +81,11 @@ export async function runDemo(
     expect(looks < 30, 'every action to be delivered')
     await pause(250)
   }
-  say(`   ${arrived.size} actions reached the webhook on this machine, which checked their signatures`)
+  say(
+    `   ${arrived.actions.size} actions reached the webhook on this machine, which checked their signatures`,
+  )
+  for (const { subject, to } of arrived.mails)
+    say(`   "${subject}" reached ${to}; open the mailbox below to read it and unsubscribe`)
 
   say('3. Central seals the epoch, and hands its Merkle root to the federation.')
   const [root] = (await pulse(central, 'audit', 'seal', '--dir', central.dir)) as [

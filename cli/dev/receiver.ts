@@ -38,6 +38,7 @@ async function pointTargetsAt(url: string, { dir, config: file }: NodeFolder): P
     settings[`central.targets.${name}.type`] = 'webhook'
     settings[`central.targets.${name}.url`] = `${url}/${name}`
     settings[`central.targets.${name}.secret.file`] = SECRET_FILE
+    if (name === 'app') settings['central.targets.app.only_without_device'] = true
   }
   await replaceFile(file, withSettings(before, settings), PRIVATE)
 }
