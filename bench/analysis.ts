@@ -1,5 +1,5 @@
 import { deepStrictEqual } from 'node:assert'
-import { withZ3 } from '../cli/z3.ts'
+import { withZ3 } from '../central/authoring/z3.ts'
 import { compileBundle } from '../contracts/compile.ts'
 import { factsOf } from '../contracts/facts.ts'
 import { analyse } from '../policy/analysis/analyse.ts'

@@ -1,10 +1,10 @@
+import { withZ3 } from '../central/authoring/z3.ts'
 import { analyseBundle, type PlacedFinding } from '../contracts/analysis.ts'
 import type { Bundle } from '../contracts/bundle.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { wrongUsage } from './arguments.ts'
 import { readBundleFolder } from './bundle-folder.ts'
 import type { Output } from './output.ts'
-import { withZ3 } from './z3.ts'
 
 export interface CheckOptions {
   strict?: boolean

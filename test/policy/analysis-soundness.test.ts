@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, it } from 'vitest'
-import { withZ3 } from '../../cli/z3.ts'
+import { withZ3 } from '../../central/authoring/z3.ts'
 import { factsOf } from '../../contracts/facts.ts'
 import { analyse } from '../../policy/analysis/analyse.ts'
 import { decide } from '../../policy/decide.ts'

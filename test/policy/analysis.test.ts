@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest'
-import { withZ3 } from '../../cli/z3.ts'
+import { withZ3 } from '../../central/authoring/z3.ts'
 import { analyseBundle } from '../../contracts/analysis.ts'
 import { action, bundle, FIELDS, field, SURVEY } from '../contracts/bundles.ts'
 

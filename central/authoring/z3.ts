@@ -1,6 +1,6 @@
 import type { Z3_context, Z3_model, Z3_solver, Z3LowLevel } from 'z3-solver'
-import type { Assigned, Model, Solver } from '../policy/analysis/solver.ts'
-import { SECOND } from '../protocols/time.ts'
+import type { Assigned, Model, Solver } from '../../policy/analysis/solver.ts'
+import { SECOND } from '../../protocols/time.ts'
 
 type Library = Pick<Z3LowLevel, 'Z3' | 'em'>
 type Api = Library['Z3']
