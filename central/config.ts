@@ -25,7 +25,7 @@ export const CentralConfig = z.strictObject({
   devices: DevicesConfig.prefault({}),
   identity: IdentityConfig.prefault({}),
   models: ModelsConfig.prefault({}),
-  llm: LlmConfig.prefault({}),
+  llm: LlmConfig.optional(),
   shadow: ShadowConfig.prefault({}),
   fleet: FleetConfig.prefault({}),
 })

@@ -59,3 +59,18 @@ central:
   #     url: https://billing.example.com/pulse
   #     secret: { env: BILLING_WEBHOOK_SECRET } # or { file: billing.secret }
   #     identity: true # tell it who the person is, and not only their pseudonym
+
+  # The language model behind "pulse ask". Without this section nothing is ever sent. docs/llm.md has the limits.
+  # llm:
+  #   provider: anthropic # or openai, or compatible for a local server
+  #   url: https://api.anthropic.com # or https://api.openai.com/v1, or http://127.0.0.1:11434/v1
+  #   model: the provider's name for one that takes tools
+  #   api_key: { env: PULSE_LLM_KEY } # or { file: llm.key }
+  #   tokens_per_day: 2000000
+
+  # Weekly observation of searches and cohorts, which changes no decision. See docs/shadow.md.
+  shadow:
+    mode: "off" # or shadow. Any other word fails each run.
+    search_event: search.performed
+    query_field: query_hmac
+    cohort_sample_floor: 30

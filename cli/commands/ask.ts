@@ -1,3 +1,26 @@
 import type { Command } from 'commander'
+import { withAdmin } from '../options.ts'
+import { addCommand } from '../program.ts'
 
-export function addAskCommands(_program: Command): void {}
+export function addAskCommands(program: Command): void {
+  withAdmin(
+    addCommand(program, {
+      usage: 'ask <question...>',
+      description: 'ask the configured language model about figures, or for a draft',
+      example: 'pulse ask "How many people ordered twice last month?" --dir central',
+      load: async () => (await import('../actions/ask.ts')).ask,
+    }),
+  )
+    .option('--chat <file>', 'go on with the chat in this file, or begin one there')
+    .option('--out <folder>', 'save each draft there as a new file')
+    .option('--channel <name>', "the channel whose bundle is in force (default: central's first)")
+
+  withAdmin(
+    addCommand(program, {
+      usage: 'explain <decision>',
+      description: 'say why a decision was made, with no language model',
+      example: 'pulse explain 01JGFJJZ00XHF7E02JJ03AE4T7 --dir central',
+      load: async () => (await import('../actions/ask.ts')).explain,
+    }),
+  )
+}

@@ -1,0 +1,115 @@
+import * as z from 'zod'
+import { PulseError } from '../../protocols/errors.ts'
+import { ChannelName } from '../../protocols/records/registry.ts'
+import type { Actor } from '../../protocols/roles.ts'
+import type { Core } from '../core.ts'
+import { briefing } from './briefing.ts'
+import { countQuestion } from './budget.ts'
+import type { LlmConfig } from './config.ts'
+import type { Draft } from './drafts.ts'
+import { Gateway } from './gateway.ts'
+import type { Turn } from './providers/provider.ts'
+import { Scrubber } from './scrubber.ts'
+import { runTool, specOf, toolsFor } from './tools/catalog.ts'
+import type { Tool, ToolContext } from './tools/tool.ts'
+
+const MAX_HISTORY = 40_000
+
+const Exchange = z.strictObject({
+  question: z.string().trim().min(1).max(4000),
+  answer: z.string().trim().min(1),
+})
+export type Exchange = z.infer<typeof Exchange>
+
+const lengthOf = (history: Exchange[]): number =>
+  history.reduce((sum, { question, answer }) => sum + question.length + answer.length, 0)
+
+/** Central keeps no chat. The caller sends the earlier turns, which are trusted no more than the question. */
+export const Ask = z.strictObject({
+  question: Exchange.shape.question,
+  history: z
+    .array(Exchange)
+    .refine(
+      (history) => lengthOf(history) <= MAX_HISTORY,
+      `at most ${MAX_HISTORY} characters; drop the oldest turns`,
+    )
+    .default([]),
+  channel: ChannelName.optional(),
+})
+
+export interface Answer {
+  answer: string
+  drafts: Draft[]
+  /** What the model looked up, so that a reader can check its figures. */
+  tools: { name: string; input: unknown; outcome: string; result: unknown }[]
+  tokens: number
+  is_cached: boolean
+  /** To be sent with the next question. It loses its oldest turns as it grows. */
+  history: Exchange[]
+}
+
+function extended(history: Exchange[], question: string, answer: string, drafts: Draft[]): Exchange[] {
+  const all = [...history, { question, answer: [answer, ...drafts.map(({ yaml }) => yaml)].join('\n\n') }]
+  while (lengthOf(all) > MAX_HISTORY) all.shift()
+  return all
+}
+
+/** Answers one question, running the tools that the model calls until it has done. */
+export async function converse(
+  core: Core,
+  config: LlmConfig,
+  { actor, signal }: { actor: Actor; signal: AbortSignal },
+  { question, history, channel }: z.infer<typeof Ask>,
+): Promise<Answer> {
+  const { database, clock } = core
+  const [bundle, now] = [await core.bundleInForce(channel), clock()]
+  await database.transaction((tx) => countQuestion(tx, config, actor.name, now))
+
+  const scrubber = new Scrubber(
+    async (names) => (await core.identity.admin.find(names, 'scrubbing')).map(Boolean),
+    bundle,
+  )
+  const turns: Turn[] = []
+  for (const earlier of history) {
+    turns.push({ role: 'user', text: await scrubber.scrub(earlier.question) })
+    turns.push({ role: 'assistant', text: await scrubber.scrub(earlier.answer) })
+  }
+  turns.push({ role: 'user', text: await scrubber.scrub(question) })
+
+  const offered = new Map<string, Draft>()
+  const offer = (draft: Draft): void => void offered.set(`${draft.kind} ${draft.id}`, draft)
+  const context: ToolContext = { core, database, bundle, now, signal, actor, scrubber, offer }
+  const tools = toolsFor(actor)
+  const prompt = { system: briefing(bundle, now), tools: tools.map(specOf), turns }
+  const gateway = new Gateway(core, config, actor, signal)
+  const trace: Pick<Answer, 'tools' | 'tokens' | 'is_cached'> = { tools: [], tokens: 0, is_cached: true }
+
+  for (let step = 1; ; step++) {
+    const blocked = core.blocker()
+    if (blocked) throw new PulseError(blocked.code, `central cannot record a call now: ${blocked.message}`)
+    const { text, calls, native, tokens = 0, isCached } = await gateway.complete(prompt)
+    trace.tokens += tokens
+    trace.is_cached &&= isCached
+    if (calls.length === 0) {
+      const [answer, drafts] = [scrubber.restore(text).trim(), [...offered.values()]]
+      return { answer, drafts, ...trace, history: extended(history, question, answer, drafts) }
+    }
+    if (step === config.max_steps)
+      throw new PulseError(
+        'too_many_steps',
+        `the model had no answer after ${step} steps; ask for less`,
+        'unknown',
+      )
+    const results = []
+    for (const { id, name, input } of calls) {
+      const { content, outcome } = await runTool(
+        tools.find((each) => each.name === name) as Tool,
+        input,
+        context,
+      )
+      trace.tools.push({ name, input, outcome, result: JSON.parse(content) })
+      results.push({ id, content, isError: outcome !== 'ok' })
+    }
+    turns.push({ role: 'calls', native }, { role: 'results', results })
+  }
+}

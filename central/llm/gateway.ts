@@ -1,0 +1,125 @@
+import { canonicalBytes, idOf, idOfBytes } from '../../protocols/canonical.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import type { Actor } from '../../protocols/roles.ts'
+import { MINUTE, SECOND } from '../../protocols/time.ts'
+import { appendRecords, metaEntry } from '../audit/log.ts'
+import type { Core } from '../core.ts'
+import type { Transaction } from '../db/database.ts'
+import { readSecret } from '../dispatch/secrets.ts'
+import { addTokens, reserveTokens } from './budget.ts'
+import type { LlmConfig } from './config.ts'
+import { failureOf, isFree } from './providers/failure.ts'
+import type { Prompt, Reply } from './providers/provider.ts'
+import { replies } from './tables.ts'
+
+const MAX_CALLS = 8
+/** Providers wrap a prompt in tokens of their own, mostly to describe the tools. */
+const FRAMING_TOKENS = 1000
+
+export type Completion = Reply & { isCached: boolean }
+
+/** Why a reply is thrown away whole, with none of its calls run. */
+function refusalOf({ ending, calls, text }: Reply, { tools }: Prompt): PulseError | undefined {
+  if (calls.some((call) => !tools.some(({ name }) => name === call.name)))
+    return new PulseError(
+      'tool_outside_catalog',
+      'the model called a tool that it was not offered, so its reply was refused',
+    )
+  if (calls.length > MAX_CALLS)
+    return new PulseError(
+      'too_many_calls',
+      `the model called more than ${MAX_CALLS} tools at once; ask for less`,
+    )
+  if (ending === 'cut_off')
+    return new PulseError(
+      'llm_cut_off',
+      'the reply was cut off; ask for less, or raise central.llm.max_output_tokens',
+      'unknown',
+    )
+  if (ending === 'declined' || (calls.length === 0 && !text.trim()))
+    return new PulseError('llm_declined', 'the model gave no answer')
+  return undefined
+}
+
+/** The model chose the name, and the log is for good, so only what looks like a tool's name is kept. */
+const loggable = ({ name }: { name: string }): string => (/^[\w.-]{1,64}$/.test(name) ? name : '(not a name)')
+
+/** The only way to a provider. Every call is paid for and on record before it leaves. */
+export class Gateway {
+  constructor(
+    private readonly core: Pick<Core, 'database' | 'dir' | 'clock'>,
+    private readonly config: LlmConfig,
+    private readonly actor: Actor,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  async complete(prompt: Prompt): Promise<Completion> {
+    const { config, actor } = this
+    const { database, clock } = this.core
+    const { provider, url, model, max_output_tokens } = config
+    const bytes = canonicalBytes(prompt)
+    const about = { actor: actor.name, provider, model, prompt_hash: idOfBytes(bytes) }
+    const key = idOf({ prompt: about.prompt_hash, roles: actor.roles.toSorted(), provider, url, model })
+    const record = (tx: Transaction, kind: string, details: object): Promise<void> =>
+      appendRecords(tx, [metaEntry(kind, clock(), { ...about, ...details })])
+    const summary = (reply: Reply): object => ({
+      response_hash: idOf(reply.native),
+      tools_called: reply.calls.slice(0, 2 * MAX_CALLS).map(loggable),
+    })
+
+    this.signal.throwIfAborted()
+    const apiKey = await this.#readKey()
+    const startedAt = clock()
+    // No token is shorter than a byte.
+    const reserved = bytes.length + FRAMING_TOKENS + max_output_tokens
+    const cached = await database.transaction(async (tx) => {
+      const [row] = await tx.find(replies, ['key', ['expires_at', '>']], [[key, startedAt]])
+      const reply: Reply | undefined = row && JSON.parse(row.reply)
+      if (reply) await record(tx, 'llm.response', { ...summary(reply), outcome: 'cached', tokens: 0 })
+      else {
+        await reserveTokens(tx, config, actor.name, reserved, startedAt)
+        await record(tx, 'llm.request', { tools_offered: prompt.tools.map(({ name }) => name) })
+      }
+      return reply
+    })
+    if (cached) return { ...cached, tokens: 0, isCached: true }
+
+    const settle = (tokens: number, details: object, keep?: Reply): Promise<void> =>
+      database.transaction(async (tx) => {
+        await addTokens(tx, actor.name, tokens - reserved, startedAt)
+        const expires_at = clock() + config.cache_minutes * MINUTE
+        if (keep) await tx.insert(replies, [{ key, expires_at, reply: JSON.stringify(keep) }], 'replace')
+        await record(tx, 'llm.response', { ...details, tokens })
+      })
+    const { complete } = await (provider === 'anthropic'
+      ? import('./providers/anthropic.ts')
+      : import('./providers/openai.ts'))
+    // One deadline for all retries, so that an attempt that timed out, and may be billed, is not repeated.
+    const deadline = AbortSignal.timeout(Math.ceil(config.timeout_seconds * SECOND))
+    const reply = await complete(config, apiKey, prompt, AbortSignal.any([this.signal, deadline])).catch(
+      async (error: unknown) => {
+        const failure = failureOf(error, deadline.aborted)
+        await settle(isFree(error) ? 0 : reserved, { outcome: failure.code })
+        throw failure
+      },
+    )
+    const [refusal, tokens] = [refusalOf(reply, prompt), reply.tokens ?? reserved]
+    const isKept = !refusal && config.cache_minutes > 0
+    await settle(
+      tokens,
+      { ...summary(reply), outcome: refusal?.code ?? 'accepted' },
+      isKept ? reply : undefined,
+    )
+    if (refusal) throw refusal
+    return { ...reply, tokens, isCached: false }
+  }
+
+  /** Read for each call, so that a new key needs no restart. */
+  async #readKey(): Promise<string | undefined> {
+    const { api_key } = this.config
+    if (!api_key) return undefined
+    return readSecret(api_key, this.core.dir).catch((error: unknown) => {
+      throw new PulseError('llm_key_missing', `central.llm.api_key: ${messageOf(error)}`, 'unknown')
+    })
+  }
+}

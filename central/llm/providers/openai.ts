@@ -1,0 +1,76 @@
+import OpenAI from 'openai'
+import * as z from 'zod'
+import { clientOptions, type Provider, type Turn } from './provider.ts'
+
+const Call = z.looseObject({
+  id: z.string(),
+  function: z.object({ name: z.string(), arguments: z.string() }),
+})
+
+const Choice = z.object({
+  finish_reason: z.string().nullish(),
+  message: z.object({
+    content: z.string().nullish(),
+    refusal: z.string().nullish(),
+    tool_calls: z.array(Call).nullish(),
+  }),
+})
+
+/** The SDK checks nothing that it receives, and a compatible server may leave the usage out. */
+const Completion = z.object({
+  choices: z.tuple([Choice]),
+  usage: z.object({ total_tokens: z.int().min(0) }).nullish(),
+})
+
+function messagesOf(turn: Turn): OpenAI.ChatCompletionMessageParam[] {
+  if (turn.role === 'calls') return [turn.native as OpenAI.ChatCompletionAssistantMessageParam]
+  if (turn.role !== 'results') return [{ role: turn.role, content: turn.text }]
+  return turn.results.map(({ id, content }) => ({ role: 'tool', tool_call_id: id, content }))
+}
+
+/** A model's arguments are not always JSON. As text they fail the tool's schema, and the model is told. */
+function argumentsIn(text: string): unknown {
+  try {
+    return JSON.parse(text)
+  } catch {
+    return text
+  }
+}
+
+/** Chat Completions, which is what compatible servers implement. */
+export const complete: Provider = async (config, key, { system, tools, turns }, signal) => {
+  const client = new OpenAI({
+    ...clientOptions(config, key ? { authorization: `Bearer ${key}` } : {}),
+    // The SDK insists on a key. Without one, this word is never sent.
+    apiKey: key ?? 'none',
+    ...{ adminAPIKey: null, organization: null, project: null, webhookSecret: null },
+  })
+  const limit = config.max_output_tokens
+  const request: OpenAI.ChatCompletionCreateParamsNonStreaming = {
+    model: config.model,
+    // OpenAI's reasoning models refuse the older name, and not every compatible server knows the newer.
+    ...(config.provider === 'openai'
+      ? { max_completion_tokens: limit, store: false }
+      : { max_tokens: limit }),
+    tools: tools.map(({ schema, ...about }) => ({
+      type: 'function',
+      function: { ...about, parameters: schema },
+    })),
+    messages: [{ role: 'system', content: system }, ...turns.flatMap(messagesOf)],
+  }
+  const { choices, usage } = Completion.parse(await client.chat.completions.create(request, { signal }))
+  const [{ message, finish_reason }] = choices
+  const { content, refusal, tool_calls } = message
+  const isDeclined = Boolean(refusal) || finish_reason === 'content_filter'
+  return {
+    text: content ?? '',
+    calls: (tool_calls ?? []).map(({ id, function: call }) => ({
+      id,
+      name: call.name,
+      input: argumentsIn(call.arguments),
+    })),
+    ending: isDeclined ? 'declined' : finish_reason === 'length' ? 'cut_off' : 'whole',
+    tokens: usage?.total_tokens,
+    native: { role: 'assistant', content: content ?? null, tool_calls },
+  }
+}

@@ -1,0 +1,77 @@
+import { setImmediate } from 'node:timers/promises'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { namesOf } from '../../contracts/evolution/names.ts'
+import { Identity } from '../../protocols/telemetry/batch.ts'
+import { type Mark, marksByShape, merged, spellingsOf, stretchesOf } from './marks.ts'
+
+const PAGE = 500
+
+/** A tool needs the decision, and a number may be an amount after all. Nothing else is ever put back. */
+const RESTORABLE = /\[(?:decision|number)-\d+\]/g
+
+/** Replaces what is personal with placeholders such as `[person-1]`, the same all through one conversation. */
+export class Scrubber {
+  readonly #placeholders = new Map<string, string>()
+  readonly #originals = new Map<string, string>()
+  readonly #counts = new Map<string, number>()
+  readonly #piiFields: string[]
+
+  constructor(
+    /** Says of each name whether it is somebody's identity. */
+    private readonly recognise: (names: Identity[]) => Promise<boolean[]>,
+    { events }: Bundle,
+  ) {
+    const fields = [...events.values()].flatMap((type) => type.fields.values())
+    this.#piiFields = [...new Set(fields.filter(({ pii }) => pii).flatMap(namesOf))]
+  }
+
+  async scrub(typed: string): Promise<string> {
+    // Wide letters and invisible characters would hide a word from the patterns, and not from a model.
+    const text = typed
+      .toWellFormed()
+      .normalize('NFKC')
+      .replace(/\p{Cf}|[^\P{Cc}\s]/gu, '')
+    const marks = merged([...marksByShape(text, this.#piiFields), ...(await this.#identitiesIn(text))])
+    let [result, at] = ['', 0]
+    for (const { start, end, kind } of marks) {
+      result += text.slice(at, start) + this.#placeholderFor(kind, text.slice(start, end))
+      at = end
+    }
+    return result + text.slice(at)
+  }
+
+  /** For text that stays with central or goes to the caller. */
+  restore(text: string): string {
+    return text.replace(RESTORABLE, (placeholder) => this.#originals.get(placeholder) ?? placeholder)
+  }
+
+  #placeholderFor(kind: string, original: string): string {
+    const known = this.#placeholders.get(original.toLowerCase())
+    if (known) return known
+    const count = (this.#counts.get(kind) ?? 0) + 1
+    const placeholder = `[${kind}-${count}]`
+    this.#counts.set(kind, count)
+    this.#placeholders.set(original.toLowerCase(), placeholder)
+    this.#originals.set(placeholder, original)
+    return placeholder
+  }
+
+  async #identitiesIn(text: string): Promise<Mark[]> {
+    const stretches = stretchesOf(text)
+    const found: Mark[] = []
+    for (let at = 0; at < stretches.length; at += PAGE) {
+      const page = stretches.slice(at, at + PAGE).map((mark) => ({
+        mark,
+        names: spellingsOf(text.slice(mark.start, mark.end)).flatMap(
+          (name) => Identity.safeParse(name).data ?? [],
+        ),
+      }))
+      const asked = [...new Set(page.flatMap(({ names }) => names))]
+      const answers = await this.recognise(asked)
+      const known = new Set(asked.filter((_, index) => answers[index]))
+      for (const { mark, names } of page) if (names.some((name) => known.has(name))) found.push(mark)
+      await setImmediate()
+    }
+    return found
+  }
+}
