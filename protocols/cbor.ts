@@ -1,20 +1,10 @@
-import { Encoder } from 'cbor-x'
 import { type DecodeOptions, decode } from 'cborg'
 import * as z from 'zod'
 import { messageOf, PulseError } from './errors.ts'
 
-const encoder = new Encoder({
-  useRecords: false,
-  mapsAsObjects: false,
-  tagUint8Array: false,
-  variableMapSize: true,
-})
+export { encodeCbor } from '#primitives'
 
 export const Bytes = z.custom<Uint8Array>((value) => value instanceof Uint8Array, 'expected bytes')
-
-export function encodeCbor(value: unknown): Uint8Array {
-  return encoder.encode(value)
-}
 
 /** cbor-x also reads cycles, duplicate keys and huge bignums, so what strangers send goes to cborg. */
 export function decodeCbor(bytes: Uint8Array, options: DecodeOptions = {}): unknown {

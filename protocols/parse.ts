@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import { toDotPath } from 'zod/v4/core'
 import { fromUtf8 } from './bytes.ts'
 import { messageOf, PulseError } from './errors.ts'
 
@@ -16,7 +17,7 @@ export function formatVersion<const V extends number>(version: V): z.ZodLiteral<
 export function describeIssue(error: z.ZodError): string {
   const issue = error.issues[0] as z.core.$ZodIssue
   const message = issue.code === 'invalid_key' ? (issue.issues[0]?.message ?? issue.message) : issue.message
-  return issue.path.length > 0 ? `${z.core.toDotPath(issue.path)}: ${message}` : message
+  return issue.path.length > 0 ? `${toDotPath(issue.path)}: ${message}` : message
 }
 
 /** Checks a value at the border. `what` names it in the error. */

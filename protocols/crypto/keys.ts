@@ -1,7 +1,6 @@
 import { randomBytes } from '@noble/hashes/utils.js'
-import { LRUCache } from 'lru-cache'
 import * as z from 'zod'
-import { isSoundKey, publicKeyOf, signerFor, verifierFor } from '#primitives'
+import { isSoundKey, publicKeyOf, signerFor, verifierFor, withCache } from '#primitives'
 import { fromHex, toHex } from '../bytes.ts'
 
 /** An Ed25519 public key. It has one spelling, so two keys are the same only if their text is. */
@@ -39,9 +38,8 @@ export function signingKey(seed: Uint8Array): SigningKey {
   return { publicKey: publicKeyFrom(publicKeyOf(seed)), sign: signerFor(seed) }
 }
 
-// Preparing a key costs several verifications.
-const verifiers = new LRUCache({ max: 4096, memoMethod: (key: PublicKey) => verifierFor(bytesOf(key)) })
+const verifierOf = withCache((key: PublicKey) => verifierFor(bytesOf(key)))
 
 export function verifySignature(key: PublicKey, message: Uint8Array, signature: Uint8Array): boolean {
-  return signature.length === 64 && verifiers.memo(key)(message, signature)
+  return signature.length === 64 && verifierOf(key)(message, signature)
 }

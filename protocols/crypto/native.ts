@@ -1,5 +1,7 @@
 import { createPrivateKey, createPublicKey, sign, verify } from 'node:crypto'
+import { Encoder } from 'cbor-x'
 import { createBLAKE3 } from 'hash-wasm'
+import { LRUCache } from 'lru-cache'
 import * as portable from './portable.ts'
 
 // `#primitives` on Node: the same answers as `portable.ts`, several times faster.
@@ -32,4 +34,24 @@ export function verifierFor(publicKey: Uint8Array): (message: Uint8Array, signat
   // OpenSSL's cofactorless equation refuses a few signatures that the cofactored one accepts. A signer
   // could use that to split nodes from browsers, so the reference has the last word on every refusal.
   return (message, signature) => verify(null, message, key, signature) || reference(message, signature)
+}
+
+/** Preparing a key costs several verifications. */
+export function withCache<Key extends string, Value extends object>(
+  prepare: (key: Key) => Value,
+): (key: Key) => Value {
+  const cache = new LRUCache<Key, Value>({ max: 4096, memoMethod: (key) => prepare(key) })
+  return (key) => cache.memo(key)
+}
+
+const encoder = new Encoder({
+  useRecords: false,
+  mapsAsObjects: false,
+  tagUint8Array: false,
+  variableMapSize: true,
+})
+
+/** Integers from 2^32 up come out as floats, which read back the same. Nothing signed holds one. */
+export function encodeCbor(value: unknown): Uint8Array {
+  return encoder.encode(value)
 }

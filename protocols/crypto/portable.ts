@@ -1,6 +1,7 @@
 import * as ed25519 from '@noble/ed25519'
 import { blake3 as nobleBlake3 } from '@noble/hashes/blake3.js'
 import { sha512 } from '@noble/hashes/sha2.js'
+import { encode } from 'cborg'
 
 // The reference for `#primitives`: browsers run it, and `native.ts` must agree with it on every input.
 
@@ -32,4 +33,16 @@ export function isSoundKey(publicKey: Uint8Array): boolean {
 /** RFC 8032 section 5.1.7 with the cofactored equation, for a 32-byte key and 64-byte signatures. */
 export function verifierFor(publicKey: Uint8Array): (message: Uint8Array, signature: Uint8Array) => boolean {
   return (message, signature) => ed25519.verify(signature, message, publicKey, { zip215: false })
+}
+
+/** Here a key needs no preparing, so there is nothing to keep. */
+export function withCache<Key extends string, Value extends object>(
+  prepare: (key: Key) => Value,
+): (key: Key) => Value {
+  return prepare
+}
+
+/** By the library that also decodes, which saves a browser a second one. Keys stay in their order. */
+export function encodeCbor(value: unknown): Uint8Array {
+  return encode(value, { mapSorter: () => 0 })
 }

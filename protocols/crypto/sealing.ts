@@ -3,9 +3,11 @@ import { hkdf } from '@noble/hashes/hkdf.js'
 import { sha256 } from '@noble/hashes/sha2.js'
 import { randomBytes } from '@noble/hashes/utils.js'
 import { AEAD_AES_128_GCM, CipherSuite, KDF_HKDF_SHA256, KEM_DHKEM_X25519_HKDF_SHA256 } from 'hpke'
-import * as z from 'zod'
 import { concat, toHex, toUtf8 } from '../bytes.ts'
 import { bytesOf } from './keys.ts'
+import { SealingKey } from './sealing-key.ts'
+
+export { SealingKey }
 
 // A request is sealed with HPKE (RFC 9180), and its reply as in RFC 9458 section 4.4.
 
@@ -13,12 +15,6 @@ const suite = new CipherSuite(KEM_DHKEM_X25519_HKDF_SHA256, KDF_HKDF_SHA256, AEA
 const REQUEST_INFO = toUtf8('pulse/request/v1')
 const REPLY_LABEL = toUtf8('pulse/reply/v1')
 const { Nk, Nn } = suite.AEAD
-
-export const SealingKey = z
-  .string()
-  .regex(/^x25519:[0-9a-f]{64}$/, 'expected a sealing key: "x25519:" and 64 lowercase hex digits')
-  .brand<'SealingKey'>()
-export type SealingKey = z.infer<typeof SealingKey>
 
 function replyCipher(
   secret: Uint8Array,

@@ -1,7 +1,7 @@
 import * as z from 'zod'
 import { Id } from '../canonical.ts'
 import { PublicKey } from '../crypto/keys.ts'
-import { SealingKey } from '../crypto/sealing.ts'
+import { SealingKey } from '../crypto/sealing-key.ts'
 import { formatVersion } from '../parse.ts'
 import { Instant } from '../time.ts'
 import { MAX_KEYS, text } from './signed.ts'
