@@ -4,6 +4,7 @@ import { defineConfig } from 'vitest/config'
 export default defineConfig({
   resolve: {
     alias: {
+      '#store': fileURLToPath(new URL('client/stores/level.ts', import.meta.url)),
       '#transports': fileURLToPath(new URL('dht/transports/node.ts', import.meta.url)),
       '#primitives': fileURLToPath(new URL('protocols/crypto/native.ts', import.meta.url)),
     },

@@ -1,10 +1,33 @@
-// The `kontinuum-pulse/client` export: an ordered, sealed stream of events to central through any node.
+// The `kontinuum-pulse/client` export: the client through the nearest node, sealed from it and failing over.
 
-export { Visitor, type VisitorInit } from '../dht/visitor.ts'
-export { Id } from '../protocols/canonical.ts'
-export { type SigningKey, signingKey } from '../protocols/crypto/keys.ts'
-export { PulseError } from '../protocols/errors.ts'
-export { ConsentItem, EventItem, type Item } from '../protocols/telemetry/batch.ts'
-export type { ItemResult } from '../protocols/telemetry/receipt.ts'
-export { type FindRoute, type Route, routeThrough } from './route.ts'
-export { type Delivery, Sender, type SenderInit } from './sender.ts'
+import { openStore } from '#store'
+import { transports } from '#transports'
+import { PulseError } from '../protocols/errors.ts'
+import { PulseClient } from './core/device.ts'
+import type { ClientOptions, Contract, Untyped } from './core/options.ts'
+import { PulseService, type ServiceOptions } from './core/service.ts'
+import type { OpenTransport } from './core/transport.ts'
+import { federationTransport } from './federation/transport.ts'
+
+export * from './core/public.ts'
+
+interface Way {
+  /** The address of any node. The others are found through it. A browser needs a WebSocket address. */
+  peers: string[]
+}
+
+function through({ peers }: Way): OpenTransport {
+  if (!Array.isArray(peers) || peers.length === 0)
+    throw new PulseError('usage', 'give "peers", a list with the address of any node', 'usage')
+  return federationTransport({ peers, transports: transports() })
+}
+
+/** The client for an app. It returns at once, and works with Pulse down. */
+export function createClient<C extends Contract = Untyped>(options: ClientOptions & Way): PulseClient<C> {
+  return new PulseClient(options, openStore, through(options))
+}
+
+/** The client for a backend, which holds a service key. */
+export function createService<C extends Contract = Untyped>(options: ServiceOptions & Way): PulseService<C> {
+  return new PulseService(options, openStore, through(options))
+}

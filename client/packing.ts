@@ -1,22 +1,20 @@
 import type { Bundle } from '../contracts/bundle.ts'
 import { samplesEvent } from '../contracts/sampling.ts'
 import { toUtf8 } from '../protocols/bytes.ts'
-import { idOfBytes } from '../protocols/canonical.ts'
 import type { SigningKey } from '../protocols/crypto/keys.ts'
 import { seal } from '../protocols/crypto/sealing.ts'
 import { PulseError } from '../protocols/errors.ts'
 import type { Parcel } from '../protocols/exchanges/delivery.ts'
-import { parseJson } from '../protocols/parse.ts'
-import { type Batch, type Item, isRevocation, type StreamPosition } from '../protocols/telemetry/batch.ts'
-import { signMessage, verifyMessage } from '../protocols/telemetry/message.ts'
 import {
-  BatchReceipt,
-  type ItemResult,
-  type Outcome,
-  rejected,
-  SAMPLED_OUT,
-} from '../protocols/telemetry/receipt.ts'
+  type Batch,
+  isRevocation,
+  type ServiceItem,
+  type StreamPosition,
+} from '../protocols/telemetry/batch.ts'
+import { signMessage } from '../protocols/telemetry/message.ts'
+import { type ItemResult, type Outcome, rejected, SAMPLED_OUT } from '../protocols/telemetry/receipt.ts'
 import { instant } from '../protocols/time.ts'
+import { readReceipt } from './core/receipts.ts'
 import type { Route } from './route.ts'
 
 export interface Packed {
@@ -28,8 +26,11 @@ export interface Packed {
 }
 
 /** Validates and samples an event and strips its personal fields, before any of it leaves this process. */
-function screen(item: Item, bundle: Bundle | undefined): { item: Item } | { result: ItemResult } {
-  if ('consent' in item) return { item }
+function screen(
+  item: ServiceItem,
+  bundle: Bundle | undefined,
+): { item: ServiceItem } | { result: ItemResult } {
+  if (!('event_type' in item)) return { item }
   const type = bundle?.eventsByEveryName.get(item.event_type)
   if (!type) return { result: rejected('unknown_event_type', 'the contract has no such event type') }
   const checked = type.validate(item.fields ?? {})
@@ -41,7 +42,7 @@ function screen(item: Item, bundle: Bundle | undefined): { item: Item } | { resu
 
 /** Validates, signs and seals a batch for a route. Every attempt does so afresh, under today's keys. */
 export async function pack(
-  items: Item[],
+  items: ServiceItem[],
   { route, key, stream, now }: { route: Route; key: SigningKey; stream: StreamPosition; now: number },
 ): Promise<Packed> {
   const { network, channel, contract, registry } = route
@@ -61,7 +62,6 @@ export async function pack(
   const body = toUtf8(JSON.stringify(batch))
   const { action_key, sealing_key } = registry.central
   const { sealed, openReply } = await seal(sealing_key, signMessage('batch', key, body))
-  const [batchId, count] = [idOfBytes(body), batch.items.length]
 
   const { contract_id } = batch
   return {
@@ -75,11 +75,10 @@ export async function pack(
     },
     settled: screened.map((each) => ('result' in each ? each.result : undefined)),
     readReply(reply) {
-      const message = verifyMessage('receipt', (signer) => signer === action_key, openReply(reply))
-      const receipt = parseJson(BatchReceipt, message.body, 'the receipt')
-      if (receipt.batch !== batchId || (receipt.status === 'processed' && receipt.results.length !== count)) {
-        throw new PulseError('malformed', 'the receipt answers another batch')
-      }
+      const receipt = readReceipt({ message: openReply(reply) }, action_key, {
+        body,
+        count: batch.items.length,
+      })
       if (receipt.status !== 'processed') return receipt
       let next = 0
       const results = screened.map((each) => ('result' in each ? each.result : receipt.results[next++]))

@@ -4,7 +4,7 @@ import type { Link } from '../protocols/exchanges/delivery.ts'
 import { type Incoming, type OutgoingBatch, SlowDown } from './core/transport.ts'
 
 /** What a relay says when it will take the batch in a while. */
-const SLOW_DOWN = ['capped', 'queue_full']
+export const SLOW_DOWN = ['capped', 'queue_full']
 
 interface SealedWay {
   link: Link

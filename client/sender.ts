@@ -4,18 +4,16 @@ import { toHex } from '../protocols/bytes.ts'
 import type { SigningKey } from '../protocols/crypto/keys.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import type { Answer } from '../protocols/exchanges/delivery.ts'
-import type { Item } from '../protocols/telemetry/batch.ts'
+import type { ServiceItem } from '../protocols/telemetry/batch.ts'
 import type { ItemResult } from '../protocols/telemetry/receipt.ts'
 import { backoff, type Clock, SECOND } from '../protocols/time.ts'
 import { type Packed, pack } from './packing.ts'
 import type { FindRoute, Route } from './route.ts'
+import { SLOW_DOWN } from './sealed.ts'
 
 /** With batches out and no news for this long, the route is given up for another. */
 const SILENCE = 10 * SECOND
 const MAX_RETRY_DELAY = 2 * SECOND
-
-/** What a relay says when it will take the batch in a while. */
-const SLOW_DOWN = ['capped', 'queue_full']
 
 /** How an item ended: with a result, on a relay's disk, or with the sender still holding it. */
 export type Delivery = ItemResult | 'queued' | 'unsent'
@@ -31,7 +29,7 @@ export interface SenderInit {
 }
 
 interface Held {
-  items: Item[]
+  items: ServiceItem[]
   sentOver?: Route
   /** The results that packing gave, which stand whatever becomes of the rest. */
   settled?: Packed['settled']
@@ -70,7 +68,7 @@ export class Sender {
   constructor(private readonly init: SenderInit) {}
 
   /** Never rejects. The caller bounds how many batches it has out at once. */
-  send(items: Item[]): Promise<Delivery[]> {
+  send(items: ServiceItem[]): Promise<Delivery[]> {
     if (this.failure) return Promise.resolve(items.map(() => 'unsent'))
     if (this.#held.size === 0) this.#progressAt = performance.now()
     const sequence = ++this.#sequence

@@ -61,10 +61,24 @@ describe('in a browser', () => {
   const bundle = (options) =>
     build({ bundle: true, platform: 'browser', format: 'esm', write: false, logLevel: 'silent', ...options })
 
-  it.each(['client', 'verify'])('the %s export bundles without Node', async (name) => {
-    const stdin = { contents: `export * from 'kontinuum-pulse/${name}'`, resolveDir: ROOT }
-    const { outputFiles } = await bundle({ stdin })
-    expect(outputFiles[0].text).toContain('pulse/record/v1')
+  it.each(['client', 'client/light', 'client/stream', 'verify'])(
+    'the %s export bundles without Node',
+    async (name) => {
+      const stdin = { contents: `export * from 'kontinuum-pulse/${name}'`, resolveDir: ROOT }
+      const { outputFiles } = await bundle({ stdin })
+      expect(outputFiles[0].text).toContain('pulse/record/v1')
+    },
+  )
+
+  it('light mode leaves out libp2p, sealing and the compiler', async () => {
+    const stdin = { contents: "export * from 'kontinuum-pulse/client/light'", resolveDir: ROOT }
+    const { metafile } = await bundle({ stdin, metafile: true })
+    const inputs = Object.entries(Object.values(metafile.outputs)[0].inputs)
+    const bundled = inputs.filter(([, { bytesInOutput }]) => bytesInOutput > 0).map(([path]) => path)
+    expect(bundled.length).toBeGreaterThan(50)
+    expect(bundled.filter((path) => /libp2p|hpke|cbor-x|yaml|handlebars|locales\/(?!en)/.test(path))).toEqual(
+      [],
+    )
   })
 
   it("the first five folders use none of Node's modules or globals", () => {

@@ -1,7 +1,12 @@
 import { routeThrough } from '../../client/route.ts'
 import { type Delivery, Sender } from '../../client/sender.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { type Item, MAX_BATCH_BYTES, MAX_BATCH_ITEMS, revocationIn } from '../../protocols/telemetry/batch.ts'
+import {
+  MAX_BATCH_BYTES,
+  MAX_BATCH_ITEMS,
+  revocationIn,
+  type ServiceItem,
+} from '../../protocols/telemetry/batch.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { type EventFile, type Line, openEventFile, readEventFile } from '../event-file.ts'
 import { channelOf, visit } from '../federation.ts'
@@ -37,7 +42,7 @@ interface Senders {
 }
 
 /** A revocation without a receipt also goes out on its own, where no queue or halt can hold it up. */
-async function deliver(items: Item[], { ordered, urgent }: Senders): Promise<Delivery[]> {
+async function deliver(items: ServiceItem[], { ordered, urgent }: Senders): Promise<Delivery[]> {
   const deliveries = (await ordered?.send(items)) ?? items.map((): Delivery => 'unsent')
   const stuck = items.flatMap((item, index) => {
     const revocation = typeof deliveries[index] === 'string' && revocationIn(item)
@@ -61,7 +66,7 @@ async function pump(input: EventFile, senders: Senders, tally: Tally, stopping: 
   stopping.addEventListener('abort', leave)
   const send = async (batch: Line[]): Promise<void> => {
     const deliveries = await deliver(
-      batch.map(({ item }) => item as Item),
+      batch.map(({ item }) => item as ServiceItem),
       senders,
     )
     tally.addAll(batch, deliveries)

@@ -1,17 +1,20 @@
 /** A key and its new value. No value deletes the key. */
 export type Change = [key: string, value?: string]
 
-/** What a client keeps between runs: ordered text keys. The tabs of a browser share one store. */
+/** What a client keeps between runs: ordered text keys. It opens on first use, and tabs share it. */
 export interface Store {
   get(key: string): Promise<string | undefined>
   /** The entries whose keys start with `prefix`, in key order, and past the key `after` if one is given. */
   list(prefix: string, options?: { after?: string; limit?: number }): Promise<[key: string, value: string][]>
   /** All of the changes or none, and on the disk once it resolves. */
   write(changes: Change[]): Promise<void>
-  /** Runs `work` while nobody else who shares the store holds the lock `name`. Locks are not reentrant. */
-  exclusive<T>(name: string, work: () => Promise<T>): Promise<T>
+  /** Runs `work` while nobody else who shares the store holds the lock `name`. `signal` ends the wait. */
+  exclusive<T>(name: string, work: () => Promise<T>, signal?: AbortSignal): Promise<T>
   /** Tells the others who share the store that it has changed. */
   announce(): void
   onAnnounce(listener: () => void): void
   close(): Promise<void>
 }
+
+/** `name` tells stores apart in a browser, and `dir` in Node. */
+export type OpenStore = (name: string, dir: string | undefined) => Store

@@ -15,8 +15,6 @@ export interface Outgoing {
 export interface Incoming {
   message: Uint8Array
   body?: Uint8Array
-  /** How long central asks to be left alone, in milliseconds. */
-  retryAfter?: number
 }
 
 /** A batch, and what a relay may know of it. */
@@ -40,7 +38,7 @@ export interface Connection {
   /** Resolves with central's receipt. `onQueued` says that a relay claims to have the batch on its disk. */
   deliver(batch: OutgoingBatch, signal: AbortSignal, onQueued?: () => void): Promise<Incoming>
   /** A call may be a long poll, with other calls and batches going on beside it. */
-  call(request: Outgoing, signal: AbortSignal): Promise<Incoming>
+  call(request: Outgoing & { path: string }, signal: AbortSignal): Promise<Incoming>
   /** `failure` is given if it broke, fell silent or lied, so that the next one goes another way. */
   close(failure?: unknown): void
 }

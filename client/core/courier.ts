@@ -1,0 +1,186 @@
+import { randomBytes } from '@noble/hashes/utils.js'
+import { toHex, toUtf8 } from '../../protocols/bytes.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import type { SigningKey } from '../../protocols/crypto/keys.ts'
+import { makeConsentToken } from '../../protocols/devices/consent-token.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { MAX_BATCH_BYTES } from '../../protocols/telemetry/batch.ts'
+import { signMessage } from '../../protocols/telemetry/message.ts'
+import type { ItemResult } from '../../protocols/telemetry/receipt.ts'
+import { type Clock, instant, SECOND } from '../../protocols/time.ts'
+import { type Entry, head, type Lane, remove, type Stored } from './buffer.ts'
+import { type Line, Refusal } from './line.ts'
+import { readReceipt } from './receipts.ts'
+import { sessionById } from './sessions.ts'
+import { check, type Terms } from './terms.ts'
+import { SlowDown } from './transport.ts'
+import type { Session, Transaction, Vault } from './vault.ts'
+
+export interface CourierInit {
+  network: Id
+  channel: string
+  line: Line
+  vault: Vault
+  clock: Clock
+  stopping: AbortSignal
+  maxBatchSize: number
+  terms(): Terms | undefined
+}
+
+const STALE_TOKEN = ['consent_expired', 'malformed_token']
+
+/**
+ * Carries one lane from the disk to central. A batch goes out only once the one before it has its receipt,
+ * which keeps the order through any change of relay or restart. A retry is known by its event ids.
+ */
+export class Courier {
+  /** Events that central has signed for. */
+  delivered = 0
+  readonly #id = toHex(randomBytes(16))
+  /** Stays the same until a receipt, so that a relay keeps one copy of a batch that is sent again. */
+  #sequence = 1
+
+  constructor(
+    private readonly lane: Lane,
+    private readonly init: CourierInit,
+  ) {}
+
+  /**
+   * Sends until the lane is empty, and then returns true. False means that a revocation must go first: one
+   * that arrived after a later grant would undo it. `relearn` fetches the person's state again.
+   */
+  drain(id: number, key: SigningKey, relearn: () => Promise<void>): Promise<boolean> {
+    const { vault, stopping } = this.init
+    const work = async (): Promise<boolean> => {
+      for (;;) {
+        const next = await vault.update((tx) => this.#take(tx, id))
+        if (typeof next === 'boolean') return next
+        const { session, batch } = next
+        // An empty batch brings central's time, before anything goes out under a wrong one.
+        if (vault.saved?.offset === undefined && this.lane === 'ordered') await this.#send(session, key, [])
+        const { results, wasClockWrong } = await this.#send(session, key, batch)
+        if (results.some(({ reason = '' }) => STALE_TOKEN.includes(reason))) await relearn()
+        this.delivered += await vault.update((tx) => this.#settle(tx, session, batch, results, wasClockWrong))
+      }
+    }
+    return vault.store.exclusive(this.lane, work, stopping)
+  }
+
+  async #take(tx: Transaction, id: number): Promise<{ session: Session; batch: Stored[] } | boolean> {
+    const session = sessionById(tx, id)
+    if (!session) return true
+    if (this.lane === 'ordered' && (await head(tx, session, 'urgent', { limit: 1 })).length > 0) return false
+    let bytes = 0
+    const batch = (await head(tx, session, this.lane, { limit: this.init.maxBatchSize })).filter(
+      ({ size }) => {
+        bytes += size
+        return bytes <= MAX_BATCH_BYTES / 2
+      },
+    )
+    return batch.length === 0 || { session, batch }
+  }
+
+  async #send(session: Session, key: SigningKey, batch: Stored[]) {
+    const { line, clock, network, channel } = this.init
+    const sentAt = clock()
+    const answer = await line.use(async (connection, signal) => {
+      const { contract, registry } = connection
+      const needsContract = this.lane === 'ordered' && batch.length > 0
+      if (needsContract && contract instanceof PulseError) return contract
+      const contract_id = needsContract ? (contract as { id: Id }).id : null
+      const prepared = batch.map(({ entry }) => this.#prepare(entry))
+      const items = prepared.flatMap((each) => ('item' in each ? [each.item] : []))
+      const purposes = new Set(prepared.flatMap((each) => ('item' in each && each.purpose) || []))
+      const consent_tokens = tokensFor(session, key, purposes, line)
+      const fields = {
+        version: 1,
+        network,
+        channel,
+        contract_id,
+        signed_at: instant(line.now()),
+        consent_tokens,
+        items,
+      }
+      const body = toUtf8(JSON.stringify(fields))
+      const sign = (detached: boolean): Uint8Array => signMessage('batch', key, body, detached)
+      const outgoing = { body, sign, contract_id, lane: this.#id, sequence: this.#sequence }
+      const incoming = await connection.deliver(outgoing, signal)
+      const receipt = readReceipt(incoming, registry.central.action_key, { body, count: items.length })
+      return { receipt, prepared }
+    })
+    // The contract may be what stands in the way, so the next attempt fetches it again.
+    if (answer instanceof PulseError || answer.receipt.status === 'refused') line.refresh()
+    if (answer instanceof PulseError) throw answer
+
+    const { receipt, prepared } = answer
+    const wasClockWrong = await line.setClock(sentAt, receipt.received_at)
+    if (receipt.status === 'resend')
+      throw new PulseError('resend', 'central wants an earlier batch', 'unknown')
+    if (receipt.status !== 'processed') {
+      if (receipt.status === 'refused') throw new Refusal(receipt.reason, receipt.message)
+      if (receipt.reason !== 'rate_limited') line.refresh()
+      throw new SlowDown(receipt.reason, (receipt.retry_after_seconds ?? 0) * SECOND)
+    }
+    this.#sequence++
+    let next = 0
+    const results = prepared.map((each) => ('item' in each ? (receipt.results[next++] as ItemResult) : each))
+    return { results, wasClockWrong }
+  }
+
+  /** Checks an event again, since the contract may have changed while it waited, and gives it its final time. */
+  #prepare(entry: Entry): { item: object; purpose?: string } | ItemResult {
+    const [{ item }, at] = [entry, instant(this.init.line.timeOf(entry))]
+    if (!item.event_type) return { item: { ...item, changed_at: at } }
+    const checked = check(this.init.terms(), item.event_type, item.fields ?? {})
+    if ('reason' in checked) return { status: 'rejected', ...checked }
+    return { item: { ...item, fields: checked.fields, emitted_at: at }, purpose: checked.type.purpose }
+  }
+
+  /** Lets go of what central has answered for, and returns how many events it took. */
+  async #settle(
+    tx: Transaction,
+    sent: Session,
+    batch: Stored[],
+    results: ItemResult[],
+    wasClockWrong: boolean,
+  ) {
+    const session = sessionById(tx, sent.id)
+    if (!session) return 0
+    // A revocation or the quota may have removed some while they were on their way.
+    const present = new Set(
+      (await head(tx, session, this.lane, { limit: batch.length })).map(({ key }) => key),
+    )
+    let taken = 0
+    for (const [index, stored] of batch.entries()) {
+      const { status, reason = status, detail } = results[index] as ItemResult
+      const { item, dating } = stored.entry
+      const canMend =
+        (reason === 'in_the_future' && wasClockWrong && dating !== 'given') ||
+        (STALE_TOKEN.includes(reason) && session.person?.tag !== sent.person?.tag)
+      if (canMend || !present.has(stored.key)) continue
+      remove(tx, stored)
+      const isTaken = ['accepted', 'duplicate', 'applied'].includes(status)
+      if (!isTaken) tx.drops.push({ reason, type: item.event_type ?? 'consent', detail })
+      else if (item.event_type) taken++
+
+      for (const purpose of Object.keys(item.consent ?? {})) {
+        const answer = session.answers[purpose]
+        if (!answer || answer.change_id !== item.change_id) continue
+        if (isTaken || !answer.granted) answer.isReceipted = true
+        else delete session.answers[purpose]
+      }
+    }
+    return taken
+  }
+}
+
+/** A device vouches for its person's consent. A service has no person, and no tokens. */
+function tokensFor({ person, answers }: Session, key: SigningKey, purposes: Set<string>, line: Line) {
+  if (!person) return undefined
+  return [...purposes].map((purpose) => {
+    const known = Date.parse(person.consent[purpose]?.granted_at ?? '') || 0
+    const answer = answers[purpose]
+    const granted_at = Math.max(known, answer?.granted ? line.timeOf(answer) : 0) || null
+    return makeConsentToken(key, { ...person, purpose, granted_at }, line.now())
+  })
+}

@@ -1,0 +1,187 @@
+import type { Action as Signed } from '../../protocols/devices/action.ts'
+import { fromBase64url } from '../../protocols/devices/base64url.ts'
+import type { OperationName, Params, Result } from '../../protocols/devices/operations.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { Identity } from '../../protocols/telemetry/batch.ts'
+import { SECOND } from '../../protocols/time.ts'
+import { answersIn, Client, type Status } from './client.ts'
+import { Engine } from './engine.ts'
+import { Inbox } from './inbox.ts'
+import { answer } from './intake.ts'
+import { Membership, type Pair } from './membership.ts'
+import {
+  argument,
+  type ClientOptions,
+  type Contract,
+  type EventArguments,
+  type EventOptions,
+  settingsOf,
+  type Untyped,
+} from './options.ts'
+import { consentOf, sessionFor } from './sessions.ts'
+import type { OpenStore } from './store.ts'
+import type { OpenTransport } from './transport.ts'
+
+export type Explanation = Result<'why'>
+
+/** Something that central decided for this person, with its signature checked. */
+export interface Action<Parameters = Record<string, unknown>>
+  extends Pick<Signed, 'decision_id' | 'action_type' | 'expires_at' | 'variant' | 'message'> {
+  params: Parameters
+  /** Aborts when it must no longer be shown: another device was first, or consent or the session has ended. */
+  signal: AbortSignal
+  shown(): void
+  clicked(): void
+  dismissed(): void
+  why(): Promise<Explanation>
+}
+
+/** Adds to a client from a module of its own, which only the apps that use it bundle. */
+export type Extension<Api> = (parts: { engine: Engine; membership: Membership; inbox: Inbox }) => Api
+
+/** The client of an app that one person uses at a time. */
+export class PulseClient<C extends Contract = Untyped> extends Client {
+  protected readonly engine: Engine
+  readonly #membership: Membership
+  readonly #inbox: Inbox
+  #isShedding = false
+
+  constructor(options: ClientOptions, openStore: OpenStore, transport: OpenTransport) {
+    super()
+    const settings = settingsOf(options, { maxBatchSize: 100, flushInterval: 30 * SECOND })
+    this.engine = new Engine({
+      settings,
+      kind: 'device',
+      store: openStore(`pulse ${settings.network} ${settings.channel}`, settings.dir),
+      transport,
+      round: async (drain, isUrgent) => {
+        if (!isUrgent) await this.#inbox.acknowledge()
+        await this.#membership.round(drain, isUrgent)
+      },
+    })
+    this.#membership = new Membership(this.engine)
+    this.#inbox = new Inbox(this.engine, this.#membership, settings)
+  }
+
+  /**
+   * Says who is signed in. Call it on every start, before `emit`. It resolves without the network, and signs
+   * anyone else out. `account` never leaves the device, and `pair` is called only when a token is needed.
+   */
+  enrol(account: string, pair: Pair): Promise<void> {
+    return this.record(() => this.#membership.signIn(argument(Identity, account, 'enrol: the account'), pair))
+  }
+
+  /** What waits is still delivered as the person's own. Whoever comes next starts with nothing. */
+  signOut(): Promise<void> {
+    return this.record(() => this.#membership.signOut())
+  }
+
+  /** Returns at once and never throws. An event that cannot be delivered is counted as dropped. */
+  emit<Type extends keyof C['events'] & string>(
+    type: Type,
+    ...[fields, options]: EventArguments<C['events'][Type], EventOptions>
+  ): void {
+    this.#isShedding = this.engine.isDegraded && !this.#isShedding
+    if (this.#isShedding) this.engine.vault.drop({ reason: 'backpressure', type })
+    else this.engine.emit({ account: this.#membership.account }, type, fields, options)
+  }
+
+  /** What holds for each purpose. One that needs consent is absent until the person has answered. */
+  consent(): { [Purpose in C['purposes']]?: boolean } {
+    const { session } = this.#membership
+    const byDefault = Object.entries(this.engine.desk.terms?.purposes ?? {})
+      .filter(([, { default_granted }]) => default_granted)
+      .map(([purpose]) => [purpose, true])
+    return { ...Object.fromEntries(byDefault), ...(session && consentOf(session)) }
+  }
+
+  /** Records the person's answer. It holds on this device at once, and resolves when it is on the disk. */
+  setConsent(consent: { [Purpose in C['purposes']]?: boolean }): Promise<void> {
+    return this.record(async () => {
+      const { account } = this.#membership
+      const change = { answers: answersIn(consent), ...this.engine.dated(undefined) }
+      let isSignedOut = false
+      await this.engine.desk.step(async (tx) => {
+        const session = sessionFor(tx, account)
+        isSignedOut = !session
+        if (session) await answer(tx, session, change)
+      })
+      if (isSignedOut) throw new PulseError('signed_out', 'this person has been signed out; call enrol again')
+    })
+  }
+
+  /**
+   * Runs `handler` once on this device for each action of a type, and acknowledges the action when it has
+   * finished. Returns the function that removes it.
+   */
+  onAction<Type extends keyof C['actions'] & string>(
+    type: Type,
+    handler: (action: Action<C['actions'][Type]>) => unknown,
+  ): () => void {
+    return this.#inbox.handle(type, (signed, signal) => {
+      const { decision_id, action_type, expires_at, variant, message, parameters } = signed
+      const { account } = this.#membership
+      const report = (what: string) => (): void =>
+        this.engine.emit({ account }, `app.action_${what}`, { decision_id, action_type })
+      return handler({
+        ...{ decision_id, action_type, expires_at, variant, message, signal },
+        params: parameters as C['actions'][Type],
+        shown: report('shown'),
+        clicked: report('clicked'),
+        dismissed: report('dismissed'),
+        why: () => this.why(decision_id),
+      })
+    })
+  }
+
+  /** Why the person got a decision, in words meant for them. */
+  why(decision_id: string): Promise<Explanation> {
+    return this.#call('why', { decision_id })
+  }
+
+  /** All that central holds of the person. */
+  export(): Promise<Result<'export'>> {
+    return this.#call('export', {})
+  }
+
+  /** Erases the person at central and on this device, and leaves a guest. If it rejects, call it again. */
+  async erase(): Promise<void> {
+    const session = await this.#membership.enrolled()
+    await this.#call('erase', {}).catch((error) => {
+      // An earlier try got through, and its answer did not.
+      if (error.code !== 'erased') throw error
+    })
+    if (session) await this.#membership.end(session, 'erased')
+    await this.signOut()
+  }
+
+  /** Has central send this browser Web Push messages. The browser asks the person first. */
+  async subscribePush({ pushManager }: Pick<ServiceWorkerRegistration, 'pushManager'>): Promise<void> {
+    const { public_key } = await this.#call('push_key', {})
+    if (!public_key) throw new PulseError('no_push', 'central has no Web Push target')
+    const applicationServerKey = Uint8Array.from(fromBase64url(public_key, "central's push key"))
+    const subscription = await pushManager.subscribe({ userVisibleOnly: true, applicationServerKey })
+    await this.#call('push_subscribe', subscription.toJSON() as Params<'push_subscribe'>)
+  }
+
+  async unsubscribePush({ pushManager }: Pick<ServiceWorkerRegistration, 'pushManager'>): Promise<void> {
+    const subscription = await pushManager.getSubscription()
+    if (!subscription) return
+    await subscription.unsubscribe()
+    await this.#call('push_unsubscribe', { endpoint: subscription.endpoint })
+  }
+
+  override status(): Status & { enrolled: boolean } {
+    return { ...super.status(), enrolled: this.#membership.session?.isEnrolled ?? false }
+  }
+
+  use<Api>(extension: Extension<Api>): Api {
+    return extension({ engine: this.engine, membership: this.#membership, inbox: this.#inbox })
+  }
+
+  async #call<Name extends OperationName>(operation: Name, params: Params<Name>): Promise<Result<Name>> {
+    const session = await this.#membership.enrolled()
+    if (!session) throw new PulseError('not_enrolled', 'nobody is signed in; call enrol first', 'usage')
+    return this.#membership.call(session, operation, params)
+  }
+}

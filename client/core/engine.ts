@@ -1,0 +1,197 @@
+import type { SigningKey } from '../../protocols/crypto/keys.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { EventItem } from '../../protocols/telemetry/batch.ts'
+import { MINUTE } from '../../protocols/time.ts'
+import { Courier } from './courier.ts'
+import { Desk } from './desk.ts'
+import { Errand } from './errand.ts'
+import { Line } from './line.ts'
+import { asPulseError, Notices } from './notices.ts'
+import type { EventOptions, Settings } from './options.ts'
+import type { Store } from './store.ts'
+import { termsDocumentOf } from './terms.ts'
+import { type OpenTransport, SlowDown, type Transport } from './transport.ts'
+import { type Dated, type Session, Vault } from './vault.ts'
+
+const DEGRADED_AFTER = 5 * MINUTE
+
+/** Sends what waits for one session. `relearn` fetches the person's state again. */
+export type Drain = (session: Session, key: SigningKey, relearn: () => Promise<void>) => Promise<unknown>
+
+export interface EngineInit {
+  settings: Settings
+  kind: 'device' | 'service'
+  store: Store
+  transport: OpenTransport
+  /** Calls `drain` for each session that has a key to send with. An urgent round does nothing else. */
+  round(drain: Drain, isUrgent: boolean): Promise<void>
+}
+
+/** The app may change its object after `emit` returns. Unlike `structuredClone`, this reads through proxies. */
+function copyOf(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(copyOf)
+  if (Object.prototype.toString.call(value) !== '[object Object]') return value
+  const copy: Record<string, unknown> = { ...(value as object) }
+  for (const key of Object.keys(copy)) if (typeof copy[key] === 'object') copy[key] = copyOf(copy[key])
+  return copy
+}
+
+/** The parts that a device and a service share, wired together: from `emit` to central's receipt. */
+export class Engine {
+  readonly notices = new Notices()
+  readonly vault: Vault
+  readonly desk: Desk
+  readonly line: Line
+  readonly ready: Promise<void>
+  readonly couriers: Record<'urgent' | 'ordered', Courier>
+  readonly sending: Errand
+  /** Why the last attempt to store or send failed, until a round of sending succeeds. */
+  problem: PulseError | undefined
+  readonly #errands: Errand[] = []
+  readonly #stopping = new AbortController()
+  readonly #transport: Transport
+  #limitedSince: number | undefined
+
+  constructor(private readonly init: EngineInit) {
+    const { settings, store, kind } = init
+    const { network, channel, clock, maxBatchSize } = settings
+    const { stopping } = this
+    const vault = new Vault(store, `a ${kind} on ${channel} of ${network}`, this.notices)
+    const desk = new Desk({
+      vault,
+      maxBytes: settings.bufferMaxBytes,
+      onError: (error) => this.fail(error),
+      onEvents: () => {
+        if (desk.needsContract || (vault.saved?.waiting ?? 0) >= maxBatchSize) this.sending.wake()
+      },
+    })
+    this.#transport = init.transport({ network, channel, store, clock: () => this.line.now() })
+    const line = new Line({
+      ...{ network, transport: this.#transport, vault, clock, stopping },
+      async onConnect({ contract }) {
+        if (!(contract instanceof PulseError)) await desk.adopt(termsDocumentOf(contract))
+      },
+    })
+    const shared = { ...settings, line, vault, stopping, terms: () => desk.terms }
+    this.couriers = { urgent: new Courier('urgent', shared), ordered: new Courier('ordered', shared) }
+    ;[this.vault, this.desk, this.line] = [vault, desk, line]
+    this.ready = desk.load()
+    this.sending = this.errand(() => this.#send())
+    // Revocations have an errand of their own, which a stuck batch cannot hold up.
+    this.errand(async () => {
+      await this.settled()
+      await init.round(({ id }, key, relearn) => this.couriers.urgent.drain(id, key, relearn), true)
+    })
+    this.hurry()
+
+    store.onAnnounce(() => void this.settled())
+    globalThis.addEventListener?.('online', () => this.hurry(), { signal: stopping })
+    // A page that is hidden may never be seen again.
+    globalThis.document?.addEventListener('visibilitychange', () => this.hurry(), { signal: stopping })
+  }
+
+  get stopping(): AbortSignal {
+    return this.#stopping.signal
+  }
+
+  /** Whether central has done nothing but ask for less, for five minutes. */
+  get isDegraded(): boolean {
+    return (
+      this.#limitedSince !== undefined && this.init.settings.clock() - this.#limitedSince >= DEGRADED_AFTER
+    )
+  }
+
+  /** Background work that ends with the client. */
+  errand(work: () => Promise<number | undefined>): Errand {
+    const errand = new Errand(work, (error) => this.fail(error))
+    this.#errands.push(errand)
+    return errand
+  }
+
+  hurry(): void {
+    for (const errand of this.#errands) errand.hurry()
+  }
+
+  /** Resolves once all that the app has done so far is stored, and what other tabs did is known. */
+  settled(): Promise<void> {
+    return this.desk.step(() => {})
+  }
+
+  fail(error: unknown): void {
+    if (this.stopping.aborted) return
+    this.problem = asPulseError(error)
+    this.notices.error(this.problem)
+  }
+
+  dated(given: Date | undefined): Dated {
+    if (given === undefined) return { time: this.init.settings.clock(), dating: 'raw' }
+    if (!(given instanceof Date) || Number.isNaN(given.getTime()))
+      throw new PulseError('usage', 'a time must be a valid Date', 'usage')
+    return { time: given.getTime(), dating: 'given' }
+  }
+
+  /** Never throws. A service gives an identity, and a device the account that is signed in. */
+  emit(
+    who: { identity?: string; account?: string },
+    type: string,
+    fields: unknown,
+    options?: EventOptions,
+  ): void {
+    try {
+      const { identity, account } = who
+      const event_id = options?.event_id
+      const item = {
+        identity,
+        event_type: type,
+        event_id,
+        fields: copyOf(fields ?? {}) as Record<string, unknown>,
+      }
+      const { shape } = EventItem
+      if (!shape.fields.safeParse(item.fields).success) throw new Error('the fields must be an object')
+      if (event_id !== undefined && !shape.event_id.safeParse(event_id).success)
+        throw new Error('an event_id is a string of 1 to 256 characters')
+      if (this.init.kind === 'service' && !shape.identity.safeParse(identity).success)
+        throw new Error('an identity is a string of 1 to 256 characters')
+      this.desk.add({ item, account, ...this.dated(options?.emitted_at) })
+    } catch (error) {
+      this.vault.drop({ reason: 'malformed', type, detail: asPulseError(error).message })
+    }
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping.abort()
+    await this.desk.close()
+    await Promise.all(this.#errands.map((errand) => errand.stop()))
+    await Promise.allSettled([this.#transport.stop()])
+    await Promise.allSettled([this.vault.store.close()])
+  }
+
+  async #send(): Promise<number> {
+    const { urgent, ordered } = this.couriers
+    await this.settled()
+    try {
+      const lack = this.desk.needsContract ? await this.#fetchContract() : undefined
+      await this.init.round(async ({ id }, key, relearn) => {
+        while (!(await ordered.drain(id, key, relearn))) await urgent.drain(id, key, relearn)
+      }, false)
+      if (lack) throw lack
+    } catch (error) {
+      const isLimited = error instanceof SlowDown && error.code === 'rate_limited'
+      this.#limitedSince = isLimited ? (this.#limitedSince ?? this.init.settings.clock()) : undefined
+      throw error
+    }
+    this.problem = this.#limitedSince = undefined
+    return this.init.settings.flushInterval
+  }
+
+  /** Returns why there is none, if so. Enrolment and revocations go on all the same. */
+  async #fetchContract(): Promise<PulseError | undefined> {
+    const { line, desk } = this
+    await line.use(async () => {})
+    if (!desk.needsContract) return undefined
+    // That connection was an old one.
+    line.refresh()
+    const contract = await line.use(async (connection) => connection.contract)
+    return contract instanceof PulseError ? contract : undefined
+  }
+}

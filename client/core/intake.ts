@@ -1,0 +1,103 @@
+import { samplesEvent, samplesSubject } from '../../contracts/sampling.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { type EventItem, MAX_ITEM_BYTES } from '../../protocols/telemetry/batch.ts'
+import { CLOCK_TOLERANCE, instant } from '../../protocols/time.ts'
+import { append, type Entry, purge } from './buffer.ts'
+import { consentOf } from './sessions.ts'
+import { check, type EventTerms, type Flaw, type Terms } from './terms.ts'
+import type { Dated, Saved, Session, Transaction } from './vault.ts'
+
+// What may reach the disk.
+
+/** An event as the app gave it. It exists only in memory. */
+export interface Emitted extends Dated {
+  item: Entry['item'] & { event_type: string; fields: Record<string, unknown> }
+  account: string | undefined
+  /** What the person had said by then, if it has had to wait for a contract. */
+  consent?: Record<string, boolean>
+}
+
+/** Sees each event that fits the contract, before consent to its purpose is asked, and may store what it derives. */
+export type Observer = (
+  tx: Transaction,
+  session: Session,
+  event: { type: EventTerms; fields: Record<string, unknown>; time: number },
+) => void
+
+/** Puts a reading of this machine's clock on central's. */
+export function date({ offset, floor }: Saved, { time, dating }: Dated): Dated {
+  if (dating !== 'raw') return { time, dating }
+  const corrected = time + (offset ?? 0)
+  return {
+    time: floor - corrected < CLOCK_TOLERANCE ? Math.max(floor, corrected) : corrected,
+    dating: offset === undefined ? 'raw' : 'corrected',
+  }
+}
+
+/** Stores an event if contract, consent and sampling allow it. What the contract objects to is returned. */
+export function admit(
+  tx: Transaction,
+  session: Session,
+  { item, time, dating, consent: consentThen }: Emitted,
+  terms: Terms | undefined,
+  observers: Observer[],
+): Flaw | undefined {
+  const checked = check(terms, item.event_type, item.fields)
+  if ('reason' in checked) return checked
+  const { type, fields } = checked
+  const drop = (reason: string, detail?: string): undefined =>
+    void tx.drops.push({ reason, type: type.name, detail })
+  for (const observe of observers) observe(tx, session, { type, fields, time })
+
+  // Only central knows the consent of the people whom a service speaks for.
+  const byDefault = item.identity !== undefined || terms?.purposes[type.purpose]?.default_granted
+  const holds = (consent: Record<string, boolean> | undefined) => consent?.[type.purpose] ?? byDefault
+  const consent = consentOf(session)
+  if (!holds(consent) || !holds(consentThen ?? consent)) return drop('consent_missing')
+
+  const event = { ...item, event_id: item.event_id ?? crypto.randomUUID(), fields }
+  if (type.sampleRate < 1) {
+    // A draw that needs the pseudonym, or a time that may yet be corrected, is left to central.
+    const isOut =
+      (dating !== 'raw' && !samplesEvent(type, { ...event, emitted_at: instant(time) } as EventItem)) ||
+      (session.person && !samplesSubject(type, session.person.subject_id))
+    if (isOut) return drop('sampled_out')
+  }
+  if (toUtf8(JSON.stringify(event)).length > MAX_ITEM_BYTES)
+    return drop('too_large', 'an event is at most 64 KiB')
+  append(tx, session, 'ordered', { item: event, purpose: type.purpose, time, dating })
+  return undefined
+}
+
+export interface ConsentChange extends Dated {
+  answers: Record<string, boolean>
+  identity?: string
+  change_id?: string
+}
+
+/** Stores a person's answers. A revocation empties what waits under its purpose, and takes the urgent lane. */
+export async function answer(tx: Transaction, session: Session, change: ConsentChange): Promise<void> {
+  const { identity, change_id = crypto.randomUUID() } = change
+  // An app may repeat a guest's answers on every page, and these are never dropped for room.
+  const answers = Object.fromEntries(
+    Object.entries(change.answers).filter(([purpose, granted]) => {
+      const waiting = session.answers[purpose]
+      return waiting?.granted !== granted || waiting.isReceipted
+    }),
+  )
+  const { time, dating } = date(tx.saved, change)
+  const revoked = Object.keys(answers).filter((purpose) => !answers[purpose])
+  await purge(tx, session, revoked, identity)
+  if (revoked.length > 0) {
+    const consent = Object.fromEntries(revoked.map((purpose) => [purpose, false]))
+    append(tx, session, 'urgent', { item: { identity, consent, change_id }, time, dating })
+  }
+  for (const [purpose, granted] of Object.entries(answers)) {
+    // One entry for each grant, so that revoking one purpose leaves the others.
+    const item = { identity, consent: { [purpose]: true }, change_id }
+    if (granted) append(tx, session, 'ordered', { item, purpose, time, dating })
+    if (identity === undefined) session.answers[purpose] = { granted, change_id, time, dating }
+  }
+  // Only a later grant undoes a revocation.
+  if (dating !== 'given') tx.saved.floor = time + (revoked.length > 0 ? 1 : 0)
+}

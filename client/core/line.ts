@@ -1,0 +1,184 @@
+import type { Id } from '../../protocols/canonical.ts'
+import type { SigningKey } from '../../protocols/crypto/keys.ts'
+import { makeCall, type Request } from '../../protocols/devices/call.ts'
+import type { OperationName, Result } from '../../protocols/devices/operations.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { CLOCK_TOLERANCE, type Clock, MINUTE, SECOND } from '../../protocols/time.ts'
+import { type Connection, SlowDown, type Transport } from './transport.ts'
+import type { Dated, Vault } from './vault.ts'
+
+/** With no answer for this long, a connection is given up for another. */
+const SILENCE = 10 * SECOND
+const CONNECT_TIMEOUT = 30 * SECOND
+/** How long a verified registry and pointer are used before they are fetched again. */
+const FRESHNESS = 5 * MINUTE
+const CLOCK_SLACK = 2 * SECOND
+
+/** A refusal that central signed. Asking again will not change it. */
+export class Refusal extends PulseError {}
+
+/** Runs `work` until `milliseconds` pass or `stopping` aborts, whether or not it heeds its signal. */
+export function within<T>(
+  milliseconds: number,
+  stopping: AbortSignal,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const controller = new AbortController()
+  return new Promise<T>((resolve, reject) => {
+    const release = (): void => {
+      clearTimeout(timer)
+      stopping.removeEventListener('abort', stop)
+    }
+    const end = (code: string, message: string): void => {
+      const error = new PulseError(code, message, 'unknown')
+      release()
+      reject(error)
+      controller.abort(error)
+    }
+    const stop = (): void => end('closed', 'the client has shut down')
+    const timer = setTimeout(() => end('timeout', `no answer in ${milliseconds / SECOND} s`), milliseconds)
+    if (stopping.aborted) return stop()
+    stopping.addEventListener('abort', stop)
+    work(controller.signal).then(resolve, reject).finally(release)
+  })
+}
+
+const isOutdated = (error: unknown): boolean => error instanceof PulseError && error.code === 'outdated'
+
+interface Lease {
+  connection: Promise<Connection>
+  since: number
+  users: number
+  failure?: unknown
+  /** Since when a relay has asked for less, which it could otherwise do for ever. */
+  slowSince?: number
+}
+
+interface LineInit {
+  network: Id
+  transport: Transport
+  vault: Vault
+  clock: Clock
+  stopping: AbortSignal
+  /** Has finished before anything uses the connection. */
+  onConnect(connection: Connection): Promise<void>
+}
+
+/** The one connection that batches and calls share, and central's time as its answers show it. */
+export class Line {
+  #lease: Lease | undefined
+
+  constructor(private readonly init: LineInit) {}
+
+  now(): number {
+    return this.init.clock() + (this.init.vault.saved?.offset ?? 0)
+  }
+
+  /** A stored time as it is sent. One from a clock that has since proved fast is brought back. */
+  timeOf({ time, dating }: Dated): number {
+    if (dating === 'given') return time
+    const corrected = dating === 'raw' ? time + (this.init.vault.saved?.offset ?? 0) : time
+    return corrected > this.now() + CLOCK_TOLERANCE / 2 ? this.now() : corrected
+  }
+
+  /** The next use verifies registry and pointer afresh. Those under way finish undisturbed. */
+  refresh(): void {
+    const lease = this.#lease
+    this.#lease = undefined
+    if (lease?.users === 0) this.#close(lease)
+  }
+
+  /** If `work` fails, the next use goes another way. */
+  async use<T>(
+    work: (connection: Connection, signal: AbortSignal) => Promise<T>,
+    wait = 0,
+    mayRepeat = true,
+  ): Promise<T> {
+    if (this.#lease && performance.now() - this.#lease.since > FRESHNESS) this.refresh()
+    this.#lease ??= { connection: this.#connect(), since: performance.now(), users: 0 }
+    const lease = this.#lease
+    lease.users++
+    try {
+      const connection = await lease.connection
+      const result = await within(wait + SILENCE, this.init.stopping, (signal) => work(connection, signal))
+      lease.slowSince = undefined
+      return result
+    } catch (error) {
+      if (error instanceof SlowDown) lease.slowSince ??= performance.now()
+      const isExcused = error instanceof SlowDown && performance.now() - (lease.slowSince as number) < SILENCE
+      if (!isExcused && !lease.failure) {
+        lease.failure = error
+        if (this.#lease === lease) this.#lease = undefined
+        this.#close(lease)
+      }
+      // A new registry or pointer is no fault, and no cause to wait.
+      if (isOutdated(error) && mayRepeat) return this.use(work, wait, false)
+      throw error
+    } finally {
+      if (--lease.users === 0 && this.#lease !== lease && !lease.failure) this.#close(lease)
+    }
+  }
+
+  /** Throws `Refusal` or `SlowDown` for what central said, and other errors if it could not be asked. */
+  async call<Name extends OperationName>(
+    key: SigningKey,
+    request: Omit<Request<Name>, 'network'>,
+    wait = 0,
+  ): Promise<Result<Name>> {
+    const ask = async () => {
+      const sentAt = this.init.clock()
+      const reply = await this.use(async (connection, signal) => {
+        const call = makeCall(key, { ...request, network: this.init.network }, this.now())
+        const { message, body } = await connection.call(call, signal)
+        return call.readReply(connection.registry.central.action_key, message, body)
+      }, wait)
+      await this.setClock(sentAt, reply.received_at)
+      return reply
+    }
+    let reply = await ask()
+    if (reply.status === 'refused' && reply.reason === 'stale_call') reply = await ask()
+    if (reply.status === 'ok') return reply.result
+    if (reply.status === 'refused') throw new Refusal(reply.reason, reply.message)
+    throw new SlowDown(reply.reason, (reply.retry_after_seconds ?? 0) * SECOND)
+  }
+
+  /**
+   * Central's time lies between asking and hearing, so a slow answer never moves a clock that is right.
+   * Returns whether this one was wrong.
+   */
+  async setClock(sentAt: number, centralTime: string): Promise<boolean> {
+    const { vault, clock } = this.init
+    const [least, most] = [Date.parse(centralTime) - clock(), Date.parse(centralTime) - sentAt]
+    const known = vault.saved?.offset
+    const isWrong = (known ?? 0) < least - CLOCK_SLACK || (known ?? 0) > most + CLOCK_SLACK
+    if (isWrong || known === undefined) {
+      await vault.update(({ saved }) => {
+        const offset = isWrong ? least : 0
+        if (saved.offset === undefined) saved.floor += offset
+        saved.offset = offset
+      })
+    }
+    // Which pointer is in force depends on the time.
+    if (isWrong) this.refresh()
+    return isWrong
+  }
+
+  #connect(): Promise<Connection> {
+    const { transport, stopping, onConnect } = this.init
+    return within(CONNECT_TIMEOUT, stopping, async (signal) => {
+      const connection = await transport.connect(signal)
+      try {
+        signal.throwIfAborted()
+        await onConnect(connection)
+        return connection
+      } catch (error) {
+        connection.close()
+        throw error
+      }
+    })
+  }
+
+  #close({ connection, failure }: Lease): void {
+    connection.then((open) => open.close(failure)).catch(() => {})
+  }
+}

@@ -1,0 +1,146 @@
+import { fromHex } from '../../protocols/bytes.ts'
+import { type SigningKey, signingKey } from '../../protocols/crypto/keys.ts'
+import type { OperationName, Params, Result } from '../../protocols/devices/operations.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { SECOND } from '../../protocols/time.ts'
+import type { Drain, Engine } from './engine.ts'
+import { Refusal, within } from './line.ts'
+import { ENDINGS, learn, leave, sessionById, sessionOf, signIn, wipe } from './sessions.ts'
+import type { Session } from './vault.ts'
+
+const PAIRING_TIMEOUT = 30 * SECOND
+
+/** Asks the product's backend for a pairing token for this device key. */
+export type Pair = (deviceKey: string) => string | Promise<string>
+
+const keyOf = ({ seed }: Session): SigningKey => signingKey(fromHex(seed as string))
+
+/** Who is signed in on this page, and the standing of their device key with central. */
+export class Membership {
+  /** Each page says so itself. One that has not is a guest, whoever used the browser last. */
+  account: string | undefined
+  #pair: Pair | undefined
+
+  constructor(private readonly engine: Engine) {}
+
+  get session(): Session | undefined {
+    return sessionOf(this.engine.vault.saved, this.account)
+  }
+
+  signIn(account: string, pair: Pair): Promise<void> {
+    const { desk } = this.engine
+    ;[this.account, this.#pair] = [account, pair]
+    return desk.step((tx) => {
+      desk.sift((event) => {
+        event.account ??= account
+        return event.account === account ? undefined : 'signed_out'
+      })
+      return signIn(tx, account)
+    })
+  }
+
+  /** Ends every session in the store, since a page may sign out without ever having said who was in. */
+  signOut(): Promise<void> {
+    const { desk } = this.engine
+    this.account = this.#pair = undefined
+    return desk.step(async (tx) => {
+      desk.sift(() => 'signed_out')
+      for (const session of tx.saved.sessions) await leave(tx, session)
+    })
+  }
+
+  /** The person's session, enrolled now if it was not. Nothing for a guest. */
+  async enrolled(): Promise<Session | undefined> {
+    const { engine, account } = this
+    const pair = this.#pair
+    await engine.settled()
+    const current = (): Session | undefined => sessionOf(engine.vault.saved, account)
+    if (!pair || !current() || current()?.isEnrolled) return pair && current()
+
+    const enrol = async (): Promise<void> => {
+      // Another tab may have done it meanwhile.
+      await engine.settled()
+      const session = current()
+      if (!session || session.isEnrolled) return
+      const pairing_token = await within(PAIRING_TIMEOUT, engine.stopping, async () =>
+        pair(keyOf(session).publicKey),
+      )
+      if (typeof pairing_token !== 'string')
+        throw new PulseError('usage', 'the function given to enrol must return the pairing token', 'usage')
+      const { state } = await this.call(session, 'enrol', { pairing_token })
+      await engine.vault.update((tx) => learn(tx, session, state))
+      engine.hurry()
+    }
+    await engine.vault.store.exclusive('enrol', enrol, engine.stopping)
+    return current()
+  }
+
+  /** Calls as a session, and draws the consequence if central says that its key is no more. */
+  async call<Name extends OperationName>(
+    session: Session,
+    operation: Name,
+    params: Params<Name>,
+    wait?: number,
+  ): Promise<Result<Name>> {
+    try {
+      return await this.engine.line.call(keyOf(session), { operation, params }, wait)
+    } catch (error) {
+      await this.#heed(session, error)
+      throw error
+    }
+  }
+
+  /** Sends for the person who is here, and then for those who have left. */
+  async round(drain: Drain, isUrgent: boolean): Promise<void> {
+    if (!isUrgent) await this.enrolled()
+    const sessions = this.engine.vault.saved?.sessions.filter(({ isEnrolled }) => isEnrolled) ?? []
+    for (const session of sessions.toReversed()) {
+      const relearn = async (): Promise<void> => {
+        const state = await this.call(session, 'state', {})
+        await this.engine.vault.update((tx) => learn(tx, session, state))
+      }
+      try {
+        await drain(session, keyOf(session), relearn)
+        if (!session.isLeaving || isUrgent) continue
+        await this.call(session, 'sign_out', {})
+        await this.end(session, 'signed_out')
+      } catch (error) {
+        // Central does not sign this refusal of a batch, so it is asked.
+        const isDoubted =
+          error instanceof PulseError && error.code === 'unknown_key' && !(error instanceof Refusal)
+        const verdict = isDoubted
+          ? await relearn().then(
+              () => error,
+              (refusal) => refusal,
+            )
+          : error
+        if (!(await this.#heed(session, verdict))) throw error
+      }
+    }
+  }
+
+  end({ id }: Session, reason: string): Promise<void> {
+    return this.engine.vault.update(async (tx) => {
+      const session = sessionById(tx, id)
+      if (session) await wipe(tx, session, reason)
+    })
+  }
+
+  /** Returns whether the error was central's word that it does not take the key. */
+  async #heed(asked: Session, error: unknown): Promise<boolean> {
+    if (!(error instanceof Refusal)) return false
+    const isUnknown = error.code === 'unknown_key'
+    if (ENDINGS.includes(error.code) || (isUnknown && asked.isLeaving)) {
+      await this.end(asked, error.code)
+      return true
+    }
+    if (!isUnknown) return false
+    // Central was restored from a backup that is older than the enrolment.
+    await this.engine.vault.update((tx) => {
+      const session = sessionById(tx, asked.id)
+      if (session) session.isEnrolled = false
+    })
+    this.engine.sending.wake()
+    return true
+  }
+}

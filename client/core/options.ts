@@ -1,0 +1,78 @@
+import * as z from 'zod'
+import { Id } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { describeIssue } from '../../protocols/parse.ts'
+import { ChannelName, MAIN_CHANNEL } from '../../protocols/records/registry.ts'
+import { MAX_BATCH_ITEMS } from '../../protocols/telemetry/batch.ts'
+import { type Clock, DAY } from '../../protocols/time.ts'
+
+/** The shape of the `Contract` that `pulse contract gen` writes. */
+export interface Contract {
+  purposes: string
+  events: Record<string, object>
+  actions: Record<string, object>
+}
+
+/** Without a generated contract, any name and any field compiles. */
+export interface Untyped extends Contract {
+  events: Record<string, Record<string, unknown>>
+  actions: Record<string, Record<string, unknown>>
+}
+
+/** The fields may be left out only if none is required. */
+export type EventArguments<Fields, Options> =
+  Record<never, never> extends Fields
+    ? [fields?: Fields, options?: Options]
+    : [fields: Fields, options?: Options]
+
+export interface EventOptions {
+  /** Your name for the event, so that emitting it again counts once. By default, a random one. */
+  event_id?: string
+  /** When it happened. By default, now. */
+  emitted_at?: Date
+}
+
+export interface ClientOptions {
+  /** The network's id, from which everything else is verified. */
+  network: string
+  /** `pulse/main` by default. */
+  channel?: string
+  /** In Node, the folder in which events wait. A browser uses IndexedDB. */
+  dir?: string
+  /** Past this the oldest events are dropped. 50 MiB by default. */
+  bufferMaxBytes?: number
+  /** So many waiting events are sent at once. 100 by default, and 1,000 for a service. */
+  maxBatchSize?: number
+  /** How long an event waits at most, in milliseconds. 30 s by default, and 1 s for a service. */
+  flushInterval?: number
+  clock?: Clock
+}
+
+const Settings = z.object({
+  network: Id,
+  channel: ChannelName.default(MAIN_CHANNEL),
+  dir: z.string().optional(),
+  bufferMaxBytes: z
+    .int()
+    .min(1)
+    .default(50 * 1024 * 1024),
+  maxBatchSize: z.int().min(1).max(MAX_BATCH_ITEMS),
+  flushInterval: z.number().min(1).max(DAY),
+})
+export type Settings = z.infer<typeof Settings> & { clock: Clock }
+
+/** Checks what the app passed. A mistake here is the programmer's, so it is thrown. */
+export function argument<S extends z.ZodType>(schema: S, value: unknown, what: string): z.output<S> {
+  const { data, error } = schema.safeParse(value)
+  if (error) throw new PulseError('usage', `${what}: ${describeIssue(error)}`, 'usage')
+  return data
+}
+
+export function settingsOf(
+  options: ClientOptions,
+  defaults: Pick<Settings, 'maxBatchSize' | 'flushInterval'>,
+): Settings {
+  const { maxBatchSize = defaults.maxBatchSize, flushInterval = defaults.flushInterval } = options
+  const settings = argument(Settings, { ...options, maxBatchSize, flushInterval }, "Pulse's options")
+  return { ...settings, clock: options.clock ?? Date.now }
+}

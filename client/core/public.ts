@@ -1,0 +1,12 @@
+// What both of the client's exports offer.
+
+export { type SigningKey, signingKey } from '../../protocols/crypto/keys.ts'
+export { PulseError } from '../../protocols/errors.ts'
+export { queryPseudonym } from '../query-pseudonym.ts'
+export type { Status } from './client.ts'
+export type { Action, Explanation, PulseClient } from './device.ts'
+export type { Pair } from './membership.ts'
+export type { Drop } from './notices.ts'
+export type { ClientOptions, Contract, EventOptions } from './options.ts'
+export { pairingToken } from './pairing.ts'
+export type { PulseService, ServiceOptions } from './service.ts'

@@ -1,0 +1,132 @@
+import type { SigningKey } from '../../protocols/crypto/keys.ts'
+import type { OperationName, Params, Result } from '../../protocols/devices/operations.ts'
+import { makePairingToken, type PairingRequest } from '../../protocols/devices/pairing.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { ConsentItem, ContactItem, Identity, MAX_BATCH_ITEMS } from '../../protocols/telemetry/batch.ts'
+import { SECOND } from '../../protocols/time.ts'
+import { append, remove, walk } from './buffer.ts'
+import { answersIn, Client } from './client.ts'
+import { Engine } from './engine.ts'
+import { answer, date } from './intake.ts'
+import {
+  argument,
+  type ClientOptions,
+  type Contract,
+  type EventArguments,
+  type EventOptions,
+  settingsOf,
+  type Untyped,
+} from './options.ts'
+import { sessionFor, sessionOf } from './sessions.ts'
+import type { OpenStore } from './store.ts'
+import type { OpenTransport } from './transport.ts'
+import type { Session, Transaction } from './vault.ts'
+
+export interface ServiceOptions extends ClientOptions {
+  /** A service key that the registry lists. `readKey` from `kontinuum-pulse/keys` opens its file. */
+  key: SigningKey
+}
+
+/** A service has one session, for all the people that it speaks for. */
+const onlySession = (tx: Transaction): Session => sessionFor(tx, undefined) as Session
+
+/** A backend's client. It speaks for any person, by their identity. */
+export class PulseService<C extends Contract = Untyped> extends Client {
+  protected readonly engine: Engine
+  readonly #key: SigningKey
+  readonly #network: string
+
+  constructor(options: ServiceOptions, openStore: OpenStore, transport: OpenTransport) {
+    super()
+    const { key } = options
+    if (typeof key?.sign !== 'function')
+      throw new PulseError('usage', 'give "key", as in `key: await readKey(file)`', 'usage')
+    const settings = settingsOf(options, { maxBatchSize: MAX_BATCH_ITEMS, flushInterval: SECOND })
+    ;[this.#key, this.#network] = [key, settings.network]
+    this.engine = new Engine({
+      settings,
+      kind: 'service',
+      store: openStore(`pulse service ${settings.network} ${settings.channel}`, settings.dir),
+      transport,
+      round: async (drain) => {
+        const session = sessionOf(this.engine.vault.saved, undefined)
+        if (session) await drain(session, key, async () => {})
+      },
+    })
+  }
+
+  /** Returns at once and never throws. An event that cannot be delivered is counted as dropped. */
+  emit<Type extends keyof C['events'] & string>(
+    identity: string,
+    type: Type,
+    ...[fields, options]: EventArguments<C['events'][Type], EventOptions>
+  ): void {
+    this.engine.emit({ identity }, type, fields, options)
+  }
+
+  /** Resolves once it is on the disk. Give `changed_at` if the person answered earlier than now. */
+  setConsent(
+    identity: string,
+    consent: { [Purpose in C['purposes']]?: boolean },
+    { changed_at, change_id }: { changed_at?: Date; change_id?: string } = {},
+  ): Promise<void> {
+    return this.record(() => {
+      const answers = answersIn(consent)
+      argument(ConsentItem, { identity, consent: answers, change_id }, 'setConsent')
+      const change = { identity, answers, change_id, ...this.engine.dated(changed_at) }
+      return this.engine.desk.step(async (tx) => {
+        this.engine.desk.sift(({ item }) => {
+          const purpose = this.engine.desk.terms?.events.get(item.event_type)?.purpose ?? ''
+          return item.identity === identity && answers[purpose] === false ? 'consent_revoked' : undefined
+        })
+        await answer(tx, onlySession(tx), change)
+      })
+    })
+  }
+
+  /** Says where a person can be reached. Null removes the address. */
+  setContact(identity: string, contact: { email: string | null }): Promise<void> {
+    return this.record(() => {
+      const item = argument(ContactItem, { identity, contact }, 'setContact')
+      const now = this.engine.dated(undefined)
+      return this.engine.desk.step((tx) =>
+        append(tx, onlySession(tx), 'ordered', { item, ...date(tx.saved, now) }),
+      )
+    })
+  }
+
+  /**
+   * Vouches that whoever holds `device_key` is this person. Take the identity from your own session, never
+   * from the request. It needs no network, and throws if the key is malformed.
+   */
+  pairingToken(request: Omit<PairingRequest, 'network'>): string {
+    return makePairingToken(this.#key, { ...request, network: this.#network }, this.engine.line.now())
+  }
+
+  /** Why a person got a decision, in words meant for them. */
+  why(identity: string, decision_id: string): Promise<Result<'why'>> {
+    return this.#call('why', identity, { decision_id })
+  }
+
+  /** All that central holds of a person. */
+  export(identity: string): Promise<Result<'export'>> {
+    return this.#call('export', identity, {})
+  }
+
+  /** Erases a person here and at central. If it rejects, call it again. */
+  async erase(identity: string): Promise<Result<'erase'>> {
+    const { desk } = this.engine
+    await desk.step(async (tx) => {
+      desk.sift(({ item }) => (item.identity === identity ? 'erased' : undefined))
+      for await (const stored of walk(tx, onlySession(tx), 'ordered')) {
+        if (stored.entry.item.identity === identity) remove(tx, stored, 'erased')
+      }
+    })
+    return this.#call('erase', identity, {})
+  }
+
+  async #call<Name extends OperationName>(operation: Name, identity: string, params: Params<Name>) {
+    argument(Identity, identity, 'the identity')
+    return this.engine.line.call(this.#key, { operation, identity, params })
+  }
+}

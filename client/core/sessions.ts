@@ -1,0 +1,89 @@
+import { blake3 } from '#primitives'
+import { toHex, toUtf8 } from '../../protocols/bytes.ts'
+import { newSeed } from '../../protocols/crypto/keys.ts'
+import type { PersonState } from '../../protocols/devices/state.ts'
+import { append, prefixOf, purge, remove, walk } from './buffer.ts'
+import type { Saved, Session, Transaction } from './vault.ts'
+
+// Whose things are whose. A device has at most one guest and one signed-in person, and any number who left.
+
+const LANES = ['urgent', 'ordered'] as const
+
+/** Central's refusals that end a device key for good. */
+export const ENDINGS = ['erased', 'device_revoked', 'signed_out', 'key_replaced']
+
+function hashOf({ salt }: Saved, account: string | undefined): string | undefined {
+  return account === undefined ? undefined : toHex(blake3(toUtf8(salt + account)))
+}
+
+/** No account means the guest. */
+export function sessionOf(saved: Saved | undefined, account: string | undefined): Session | undefined {
+  const hash = saved && hashOf(saved, account)
+  return saved?.sessions.find((session) => !session.isLeaving && session.account === hash)
+}
+
+export function sessionById({ saved }: Transaction, id: number): Session | undefined {
+  return saved.sessions.find((session) => session.id === id)
+}
+
+/** The guest is made on first use. A person who was signed out in another tab is not brought back. */
+export function sessionFor({ saved }: Transaction, account: string | undefined): Session | undefined {
+  const found = sessionOf(saved, account)
+  if (found || account !== undefined) return found
+  saved.sessions.push({ id: ++saved.counter, answers: {} })
+  return saved.sessions.at(-1)
+}
+
+/** What the person said here, or else what central knows. A purpose that neither speaks of is absent. */
+export function consentOf({ person, answers }: Session): Record<string, boolean> {
+  const all = Object.entries({ ...person?.consent, ...answers })
+  return Object.fromEntries(all.map(([purpose, { granted }]) => [purpose, granted]))
+}
+
+/** Forgets a session with all that it holds. */
+export async function wipe(tx: Transaction, session: Session, reason?: string): Promise<void> {
+  for (const lane of LANES) for await (const stored of walk(tx, session, lane)) remove(tx, stored, reason)
+  for (const [key] of await tx.list(prefixOf(session))) tx.changes.push([key])
+  tx.saved.sessions = tx.saved.sessions.filter(({ id }) => id !== session.id)
+}
+
+/** What an enrolled person leaves behind is still delivered, under their own key. */
+export async function leave(tx: Transaction, session: Session): Promise<void> {
+  if (!session.isEnrolled) return wipe(tx, session, 'signed_out')
+  session.isLeaving = true
+  delete session.account
+}
+
+/** Signs anyone else out, and gives the person what the guest did and said. */
+export async function signIn(tx: Transaction, account: string): Promise<void> {
+  const [own, guest] = [sessionOf(tx.saved, account), sessionOf(tx.saved, undefined)]
+  for (const other of tx.saved.sessions) if (other.account && other !== own) await leave(tx, other)
+  if (!own) {
+    const credentials = { account: hashOf(tx.saved, account), seed: toHex(newSeed()) }
+    Object.assign(sessionFor(tx, undefined) as Session, credentials)
+  } else if (guest) {
+    const refused = Object.keys(guest.answers).filter((purpose) => !guest.answers[purpose]?.granted)
+    await purge(tx, own, refused)
+    for (const lane of LANES)
+      for await (const { entry } of walk(tx, guest, lane)) append(tx, own, lane, entry)
+    Object.assign(own.answers, guest.answers)
+    await wipe(tx, guest)
+  }
+}
+
+/**
+ * Takes central's state of the person. `asked` is the session as it was when the call went out: only the
+ * answers that central had by then are sure to be in it.
+ */
+export async function learn(tx: Transaction, asked: Session, person: PersonState | undefined): Promise<void> {
+  const session = sessionById(tx, asked.id)
+  if (!session) return
+  const before = consentOf(session)
+  if (person) Object.assign(session, { person, isEnrolled: true })
+  for (const [purpose, { isReceipted, change_id }] of Object.entries(asked.answers)) {
+    if (isReceipted && session.answers[purpose]?.change_id === change_id) delete session.answers[purpose]
+  }
+  const now = consentOf(session)
+  const lost = Object.keys(now).filter((purpose) => !now[purpose] && before[purpose] !== false)
+  await purge(tx, session, lost)
+}

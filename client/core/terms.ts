@@ -1,0 +1,143 @@
+import { namesOf, renamed } from '../../contracts/evolution/names.ts'
+import { parseFieldType } from '../../contracts/field-types.ts'
+import type { Field } from '../../contracts/fields.ts'
+import type { EventType } from '../../contracts/telemetry.ts'
+import { validatorOf } from '../../contracts/validator.ts'
+import { integerFromJson } from '../../policy/numbers.ts'
+import { fromUtf8 } from '../../protocols/bytes.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Manifest } from '../../protocols/manifest.ts'
+import type { Published } from './transport.ts'
+
+// What a client needs of a bundle, read without the compiler. The documents passed that before they were
+// signed, so their shapes are taken as given here.
+
+interface FieldDocument {
+  type: string
+  pii: boolean
+  required?: boolean
+  aliases?: string[]
+  min?: number | string
+  max?: number | string
+  max_length?: number
+}
+
+interface EventDocument {
+  purpose?: string
+  aliases?: string[]
+  fields?: Record<string, FieldDocument>
+  sample_rate?: number
+  sample_strategy?: 'sticky' | 'random'
+}
+
+interface StepDocument {
+  rename_field?: { event: string; from: string; to: string }
+  split_field?: { event: string; from: string; to: string[] }
+  drop_field?: { event: string; field: string }
+}
+
+/** As it is kept for a start without the network. */
+export interface TermsDocument {
+  id: Id
+  categories: Record<string, { purpose?: string; events: Record<string, EventDocument> }>
+  purposes: Record<string, { default_granted: boolean }>
+  /** The purpose that each action needs, if any. */
+  actions: Record<string, string | undefined>
+  steps: StepDocument[]
+}
+
+export type EventTerms = Pick<
+  EventType,
+  'name' | 'aliases' | 'storedName' | 'purpose' | 'sampleRate' | 'sampleStrategy' | 'validate'
+>
+
+export interface Terms extends Pick<TermsDocument, 'id' | 'purposes' | 'actions'> {
+  /** By their old names too. */
+  events: ReadonlyMap<string, EventTerms>
+}
+
+export function partsForClients({ telemetry, purposes, action, migrations = [] }: Manifest): Id[] {
+  return [telemetry, purposes, action, ...migrations]
+}
+
+export function termsDocumentOf({ id, artifacts }: Published): TermsDocument {
+  const read = (part: Id) => JSON.parse(fromUtf8(artifacts.get(part) as Uint8Array))
+  const { telemetry, purposes, action, migrations = [] }: Manifest = read(id)
+  const actions = Object.entries<{ requires_consent?: string }>(read(action).actions)
+  return {
+    id,
+    actions: Object.fromEntries(actions.map(([name, { requires_consent }]) => [name, requires_consent])),
+    categories: read(telemetry).categories,
+    purposes: read(purposes).purposes,
+    steps: migrations.flatMap((part) => read(part).migration.steps),
+  }
+}
+
+function fieldOf(name: string, declared: FieldDocument, steps: StepDocument[]): Field {
+  const bound = (value: unknown) => (typeof value === 'number' ? value : integerFromJson(value))
+  const limits = { min: bound(declared.min), max: bound(declared.max), max_length: declared.max_length }
+  const type = parseFieldType(declared.type, limits, () => {})
+  if (!type)
+    throw new PulseError('too_old', `this release does not know the type ${declared.type}; upgrade Pulse`)
+
+  // A set is also walked through what is added on the way, which follows a chain of renames.
+  const names = new Set([name, ...(declared.aliases ?? [])])
+  for (const known of names) {
+    for (const { rename_field: step } of steps) if (step?.to === known) names.add(step.from)
+  }
+  const { pii, required = false, type: typeText } = declared
+  const prose = { description: undefined, unit: undefined }
+  return { ...renamed(name, [...names].slice(1).reverse()), ...prose, type, typeText, pii, required, limits }
+}
+
+function eventOf(category: string, name: string, event: EventDocument, all: StepDocument[]): EventTerms {
+  const inFull = (each: string): string => (each.includes('.') ? each : `${category}.${each}`)
+  const names = renamed(inFull(name), event.aliases?.map(inFull))
+  const steps = all.filter((step) => namesOf(names).includes(Object.values(step)[0].event))
+  const fields = Object.entries(event.fields ?? {})
+    .filter(([field]) => field !== 'subject_id')
+    .map(([field, declared]) => fieldOf(field, declared, steps))
+
+  const personal = fields.filter(({ pii }) => pii).flatMap(namesOf)
+  const dropped = steps.flatMap(({ drop_field: drop, split_field: split }) => {
+    if (split?.to.some((target) => personal.includes(target))) return [split.from]
+    return drop ? [drop.field] : []
+  })
+  return {
+    ...names,
+    purpose: event.purpose as string,
+    sampleRate: event.sample_rate ?? 1,
+    sampleStrategy: event.sample_strategy ?? 'sticky',
+    validate: validatorOf(fields, new Set(dropped)).validate,
+  }
+}
+
+export function readTerms({ id, categories, purposes, actions, steps }: TermsDocument): Terms {
+  const events = new Map<string, EventTerms>()
+  for (const [category, { purpose, events: declared }] of Object.entries(categories)) {
+    for (const [name, event] of Object.entries(declared)) {
+      const terms = eventOf(category, name, { purpose, ...event }, steps)
+      for (const known of namesOf(terms)) events.set(known, terms)
+    }
+  }
+  return { id, events, purposes, actions }
+}
+
+export interface Flaw {
+  reason: string
+  detail: string
+}
+
+/** The event's type, and its fields without the personal ones. Or what is wrong with it. */
+export function check(
+  terms: Terms | undefined,
+  name: string,
+  given: Record<string, unknown>,
+): { type: EventTerms; fields: Record<string, unknown> } | Flaw {
+  if (!terms) return { reason: 'no_contract', detail: 'no contract had been fetched to check it against' }
+  const type = terms.events.get(name)
+  if (!type) return { reason: 'unknown_event_type', detail: 'the contract has no such event type' }
+  const checked = type.validate(given)
+  return 'problem' in checked ? { reason: 'schema_violation', detail: checked.problem } : { type, ...checked }
+}

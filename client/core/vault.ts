@@ -1,0 +1,126 @@
+import type { PersonState } from '../../protocols/devices/state.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Drop, Notices } from './notices.ts'
+import type { Change, Store } from './store.ts'
+
+export interface Dated {
+  time: number
+  /** `given`: by the app, and never changed. `raw`: by a clock that was not yet compared with central's. */
+  dating: 'given' | 'raw' | 'corrected'
+}
+
+/** What a person said on this device. It stands until central's state is known to reflect it. */
+export interface Answer extends Dated {
+  granted: boolean
+  change_id: string
+  isReceipted?: true
+}
+
+/** One sender's belongings: a guest's, a signed-in person's, or a service's. */
+export interface Session {
+  id: number
+  /** The seed of the device key, in hex. A service brings its own key. */
+  seed?: string
+  /** A salted hash of the app's name for the person. A guest has none. */
+  account?: string
+  isEnrolled?: boolean
+  /** What central last said of the person. */
+  person?: PersonState
+  answers: Record<string, Answer>
+  /** Signed out. It stays until what it holds is delivered. */
+  isLeaving?: true
+}
+
+/** All that changes together with the buffer. */
+export interface Saved {
+  version: 1
+  owner: string
+  salt: string
+  /** Numbers both sessions and entries. */
+  counter: number
+  sessions: Session[]
+  waiting: number
+  bytes: number
+  dropped: Record<string, number>
+  /** What to add to this machine's clock to get central's. Absent until central has answered. */
+  offset?: number
+  /** Nothing is dated before this, so that a correction of the clock cannot put an event before its grant. */
+  floor: number
+}
+
+/** Reads see the store as it was before the transaction. */
+export interface Transaction extends Pick<Store, 'get' | 'list'> {
+  saved: Saved
+  changes: Change[]
+  drops: Drop[]
+}
+
+const KEY = 'saved'
+
+/** Changes a client's stored state, one transaction at a time across all tabs. */
+export class Vault {
+  /** As of the last transaction here, or the last one that another tab announced. */
+  saved: Saved | undefined
+  /** Counted, and waiting for a transaction to store them. */
+  readonly #unsaved: Record<string, number> = {}
+  #text: string | undefined
+
+  /** `owner` names the network, channel and kind of client, which a store never changes. */
+  constructor(
+    readonly store: Store,
+    private readonly owner: string,
+    private readonly notices: Notices,
+  ) {}
+
+  get dropped(): Record<string, number> {
+    const total = { ...this.saved?.dropped }
+    for (const [reason, count] of Object.entries(this.#unsaved)) total[reason] = (total[reason] ?? 0) + count
+    return total
+  }
+
+  /** Counts a drop outside any transaction, which also works while the store does not. */
+  drop(drop: Drop): void {
+    this.#unsaved[drop.reason] = (this.#unsaved[drop.reason] ?? 0) + 1
+    this.notices.drop(drop)
+  }
+
+  update<T>(work: (tx: Transaction) => T | Promise<T>): Promise<T> {
+    const { store, notices } = this
+    return store.exclusive(KEY, async () => {
+      const before = await store.get(KEY)
+      const saved = this.#read(before)
+      const tx: Transaction = { saved, changes: [], drops: [], get: store.get, list: store.list }
+      const result = await work(tx)
+
+      const unsaved = Object.entries(this.#unsaved)
+      for (const [reason, count] of [...unsaved, ...tx.drops.map(({ reason }) => [reason, 1] as const)])
+        saved.dropped[reason] = (saved.dropped[reason] ?? 0) + count
+      const text = JSON.stringify(saved)
+      if (text !== before || tx.changes.length > 0) {
+        await store.write([...tx.changes, [KEY, text]])
+        store.announce()
+      }
+      for (const [reason, count] of unsaved) (this.#unsaved[reason] as number) -= count
+
+      const hasChanged = text !== this.#text
+      ;[this.saved, this.#text] = [saved, text]
+      for (const drop of tx.drops) notices.drop(drop)
+      if (hasChanged) notices.change()
+      return result
+    })
+  }
+
+  #read(text: string | undefined): Saved {
+    const { owner } = this
+    const counts = { counter: 0, waiting: 0, bytes: 0, floor: 0 }
+    if (!text) return { version: 1, owner, salt: crypto.randomUUID(), sessions: [], dropped: {}, ...counts }
+    const saved: Saved = JSON.parse(text)
+    if (saved.version !== 1)
+      throw new PulseError('newer_store', 'a newer release wrote the buffer; upgrade Pulse')
+    if (saved.owner !== owner) {
+      const message = `the buffer belongs to ${saved.owner}, not ${owner}; give this client its own "dir"`
+      throw new PulseError('wrong_store', message)
+    }
+    return saved
+  }
+}

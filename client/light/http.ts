@@ -1,0 +1,71 @@
+import { concat } from '../../protocols/bytes.ts'
+import { fromBase64url, toBase64url } from '../../protocols/devices/base64url.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import { SIGNATURE_HEADER } from '../../protocols/telemetry/message.ts'
+import { SECOND } from '../../protocols/time.ts'
+import { type Incoming, type Outgoing, SlowDown } from '../core/transport.ts'
+
+/** Only an export of a person's data can come near it. */
+const MAX_RESPONSE_BYTES = 64 * 1024 * 1024
+
+async function request(url: string, init: RequestInit): Promise<{ response: Response; body: Uint8Array }> {
+  try {
+    const response = await fetch(url, { ...init, credentials: 'omit' })
+    const reader = response.body?.getReader()
+    const chunks: Uint8Array[] = []
+    for (let size = 0, next = await reader?.read(); next?.value; next = await reader?.read()) {
+      chunks.push(next.value)
+      size += next.value.length
+      if (size > MAX_RESPONSE_BYTES) throw new Error(`its answer is over ${MAX_RESPONSE_BYTES} bytes`)
+    }
+    return { response, body: concat(...chunks) }
+  } catch (error) {
+    // A browser does not say whether the network or CORS stood in the way.
+    const hint = globalThis.location
+      ? `. If it is up, add ${location.origin} to its central.devices.allowed_origins`
+      : ''
+    const cause = messageOf((error as Error).cause ?? error)
+    throw new PulseError('unreachable', `cannot reach ${new URL(url).origin}: ${cause}${hint}`, 'unknown')
+  }
+}
+
+/** `Retry-After` is in seconds or a date (RFC 9110 section 10.2.3). */
+function retryAfterOf({ headers }: Response): number | undefined {
+  const value = headers.get('retry-after') ?? ''
+  return (/^\d+$/.test(value) ? Number(value) * SECOND : Date.parse(value) - Date.now()) || undefined
+}
+
+/** An unsigned answer may be a proxy's, so it is never a reason to let go of anything. */
+function failureOf(response: Response, body: Uint8Array): PulseError {
+  const retryAfter = retryAfterOf(response)
+  if (response.status === 429 || retryAfter)
+    return new SlowDown(response.status === 429 ? 'rate_limited' : 'unavailable', retryAfter)
+  let said: { code?: string; message?: string } | undefined
+  try {
+    said = JSON.parse(new TextDecoder().decode(body)).error
+  } catch {
+    // The status says enough.
+  }
+  const message = `${response.url} answered ${response.status} ${said?.message ?? response.statusText}`
+  return new PulseError(said?.code ?? 'bad_answer', message, 'unknown')
+}
+
+export async function get(url: string, signal: AbortSignal): Promise<Uint8Array> {
+  const { response, body } = await request(url, { signal })
+  if (!response.ok) throw failureOf(response, body)
+  return body
+}
+
+/** Posts a signed message, and gives central's signed answer whatever its status. */
+export async function post(url: string, { body, sign }: Outgoing, signal: AbortSignal): Promise<Incoming> {
+  const headers = { 'content-type': 'application/json', [SIGNATURE_HEADER]: toBase64url(sign(true)) }
+  const { response, body: answer } = await request(url, {
+    method: 'POST',
+    headers,
+    body: body as BodyInit,
+    signal,
+  })
+  const signature = response.headers.get(SIGNATURE_HEADER)
+  if (!signature) throw failureOf(response, answer)
+  return { message: fromBase64url(signature, "central's signature"), body: answer }
+}

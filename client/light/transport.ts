@@ -1,0 +1,91 @@
+import * as z from 'zod'
+import { fetchArtifacts } from '../../dht/artifact-store.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { HEADS, type Range } from '../../protocols/exchanges/records.ts'
+import type { Ask } from '../../protocols/exchanges/wire.ts'
+import { Manifest } from '../../protocols/manifest.ts'
+import { parseJson } from '../../protocols/parse.ts'
+import { partsForClients } from '../core/terms.ts'
+import type { Connection, OpenTransport, Published } from '../core/transport.ts'
+import { Trust } from '../federation/trust.ts'
+import { get, post } from './http.ts'
+
+const LOOPBACK = /^(localhost|.+\.localhost|127(\.\d+){3}|\[::1\])$/
+
+/** Nothing is sealed in light mode, so only TLS keeps events private on their way. */
+function baseOf(url: string): string {
+  const parsed = URL.canParse(url) ? new URL(url) : undefined
+  if (parsed?.protocol === 'https:' || (parsed?.protocol === 'http:' && LOOPBACK.test(parsed.hostname)))
+    return parsed.origin + parsed.pathname.replace(/\/+$/, '')
+  const message = `"url" must be central's public URL, with https:// unless it is on this machine; got ${url}`
+  throw new PulseError('usage', message, 'usage')
+}
+
+/** Answers the one question that catching up asks. */
+function recordsFrom(base: string, signal: AbortSignal): Ask {
+  const ask = async (_: unknown, { chain, from, to }: Range): Promise<Uint8Array[]> => {
+    const page = await get(
+      `${base}/api/records?chain=${encodeURIComponent(chain)}&from=${from}&to=${to}`,
+      signal,
+    )
+    return parseJson(z.array(z.unknown()), page, 'the records').map((record) =>
+      toUtf8(JSON.stringify(record)),
+    )
+  }
+  return ask as Ask
+}
+
+/** Only the documents that a client reads, each checked against its id. A browser caches them for good. */
+async function fetchContract(base: string, id: Id, signal: AbortSignal): Promise<Published> {
+  const source = (ids: Id[]) => Promise.all(ids.map((part) => get(`${base}/api/artifacts/${part}`, signal)))
+  const top = await fetchArtifacts([id], source)
+  const manifest = parseJson(Manifest, top.get(id) as Uint8Array, `the bundle ${id}`)
+  return { id, artifacts: new Map([...top, ...(await fetchArtifacts(partsForClients(manifest), source))]) }
+}
+
+/** HTTPS straight to central, whose word is taken no more than a relay's: all is verified from the network id. */
+export function lightTransport(url: string): OpenTransport {
+  const base = baseOf(url)
+  return (context) => {
+    let trust: Trust | undefined
+    let published: Published | undefined
+
+    const contractIn = async ({ channel }: Trust, signal: AbortSignal): Promise<Connection['contract']> => {
+      const [id] = channel.accepted
+      if (channel.status === 'halted')
+        return new PulseError(
+          'halted',
+          `${context.channel} is halted: ${channel.inForce?.payload.reason}`,
+          'unknown',
+        )
+      if (!id) return new PulseError('no_contract', `${context.channel} has no contract in force`, 'unknown')
+      if (published?.id !== id) published = await fetchContract(base, id, signal)
+      return published
+    }
+
+    return {
+      async connect(signal) {
+        trust ??= await Trust.open(context)
+        const heads = parseJson(
+          HEADS.response,
+          await get(`${base}/api/heads`, signal),
+          `the answer of ${base}`,
+        )
+        await trust.catchUp(recordsFrom(base, signal), heads)
+        const { registry } = trust.ledger
+        if (!registry)
+          throw new PulseError('wrong_network', `${base} is not the central of ${context.network}`, 'unknown')
+        return {
+          registry,
+          contract: await contractIn(trust, signal),
+          deliver: (batch, signal) => post(`${base}/api/events/ingest`, batch, signal),
+          call: (call, signal) => post(base + call.path, call, signal),
+          close() {},
+        }
+      },
+      async stop() {},
+    }
+  }
+}

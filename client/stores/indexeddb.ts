@@ -1,0 +1,51 @@
+import { type IDBPDatabase, openDB } from 'idb'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Store } from '../core/store.ts'
+
+const TABLE = 'entries'
+
+/** A store in IndexedDB, which all tabs of the origin share under Web Locks. */
+export function openStore(name: string, _dir: string | undefined): Store {
+  const channel = new BroadcastChannel(name)
+  let database: Promise<IDBPDatabase> | undefined
+  let isClosed = false
+
+  const opened = async (): Promise<IDBPDatabase> => {
+    if (isClosed) throw new PulseError('closed', 'the client has shut down')
+    const forget = (): void => {
+      database = undefined
+    }
+    database ??= openDB(name, 1, { upgrade: (db) => db.createObjectStore(TABLE), terminated: forget })
+    database.catch(forget)
+    return database
+  }
+
+  return {
+    get: async (key) => (await opened()).get(TABLE, key),
+    async list(prefix, { after, limit } = {}) {
+      const range = IDBKeyRange.bound(after ?? prefix, `${prefix}\uffff`, after !== undefined)
+      const { store } = (await opened()).transaction(TABLE)
+      const [keys, values] = await Promise.all([store.getAllKeys(range, limit), store.getAll(range, limit)])
+      return keys.map((key, index) => [key as string, values[index]])
+    },
+    async write(changes) {
+      const { store, done } = (await opened()).transaction(TABLE, 'readwrite', { durability: 'strict' })
+      const writes = changes.map(([key, value]) =>
+        value === undefined ? store.delete(key) : store.put(value, key),
+      )
+      await Promise.all([...writes, done])
+    },
+    async exclusive(lock, work, signal) {
+      if (!isSecureContext)
+        throw new PulseError('insecure_page', 'serve the page over HTTPS or from localhost')
+      return navigator.locks.request(`${name} ${lock}`, { signal }, work)
+    },
+    announce: () => channel.postMessage(null),
+    onAnnounce: (listener) => channel.addEventListener('message', listener),
+    async close() {
+      isClosed = true
+      channel.close()
+      await database?.then((db) => db.close())
+    },
+  }
+}
