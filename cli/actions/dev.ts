@@ -14,6 +14,7 @@ import { commandsToTry, configPath, runDemo } from '../dev/demo.ts'
 import { type Mail, type Mailbox, routeMailTo, startMailbox } from '../dev/mailbox.ts'
 import { type DevNetwork, foundNetwork, publishBundle } from '../dev/network.ts'
 import { type Receiver, startReceiver } from '../dev/receiver.ts'
+import { type Shop, startShop } from '../dev/shop.ts'
 import { type DevNode, Supervisor } from '../dev/supervisor.ts'
 import { stampOf, watchBundle } from '../dev/watch.ts'
 import { aligned } from '../output.ts'
@@ -89,6 +90,7 @@ export const dev: Action<Options> = async (output, options) => {
 
   let receiver: Receiver | undefined
   let mailbox: Mailbox | undefined
+  let shop: Shop | undefined
   let isTelling = false
   try {
     const founded = await foundNetwork(dir)
@@ -103,7 +105,9 @@ export const dev: Action<Options> = async (output, options) => {
       if (isTelling) say(`The mailbox received ${JSON.stringify(mail.subject)} for ${mail.to}`)
     })
     await routeMailTo(mailbox, bundle, founded.centralDir)
+    shop = await startShop(founded)
     const nodes = await startNodes(supervisor, dir, founded, options)
+    shop.open(nodes)
     say(`Started central and ${options.edges} edges in ${dir}`)
 
     const federation = { network, peer: [(nodes[0] as DevNode).multiaddr] }
@@ -120,13 +124,21 @@ export const dev: Action<Options> = async (output, options) => {
     const addresses = nodes.map((node, index) => [index === 0 ? 'central' : `edge-${index}`, node.multiaddr])
     const webhook = { url: receiver.url, file: receiver.file }
     output.result(
-      { network, nodes, keys, webhook, mailbox: { url: mailbox.url, dir: mailbox.dir } },
+      {
+        network,
+        nodes,
+        keys,
+        webhook,
+        mailbox: { url: mailbox.url, dir: mailbox.dir },
+        shop: { url: shop.url },
+      },
       aligned({
         network,
         ...Object.fromEntries(addresses),
         browsers: (nodes[1] ?? nodes[0])?.websocket,
         actions: webhook.file,
         mailbox: mailbox.url,
+        shop: shop.url,
       }),
     )
     isTelling = !output.json
@@ -144,6 +156,7 @@ export const dev: Action<Options> = async (output, options) => {
     await supervisor.stop()
     receiver?.stop()
     mailbox?.stop()
+    shop?.stop()
     if (!options.dir) await rm(dir, { recursive: true, force: true })
   }
 }
