@@ -34,7 +34,7 @@ export interface Standing {
 }
 
 export async function erasedSince(tx: Transaction, trainedAt: string): Promise<number> {
-  const query = tx.on(erasures).selectFrom('erasures').where('completed_at', '>', Date.parse(trainedAt))
+  const query = tx.on(erasures).selectFrom('erasures').where('completed_at', '>=', Date.parse(trainedAt))
   return (await query.select(({ fn }) => fn.countAll<number>().as('count')).executeTakeFirstOrThrow()).count
 }
 

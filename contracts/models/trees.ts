@@ -30,11 +30,11 @@ export function readTree(text: string, inputs: number): Tree | undefined {
   return at === words.length ? tree : undefined
 }
 
-/** `row` has the bin of each input. */
-export function leafOf(tree: Tree, row: Uint8Array): number {
+/** `row` has the bin of each input, from `start` on. */
+export function leafOf(tree: Tree, row: Uint8Array, start = 0): number {
   let node = tree
   while (typeof node !== 'number')
-    node = (node.bins >>> (row[node.input] as number)) & 1 ? node.left : node.right
+    node = (node.bins >>> (row[start + node.input] as number)) & 1 ? node.left : node.right
   return node
 }
 

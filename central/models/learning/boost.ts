@@ -56,25 +56,36 @@ export function boost(
   { categories, random, onFitted }: Boosting,
 ): Boosted {
   const base = loss.start(people.reduce((sum, { label }) => sum + label, 0) / people.length)
-  const points = people.map(({ row, label }) => ({ row, label, sum: base, gradient: 0, hessian: 0 }))
-  const [watched = [], ...rest] = deal(points, WATCHED_ONE_IN, ({ label }) => label, random)
-  const taught = rest.flat()
+  const [watched = [], ...rest] = deal(people, WATCHED_ONE_IN, ({ label }) => label, random)
+  const everyone = [watched, ...rest].flat()
+  const { length } = everyone
+  const bins = new Uint8Array(length * categories.length)
+  for (const [person, { row }] of everyone.entries()) bins.set(row, person * categories.length)
+  const table = { categories, bins, gradients: new Float64Array(length), hessians: new Float64Array(length) }
+  const labels = Float64Array.from(everyone, ({ label }) => label)
+  const sums = new Float64Array(length).fill(base)
   const watchedLoss = (): number =>
-    watched.reduce((total, { sum, label }) => total + loss.of(loss.expected(sum), label), 0)
+    watched.reduce(
+      (total, { label }, person) => total + loss.of(loss.expected(sums[person] as number), label),
+      0,
+    )
 
   const trees: Tree[] = []
   const gains = categories.map(() => 0)
   let best = { loss: watchedLoss(), trees: 0, gains: [...gains] }
   while (trees.length < Math.min(ROUNDS, best.trees + PATIENCE)) {
-    const sample = taught.filter(() => random() < SUBSAMPLE)
-    for (const point of sample) {
-      const expected = loss.expected(point.sum)
-      point.gradient = expected - point.label
-      point.hessian = loss.hessian(expected)
+    const sample: number[] = []
+    for (let person = watched.length; person < length; person++) {
+      if (random() >= SUBSAMPLE) continue
+      const expected = loss.expected(sums[person] as number)
+      table.gradients[person] = expected - (labels[person] as number)
+      table.hessians[person] = loss.hessian(expected)
+      sample.push(person)
     }
-    const tree = grow(sample, categories, gains)
+    const tree = grow(table, sample, gains)
     trees.push(tree)
-    for (const point of points) point.sum += leafOf(tree, point.row)
+    for (let person = 0; person < length; person++)
+      (sums[person] as number) += leafOf(tree, bins, person * categories.length)
     const now = watchedLoss()
     if (now < best.loss) best = { loss: now, trees: trees.length, gains: [...gains] }
   }
