@@ -51,9 +51,9 @@ async function send(federation, central, items) {
 }
 
 it('a model is trained, signed, used beside an experiment and retrained, and its decisions replay', async () => {
-  const { federation, central, bundle } = await Federation.withCentral({
-    bundle: modelBundle(DOCUMENTS, shop),
-  })
+  const [federation, bundle] = [await Federation.found(), modelBundle(DOCUMENTS, shop)]
+  const central = await federation.central({ central: { models: { drift_threshold: 100 } } })
+  await federation.publish(central, bundle)
   const run = (line, ...rest) => desk(federation, central).run(line, ...rest, '--url', central.adminUrl)
   const folder = scratch()
   await writeBundleFolder(folder, modelFiles(DOCUMENTS, shop))

@@ -1,8 +1,11 @@
+import { readFileSync } from 'node:fs'
+import { fileURLToPath } from 'node:url'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
 import { Gaps } from '../../central/features/gaps.ts'
 import { RunningFeatures } from '../../central/features/running.ts'
 import { scoresOf } from '../../central/scores/scores.ts'
+import { readBundleFiles } from '../../cli/bundle-folder.ts'
 import { readCases } from '../../contracts/cases.ts'
 import { compileBundle, loadBundle } from '../../contracts/compile.ts'
 import { diffBundles } from '../../contracts/evolution/diff.ts'
@@ -208,4 +211,27 @@ describe('the compiler refuses', () => {
     })
     fc.assert(property, { numRuns: 40, seed: 1 })
   })
+})
+
+it("the manual's six models compile with the starter bundle", async () => {
+  const page = readFileSync(new URL('../../docs/models.md', import.meta.url), 'utf8')
+  const files = await readBundleFiles(fileURLToPath(new URL('../../configs/bundle', import.meta.url)))
+  const examples = [...page.matchAll(/```yaml\n(.*?)```/gs)].map(([, text], at) => [
+    `example${at}.yaml`,
+    text,
+  ])
+  for (const id of ['coupon', 'tips']) {
+    const own = rule(id, 'true', { on_event: { type: 'shop.order_placed' } })
+    own.then.propose_action = 'show_ui_banner'
+    files.set(`${id}.json`, JSON.stringify({ rule: own }))
+  }
+  const { models } = compileBundle(new Map([...files, ...examples]))
+  expect(examples.map(([, text]) => models.get(`${/name: (\w+)/.exec(text)[1]}@v1`).kind)).toEqual([
+    'churn',
+    'churn',
+    'affinity',
+    'uplift',
+    'ranking',
+    'intensity',
+  ])
 })
