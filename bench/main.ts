@@ -3,10 +3,11 @@ import { parseArgs } from 'node:util'
 import { analysis } from './analysis.ts'
 import { ingest } from './ingest.ts'
 import { measure } from './measure.ts'
+import { erasing, exporting, pseudonymise } from './people.ts'
 import { halt, haltDegraded, stopNodes } from './propagation.ts'
 import { rules } from './rules.ts'
 
-const ROWS = [ingest, rules, analysis, halt, haltDegraded]
+const ROWS = [ingest, pseudonymise, exporting, erasing, rules, analysis, halt, haltDegraded]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
 const unknown = positionals.find((name) => !ROWS.some((row) => row.name === name))

@@ -11,7 +11,6 @@ import { cautionOf } from './caution.ts'
 import type { CentralConfig } from './config.ts'
 import { Feed } from './decisions/feed.ts'
 import { Journal } from './identity/journal.ts'
-import { keyedMapping } from './identity/mapping.ts'
 import { Contracts } from './ingest/contracts.ts'
 import { type OwnSubmission, submitInside } from './ingest/inside.ts'
 import { Writer } from './ingest/writer.ts'
@@ -23,6 +22,7 @@ export interface CentralInit {
   dir: string
   config: CentralConfig
   readKeyring(): Promise<Keyring>
+  /** `identity.key`, or `callers.key` when identity mapping runs by itself. */
   identityKey: Uint8Array
 }
 
@@ -50,7 +50,6 @@ export async function openCore(
   const journal = journal_dir ? await Journal.open(resolve(dir, journal_dir), replica) : undefined
   const storage = await openStorage(dir, config, peer.ledger.network, identityKey, { clock, log })
   const { database, identity } = storage
-  const identities = keyedMapping(identity)
 
   const state = new AuditState(database, peer.ledger)
   const sealer = new Sealer({
@@ -80,7 +79,7 @@ export async function openCore(
 
   const shared = {
     ...{ dir, config, channels, replica, peer, keys, clock, log },
-    ...{ storage, database, identity, identities, journal, state, sealer },
+    ...{ storage, database, identity, journal, state, sealer },
     ...{ contracts, bundleOf, bundleInForce, bundleNamed: contracts.named },
     ...cautionOf(peer.ledger, keys, state, sealer),
     feed: new Feed(),

@@ -1,12 +1,19 @@
 import { randomUUID } from 'node:crypto'
-import { open } from 'node:fs/promises'
-import type { Readable } from 'node:stream'
+import { type FileHandle, open } from 'node:fs/promises'
+import { Readable } from 'node:stream'
 import { fromUtf8 } from '../protocols/bytes.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { describeIssue, parseUnambiguous } from '../protocols/parse.ts'
-import { type Item, MAX_ITEM_BYTES, parseItem, salvageRevocation } from '../protocols/telemetry/batch.ts'
+import {
+  MAX_ITEM_BYTES,
+  parseServiceItem,
+  type ServiceItem,
+  salvageRevocation,
+} from '../protocols/telemetry/batch.ts'
 import { instant } from '../protocols/time.ts'
 import { wrongUsage } from './arguments.ts'
+import { consentTable, type Statement } from './consent-table.ts'
+import { type Csv, type CsvRow, openCsv } from './csv.ts'
 
 const NEWLINE = 0x0a
 
@@ -14,12 +21,13 @@ const NEWLINE = 0x0a
 export interface Line {
   number: number
   size: number
-  item?: Item
+  item?: ServiceItem
   problem?: string
 }
 
 export interface EventFile {
   name: string
+  /** Of bytes, or for a table of lists of lines. */
   stream: Readable
   /** Absent for a pipe, which cannot be read again. */
   size?: number
@@ -32,10 +40,48 @@ export async function openEventFile(file: string): Promise<EventFile> {
   const handle = await open(file)
   const stats = await handle.stat({ bigint: true })
   if (stats.isDirectory()) throw wrongUsage(`${file} is a folder, not a file`)
-  const stream = handle.createReadStream()
-  return stats.isFile()
-    ? { name: file, stream, size: Number(stats.size), edition: `${stats.ino}-${stats.ctimeNs}` }
-    : { name: file, stream, edition: randomUUID() }
+  const edition = stats.isFile() ? `${stats.ino}-${stats.ctimeNs}` : randomUUID()
+  const about = { name: file, edition, ...(stats.isFile() && { size: Number(stats.size) }) }
+  if (!stats.isFile() || !(await isTable(file, handle)))
+    return { ...about, stream: handle.createReadStream() }
+  await handle.close()
+  const csv = await openCsv(file, ['identity'])
+  return {
+    ...about,
+    stream: Readable.from(tableLines(csv, consentTable(file, csv), edition), { highWaterMark: 0 }),
+  }
+}
+
+/** Excel gives its "Unicode text", which is UTF-16, the same ending that NDJSON may have. */
+async function isTable(file: string, handle: FileHandle): Promise<boolean> {
+  if (!/\.txt$/i.test(file)) return /\.[ct]sv$/i.test(file)
+  const { buffer } = await handle.read(Buffer.alloc(64), 0, 64, 0)
+  return !buffer.includes('{')
+}
+
+/** As items, rows are much longer than in the file, so each list is kept to what fits in one batch. */
+async function* tableLines(
+  csv: Csv,
+  read: (row: CsvRow) => Statement[],
+  edition: string,
+): AsyncGenerator<Line[]> {
+  let [lines, bytes]: [Line[], number] = [[], 0]
+  try {
+    for await (const row of csv.rows) {
+      for (const [index, { value, problem }] of read(row).entries()) {
+        const size = index === 0 ? row.cells.join().length + 1 : 0
+        lines.push({ number: row.line, size, ...itemOf(value, `${edition}:${row.line}`, problem) })
+        bytes += Buffer.byteLength(JSON.stringify(value))
+      }
+      if (bytes < MAX_ITEM_BYTES) continue
+      yield lines
+      ;[lines, bytes] = [[], 0]
+    }
+  } catch (error) {
+    yield lines
+    throw error
+  }
+  yield lines
 }
 
 /** The lines of each chunk as it arrives. Of a line past the limit, only the length is kept. */
@@ -67,9 +113,16 @@ async function* splitLines(
 }
 
 /** Fixes "now" once, so that a batch means the same each time it is sent. `place` names an undated revocation. */
-function stamped(item: Item, place: string): Item {
+function stamped(item: ServiceItem, place: string): ServiceItem {
+  if ('contact' in item) return item
   if (!('consent' in item)) return { ...item, emitted_at: item.emitted_at ?? instant(Date.now()) }
   return item.changed_at ? item : { ...item, change_id: item.change_id ?? place }
+}
+
+function itemOf(value: unknown, place: string, problem?: string): Pick<Line, 'item' | 'problem'> {
+  const { data, error } = parseServiceItem(value)
+  const item = (problem ? undefined : data) ?? salvageRevocation(value)
+  return { item: item && stamped(item, place), problem: problem ?? (error && describeIssue(error)) }
 }
 
 /** A problem never quotes the line, which may name a person. */
@@ -89,13 +142,12 @@ function readLine(bytes: Buffer | undefined, place: string): Pick<Line, 'item' |
         : 'the line is not one whole JSON object',
     }
   }
-  const { data, error } = parseItem(value)
-  const item = data ?? salvageRevocation(value)
-  return { item: item && stamped(item, place), problem: error && describeIssue(error) }
+  return itemOf(value, place)
 }
 
-/** Reads NDJSON of any size, and yields the lines that are at hand together. Blank lines are passed over. */
+/** Reads a file of any size, and yields the lines that are at hand together. Blank lines are passed over. */
 export async function* readEventFile({ stream, edition }: EventFile): AsyncGenerator<Line[]> {
+  if (stream.readableObjectMode) return yield* stream
   let number = 0
   for await (const lines of splitLines(stream)) {
     yield lines.flatMap(({ bytes, size }) => {

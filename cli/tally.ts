@@ -54,12 +54,16 @@ export class Tally {
       counts.unsent++
     } else if (delivery === 'queued') {
       this.awaited++
-      counts[item && 'consent' in item ? 'consent_changes' : 'queued']++
+      counts[item && !('event_type' in item) ? 'consent_changes' : 'queued']++
     } else if (delivery.status === 'applied') {
       counts.consent_changes++
     } else if (delivery.status === 'outdated') {
       counts.consent_outdated++
-      report('the grant does not undo a revocation, since it has no later changed_at')
+      const what =
+        item && 'contact' in item
+          ? 'the address does not replace a newer one'
+          : 'the grant does not undo a revocation'
+      report(`${what}, since it has no later changed_at`)
     } else if (delivery.status === 'rejected') {
       const { reason = 'unknown', detail } = delivery
       counts.rejected[reason] = (counts.rejected[reason] ?? 0) + 1

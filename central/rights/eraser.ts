@@ -35,6 +35,10 @@ export interface Erased {
 
 type Destroyer = Pick<Identities<'rights'>, 'erase' | 'purge'>
 
+function destroy(mapping: Destroyer, { tombstone, subject_id }: ErasureEntry): Promise<null> {
+  return mapping.erase({ tombstone, subject_id: subject_id as SubjectId | null }, 'erasure')
+}
+
 async function originOf(tx: Transaction, id: string | null): Promise<string | null> {
   return (await aliasesOf(tx, id ? [id] : []))[0]?.origin ?? null
 }
@@ -66,8 +70,8 @@ export class Eraser {
     await this.#finishing
   }
 
-  /** Resolves when the data is gone. */
-  async erase(person: Person, actor: string): Promise<Erased> {
+  /** Resolves when the data is gone. Without `wait`, its bytes may still be in the files. */
+  async erase(person: Person, actor: string, wait = true): Promise<Erased> {
     const { database, identity, journal, clock } = this.rights
     const standing = async (): Promise<Standing> =>
       (await identity.rights.standings([person], 'erasure'))[0] as Standing
@@ -81,13 +85,14 @@ export class Eraser {
       await this.#begin(tx, begun, subjects, actor)
       return begun
     })
-    await this.#finishAll().catch((error: unknown) => {
+    await (wait ? this.#finishAll() : destroy(identity.rights, entry)).catch((error: unknown) => {
       this.#job.wake()
       const message = `the erasure has begun, and central will finish it by itself: ${messageOf(error)}`
       throw new PulseError('unfinished', message, 'unknown')
     })
+    if (!wait) this.#job.wake()
     // They may have been enrolled in the moment before the tombstone stood.
-    if (!id && (await standing()).pseudonym) return this.erase(person, actor)
+    if (!id && (await standing()).pseudonym) return this.erase(person, actor, wait)
     return { erasure_id: entry.erasure_id, found: id !== null, erased_at: instant(entry.tombstone.erased_at) }
   }
 
@@ -188,8 +193,7 @@ export class Eraser {
     if (begun.length === 0) return
     for (const { erasure_id, pending } of begun) {
       if (pending === null) continue
-      const { tombstone, subject_id }: ErasureEntry = JSON.parse(pending)
-      await mapping.erase({ tombstone, subject_id: subject_id as SubjectId | null }, 'erasure')
+      await destroy(mapping, JSON.parse(pending))
       await database.transaction((tx) =>
         tx
           .on(erasures)

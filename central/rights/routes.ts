@@ -9,6 +9,7 @@ import { exportPerson } from './export.ts'
 
 // An identity comes in a body, never in a URL, where proxies would log it.
 const Person = z.strictObject({ identity: Identity })
+const Erasure = Person.extend({ wait: z.boolean().default(true) })
 const Withdrawal = Person.extend({ purposes: z.array(PurposeName).min(1).max(64).optional() })
 
 export function rightsRoutes(admin: Api, rights: Rights, eraser: Eraser): void {
@@ -21,8 +22,8 @@ export function rightsRoutes(admin: Api, rights: Rights, eraser: Eraser): void {
 
   admin.post(
     '/api/subjects/erase',
-    { preHandler, schema: { summary: 'Erase a person', roles: ['erase'], body: Person, recorded } },
-    ({ body, actor }) => eraser.erase(body.identity, actor.name),
+    { preHandler, schema: { summary: 'Erase a person', roles: ['erase'], body: Erasure, recorded } },
+    ({ body, actor }) => eraser.erase(body.identity, actor.name, body.wait),
   )
   admin.post(
     '/api/subjects/export',

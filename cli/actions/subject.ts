@@ -58,9 +58,9 @@ export const withdraw: Action<Asking & { purpose?: string[]; all?: boolean }, [s
   output.result(report, describe(report))
 }
 
-export const erase: Action<Asking, [string]> = async (output, options, identity) => {
+export const erase: Action<Asking & { wait: boolean }, [string]> = async (output, options, identity) => {
   await requireConsent(`Erase ${JSON.stringify(identity)}? This cannot be undone.`, options.yes)
-  const erased = await callAdmin<Erased>(options, '/api/subjects/erase', { identity })
+  const erased = await callAdmin<Erased>(options, '/api/subjects/erase', { identity, wait: options.wait })
   output.result(erased)
   if (!erased.found)
     output.note(

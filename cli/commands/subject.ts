@@ -45,5 +45,7 @@ export function addSubjectCommands(program: Command): void {
       example: 'pulse subject erase ann@example.org --dir central',
       load: async () => (await actions()).erase,
     }),
-  ).option('--yes', 'do not ask')
+  )
+    .option('--yes', 'do not ask')
+    .option('--no-wait', 'return once the rows are deleted, before the files are rewritten')
 }

@@ -109,6 +109,35 @@ describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
     expect(filesHolding(federation.dirOf('central'), 'order-of-ann')).toEqual([])
   })
 
+  test('keeps an erased person and an unsubscribed one gone when the folder is lost (scenario 20)', async () => {
+    const { federation, central, settings, take, restore } = await backedUp({ urls: await urls() })
+    const file = ['ann', 'bob'].flatMap((identity) => [
+      grant(identity),
+      { identity, contact: { email: `${identity}@example.org` } },
+    ])
+    await federation.post(central, file)
+    const backup = await take()
+    await central.admin('/api/subjects/erase', 'POST', { identity: 'ann' })
+    await federation.post(central, [{ identity: 'bob', consent: { offers: false } }])
+
+    await restore(backup, await urls())
+    const restored = await federation.central(settings)
+    await restored.admin('/api/recover', 'POST', { alone: true })
+    await federation.publish(restored, shopBundle())
+    expect((await federation.post(restored, file)).outcomes).toEqual([
+      'erased',
+      'erased',
+      'outdated',
+      'applied',
+    ])
+    const held = (identity) => restored.admin('/api/subjects/export', 'POST', { identity })
+    expect((await held('ann')).error.code).toBe('not_found')
+    expect(await held('bob')).toMatchObject({
+      consent: { purposes: { analytics: true, offers: false } },
+      contacts: { email: { address: 'bob@example.org' } },
+    })
+  })
+
   test('keeps the revocations made since the backup, also of people whom it has forgotten', async () => {
     const { federation, central, settings, take, restore } = await backedUp({ urls: await urls() })
     const revoke = (identity) => ({ identity, consent: { analytics: false } })

@@ -224,6 +224,14 @@ describe('an erasure, on SQLite', () => {
       central,
       people.map((each) => grant(each)),
     )
+    const addresses = people.map((identity, index) => ({
+      identity,
+      contact: { email: `box-${index}@mail.example` },
+    }))
+    await federation.post(central, addresses)
+    const mapping = new Sqlite(join(federation.dirOf('central'), 'identity.sqlite'), { readonly: true })
+    const digests = mapping.prepare('select digest from contacts').pluck().all()
+    mapping.close()
     // Pages that were split and rewritten are where old copies linger.
     for (let round = 0; round < 8; round++) {
       const orders = people.flatMap((each, index) =>
@@ -240,21 +248,33 @@ describe('an erasure, on SQLite', () => {
     const dir = federation.dirOf('central')
     expect(filesHolding(dir, '-of-0-')).not.toEqual([])
 
-    const { run } = desk(federation, edge)
+    const { run, path } = desk(federation, edge)
     expect((await run(`subject erase --url ${central.adminUrl}`, people[0])).code).toBe(2)
     for (const [index, identity] of people.slice(0, 4).entries()) {
       expect(await run(`subject erase --yes --url ${central.adminUrl}`, identity)).toMatchObject({
         code: 0,
       })
-      for (const text of [identity, `-of-${index}-`, `${987654300 + index}`]) {
+      for (const text of [identity, `box-${index}@`, `-of-${index}-`, `${987654300 + index}`]) {
         expect([text, filesHolding(dir, text)]).toEqual([text, []])
         expect(JSON.stringify(federation.logs)).not.toContain(text)
       }
     }
+    // An address is never in the clear, so it is its keyed hash that shows whether its row is gone.
+    expect(digests.filter((digest) => filesHolding(dir, digest).length > 0)).toHaveLength(16)
     expect(await federation.rows('events')).toHaveLength(2560)
     expect((await federation.post(central, flawed, { stream })).results).toEqual(first.results)
     await central.seal()
     expect((await run('audit verify --deep')).code).toBe(0)
+    await runAs(central, 'compliance', `audit bodies --out ${path('bodies')}`)
+    expect(readFileSync(path('bodies'), 'utf8').match(/data\.erasure_executed/g)).toHaveLength(4)
+  })
+
+  it('clears the files by itself after an answer that did not wait', async () => {
+    const { federation, central } = await Federation.withCentral()
+    await federation.post(central, [grant(ANN), order(ANN, 'her-order')])
+    await central.admin('/api/subjects/erase', 'POST', { identity: ANN, wait: false })
+    expect((await federation.post(central, [order(ANN, 'her-order')])).outcomes).toEqual(['erased'])
+    await expect.poll(() => filesHolding(federation.dirOf('central'), 'her-order')).toEqual([])
   })
 
   it('says when it could not finish, and finishes after a restart', async () => {
