@@ -30,7 +30,7 @@ export interface Statement {
 function readTime(cell: string): { time?: string; problem?: string } {
   const time = cell
     .replace(/^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(?![:\d])/, '$1T$2:00')
-    .replace(' ', 'T')
+    .replace(/^(\d{4}-\d\d-\d\d) /, '$1T')
     .replace(/ ?(UTC|Z)$/, 'Z')
     .replace(
       /(:\d\d(?:\.\d+)?) ?([+-]\d\d):?(\d\d)?$/,

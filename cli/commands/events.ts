@@ -5,7 +5,7 @@ import { addCommand, addGroup } from '../program.ts'
 export function addEmitCommand(program: Command): void {
   const emit = addCommand(program, {
     usage: 'emit <file>',
-    description: 'send the events and consent in an NDJSON file, or - for standard input',
+    description: 'send events, consent and addresses from an NDJSON or CSV file, or - for standard input',
     example: 'pulse emit configs/events.ndjson --key billing.key',
     load: async () => (await import('../actions/emit.ts')).emit,
   })
