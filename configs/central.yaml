@@ -22,12 +22,11 @@ central:
   identity_database:
 
   identity:
-    # Where identity mapping is, if it runs by itself (--profile identity). Left empty, it runs inside central.
-    url:
-    # While it runs inside: how many calls each of its callers may make, and how long its access log is kept.
+    # While it runs inside central: how many calls each caller may make, and how long the access log is kept.
     calls_per_minute: 60000
     access_log_days: 365
-
+    # Where it is, if it runs by itself (--profile identity), such as https://identity.internal:7480.
+    # url:
   # Where revocations and erasures are also written, so that a restore cannot undo them. Backups need it. It must
   # survive whatever destroys this folder, and must never be restored from a backup itself.
   journal_dir:

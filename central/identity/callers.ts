@@ -15,6 +15,8 @@ export const CALLERS = {
   links: { reason: 'link', may: ['openLinks'] },
   referrals: { reason: 'referral', may: ['find', 'describe', 'issueCode', 'useCode', 'countReferrals'] },
   rights: { reason: 'request', may: ['standings', 'marks', 'holdingsOf', 'erase', 'purge'] },
+  // It asks which words of a prompt are somebody's, in order to remove them.
+  llm: { reason: 'scrubbing', may: ['standings'] },
   admin: { reason: 'admin', may: ['find', 'listGenerations', 'readAccesses'] },
   rotation: {
     reason: 'rotation',

@@ -3,7 +3,7 @@ import type { Identity } from '../../protocols/telemetry/batch.ts'
 import { Handle, handleOf, isHandle, lookupIn, Person, type Pseudonym, SubjectId } from './names.ts'
 import { ENROLMENT, newRow, pseudonymsByLookup, RESERVED, readSalt, type Store, tuplesOf } from './store.ts'
 import { identities } from './tables.ts'
-import { findTombstones, type Tombstone } from './tombstones.ts'
+import { type Tombstone, tombstonesByLookup } from './tombstones.ts'
 
 export const Applicant = z.strictObject({
   person: Person,
@@ -45,7 +45,7 @@ export async function admit(store: Store, applicants: Applicant[]): Promise<Stan
   const named = people.filter((each): each is typeof each & { person: Identity } => !isHandle(each.person))
   const unknown = named.filter(({ lookup, enrols }) => enrols && !found.has(lookup))
   if (unknown.length > 0) await tx.exclusive(ENROLMENT)
-  const erased = new Map((await findTombstones(tx, lookups)).map((stone) => [stone.lookup, stone]))
+  const erased = await tombstonesByLookup(tx, lookups)
 
   const newcomers = unknown.filter(({ lookup, asked_at = -Infinity }) => {
     const tombstone = erased.get(lookup)
@@ -89,11 +89,12 @@ export async function enrol(
 /** As `admit`, but it changes nothing. */
 export async function standings({ tx, vault }: Store, people: Person[]): Promise<Standing[]> {
   const lookups = people.map((person) => vault.lookupOf(person))
-  const [found, erased] = [await pseudonymsByLookup(tx, lookups), await findTombstones(tx, lookups)]
+  const found = await pseudonymsByLookup(tx, lookups)
+  const erased = await tombstonesByLookup(tx, lookups)
   return lookups.map((lookup) => ({
     handle: handleOf(lookup),
     pseudonym: found.get(lookup) ?? null,
-    tombstone: erased.find((stone) => stone.lookup === lookup) ?? null,
+    tombstone: erased.get(lookup) ?? null,
   }))
 }
 

@@ -8,6 +8,7 @@ import { NodeConfig } from '../../daemon/config.ts'
 import { createHttpServer } from '../../daemon/http.ts'
 import { HostPort, listen, TlsConfig } from '../../daemon/listener.ts'
 import type { Log } from '../../dht/log.ts'
+import { AdminRole } from '../../protocols/roles.ts'
 import type { Clock } from '../../protocols/time.ts'
 import { openDatabase } from '../db/open.ts'
 import { identityPart } from './backup.ts'
@@ -72,7 +73,7 @@ export async function startIdentityNode(init: NodeInit): Promise<IdentityNode> {
     backups.routes(admin)
     admin.get(
       '/api/status',
-      { schema: { summary: "Show the node's health", roles: ['operate'] } },
+      { schema: { summary: "Show the node's health", roles: AdminRole.options } },
       async () => {
         const problems = [service.problem, backups.problem].flatMap((problem) => problem ?? [])
         const health = problems.length > 0 ? 'DEGRADED' : 'LIVE'

@@ -17,19 +17,22 @@ export const tombstones = table('tombstones', { lookup: 'text', erased_at: 'inte
   'lookup',
 ])
 
-export async function findTombstones(tx: Transaction, lookups: string[]): Promise<Tombstone[]> {
+export async function tombstonesByLookup(
+  tx: Transaction,
+  lookups: string[],
+): Promise<Map<string, Tombstone>> {
   const rows = await tx.find(
     tombstones,
     ['lookup'],
     lookups.map((lookup) => [lookup]),
   )
-  return rows.map((row) => ({ ...row, revocations: JSON.parse(row.revocations) }))
+  return new Map(rows.map((row) => [row.lookup, { ...row, revocations: JSON.parse(row.revocations) }]))
 }
 
 /** Merges with an earlier one, so the order in which they come does not matter. */
 export async function raiseTombstone(tx: Transaction, tombstone: Tombstone): Promise<void> {
   const { lookup } = tombstone
-  const [earlier = tombstone] = await findTombstones(tx, [lookup])
+  const earlier = (await tombstonesByLookup(tx, [lookup])).get(lookup) ?? tombstone
   const erased_at = Math.max(earlier.erased_at, tombstone.erased_at)
   const revocations = JSON.stringify([...new Set([...earlier.revocations, ...tombstone.revocations])])
   await tx.insert(tombstones, [{ lookup, erased_at, revocations }], 'replace')

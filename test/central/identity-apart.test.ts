@@ -132,6 +132,9 @@ describe('identity mapping by itself', () => {
     const rotations = `${central.adminUrl}/api/identity/rotations`
     const { rotation_id } = await post(rotations, await tokenOf('olga'), { reason: 'yearly' })
     await post(`${rotations}/approve`, await tokenOf('omar'), { rotation_id })
+    // It is cut off in the middle, and goes on after a restart.
+    await central.stop()
+    central = await federation.central(settings)
     await expect
       .poll(async () => (await central.admin('/api/identity/rotations')).rotations[0].state)
       .toBe('completed')

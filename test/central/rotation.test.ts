@@ -4,12 +4,21 @@ import { grant, order } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
+import { key } from '../support/records.ts'
 
-describe.for(DATABASES)('a rotation of the salt, on $name', ({ isMissing, urls }) => {
+describe.for(DATABASES)('a rotation of the salt, on $name', ({ name: database, isMissing, urls }) => {
   it.skipIf(isMissing)(
     'takes two operators, and loses nothing of people who keep sending meanwhile',
     async () => {
       const { federation, central } = await Federation.withCentral({ urls: await urls() })
+      let receiver = central
+      if (database === 'PostgreSQL') {
+        const keys = central.ledger.registry.central
+        const peer_keys = [...keys.peer_keys, key('replica').publicKey]
+        await federation.amend(central, { central: { ...keys, peer_keys } })
+        receiver = await federation.central({ name: 'replica', peers: [central] })
+        await expect.poll(() => [receiver.sequence(), receiver.problems()]).toEqual([1, []])
+      }
       const tokens = { owner: TOKEN }
       for (const name of ['olga', 'omar'])
         tokens[name] = (await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })).token
@@ -44,7 +53,7 @@ describe.for(DATABASES)('a rotation of the salt, on $name', ({ isMissing, urls }
       for (let round = 0; round < 8; round++) {
         const some = people.slice(round * 65, round * 65 + 65)
         const { outcomes } = await federation.post(
-          central,
+          receiver,
           some.map((each) => order(each, 'a')),
         )
         expect(new Set(outcomes)).toEqual(new Set(['accepted']))
