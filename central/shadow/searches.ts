@@ -1,4 +1,5 @@
 import { PulseError } from '../../protocols/errors.ts'
+import { tenantsOf } from '../devices/tenants.ts'
 import { everySelected, historiesOf } from '../insights/population.ts'
 import { type Candidate, MIN_TENANTS, MIN_USERS, type Producer, QueryPseudonym } from './findings.ts'
 
@@ -27,7 +28,10 @@ export const mineSearches: Producer = async (scope) => {
   const counters = { searches: 0, searches_without_tenant: 0, searches_without_pseudonym: 0 }
   await everySelected(scope, { purposes: [type.purpose] }, async (tx, people) => {
     await scope.alive(tx)
-    const tenants = new Map<number, string>()
+    const tenants = await tenantsOf(
+      tx,
+      people.map(({ key }) => key),
+    )
     for (const [subject, history] of await historiesOf(tx, people, scope.week)) {
       const tenant = tenants.get(subject)
       const own = new Set<string>()
