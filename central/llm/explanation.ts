@@ -76,7 +76,9 @@ export async function storyOf(
     return { ...about, trigger: rule.event, clauses, conditions: null }
   const explained = explain(rule, (JSON.parse(row.snapshot) as { snapshot: Snapshot }).snapshot)
   const conditions = names.flatMap((clause) =>
-    leavesOf(explained[clause] as Explained).map((leaf) => ({ clause, ...leaf })),
+    leavesOf(explained[clause] as Explained)
+      .filter(({ source }) => !['true', 'false'].includes(source))
+      .map((leaf) => ({ clause, ...leaf })),
   )
   return { ...about, trigger: rule.event, clauses, conditions }
 }

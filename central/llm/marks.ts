@@ -52,12 +52,18 @@ const MAX_WORDS = 4
 /** Where identities are numbers, `30` is somebody's. In "30 days" it points to nobody. */
 const UNIT = /^ ?(?:%|(?:percent|minutes?|hours?|days?|weeks?|months?|years?)\b)/i
 
+/** Nor does a part of a date, of a time or of a placeholder from an earlier turn. */
+const COMPOUND = /\b\d{4}-\d\d-\d\d\b|\b[0-2]?\d:[0-5]\d\b|\[[a-z]+-\d{1,3}\]/g
+
 /** Every stretch that could be an identity, which is any text at all. */
 export function stretchesOf(text: string): Mark[] {
   const atoms = [...text.matchAll(ATOM)].map((match) => ({
     start: match.index,
     end: match.index + match[0].length,
   }))
+  const plain = text.replace(COMPOUND, (compound) => ' '.repeat(compound.length))
+  const isQuantity = (start: number, end: number): boolean =>
+    plain[start] === ' ' || (end - start <= 3 && UNIT.test(text.slice(end, end + 12)))
   return atoms.flatMap(({ start }, first) => {
     const stretches: Mark[] = []
     let [words, previous] = [1, start]
@@ -66,8 +72,7 @@ export function stretchesOf(text: string): Mark[] {
       previous = end
       const stretch = text.slice(start, end)
       if (!/^\d+$/.test(stretch)) stretches.push({ start, end, kind: 'person' })
-      else if (stretch.length > 3 || !UNIT.test(text.slice(end, end + 12)))
-        stretches.push({ start, end, kind: 'number' })
+      else if (!isQuantity(start, end)) stretches.push({ start, end, kind: 'number' })
     }
     return stretches
   })

@@ -1,0 +1,39 @@
+import { expect, it } from 'vitest'
+import { Scrubber } from '../../central/llm/scrubber.ts'
+import { shopBundle } from '../support/bundles.ts'
+
+const PEOPLE = ['rose', "O'Brien", 'Ada King Lovelace', 'user_7', '30', '4711', '田中', 'José']
+const bundle = shopBundle()
+const scrubber = () => new Scrubber(async (names) => names.map((name) => PEOPLE.includes(name)), bundle)
+
+it.for([
+  [
+    "Is ROSE's plan the same as rose's, or _rose_?",
+    "Is [person-1]'s plan the same as [person-1]'s, or _[person-1]_?",
+  ],
+  ["o'brien, ada king\nlovelace and id=user_7.", '[person-1], [person-2] and id=[person-3].'],
+  ['ｒｏｓｅ, ro\u200bse and Jose\u0301', '[person-1], [person-1] and [person-2]'],
+  ['为什么田中收到了', '为什么[person-1]收到了'],
+  ['customer 30 or 4711 in the last 30 days', 'customer [number-1] or [number-2] in the last 30 days'],
+  ['<a.b+c@mail.example>, (030) 555-0199, 4111 1111 1111 1111', '<[email-1]>, [number-1], [number-2]'],
+  [
+    'from 192.0.2.7 or 2001:db8::1, DE89 3704 0044 0532 0130 00',
+    'from [address-1] or [address-2], [account-1]',
+  ],
+  ['see https://shop.example/a?u=kim now', 'see https://shop.example/a?[query-1] now'],
+  ['id 123e4567-e89b-12d3-a456-426614174000', 'id [id-1]'],
+  ['"note": "behind the shed", then', '"note": [pii-1], then'],
+  ['why {"fields":{"cents":5},"event_id":"e"}?', 'why [event-1]?'],
+])('scrubs %j', async ([typed, sent]) => {
+  expect(await scrubber().scrub(typed)).toBe(sent)
+})
+
+it('leaves an ordinary question alone', async () => {
+  const text = 'Did primroses or spend@v1 >= 20000 rise from 2030-01-01 to 2030-02-01 at 09:30, by R0002?'
+  expect(await scrubber().scrub(text)).toBe(text)
+})
+
+it('puts numbers back, and never a name', async () => {
+  const own = scrubber()
+  expect(own.restore(await own.scrub('rose spent 10000000'))).toBe('[person-1] spent 10000000')
+})
