@@ -24,9 +24,6 @@ import type { Person, Pseudonym } from '../identity/names.ts'
 import { actionKeyOf } from '../ingest/intake.ts'
 import { type Caller, type Handlers, nobody } from './caller.ts'
 
-/** Leaving must always be possible. Each of these can succeed only once for a device. */
-const NEVER_LIMITED: readonly OperationName[] = ['erase', 'sign_out']
-
 export interface Incoming {
   message: Uint8Array
   detachedBody?: Uint8Array | undefined
@@ -108,7 +105,7 @@ export class Calls {
     const { caller, sender } = await this.#identify(message, call, operation, incoming)
     const id = idOf([message.signer, call.nonce])
     if (this.#answered.has(id)) throw replayed()
-    const throttled = NEVER_LIMITED.includes(name) ? undefined : limits.chargeCall(sender)
+    const throttled = limits.chargeCall(sender, name)
     if (throttled) return throttled
     this.#answered.set(id, true)
     const params = parse(operation.params, call.params, `the params of ${name}`)
@@ -162,7 +159,7 @@ export class Calls {
     }
     const device = service || operation.caller === 'stranger' ? undefined : await enrolled()
     verify()
-    if (device) await directory.noteSeen(device)
+    if (device) await directory.noteSeen(device.row)
 
     const pseudonym = async (afresh = false): Promise<Pseudonym> => {
       if (device) return (afresh ? await enrolled() : device).pseudonym

@@ -86,7 +86,7 @@ export class Directory {
   }
 
   /** To the hour, so that a busy device costs no write for each call. */
-  async noteSeen({ row }: Device): Promise<void> {
+  async noteSeen(row: DeviceRow): Promise<void> {
     const seen_at = this.init.clock()
     if (seen_at - row.seen_at < HOUR) return
     await this.init.database.transaction((tx) =>

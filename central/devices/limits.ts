@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache'
+import type { OperationName } from '../../protocols/devices/operations.ts'
 import { type Clock, MINUTE, SECOND } from '../../protocols/time.ts'
 import type { DevicesConfig } from './config.ts'
 
@@ -15,6 +16,11 @@ export interface Throttled {
   retry_after_seconds: number
 }
 
+/** Leaving must always be possible, and a device can do either only once. */
+const NEVER_LIMITED: readonly OperationName[] = ['erase', 'sign_out']
+/** Each of these leaves a record for good. */
+const COSTLY_PER_MINUTE: Partial<Record<OperationName, number>> = { export: 3, rekey: 3 }
+
 type Charge = [what: string, count: number, perMinute: number | undefined]
 
 /** Each replica counts by itself, in memory. A minute's allowance may be spent at once. */
@@ -30,8 +36,12 @@ export class Limits {
     this.#byType = new Map(Object.entries(config.events_per_minute))
   }
 
-  chargeCall(sender: Sender): Throttled | undefined {
-    return this.#charge(sender, [['calls', 1, this.config[`${sender.kind}_calls_per_minute`]]])
+  chargeCall(sender: Sender, operation: OperationName): Throttled | undefined {
+    if (NEVER_LIMITED.includes(operation)) return undefined
+    return this.#charge(sender, [
+      ['calls', 1, this.config[`${sender.kind}_calls_per_minute`]],
+      [`${operation} calls`, 1, sender.kind === 'device' ? COSTLY_PER_MINUTE[operation] : undefined],
+    ])
   }
 
   chargeBatch(sender: Sender, items: unknown[]): Throttled | undefined {

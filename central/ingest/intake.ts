@@ -135,7 +135,15 @@ export class Intake {
     const setback = this.#misdirected(batch) ?? (isFree ? undefined : charge())
     if (setback) return setback
     const vouching = vouchingOf(batch, signer, device as NamedDevice, clock())
-    return writer.submit({ batch, signer, source: DEVICE_SOURCE, person: pseudonym.handle, vouching })
+    const outcome = writer.submit({
+      batch,
+      signer,
+      source: DEVICE_SOURCE,
+      person: pseudonym.handle,
+      vouching,
+    })
+    await directory.noteSeen(row)
+    return outcome
   }
 
   #misdirected({ network, channel }: Batch): Setback | undefined {

@@ -122,6 +122,9 @@ describe.for(DATABASES)('a device, on $name', ({ isMissing, urls }) => {
     expect((await phone.deliver(asking)).result).toMatchObject({
       events: [{ event_id: 'a', source: 'client' }],
     })
+    expect((await phone.deliver(asking)).reason).toBe('replayed')
+    const exports = await Promise.all([1, 2, 3].map(() => phone.call('export')))
+    expect(exports.map(({ code }) => code).sort()).toEqual([200, 200, 429])
     const backend = new Caller(federation, central, 'billing', 'ann')
     expect((await backend.ask('state')).subject_id).toBe(phone.state.subject_id)
     expect((await backend.call('sign_out')).reason).toBe('forbidden')
