@@ -17,8 +17,8 @@ export interface Caller {
   person: Person
   /** A device's signed call in base64url, for the record. A service's names the person, and is not kept. */
   evidence(): string | undefined
-  /** Throws `not_found` for someone unknown. With `afresh`, it also checks again that the device is enrolled. */
-  pseudonym(afresh?: boolean): Promise<Pseudonym>
+  /** Throws `not_found` for someone unknown. */
+  pseudonym(): Promise<Pseudonym>
   /** Aborts when the caller has left. */
   signal: AbortSignal
 }

@@ -17,7 +17,7 @@ import { parse, parseJson } from '../../protocols/parse.ts'
 import { readMessage, signMessage, type Unverified } from '../../protocols/telemetry/message.ts'
 import { instant } from '../../protocols/time.ts'
 import type { Core } from '../core.ts'
-import { absent, type Directory, type NamedDevice } from '../devices/directory.ts'
+import { absent, type Directory, pseudonymOf } from '../devices/directory.ts'
 import type { Limits, Sender } from '../devices/limits.ts'
 import { spentCalls } from '../devices/tables.ts'
 import type { Person, Pseudonym } from '../identity/names.ts'
@@ -150,19 +150,15 @@ export class Calls {
         ? malformed('a service must name the identity')
         : new PulseError('forbidden', 'only a service of the registry may name an identity')
 
-    const enrolled = async (): Promise<NamedDevice> => {
-      const { absence, device } = await directory.find(key)
-      if (absence === undefined) return device
-      // What became of a key is told only to its holder.
-      if (absence !== 'unknown_key') verify()
-      throw absent(absence)
-    }
-    const device = service || operation.caller === 'stranger' ? undefined : await enrolled()
+    const { absence, device } = service || operation.caller === 'stranger' ? {} : await directory.find(key)
+    if (absence === 'unknown_key') throw absent(absence)
+    // What became of a key is told only to its holder.
     verify()
+    if (absence) throw absent(absence)
     if (device) await directory.noteSeen(device.row)
 
-    const pseudonym = async (afresh = false): Promise<Pseudonym> => {
-      if (device) return (afresh ? await enrolled() : device).pseudonym
+    const pseudonym = async (): Promise<Pseudonym> => {
+      if (device) return pseudonymOf(device)
       const [found] = await core.identity.devices.find(identity ? [identity] : [])
       if (!found) throw nobody()
       return found
@@ -171,7 +167,7 @@ export class Calls {
       key,
       device: device?.row,
       actor: service ? `service:${service.name}` : 'device',
-      person: (identity ?? device?.pseudonym.handle) as Person,
+      person: (identity ?? device?.row.handle) as Person,
       evidence: () => device && toBase64url(attached()),
       pseudonym,
       signal,

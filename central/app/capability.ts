@@ -9,6 +9,7 @@ import { Limits } from '../devices/limits.ts'
 import { deviceRoutes } from '../devices/routes.ts'
 import { Intake } from '../ingest/intake.ts'
 import { ingestRoutes } from '../ingest/routes.ts'
+import { referralCalls } from '../referrals/calls.ts'
 import type { Handlers } from './caller.ts'
 import { Calls } from './calls.ts'
 import { deviceCalls } from './device-calls.ts'
@@ -21,8 +22,7 @@ import { allowOrigins, callRoutes } from './routes.ts'
 /** What apps and backends talk to, over HTTP and through relays. */
 export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 'receive' | 'call'> } {
   const { database, config, peer, clock, log } = core
-  const forDevices = { ...core, identities: core.identity.devices }
-  const directory = new Directory(forDevices)
+  const directory = new Directory(core)
   const limits = new Limits(config.devices.limits, clock)
   const intake = new Intake({ ...core, directory, limits })
   const outbox = new AppOutbox(core)
@@ -30,6 +30,7 @@ export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 
   const handlers: Handlers = {
     ...deviceCalls(core, directory),
     ...personCalls(core, outbox, polls),
+    ...referralCalls(core),
   }
   const calls = new Calls({ core, directory, limits, handlers })
 
@@ -49,7 +50,7 @@ export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 
       callRoutes(server, calls)
       federationRoutes(server, peer)
     },
-    adminRoutes: (admin) => deviceRoutes(admin, forDevices),
+    adminRoutes: (admin) => deviceRoutes(admin, { ...core, identities: core.identity.devices }),
     fromPeers: { receive: (_sender, parcel) => intake.acceptParcel(parcel), call: calls.answerSealed },
     start() {
       polls.room.start()

@@ -45,7 +45,7 @@ export function deviceCalls(core: Core, directory: Directory): Handlers<'enrol' 
       const bundle = await core.realBundle()
       return database.transaction(async (tx) => {
         const subject = await lockPerson(tx, pseudonym)
-        const { device_id } = await enrolDevice(tx, subject, key, {
+        const { device_id } = await enrolDevice(tx, subject, pseudonym, key, {
           ...registrar(),
           cap: config.devices.max_per_person,
         })

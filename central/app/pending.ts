@@ -4,6 +4,7 @@ import { SECOND } from '../../protocols/time.ts'
 import { controlsMark } from '../assignments/allotments.ts'
 import type { Core } from '../core.ts'
 import type { Transaction } from '../db/database.ts'
+import { absent, standingsOf } from '../devices/directory.ts'
 import { devices } from '../devices/tables.ts'
 import { authorityOf, maySend } from '../dispatch/preflight.ts'
 import type { Pseudonym } from '../identity/names.ts'
@@ -28,20 +29,20 @@ export class Polls {
   async answer(params: ParsedParams<'pending'>, caller: Caller): Promise<Result<'pending'>> {
     const { signal } = caller
     const deadline = performance.now() + params.wait_seconds * SECOND
-    let pseudonym = await caller.pseudonym()
-    if (params.wait_seconds === 0) return this.#look(pseudonym, params)
+    const pseudonym = await caller.pseudonym()
+    if (params.wait_seconds === 0) return this.#look(caller, pseudonym, params)
     return this.room.withSeat(pseudonym.subject_id, signal, async (seat) => {
       for (;;) {
-        const news = await this.#look(pseudonym, params, seat)
+        const news = await this.#look(caller, pseudonym, params, seat)
         if (news.state || news.actions.length + news.withdrawn.length > 0) return news
         const wasRung = !this.room.isClosed && (await seat.wait(deadline - performance.now()))
         if (!wasRung || signal.aborted || this.room.isClosed) return news
-        pseudonym = await caller.pseudonym(true)
       }
     })
   }
 
   async #look(
+    { device }: Caller,
     pseudonym: Pseudonym,
     { known, state_tag }: ParsedParams<'pending'>,
     seat?: Seat,
@@ -53,6 +54,8 @@ export class Polls {
       const subject = await lockPerson(tx, pseudonym)
       // The mark comes first, so that whatever changes during the look rings again.
       seat?.note(subject.key, (await this.#marks(tx, [subject.key])).get(subject.key), followsEvents(bundle))
+      const [{ absence } = {}] = device ? await standingsOf(tx, [device.key_id]) : []
+      if (absence) throw absent(absence)
       const state = await stateOf(tx, subject, { pseudonym, bundle, now: core.clock() })
       return { state, ...(await outbox.fetch(tx, subject, known, maySend(core) ? authority : undefined)) }
     })

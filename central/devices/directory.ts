@@ -4,8 +4,7 @@ import { keyIdOf } from '../../protocols/devices/consent-token.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type Clock, HOUR } from '../../protocols/time.ts'
 import { type Database, PAGE_ROWS, type Transaction } from '../db/database.ts'
-import type { Identities } from '../identity/callers.ts'
-import type { Pseudonym } from '../identity/names.ts'
+import type { Handle, Pseudonym } from '../identity/names.ts'
 import { readByKeys, type Subject } from '../subjects/subjects.ts'
 import { type DeviceRow, deviceKeys, devices } from './tables.ts'
 
@@ -27,14 +26,17 @@ export interface Device {
   subject: Subject
 }
 
-export type NamedDevice = Device & { pseudonym: Pseudonym }
-
 /** A key that has ended keeps its device for some days. */
-export type KeyStanding<D = Device> = { absence: undefined; device: D } | { absence: Absence; device?: D }
+export type KeyStanding = { absence: undefined; device: Device } | { absence: Absence; device?: Device }
 
 /** That of `subject.id`. Central knows it only once the person has been renamed, and hears of that first. */
-export const generationOf = (subject: Subject, pseudonym: Pseudonym): number =>
-  Math.max(subject.generation, pseudonym.generation)
+export const generationOf = (subject: Subject, known: { generation: number }): number =>
+  Math.max(subject.generation, known.generation)
+
+/** From central's own tables, so that a poll costs identity mapping no call and no line in its log. */
+export function pseudonymOf({ row, subject }: Device): Pseudonym {
+  return { subject_id: subject.id, generation: generationOf(subject, row), handle: row.handle as Handle }
+}
 
 export const absent = (absence: Absence): PulseError => new PulseError(absence, ABSENCES[absence])
 
@@ -69,17 +71,15 @@ export async function standingsOf(tx: Transaction, keyIds: string[]): Promise<Ke
 
 /** Looks keys up in groups and answers in order. Nothing is cached, so a revocation holds on every replica at once. */
 export class Directory {
-  readonly #waiting: (PromiseWithResolvers<KeyStanding<NamedDevice>> & { keyId: string })[] = []
+  readonly #waiting: (PromiseWithResolvers<KeyStanding> & { keyId: string })[] = []
   #isDraining = false
 
-  constructor(
-    private readonly init: { database: Database; identities: Identities<'devices'>; clock: Clock },
-  ) {}
+  constructor(private readonly init: { database: Database; clock: Clock }) {}
 
-  find(key: PublicKey): Promise<KeyStanding<NamedDevice>> {
+  find(key: PublicKey): Promise<KeyStanding> {
     if (this.#waiting.length >= MAX_WAITING)
       return Promise.reject(new PulseError('busy', 'central cannot take more just now', 'unknown'))
-    const lookup = { ...Promise.withResolvers<KeyStanding<NamedDevice>>(), keyId: keyIdOf(key) }
+    const lookup = { ...Promise.withResolvers<KeyStanding>(), keyId: keyIdOf(key) }
     this.#waiting.push(lookup)
     if (!this.#isDraining) void this.#drain()
     return lookup.promise
@@ -94,28 +94,16 @@ export class Directory {
     )
   }
 
-  /** Gives nothing for a device whose person was erased or renamed between the two reads. */
-  async #lookUp(keyIds: string[]): Promise<(KeyStanding<NamedDevice> | undefined)[]> {
-    const standings = await this.init.database.transaction((tx) => standingsOf(tx, keyIds))
-    const ids = [...new Set(standings.flatMap(({ device }) => device?.subject.id ?? []))]
-    const described = await this.init.identities.describe(ids)
-    const pseudonyms = new Map(ids.map((id, index) => [id, described[index]]))
-    return standings.map(({ absence, device }) => {
-      const pseudonym = device && pseudonyms.get(device.subject.id)
-      if (device && !pseudonym) return undefined
-      return { absence, device: device && { ...device, pseudonym } } as KeyStanding<NamedDevice>
-    })
-  }
-
   async #drain(): Promise<void> {
     this.#isDraining = true
     for (await setImmediate(); this.#waiting.length > 0; ) {
       const group = this.#waiting.splice(0, PAGE_ROWS)
-      const standings = await this.#lookUp(group.map(({ keyId }) => keyId)).catch(() => [])
+      const keyIds = group.map(({ keyId }) => keyId)
+      const standings = await this.init.database.transaction((tx) => standingsOf(tx, keyIds)).catch(() => [])
       for (const [index, { resolve, reject }] of group.entries()) {
         const standing = standings[index]
         if (standing) resolve(standing)
-        else reject(new PulseError('unavailable', 'central cannot look the key up just now', 'unknown'))
+        else reject(new PulseError('unavailable', 'central cannot read its database', 'unknown'))
       }
     }
     this.#isDraining = false

@@ -3,6 +3,7 @@ import { keyIdOf } from '../../protocols/devices/consent-token.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { newRecordId } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
+import type { Pseudonym } from '../identity/names.ts'
 import { lockByKeys, type Subject } from '../subjects/subjects.ts'
 import { absent, type Device, type KeyStanding, standingsOf } from './directory.ts'
 import { endKeys, type Registrar } from './endings.ts'
@@ -40,6 +41,7 @@ async function add(tx: Transaction, row: DeviceRow): Promise<DeviceRow> {
 export async function enrolDevice(
   tx: Transaction,
   subject: Subject,
+  { handle, generation }: Pseudonym,
   key: PublicKey,
   registrar: Registrar & { cap: number },
 ): Promise<DeviceRow> {
@@ -49,7 +51,14 @@ export async function enrolDevice(
   if (absence !== 'unknown_key') throw absence ? absent(absence) : inUse()
   await endKeys(tx, (await devicesOf(tx, subject)).slice(cap - 1), 'signed_out', registrar)
   const times = { enrolled_at: now, seen_at: now, ended_at: null }
-  return add(tx, { key_id: keyIdOf(key), device_id: newRecordId(now), subject: subject.key, ...times })
+  return add(tx, {
+    key_id: keyIdOf(key),
+    device_id: newRecordId(now),
+    subject: subject.key,
+    handle,
+    generation,
+    ...times,
+  })
 }
 
 export async function rekeyDevice(

@@ -8,6 +8,9 @@ export const devices = table(
     key_id: 'text',
     device_id: 'text',
     subject: 'integer',
+    // The person in identity mapping, and their salt's generation at the enrolment.
+    handle: 'text',
+    generation: 'integer',
     enrolled_at: 'integer',
     seen_at: 'integer',
     ended_at: 'integer?',

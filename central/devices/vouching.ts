@@ -4,7 +4,7 @@ import { verifyConsentToken } from '../../protocols/devices/consent-token.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type ItemResult, rejected } from '../../protocols/telemetry/receipt.ts'
 import { SECOND } from '../../protocols/time.ts'
-import { generationOf, type NamedDevice } from './directory.ts'
+import { type Device, generationOf } from './directory.ts'
 
 /** Why a batch's tokens do not cover an event of a purpose, if they do not. */
 export type Vouching = (purpose: string) => ItemResult | undefined
@@ -13,10 +13,10 @@ export type Vouching = (purpose: string) => ItemResult | undefined
 export function vouchingOf(
   batch: DeviceBatch,
   deviceKey: PublicKey,
-  { subject, pseudonym }: NamedDevice,
+  { subject, row }: Device,
   now: number,
 ): Vouching {
-  const generation = generationOf(subject, pseudonym)
+  const generation = generationOf(subject, row)
   const expected = {
     deviceKey,
     subject_id: subject.id,

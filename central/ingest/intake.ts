@@ -12,9 +12,10 @@ import { Batch } from '../../protocols/telemetry/batch.ts'
 import { readMessage, signMessage, type Unverified } from '../../protocols/telemetry/message.ts'
 import type { BatchReceipt, Outcome } from '../../protocols/telemetry/receipt.ts'
 import { type Clock, instant } from '../../protocols/time.ts'
-import { ABSENCES, absent, type Directory, type NamedDevice } from '../devices/directory.ts'
+import { ABSENCES, absent, type Device, type Directory } from '../devices/directory.ts'
 import type { Limits } from '../devices/limits.ts'
 import { vouchingOf } from '../devices/vouching.ts'
+import type { Handle } from '../identity/names.ts'
 import type { Subject } from '../subjects/subjects.ts'
 import { refused, type Setback } from './contracts.ts'
 import type { Writer } from './writer.ts'
@@ -129,17 +130,17 @@ export class Intake {
     if (absence && !(device && onlyRevokes && absence !== 'device_revoked'))
       return refused(absence, ABSENCES[absence])
 
-    const { row, subject, pseudonym } = device as NamedDevice
+    const { row, subject } = device as Device
     const isFree = onlyRevokes && withdrawsAnything(batch.items, subject, await this.init.realBundle())
     const charge = () => limits.chargeBatch({ kind: 'device', name: row.device_id }, batch.items)
     const setback = this.#misdirected(batch) ?? (isFree ? undefined : charge())
     if (setback) return setback
-    const vouching = vouchingOf(batch, signer, device as NamedDevice, clock())
+    const vouching = vouchingOf(batch, signer, { row, subject }, clock())
     const outcome = writer.submit({
       batch,
       signer,
       source: DEVICE_SOURCE,
-      person: pseudonym.handle,
+      person: row.handle as Handle,
       vouching,
     })
     await directory.noteSeen(row)

@@ -47,7 +47,7 @@ async function otherRows(tx: Transaction, { key }: Subject): Promise<Record<stri
     other[table.name] = rows.map((row) =>
       Object.fromEntries(
         Object.entries(row)
-          .filter(([name]) => name !== 'subject')
+          .filter(([name]) => name !== 'subject' && name !== 'handle')
           .map(([name, value]) => [name, value instanceof Uint8Array ? toHex(value) : value]),
       ),
     )

@@ -163,6 +163,21 @@ export const OPERATIONS = {
       purpose: z.string().nullable(),
     }),
   },
+  referral_code: {
+    path: '/api/referrals/code',
+    summary: 'Make a referral code for the person',
+    caller: 'person',
+    once: true,
+    params: z.strictObject({ valid_days: z.int().min(1).max(365).default(90) }),
+    result: z.object({ code: z.string(), expires_at: Instant }),
+  },
+  referral_use: {
+    path: '/api/referrals/use',
+    summary: "Use another person's referral code",
+    caller: 'person',
+    params: z.strictObject({ code: z.string().max(64) }),
+    result: z.object({ status: z.enum(['referred', 'repeat']) }),
+  },
 } as const satisfies Record<string, Operation>
 
 export type OperationName = keyof typeof OPERATIONS

@@ -124,6 +124,7 @@ describe.for(DATABASES)('a device, on $name', ({ isMissing, urls }) => {
     })
     expect((await phone.deliver(asking)).reason).toBe('replayed')
     const exports = await Promise.all([1, 2, 3].map(() => phone.call('export')))
+    expect(JSON.stringify(exports)).not.toContain('"handle"')
     expect(exports.map(({ code }) => code).sort()).toEqual([200, 200, 429])
     const backend = new Caller(federation, central, 'billing', 'ann')
     expect((await backend.ask('state')).subject_id).toBe(phone.state.subject_id)

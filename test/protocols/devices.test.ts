@@ -22,7 +22,7 @@ describe('a consent token', () => {
   const { device_key, subject_id, generation, signed_at, vectors } = corpus
   const [now, valid] = [Date.parse(signed_at), vectors[0].token]
   const refusalOf = (token, held = { id: subject_id, generation }) => {
-    const device = { subject: { ...held, consent: new Consent(Consent.NONE) }, pseudonym: held }
+    const device = { subject: { ...held, consent: new Consent(Consent.NONE) }, row: held }
     return vouchingOf({ signed_at, consent_tokens: [token] }, device_key, device, now)('analytics')
   }
 
