@@ -4,6 +4,7 @@ import { Level } from 'level'
 import type { Log } from '../dht/log.ts'
 import { Peer } from '../dht/peer.ts'
 import type { Held } from '../dht/record-store.ts'
+import type { Level as Store } from '../dht/storage.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
@@ -58,11 +59,12 @@ export interface RunningNode {
 }
 
 /** Level's lock is also what keeps a second daemon out of a folder. */
-export async function openStore(dir: string): Promise<Level> {
+export async function openStore(dir: string): Promise<Store> {
   const level = new Level(join(dir, 'store'))
   try {
     await level.open()
-    return level
+    // Level's types recurse through `hooks`, and whether they match depends on the order in which tsc meets them.
+    return level as unknown as Store
   } catch (error) {
     const { cause } = error as { cause?: { code?: string } }
     if (cause?.code === 'LEVEL_LOCKED') {

@@ -305,3 +305,25 @@ it('lets an operator list, rekey and revoke devices, and a restore undoes no rev
   await restored.admin('/api/recover', 'POST', { alone: true })
   expect(await standings()).toEqual(['device_revoked', 'erased', 'key_replaced', undefined])
 })
+
+it('goes on through a new salt, with the tokens that it made before', async () => {
+  const { federation, central, deviceOf } = await world()
+  await federation.edgeBeside('edge', central)
+  const phone = await deviceOf('ann')
+  const asOperator = async (name, path, body) => {
+    const { token } = await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })
+    const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
+    const url = `${central.adminUrl}/api/identity/rotations${path}`
+    return (await fetch(url, { method: 'POST', headers, body: JSON.stringify(body) })).json()
+  }
+  const { rotation_id } = await asOperator('olga', '', { reason: 'yearly' })
+  await asOperator('omar', '/approve', { rotation_id })
+  await expect.poll(async () => (await phone.ask('state')).generation).toBe(2)
+
+  expect((await phone.send([tap('a')])).outcomes).toEqual(['accepted'])
+  const { state, actions } = await phone.ask('pending')
+  expect(state.subject_id).not.toBe(phone.state.subject_id)
+  expect(actions).toMatchObject([{ subject_id: state.subject_id }])
+  phone.state = state
+  expect((await phone.send([tap('a'), tap('b')])).outcomes).toEqual(['duplicate', 'accepted'])
+})
