@@ -6,23 +6,23 @@ import type { Id } from '../../protocols/canonical.ts'
 import type { PublicKey } from '../../protocols/crypto/keys.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Head } from '../../protocols/exchanges/records.ts'
-import { ping, WATCH, watch } from '../../protocols/exchanges/watch.ts'
-import { type Ask, ask } from '../../protocols/exchanges/wire.ts'
+import { type News, WATCH, watch } from '../../protocols/exchanges/watch.ts'
+import { type Ask, ask, sendFrame } from '../../protocols/exchanges/wire.ts'
 import { SECOND } from '../../protocols/time.ts'
 
-const SAMPLES = 2
+const SAMPLES = 3
 /** Seconds between pings: while there is traffic, and otherwise. */
 const PACE = { busy: 1, idle: 5 }
 
 /** A connection to one node. It knows the round trip and the node's heads, and ends when the node freezes. */
 export class Contact {
-  /** The shortest round trip seen, in milliseconds. */
+  /** The shortest round trip since the last `measure` began, in milliseconds. */
   rtt = Infinity
   heads: Head[] = []
   onHeads: (() => void) | undefined
   readonly #ended = new AbortController()
   #watch: Stream | undefined
-  #heard = Promise.withResolvers<void>()
+  readonly #pings = new Map<number | null, () => void>()
   #isBusy = false
 
   private constructor(
@@ -63,12 +63,11 @@ export class Contact {
     })
   }
 
-  async measure(): Promise<void> {
-    for (let sample = 0; sample < SAMPLES; sample++) {
-      const sentAt = performance.now()
-      await this.#ping()
-      this.rtt = Math.min(this.rtt, performance.now() - sentAt)
-    }
+  measure(): Promise<void> {
+    this.rtt = Infinity
+    return within(REQUEST_TIMEOUT, this.ended, async (signal) => {
+      for (let sample = 0; sample < SAMPLES; sample++) await untilAborted(this.#ping(), signal)
+    })
   }
 
   /** Says that something was sent, so that a freeze must be noticed soon. */
@@ -106,20 +105,26 @@ export class Contact {
 
   async #start(): Promise<void> {
     this.#watch = await this.withStream(WATCH, (stream) => stream)
-    const hear = (heads: Head[]): void => {
+    const hear = ({ echo, heads }: News): void => {
       this.heads = heads
-      this.#heard.resolve()
-      this.#heard = Promise.withResolvers()
+      this.#pings.get(echo)?.()
       this.onHeads?.()
     }
     watch(this.#watch, hear).then(
       () => this.close(),
       (error) => this.close(error),
     )
-    await this.measure()
+    await this.#ping()
   }
 
   async #ping(): Promise<void> {
-    await untilAborted(Promise.all([this.#heard.promise, ping(this.#watch as Stream)]), this.ended)
+    const [nonce = 0] = crypto.getRandomValues(new Uint32Array(1))
+    const [echoed, sentAt] = [
+      new Promise<void>((resolve) => this.#pings.set(nonce, resolve)),
+      performance.now(),
+    ]
+    await untilAborted(Promise.all([echoed, sendFrame(this.#watch as Stream, nonce)]), this.ended)
+    this.#pings.delete(nonce)
+    this.rtt = Math.min(this.rtt, performance.now() - sentAt)
   }
 }

@@ -57,7 +57,7 @@ export class Survey {
   /** `current` competes with the others, and is closed if it loses. */
   async run(current: Contact | undefined, signal: AbortSignal): Promise<Contact> {
     const { given, dialer, roster } = this.around
-    if (current) this.#visit('the current node', current.key, () => current.measure().then(() => current))
+    if (current) this.#visit('the current node', current.key, async () => current)
     for (const address of given) {
       const key = keyAt(address)
       if (key) this.#given.add(key)
@@ -166,7 +166,11 @@ export class Survey {
     const { key, ask } = contact
     this.#tried.add(key)
     try {
-      const [nodes] = await Promise.all([ask(NODES, []), trust.catchUp(ask, contact.heads)])
+      const [nodes] = await Promise.all([
+        ask(NODES, []),
+        trust.catchUp(ask, contact.heads),
+        contact.measure(),
+      ])
       roster.learn(nodes)
       roster.measured(key, contact.rtt)
     } catch (error) {

@@ -1,20 +1,25 @@
+import * as z from 'zod'
 import { parse } from '../parse.ts'
 import { HEADS, type Head } from './records.ts'
-import { type ByteStream, sendFrame, withFrames } from './wire.ts'
+import { type ByteStream, KIB, sendFrame, withFrames } from './wire.ts'
 
-// The watch stream: a node sends its heads after each empty frame from the client, and whenever they change.
+// The watch stream: a node sends its heads after each ping from the client, and whenever they change.
 // So one stream shows a client the round trip, that the node is alive, and that there is news.
 
 export const WATCH = 'watch'
 
-const MAX_PING_BYTES = 8
+const MAX_PING_BYTES = 16
 
-export const ping = (stream: ByteStream): Promise<void> => sendFrame(stream, null)
+/** Random, so that a node cannot seem nearer than it is by answering ahead. */
+const Ping = z.uint32()
 
-/** The client's end. Resolves when the node closes the stream. */
-export function watch(stream: ByteStream, hear: (heads: Head[]) => void): Promise<void> {
-  return withFrames(stream, HEADS.maxResponseBytes, async (frames) => {
-    for await (const frame of frames) hear(parse(HEADS.response, frame, 'the heads'))
+const News = z.strictObject({ echo: Ping.nullable(), heads: HEADS.response })
+export type News = z.infer<typeof News>
+
+/** The client's end, which sends its pings as plain frames. Resolves when the node closes the stream. */
+export function watch(stream: ByteStream, hear: (news: News) => void): Promise<void> {
+  return withFrames(stream, HEADS.maxResponseBytes + KIB, async (frames) => {
+    for await (const frame of frames) hear(parse(News, frame, 'the heads'))
   })
 }
 
@@ -24,8 +29,9 @@ export function serveWatch(
   heads: () => Head[],
   subscribe: (onChange: () => void) => () => void,
 ): Promise<void> {
-  const unsubscribe = subscribe(() => void sendFrame(stream, heads()).catch((error) => stream.abort(error)))
+  const tell = (echo: number | null): Promise<void> => sendFrame(stream, { echo, heads: heads() })
+  const unsubscribe = subscribe(() => void tell(null).catch((error) => stream.abort(error)))
   return withFrames(stream, MAX_PING_BYTES, async (pings) => {
-    for await (const _ of pings) await sendFrame(stream, heads())
+    for await (const ping of pings) await tell(parse(Ping, ping, 'a ping'))
   }).finally(unsubscribe)
 }

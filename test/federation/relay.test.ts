@@ -118,7 +118,7 @@ describe('a relay', () => {
     await expect.poll(depth).toBe(0)
   })
 
-  it('lets other streams go on while a batch waits for its predecessor, which may come another way', async () => {
+  it('scenario 22: keeps a batch until its predecessor has come another way, and lets other streams go on', async () => {
     const { federation, central, edge, depth } = await relaying()
     const [viaEdge, direct] = [
       await parcelsThrough(federation, edge),
