@@ -128,7 +128,8 @@ export async function openCsv(file: string, wanted: readonly string[] = []): Pro
     let line = skipped
     try {
       for await (const cells of parser as AsyncIterable<string[]>) {
-        const row = { line: ++line, cells }
+        // The parser trims only outside of quotes.
+        const row = { line: ++line, cells: cells.map((cell) => cell.trim()) }
         for (const cell of cells) if (cell.includes('\n')) line += cell.split('\n').length - 1
         if (!cells.some(Boolean) || cells.every((cell, at) => cell === columns[at])) continue
         if (cells.length < columns.findLastIndex(Boolean) + 1 || cells.slice(columns.length).some(Boolean))

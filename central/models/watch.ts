@@ -42,8 +42,7 @@ async function causeOf(
   const { live, candidates } = await standingOf(tx, model)
   const { trained_at } = candidates[0] ?? (live as Report)
   if ((await erasedSince(tx, trained_at)) > 0) return 'erasure'
-  const isAnswered = candidates.length > 0 && now - Date.parse(trained_at) < DRIFT_REST
-  return drift.drifted.length > 0 && !isAnswered ? 'drift' : undefined
+  return drift.drifted.length > 0 && now - Date.parse(trained_at) >= DRIFT_REST ? 'drift' : undefined
 }
 
 /** Looks at each live model once a day, on one replica, and retrains it if need be. It never changes what is live. */

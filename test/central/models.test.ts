@@ -1,3 +1,4 @@
+import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, it, onTestFinished } from 'vitest'
 import { openDatabase } from '../../central/db/open.ts'
@@ -132,6 +133,13 @@ it('a model is trained, signed, used beside an experiment and retrained, and its
   })
   const why = await run('rule why OFFER --event large --subject', subject_id)
   expect(why.json.scores).toEqual(inputs.snapshot.ml)
+
+  writeFileSync(
+    join(folder, 'new.json'),
+    JSON.stringify({ rule: rule('NEW', 'ml.churn >= 0', { priority: 2 }) }),
+  )
+  const { json: difference } = await run('rule simulate --limit 1', folder)
+  expect(difference.draft).toMatchObject([{ rule_id: 'NEW', scores: { 'churn@v1': expect.any(Number) } }])
 
   // Only the model needs this purpose, and revoking it takes the scores out of the snapshots.
   await send(

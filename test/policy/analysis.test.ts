@@ -140,6 +140,26 @@ describe('shadowing', () => {
     })
   })
 
+  it('is not said of a rule that a model may rank first, but a score keeps to its range', async () => {
+    const shared = { consent_required: 'offers' }
+    const activity = [{ event: 'shop.order' }]
+    const option = { uplift: 'ml.churn', value: 1 }
+    const models = [
+      {
+        ...shared,
+        name: 'churn',
+        kind: 'churn',
+        inputs: ['subject.features.orders'],
+        activity,
+        horizon: '7d',
+      },
+      { ...shared, name: 'best', kind: 'ranking', rules: { R1: option, R2: option } },
+    ]
+    const texts = Object.fromEntries(models.map((model) => [`${model.name}.json`, JSON.stringify({ model })]))
+    const rules = numbered({}, { applies_when: 'ml.churn > 0.5' }, { applies_when: 'ml.churn > 50' })
+    expect(await codes({ rules, texts })).toEqual(['dead_rule R3'])
+  })
+
   it('goes by priority before id', async () => {
     expect(await codes({ rules: numbered(narrow, wide) })).toEqual(['shadowed R1 R2'])
   })
