@@ -3,6 +3,8 @@ import { parseDocument } from 'yaml'
 import type * as z from 'zod'
 import { CentralConfig } from '../central/config.ts'
 import { IdentityConfig } from '../central/identity/config.ts'
+import { LlmConfig } from '../central/llm/config.ts'
+import { ShadowConfig } from '../central/shadow/config.ts'
 import { ContractError, type Diagnostic } from '../contracts/diagnostics.ts'
 import { type Path, readYaml, type Source } from '../contracts/yaml.ts'
 import { BackupConfig } from '../daemon/backup/config.ts'
@@ -22,6 +24,9 @@ const SECTIONS: Record<string, z.ZodObject> = {
   websocket_tls: TlsConfig,
   'central.public_tls': TlsConfig,
   'central.identity': IdentityConfig,
+  'central.llm': LlmConfig,
+  'central.shadow': ShadowConfig,
+  'central.shadow.thresholds': ShadowConfig.shape.thresholds.unwrap(),
   tls: TlsConfig,
 }
 

@@ -59,6 +59,12 @@ central:
   #     secret: { env: BILLING_WEBHOOK_SECRET } # or { file: billing.secret }
   #     identity: true # tell it who the person is, and not only their pseudonym
 
+  models:
+    # Whether drift or an erasure trains a candidate for the signers. Either way, status warns of them.
+    retrain: true
+    # An input has drifted when its population stability index is above this.
+    drift_threshold: 0.25
+
   # The language model behind "pulse ask". Without this section nothing is ever sent. docs/llm.md has the limits.
   # llm:
   #   provider: anthropic # or openai, or compatible for a local server
