@@ -65,10 +65,10 @@ export async function converse(
   const [bundle, now] = [await core.bundleInForce(channel), clock()]
   await database.transaction((tx) => countQuestion(tx, config, actor.name, now))
 
-  const scrubber = new Scrubber(
-    async (names) => (await core.identity.admin.find(names, 'scrubbing')).map(Boolean),
-    bundle,
-  )
+  const scrubber = new Scrubber(async (names) => {
+    const standings = await core.identity.llm.standings(names)
+    return standings.map(({ pseudonym, tombstone }) => pseudonym !== null || tombstone !== null)
+  }, bundle)
   const turns: Turn[] = []
   for (const earlier of history) {
     turns.push({ role: 'user', text: await scrubber.scrub(earlier.question) })
