@@ -58,6 +58,20 @@ central:
   #     url: https://billing.example.com/pulse
   #     secret: { env: BILLING_WEBHOOK_SECRET } # or { file: billing.secret }
   #     identity: true # tell it who the person is, and not only their pseudonym
+  #   mail: # an entry that lists actions takes those, and may have any name
+  #     type: smtp
+  #     actions: [send_transactional_email, send_marketing_email] # marketing mail also needs public_url
+  #     host: smtp.example.com
+  #     user: pulse
+  #     password: { env: SMTP_PASSWORD }
+  #     from: shop@example.com
+  #     dkim: { domain: example.com, selector: pulse, key: { file: dkim.key } } # pulse target dkim-key
+  #     report_secret: { file: mail-reports.secret } # signs reports of bounces and complaints
+  #   push:
+  #     type: web_push
+  #     actions: [send_push]
+  #     key: { file: push.key } # pulse target push-key
+  #     contact: mailto:ops@example.com
 
   models:
     # Whether drift or an erasure trains a candidate for the signers. Either way, status warns of them.
