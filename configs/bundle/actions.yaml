@@ -17,7 +17,7 @@ actions:
     # Two decisions with one key are one: nobody gets the same banner twice in a UTC day.
     idempotency_key: "{subject_id}:{banner_id}:{now_day}"
     rate_limit:
-      per_subject: { count: 4, window: 24h }
+      per_subject: { count: 5, window: 24h }
     requires_consent: personalization
     audit_class: ui_personalization
 

@@ -44,6 +44,12 @@ purposes:
     legal_basis: consent
     default_granted: false
 
+  experiments:
+    description: Try out changes on some customers, and compare what they do
+    legal_basis: consent
+    default_granted: false
+    data_categories: [order_history]
+
   ops:
     description: Tell customers about their orders, and learn whether mail arrives
     legal_basis: contract

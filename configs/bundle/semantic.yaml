@@ -70,6 +70,17 @@ metrics:
     consent_required: analytics.usage
     version: 1
 
+  banners_dismissed:
+    description: Banners that the customer closed
+    type: count_per_subject
+    sources:
+      - event: app.banner_dismissed
+      - event: app.action_dismissed
+        filter: action_type == "show_ui_banner"
+    aggregation: count()
+    consent_required: analytics.usage
+    version: 1
+
   referral_count:
     description: Friends brought so far. Who they are is known only to identity mapping.
     type: count_per_subject

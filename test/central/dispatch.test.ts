@@ -15,6 +15,7 @@ import { openingKey } from '../../protocols/crypto/sealing.ts'
 import { DAY, HOUR, instant, MINUTE } from '../../protocols/time.ts'
 import { grant, order, shopBundle, shopFiles } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
+import { Device } from '../support/devices.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { genesis, key, seedOf } from '../support/records.ts'
@@ -416,4 +417,18 @@ it.each([
 ])('the config refuses %j', (change, message) => {
   const billing = { type: 'webhook', url: 'https://billing.example/', secret: { env: 'S' }, ...change }
   expect(Targets.safeParse({ billing }).error.message).toContain(message)
+})
+
+it("leaves the app's actions to a person's device if told to, and can give the marketing pseudonym", async () => {
+  const { federation, central, receiver, waiting } = await setUp({
+    settings: { only_without_device: true, pseudonym: 'marketing' },
+  })
+  const phone = await Device.of(federation, central, 'ann')
+  await federation.post(
+    central,
+    ['ann', 'bob'].flatMap((each) => [grant(each), order(each, 'a'), order(each, 'b')]),
+  )
+  await expect.poll(waiting).toMatchObject([{ subject_id: phone.state.subject_id, waiting_for: 'device' }])
+  expect(receiver.got).toMatchObject([{ subject_id: expect.stringMatching(/^mkt_/) }])
+  expect((await phone.ask('pending')).actions).toHaveLength(1)
 })
