@@ -7,14 +7,19 @@ import { describe, expect, it } from 'vitest'
 import { Targets } from '../../central/dispatch/config.ts'
 import { smtpSubmitter } from '../../central/dispatch/mail/smtp.ts'
 import { linksWork } from '../../central/dispatch/mail/unsubscribe.ts'
+import { keyringOf, publicKeysOf } from '../../central/keys.ts'
 import { DAY, instant, MINUTE, SECOND } from '../../protocols/time.ts'
 import { command } from '../support/commands.ts'
+import { Device } from '../support/devices.ts'
+import { centralSeeds } from '../support/federation.ts'
 import { shop, smtpServer, starterBundle } from '../support/outbound.ts'
 import { DATABASES } from '../support/postgres.ts'
+import { key } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
 
 const SECRET = `whsec_${Buffer.alloc(32, 9).toString('base64')}`
 const MARKETING = 'send_marketing_email'
+const ROTATIONS = '/api/identity/rotations'
 const WELCOME = { template_id: 'welcome' }
 
 const smtp = (more) => ({
@@ -25,8 +30,8 @@ const smtp = (more) => ({
   ...more,
 })
 
-const customer = (identity, more) => [
-  { identity, consent: { 'analytics.usage': true, 'marketing.email': true }, ...more },
+const customer = (identity) => [
+  { identity, consent: { 'analytics.usage': true, 'marketing.email': true } },
   { identity, contact: { email: `${identity}@mail.example` } },
 ]
 
@@ -131,19 +136,41 @@ it("a rule's mail arrives signed and in the person's language, and one-click uns
 })
 
 it('scenario 21: an unsubscribe by mail outdates a grant from a device whose clock runs fast', async () => {
-  const { federation, box, post, issue } = await setUp()
-  const [fastGrant, address] = customer('ann', { changed_at: instant(federation.now + 50 * SECOND) })
-  await post(fastGrant, address)
+  const { federation, central, box, post, issue } = await setUp()
+  const phone = await Device.of(federation, central, 'ann', { consents: false })
+  const grant = async (at) => (await phone.send([phone.consent({ 'marketing.email': true }, at)])).outcomes
+  const fastClock = federation.now + 50 * SECOND
+  expect(await grant(fastClock)).toEqual(['applied'])
+  await post({ identity: 'ann', contact: { email: 'ann@mail.example' } })
   await issue(MARKETING, 'ann', WELCOME)
   await expect.poll(() => box.got).toHaveLength(1)
   await click(linkIn(box.got[0]))
-  expect(await post(fastGrant)).toEqual(['outdated'])
+  expect(await grant(fastClock)).toEqual(['outdated'])
   federation.now += DAY
   expect((await issue(MARKETING, 'ann', WELCOME)).error.code).toBe('consent_missing')
 
-  // The old link also ends a subscription that is taken up again.
-  expect(await post({ ...fastGrant, changed_at: instant(federation.now) })).toEqual(['applied'])
-  await click(linkIn(box.got[0]))
+  // The old link also ends a subscription that is taken up again, after a new salt and new keys.
+  expect(await grant(federation.now)).toEqual(['applied'])
+  const rotate = async (name, path, body) => {
+    const { token } = await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })
+    const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
+    return (
+      await fetch(central.adminUrl + ROTATIONS + path, {
+        method: 'POST',
+        headers,
+        body: JSON.stringify(body),
+      })
+    ).json()
+  }
+  const { rotation_id } = await rotate('olga', '', { reason: 'yearly' })
+  await rotate('omar', '/approve', { rotation_id })
+  await expect.poll(async () => (await central.admin(ROTATIONS)).rotations[0].state).toBe('completed')
+  federation.seeds = centralSeeds({ action: ['action', 'action-2'], sealing: ['sealing', 'sealing-2'] })
+  await federation.amend(central, {
+    central: publicKeysOf(await keyringOf(federation.seeds), key('central').publicKey),
+  })
+  await expect.poll(central.problems).not.toContain('wrong_keys')
+  expect((await click(linkIn(box.got[0]))).status).toBe(200)
   expect((await issue(MARKETING, 'ann', WELCOME)).error.code).toBe('consent_missing')
 })
 
@@ -293,11 +320,11 @@ describe('an SMTP connection', () => {
       const dir = scratch({ right: 'sesame\r\n', wrong: 'barley' })
       const request = 'req -x509 -newkey ed25519 -nodes -subj /CN=mail -addext subjectAltName=IP:127.0.0.1'
       execFileSync('openssl', `${request} -keyout key -out cert`.split(' '), { cwd: dir, stdio: 'ignore' })
-      const [key, cert] = ['key', 'cert'].map((name) => readFileSync(join(dir, name)))
+      const pair = { key: readFileSync(join(dir, 'key')), cert: readFileSync(join(dir, 'cert')) }
       const onAuth = ({ username, password }, _, done) =>
         done(null, password === 'sesame' ? { user: username } : {})
       for (const tls of ['starttls', 'implicit']) {
-        const box = await smtpServer({ key, cert, onAuth, disabledCommands: [], secure: tls === 'implicit' })
+        const box = await smtpServer({ ...pair, onAuth, disabledCommands: [], secure: tls === 'implicit' })
         const settings = { port: box.port, tls, user: 'pulse', password: { file: 'right' }, ca: 'cert' }
         expect((await attempt({ ...settings, ca: undefined }, dir)).status).toBe('retry')
         expect(await attempt({ ...settings, password: { file: 'wrong' } }, dir)).toEqual({
