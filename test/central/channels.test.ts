@@ -76,7 +76,7 @@ it('the first touch stays, in whatever order visits arrive, and a launch is mark
   const { cohorts } = await central.admin('/api/semantic/cohorts')
   expect(cohorts).toContainEqual({ cohort: 'from_launch', members: 2, unknown: 0 })
 
-  const params = { launch_id: 'v2', channel: 'show_hn', start: instant(federation.now) }
+  const params = { launch_id: 'v2', channel: 'show_hn', start: '2030-03-02T15:00:00Z' }
   const marked = await run(
     'action',
     'issue',

@@ -278,7 +278,7 @@ it('a hostile name stays text in HTML and in headers', async () => {
   const [{ to, headers, subject, html }] = box.got
   expect([to, headers.has('bcc')]).toEqual([['ann@mail.example'], false])
   expect(subject.replaceAll('\u200B', '')).toBe(`Hello ${name.replace(/\s+/g, ' ')}`)
-  expect(html).toContain('&lt;img')
+  expect(html).toContain('&#60;img')
   expect(html).not.toContain('<img')
 })
 
