@@ -84,6 +84,7 @@ export async function runDemo(
   say(
     `   ${arrived.actions.size} actions reached the webhook on this machine, which checked their signatures`,
   )
+  expect(sent.accepted < 4 || arrived.mails.length > 0, 'the first order to bring a mail')
   for (const { subject, to } of arrived.mails)
     say(`   "${subject}" reached ${to}; open the mailbox below to read it and unsubscribe`)
 
