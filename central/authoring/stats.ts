@@ -27,6 +27,7 @@ export async function ruleStats(tx: Transaction, bundle: Bundle): Promise<RuleSt
     ...bundle.rules.all.map(({ id }) => id),
     ...[...counters, ...pauses].map(({ rule_id }) => rule_id),
   ])
+  const everywhere = [bundle.rules, bundle.edgeRules, bundle.clientRules].flatMap(({ all }) => all)
   return [...ids].sort().map((rule_id) => {
     const own = counters.filter((row) => row.rule_id === rule_id)
     const { issued = 0, ...suppressed } = Object.fromEntries(
@@ -35,7 +36,7 @@ export async function ruleStats(tx: Transaction, bundle: Bundle): Promise<RuleSt
     const pause = pauses.find((row) => row.rule_id === rule_id)
     return {
       rule_id,
-      version: bundle.rules.all.find(({ id }) => id === rule_id)?.version ?? null,
+      version: everywhere.find(({ id }) => id === rule_id)?.version ?? null,
       matched: own.reduce((sum, { count }) => sum + count, 0),
       issued,
       suppressed,

@@ -2,24 +2,40 @@ import { fetchBundle, fromPeer } from '../../dht/artifact-store.ts'
 import { sortable } from '../../dht/storage.ts'
 import { fromUtf8, toUtf8 } from '../../protocols/bytes.ts'
 import type { Id } from '../../protocols/canonical.ts'
+import type { PulseError } from '../../protocols/errors.ts'
 import { type Admissions, catchUp } from '../../protocols/exchanges/catch-up.ts'
 import type { Head } from '../../protocols/exchanges/records.ts'
 import type { Ask } from '../../protocols/exchanges/wire.ts'
+import type { Artifacts } from '../../protocols/manifest.ts'
 import { parseJson } from '../../protocols/parse.ts'
 import { AnyRecord, chainOf, type Linked, positionOf, REGISTRY_CHAIN } from '../../protocols/records/any.ts'
 import { encodeRecord, type Signed } from '../../protocols/records/signed.ts'
+import { backoff, pause, SECOND } from '../../protocols/time.ts'
 import { Ledger } from '../../protocols/trust/ledger.ts'
 import type { Change } from '../core/store.ts'
 import type { Published, TransportContext } from '../core/transport.ts'
 
 const RECORDS = 'trust/ledger/'
 const BUNDLE = 'trust/bundle/'
+const BUNDLE_RETRIES = 5
 
 /** The leading digit makes registries load first, since pointers are judged by them. */
 const keyOf = (id: Id, payload: Linked): string =>
   `${RECORDS}${payload.type === 'registry' ? 1 : 2}/${sortable(positionOf(payload))}/${id}`
 
 const read = (bytes: Uint8Array): Signed<Linked> => parseJson(AnyRecord, bytes, 'a record') as Signed<Linked>
+
+/** A node announces a pointer before it has the bundle, so it gets a few seconds to fetch that itself. */
+async function download(id: Id, ask: Ask): Promise<Artifacts> {
+  for (let failures = 0; ; failures++) {
+    try {
+      return await fetchBundle(id, fromPeer(ask))
+    } catch (error) {
+      if ((error as PulseError).code !== 'artifact_missing' || failures === BUNDLE_RETRIES) throw error
+      await pause(backoff(failures, 2 * SECOND))
+    }
+  }
+}
 
 /** The registries, pointers and bundle that a client has verified. They only ever move forward. */
 export class Trust {
@@ -61,7 +77,7 @@ export class Trust {
     const kept = await store.list(BUNDLE)
     const artifacts = await fetchBundle(id, async () => kept.map(([, text]) => toUtf8(text))).catch(
       async () => {
-        const fetched = await fetchBundle(id, fromPeer(ask))
+        const fetched = await download(id, ask)
         const fresh = [...fetched].map(([part, bytes]): Change => [BUNDLE + part, fromUtf8(bytes)])
         await this.#keep([...kept.map(([key]): Change => [key]), ...fresh])
         return fetched
