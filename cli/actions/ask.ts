@@ -27,7 +27,9 @@ export const ask: Action<Options, [string[]]> = async (output, options, words) =
   const body = { question: words.join(' '), history: earlier, channel }
   const { history, ...answer } = await callAdmin<Answer>(options, '/api/llm/ask', body)
   for (const { name, outcome, result } of answer.tools)
-    output.note(`${name}: ${outcome === 'ok' ? JSON.stringify(result) : outcome}`)
+    output.note(
+      `${name}: ${outcome === 'ok' ? JSON.stringify(result) : (result as { message: string }).message}`,
+    )
   output.result(answer, [answer.answer, ...answer.drafts.map(describeDraft)].join('\n\n'))
   if (chat) await replaceFile(chat, prettyJson({ version: 1, history }), PRIVATE)
   if (!out) return

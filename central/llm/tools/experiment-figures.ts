@@ -1,14 +1,23 @@
 import { reportOn } from '../../experiments/report.ts'
+import type { Interval } from '../../experiments/statistics/contrast.ts'
 import type { VariantReadout } from '../../experiments/statistics/readout.ts'
-import { blunt, headcount, share } from '../../insights/disclosure.ts'
+import { blunt, headcount, MIN_GROUP, share } from '../../insights/disclosure.ts'
 import type { Scope } from '../../insights/population.ts'
 
-function figuresOf({ variant, people, mean }: VariantReadout, isRate: boolean) {
+const Z_95 = 1.96
+
+/** Kish's effective number of the people behind a mean, from its error. It is low if a few make up most of it. */
+function contributors(people: number, mean: number, [low, high]: Interval): number {
+  return mean === 0 ? 0 : 1 / (((high - low) / (2 * Z_95 * mean)) ** 2 + 1 / people)
+}
+
+function figuresOf({ variant, people, mean, interval }: VariantReadout, isRate: boolean) {
   if (people === null || mean === null) return { variant, people: null, mean: null }
+  const about = { variant, people: headcount(people) }
+  if (isRate) return { ...about, mean: share(Math.round(mean * people), people) }
   return {
-    variant,
-    people: headcount(people),
-    mean: isRate ? share(Math.round(mean * people), people) : blunt(mean),
+    ...about,
+    mean: interval && contributors(people, mean, interval) >= MIN_GROUP ? blunt(mean) : null,
   }
 }
 
