@@ -106,12 +106,13 @@ const TargetConfig = z.discriminatedUnion('type', [WebhookConfig, SmtpConfig, Pu
 export type TargetConfig = z.infer<typeof TargetConfig>
 
 /** An entry takes the `actions` that it lists, or else the rest of the bundle's target that it is named for. */
-export const Targets = z.record(Name, TargetConfig).superRefine((targets, context) => {
+export const Targets = z.record(z.string(), TargetConfig).superRefine((targets, context) => {
   if (Object.values(targets).filter(({ type }) => type === 'web_push').length > 1)
     context.addIssue('a browser subscribes to one key, so list every push action in one web_push target')
   const takenBy = new Map<string, string>()
   for (const [name, { actions }] of Object.entries(targets)) {
     const refuse = (message: string): void => context.addIssue({ code: 'custom', path: [name], message })
+    if (!/^[a-z][a-z0-9_-]{0,31}$/.test(name)) refuse('expected a lowercase name, such as mail')
     if (!actions && !Target.safeParse(name).success)
       refuse(`list the actions that go here, or name it one of ${Target.options.join(', ')}`)
     for (const action of actions ?? []) {
