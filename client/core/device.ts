@@ -4,6 +4,7 @@ import type { OperationName, Params, Result } from '../../protocols/devices/oper
 import { PulseError } from '../../protocols/errors.ts'
 import { Identity } from '../../protocols/telemetry/batch.ts'
 import { SECOND } from '../../protocols/time.ts'
+import { Experiments } from '../experiments.ts'
 import { answersIn, Client, type Status } from './client.ts'
 import { Engine } from './engine.ts'
 import { Inbox } from './inbox.ts'
@@ -44,6 +45,7 @@ export class PulseClient<C extends Contract = Untyped> extends Client {
   protected readonly engine: Engine
   readonly #membership: Membership
   readonly #inbox: Inbox
+  readonly #experiments: Experiments
   #isShedding = false
 
   constructor(options: ClientOptions, openStore: OpenStore, transport: OpenTransport) {
@@ -56,11 +58,15 @@ export class PulseClient<C extends Contract = Untyped> extends Client {
       transport,
       round: async (drain, isUrgent) => {
         if (!isUrgent) await this.#inbox.acknowledge()
+        // Before a leaving session ends, and again after the grant that an exposure may have waited for.
+        if (!isUrgent) await this.#experiments.report()
         await this.#membership.round(drain, isUrgent)
+        if (!isUrgent) await this.#experiments.report()
       },
     })
     this.#membership = new Membership(this.engine)
     this.#inbox = new Inbox(this.engine, this.#membership, settings)
+    this.#experiments = new Experiments(this.engine, this.#membership)
   }
 
   /**
@@ -132,6 +138,16 @@ export class PulseClient<C extends Contract = Untyped> extends Client {
         why: () => this.why(decision_id),
       })
     })
+  }
+
+  /** Whether the person has a feature flag. It needs no network, and is false until the device is enrolled. */
+  flag(name: string): boolean {
+    return this.#experiments.flag(name)
+  }
+
+  /** The person's variant of an experiment, also offline. Call it where they see it: that is their exposure. */
+  variant(experiment: string): string | undefined {
+    return this.#experiments.variant(experiment)
   }
 
   /** Why the person got a decision, in words meant for them. */

@@ -1,3 +1,4 @@
+import type { Sighting } from '../../protocols/allotment.ts'
 import type { PersonState } from '../../protocols/devices/state.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Drop, Notices } from './notices.ts'
@@ -27,6 +28,8 @@ export interface Session {
   /** What central last said of the person. */
   person?: PersonState
   answers: Record<string, Answer>
+  /** By run, the first exposures to experiments that central does not have yet. */
+  sightings?: Record<string, Sighting>
   /** Signed out. It stays until what it holds is delivered. */
   isLeaving?: true
 }

@@ -1,0 +1,87 @@
+import type { Sighting } from '../protocols/allotment.ts'
+import { assign, isRolledOut } from '../protocols/assignment.ts'
+import { instant } from '../protocols/time.ts'
+import type { Engine } from './core/engine.ts'
+import { date } from './core/intake.ts'
+import type { Membership } from './core/membership.ts'
+import { consentOf, learn, sessionById } from './core/sessions.ts'
+import type { Saved, Session } from './core/vault.ts'
+
+/** Works out flags and variants from what central last said of the person, and reports first exposures. */
+export class Experiments {
+  /** By session and run, what this page has shown. It answers until the store or central knows of it. */
+  readonly #shown = new Map<string, Sighting>()
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly membership: Membership,
+  ) {}
+
+  flag(name: string): boolean {
+    const allotment = this.membership.session?.person?.assignments
+    return allotment?.flags.some((flag) => flag.id === name && isRolledOut(flag, allotment.unit)) ?? false
+  }
+
+  variant(id: string): string | undefined {
+    const { engine } = this
+    const { session } = this.membership
+    const allotment = session?.person?.assignments
+    const experiment = allotment?.experiments.find(({ split }) => split.id === id)
+    if (!session || !allotment || !experiment) return undefined
+
+    const { run, split, weights } = experiment
+    const key = `${session.id} ${run}`
+    const hasConsent = consentOf(session)[split.purpose] === true
+    if (!hasConsent || experiment.kept) this.#shown.delete(key)
+    const kept = experiment.kept ?? session.sightings?.[run] ?? this.#shown.get(key)
+    const { is_paused: isPaused, is_included: isIncluded, is_excluded: isExcluded } = experiment
+    const { time } = date(engine.vault.saved as Saved, engine.dated(undefined))
+    const placement = assign(
+      split,
+      { unit: allotment.unit, hasConsent, isPaused, isIncluded, isExcluded, kept, weights },
+      time,
+    )
+    if ('left_out' in placement || kept || experiment.has_rules) return placement.variant
+
+    const sighting = { run, ...placement, exposed_at: instant(time) }
+    this.#shown.set(key, sighting)
+    engine.desk
+      .step((tx) => {
+        const own = sessionById(tx, session.id)
+        // Another tab may have been first.
+        if (own) own.sightings = { [run]: sighting, ...own.sightings }
+      })
+      .then(
+        () => engine.sending.wake(),
+        (error) => engine.fail(error),
+      )
+    return placement.variant
+  }
+
+  /** Sends the exposures that wait, also those of a person who has signed out. */
+  async report(): Promise<void> {
+    for (const session of this.engine.vault.saved?.sessions ?? [])
+      if (session.isEnrolled && session.sightings) await this.#reportFor(session)
+  }
+
+  async #reportFor(session: Session): Promise<void> {
+    const { engine, membership } = this
+    const purposeOf = ({ run }: Sighting): string =>
+      session.person?.assignments?.experiments.find((each) => each.run === run)?.split.purpose ?? ''
+    // Central takes an exposure only once it has the grant, and one that has lost its consent is never sent.
+    const waits = (sighting: Sighting): boolean => {
+      const answer = session.answers[purposeOf(sighting)]
+      return answer?.granted === true && !answer.isReceipted
+    }
+    const due = Object.values(session.sightings ?? {}).filter((sighting) => !waits(sighting))
+    const exposures = due.filter((sighting) => consentOf(session)[purposeOf(sighting)])
+    if (exposures.length > 0) await membership.call(session, 'expose', { exposures })
+    const state = exposures.length > 0 ? await membership.call(session, 'state', {}) : undefined
+    await engine.vault.update(async (tx) => {
+      if (state) await learn(tx, session, state)
+      const own = sessionById(tx, session.id)
+      for (const { run } of due) delete own?.sightings?.[run]
+      if (own && Object.keys(own.sightings ?? {}).length === 0) delete own.sightings
+    })
+  }
+}
