@@ -1,13 +1,28 @@
 import '../cli/runtime.ts'
 import { parseArgs } from 'node:util'
+import { action } from './action.ts'
 import { analysis } from './analysis.ts'
 import { ingest } from './ingest.ts'
 import { measure } from './measure.ts'
 import { erasing, exporting, pseudonymise } from './people.ts'
 import { halt, haltDegraded, stopNodes } from './propagation.ts'
 import { rules } from './rules.ts'
+import { scores } from './scores.ts'
+import { emit } from './sdk.ts'
 
-const ROWS = [ingest, pseudonymise, exporting, erasing, rules, analysis, halt, haltDegraded]
+const ROWS = [
+  ingest,
+  pseudonymise,
+  exporting,
+  erasing,
+  rules,
+  scores,
+  analysis,
+  halt,
+  haltDegraded,
+  emit,
+  action,
+]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
 const unknown = positionals.find((name) => !ROWS.some((row) => row.name === name))

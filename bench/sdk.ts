@@ -2,6 +2,7 @@ import { mkdtemp, readFile, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { gzipSync } from 'node:zlib'
+import { createClient } from 'kontinuum-pulse/client/light'
 import { pino } from 'pino'
 import type { Row } from './measure.ts'
 
@@ -24,7 +25,6 @@ export const emit: Row = {
   baseline: 'logging the same event with pino, buffered',
   isDuration: true,
   async setup() {
-    const { createClient } = await import('kontinuum-pulse/client/light')
     const dir = await mkdtemp(join(tmpdir(), 'pulse-bench-'))
     const file = pino.destination({ dest: join(dir, 'log'), sync: false, minLength: 4096 })
     const log = pino(file)

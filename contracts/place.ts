@@ -22,7 +22,7 @@ export function isMapping(value: unknown): value is Record<string, Json> {
  */
 export class Place {
   /** Stands for a document that is missing or unreadable, which has been reported already. */
-  static readonly NOWHERE: Place = new Place(
+  static readonly NOWHERE: Place = /* @__PURE__ */ new Place(
     { value: null, locate: () => ({ file: '', line: 1, column: 1 }), isWritten: () => false },
     [],
     undefined,

@@ -8,6 +8,7 @@ export type Lane = 'urgent' | 'ordered'
 export interface Entry extends Dated {
   item: {
     identity?: string
+    tenant?: string
     event_type?: string
     event_id?: string
     fields?: Record<string, unknown>

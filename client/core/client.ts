@@ -29,7 +29,7 @@ export abstract class Client {
 
   protected abstract readonly engine: Engine
 
-  /** Resolves once the buffer is open, which needs no network. Nothing has to wait for it. */
+  /** Resolves once the buffer is open and has all that was done so far. That needs no network. */
   get ready(): Promise<void> {
     return this.engine.settled()
   }
@@ -80,7 +80,7 @@ export abstract class Client {
   protected record(store: () => Promise<void>): Promise<void> {
     const done = (async () => {
       await store()
-      this.engine.hurry()
+      this.engine.nudge()
     })()
     done.catch((error) => this.engine.fail(error))
     return done

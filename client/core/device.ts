@@ -164,8 +164,8 @@ export class PulseClient<C extends Contract = Untyped> extends Client {
   async erase(): Promise<void> {
     const session = await this.#membership.enrolled()
     await this.#call('erase', {}).catch((error) => {
-      // An earlier try got through, and its answer did not.
-      if (error.code !== 'erased') throw error
+      // An earlier try may have got through, though its answer did not.
+      if (this.#membership.ending !== 'erased') throw error
     })
     if (session) await this.#membership.end(session, 'erased')
     await this.signOut()

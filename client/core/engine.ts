@@ -42,7 +42,6 @@ export class Engine {
   readonly vault: Vault
   readonly desk: Desk
   readonly line: Line
-  readonly ready: Promise<void>
   readonly couriers: Record<'urgent' | 'ordered', Courier>
   readonly sending: Errand
   /** Why the last attempt to store or send failed, until a round of sending succeeds. */
@@ -62,6 +61,7 @@ export class Engine {
       maxBytes: settings.bufferMaxBytes,
       onError: (error) => this.fail(error),
       onEvents: () => {
+        this.notices.change()
         if (desk.needsContract || (vault.saved?.waiting ?? 0) >= maxBatchSize) this.sending.wake()
       },
     })
@@ -75,7 +75,7 @@ export class Engine {
     const shared = { ...settings, line, vault, stopping, terms: () => desk.terms }
     this.couriers = { urgent: new Courier('urgent', shared), ordered: new Courier('ordered', shared) }
     ;[this.vault, this.desk, this.line] = [vault, desk, line]
-    this.ready = desk.load()
+    void desk.load()
     this.sending = this.errand(() => this.#send())
     // Revocations have an errand of their own, which a stuck batch cannot hold up.
     this.errand(async () => {
@@ -112,6 +112,13 @@ export class Engine {
     for (const errand of this.#errands) errand.hurry()
   }
 
+  /** A person's act is worth an attempt at once. A service makes too many for that, and keeps its backoff. */
+  nudge(): void {
+    this.notices.change()
+    if (this.init.kind === 'device') this.hurry()
+    else for (const errand of this.#errands) errand.wake()
+  }
+
   /** Resolves once all that the app has done so far is stored, and what other tabs did is known. */
   settled(): Promise<void> {
     return this.desk.step(() => {})
@@ -132,16 +139,17 @@ export class Engine {
 
   /** Never throws. A service gives an identity, and a device the account that is signed in. */
   emit(
-    who: { identity?: string; account?: string },
+    who: { identity?: string; tenant?: string; account?: string },
     type: string,
     fields: unknown,
     options?: EventOptions,
   ): void {
     try {
-      const { identity, account } = who
+      const { identity, tenant, account } = who
       const event_id = options?.event_id
       const item = {
         identity,
+        tenant,
         event_type: type,
         event_id,
         fields: copyOf(fields ?? {}) as Record<string, unknown>,
@@ -168,6 +176,7 @@ export class Engine {
 
   async #send(): Promise<number> {
     const { urgent, ordered } = this.couriers
+    const { delivered } = ordered
     await this.settled()
     try {
       const lack = this.desk.needsContract ? await this.#fetchContract() : undefined
@@ -180,6 +189,9 @@ export class Engine {
       this.#limitedSince = isLimited ? (this.#limitedSince ?? this.init.settings.clock()) : undefined
       throw error
     }
+    if (this.problem) this.notices.change()
+    // Central is back, so fetching actions need not sit out its own backoff.
+    if (this.problem && ordered.delivered > delivered) this.hurry()
     this.problem = this.#limitedSince = undefined
     return this.init.settings.flushInterval
   }

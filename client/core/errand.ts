@@ -42,7 +42,9 @@ export class Errand {
       return rest
     } catch (error) {
       const now = performance.now()
-      this.#retryAt = now + Math.min(MAX_DELAY, SECOND * 2 ** this.#failures++) * (0.5 + Math.random() / 2)
+      // An attempt ahead of time does not lengthen the wait, or an eager caller would earn the longest.
+      if (now >= this.#retryAt)
+        this.#retryAt = now + Math.min(MAX_DELAY, SECOND * 2 ** this.#failures++) * (0.5 + Math.random() / 2)
       if (error instanceof SlowDown) {
         this.#slowDown = error
         this.#quietUntil = now + Math.min(MAX_DELAY, error.retryAfter ?? 0)

@@ -37,6 +37,8 @@ export class Inbox {
   readonly #handled = new Map<string, AbortController>()
   readonly #reviewing: Errand
   readonly #acking: Errand
+  #polling: { session: number; controller: AbortController } | undefined
+  #lastPoll = { question: '', at: 0 }
 
   constructor(
     private readonly engine: Engine,
@@ -46,6 +48,7 @@ export class Inbox {
     const polling = engine.errand(() => this.#poll())
     this.#reviewing = engine.errand(() => this.#review())
     this.#acking = engine.errand(() => this.#acknowledge())
+    engine.stopping.addEventListener('abort', () => this.#polling?.controller.abort())
     engine.vault.store.onAnnounce(() => {
       polling.wake()
       this.#reviewing.wake()
@@ -75,7 +78,8 @@ export class Inbox {
   /** Tabs take turns, so that a browser holds one long poll however many are open. */
   async #poll(): Promise<number | undefined> {
     const { engine, membership } = this
-    const poll = async (): Promise<number | undefined> => {
+    const controller = new AbortController()
+    const turn = async (): Promise<number | undefined> => {
       await engine.settled()
       const asked = membership.session
       if (!asked?.isEnrolled) return undefined
@@ -86,16 +90,20 @@ export class Inbox {
         held.some(({ status, vouchedAt }) => status === 'waiting' && engine.line.now() - vouchedAt > VOUCHED)
       const wait_seconds = isDue ? 0 : MAX_WAIT_SECONDS
       const params = { wait_seconds, known, state_tag: asked.person?.tag }
-      const { actions, withdrawn, state } = await membership.call(
-        asked,
-        'pending',
-        params,
-        wait_seconds * SECOND,
-      )
+      // Asking the same again at once means that the answer changed nothing, and the next would not either.
+      const poll = { question: JSON.stringify(params), at: performance.now() }
+      if (poll.question === this.#lastPoll.question && poll.at - this.#lastPoll.at < SECOND) return SECOND
+      this.#lastPoll = poll
+      this.#polling = { session: asked.id, controller }
+      engine.stopping.throwIfAborted()
+      const { actions, withdrawn, state } = await membership.call(asked, 'pending', params, {
+        wait: wait_seconds * SECOND,
+        signal: controller.signal,
+      })
       const actionKey = await engine.line.use(async ({ registry }) => registry.central.action_key)
 
       await engine.vault.update((tx) => learn(tx, asked, state))
-      const hasNews = await this.#change(asked, (shelf, tx, { person }) => {
+      await this.#change(asked, (shelf, tx, { person }) => {
         const now = engine.line.now()
         const fresh = actions.filter(({ decision_id }) => !shelf[decision_id])
         for (const action of fresh) {
@@ -122,15 +130,15 @@ export class Inbox {
           }
           if (!isOpen(held) && now > Date.parse(held.action.expires_at) + MINUTE) delete shelf[id]
         }
-        return fresh.length > 0
       })
       this.#reviewing.wake()
-      return hasNews || state || isDue ? 0 : SECOND / 4
+      return 0
     }
     try {
-      return await engine.vault.store.exclusive('poll', poll, engine.stopping)
+      return await engine.vault.store.exclusive('poll', turn, engine.stopping)
     } catch (error) {
-      if (!(error instanceof Refusal && ENDINGS.includes(error.code))) throw error
+      const hasEnded = error instanceof Refusal && ENDINGS.includes(error.code)
+      if (!hasEnded && !controller.signal.aborted) throw error
       this.#reviewing.wake()
       return 0
     }
@@ -141,6 +149,8 @@ export class Inbox {
     const { engine, membership } = this
     await engine.settled()
     const own = membership.session
+    // The next person must not wait for the last one's poll to end.
+    if (this.#polling?.session !== own?.id) this.#polling?.controller.abort()
     const standing = new Set<string>()
     const claim = (shelf: Shelf, tx: Transaction, session: Session) => {
       const [consent, now] = [consentOf(session), engine.line.now()]

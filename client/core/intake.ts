@@ -72,12 +72,13 @@ export function admit(
 export interface ConsentChange extends Dated {
   answers: Record<string, boolean>
   identity?: string
+  tenant?: string
   change_id?: string
 }
 
 /** Stores a person's answers. A revocation empties what waits under its purpose, and takes the urgent lane. */
 export async function answer(tx: Transaction, session: Session, change: ConsentChange): Promise<void> {
-  const { identity, change_id = crypto.randomUUID() } = change
+  const { identity, tenant, change_id = crypto.randomUUID() } = change
   // An app may repeat a guest's answers on every page, and these are never dropped for room.
   const answers = Object.fromEntries(
     Object.entries(change.answers).filter(([purpose, granted]) => {
@@ -90,11 +91,11 @@ export async function answer(tx: Transaction, session: Session, change: ConsentC
   await purge(tx, session, revoked, identity)
   if (revoked.length > 0) {
     const consent = Object.fromEntries(revoked.map((purpose) => [purpose, false]))
-    append(tx, session, 'urgent', { item: { identity, consent, change_id }, time, dating })
+    append(tx, session, 'urgent', { item: { identity, tenant, consent, change_id }, time, dating })
   }
   for (const [purpose, granted] of Object.entries(answers)) {
     // One entry for each grant, so that revoking one purpose leaves the others.
-    const item = { identity, consent: { [purpose]: true }, change_id }
+    const item = { identity, tenant, consent: { [purpose]: true }, change_id }
     if (granted) append(tx, session, 'ordered', { item, purpose, time, dating })
     if (identity === undefined) session.answers[purpose] = { granted, change_id, time, dating }
   }

@@ -45,6 +45,12 @@ export function within<T>(
 
 const isOutdated = (error: unknown): boolean => error instanceof PulseError && error.code === 'outdated'
 
+/** A call that central may hold for `wait` milliseconds. Its `signal` must also abort at shutdown. */
+export interface Poll {
+  wait: number
+  signal: AbortSignal
+}
+
 interface Lease {
   connection: Promise<Connection>
   since: number
@@ -91,28 +97,29 @@ export class Line {
   /** If `work` fails, the next use goes another way. */
   async use<T>(
     work: (connection: Connection, signal: AbortSignal) => Promise<T>,
-    wait = 0,
+    poll?: Poll,
     mayRepeat = true,
   ): Promise<T> {
+    const { wait = 0, signal: ending = this.init.stopping } = poll ?? {}
     if (this.#lease && performance.now() - this.#lease.since > FRESHNESS) this.refresh()
     this.#lease ??= { connection: this.#connect(), since: performance.now(), users: 0 }
     const lease = this.#lease
     lease.users++
     try {
       const connection = await lease.connection
-      const result = await within(wait + SILENCE, this.init.stopping, (signal) => work(connection, signal))
+      const result = await within(wait + SILENCE, ending, (signal) => work(connection, signal))
       lease.slowSince = undefined
       return result
     } catch (error) {
       if (error instanceof SlowDown) lease.slowSince ??= performance.now()
       const isExcused = error instanceof SlowDown && performance.now() - (lease.slowSince as number) < SILENCE
-      if (!isExcused && !lease.failure) {
+      if (!isExcused && !ending.aborted && !lease.failure) {
         lease.failure = error
         if (this.#lease === lease) this.#lease = undefined
         this.#close(lease)
       }
       // A new registry or pointer is no fault, and no cause to wait.
-      if (isOutdated(error) && mayRepeat) return this.use(work, wait, false)
+      if (isOutdated(error) && mayRepeat) return this.use(work, poll, false)
       throw error
     } finally {
       if (--lease.users === 0 && this.#lease !== lease && !lease.failure) this.#close(lease)
@@ -123,7 +130,7 @@ export class Line {
   async call<Name extends OperationName>(
     key: SigningKey,
     request: Omit<Request<Name>, 'network'>,
-    wait = 0,
+    poll?: Poll,
   ): Promise<Result<Name>> {
     const ask = async () => {
       const sentAt = this.init.clock()
@@ -131,7 +138,7 @@ export class Line {
         const call = makeCall(key, { ...request, network: this.init.network }, this.now())
         const { message, body } = await connection.call(call, signal)
         return call.readReply(connection.registry.central.action_key, message, body)
-      }, wait)
+      }, poll)
       await this.setClock(sentAt, reply.received_at)
       return reply
     }

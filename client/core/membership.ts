@@ -4,7 +4,7 @@ import type { OperationName, Params, Result } from '../../protocols/devices/oper
 import { PulseError } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
 import type { Drain, Engine } from './engine.ts'
-import { Refusal, within } from './line.ts'
+import { type Poll, Refusal, within } from './line.ts'
 import { ENDINGS, learn, leave, sessionById, sessionOf, signIn, wipe } from './sessions.ts'
 import type { Session } from './vault.ts'
 
@@ -19,6 +19,8 @@ const keyOf = ({ seed }: Session): SigningKey => signingKey(fromHex(seed as stri
 export class Membership {
   /** Each page says so itself. One that has not is a guest, whoever used the browser last. */
   account: string | undefined
+  /** Why the last session that ended here did. */
+  ending: string | undefined
   #pair: Pair | undefined
 
   constructor(private readonly engine: Engine) {}
@@ -29,7 +31,7 @@ export class Membership {
 
   signIn(account: string, pair: Pair): Promise<void> {
     const { desk } = this.engine
-    ;[this.account, this.#pair] = [account, pair]
+    ;[this.account, this.#pair, this.ending] = [account, pair, undefined]
     return desk.step((tx) => {
       desk.sift((event) => {
         event.account ??= account
@@ -80,10 +82,10 @@ export class Membership {
     session: Session,
     operation: Name,
     params: Params<Name>,
-    wait?: number,
+    poll?: Poll,
   ): Promise<Result<Name>> {
     try {
-      return await this.engine.line.call(keyOf(session), { operation, params }, wait)
+      return await this.engine.line.call(keyOf(session), { operation, params }, poll)
     } catch (error) {
       await this.#heed(session, error)
       throw error
@@ -122,6 +124,7 @@ export class Membership {
   end({ id }: Session, reason: string): Promise<void> {
     return this.engine.vault.update(async (tx) => {
       const session = sessionById(tx, id)
+      if (session && !session.isLeaving) this.ending = reason
       if (session) await wipe(tx, session, reason)
     })
   }
@@ -131,6 +134,12 @@ export class Membership {
     if (!(error instanceof Refusal)) return false
     const isUnknown = error.code === 'unknown_key'
     if (ENDINGS.includes(error.code) || (isUnknown && asked.isLeaving)) {
+      // A key that has ended may still say no, and a person's no must not be lost with it.
+      await this.engine.couriers.urgent
+        .drain(asked.id, keyOf(asked), async () => {})
+        .catch((failure) => {
+          if (!(failure instanceof Refusal) && failure.code !== 'unknown_key') throw failure
+        })
       await this.end(asked, error.code)
       return true
     }

@@ -37,14 +37,21 @@ export class Notices {
     [Name in keyof Listeners]: Set<Listeners[Name]>
   }
   readonly #logged = new Set<string>()
+  #isChangeDue = false
 
   on<Name extends keyof Listeners>(name: Name, listener: Listeners[Name]): () => void {
     this.#listeners[name].add(listener)
     return () => void this.#listeners[name].delete(listener)
   }
 
+  /** Told once for several changes, and after the work that made them has finished counting. */
   change(): void {
-    this.#tell(this.#listeners.change, undefined)
+    if (this.#isChangeDue || this.#listeners.change.size === 0) return
+    this.#isChangeDue = true
+    setTimeout(() => {
+      this.#isChangeDue = false
+      this.#tell(this.#listeners.change, undefined)
+    })
   }
 
   drop(drop: Drop): void {

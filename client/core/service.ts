@@ -27,6 +27,11 @@ export interface ServiceOptions extends ClientOptions {
   key: SigningKey
 }
 
+interface Tenancy {
+  /** The customer, workspace or site that the person belongs to. */
+  tenant?: string
+}
+
 /** A service has one session, for all the people that it speaks for. */
 const onlySession = (tx: Transaction): Session => sessionFor(tx, undefined) as Session
 
@@ -59,21 +64,21 @@ export class PulseService<C extends Contract = Untyped> extends Client {
   emit<Type extends keyof C['events'] & string>(
     identity: string,
     type: Type,
-    ...[fields, options]: EventArguments<C['events'][Type], EventOptions>
+    ...[fields, options]: EventArguments<C['events'][Type], EventOptions & Tenancy>
   ): void {
-    this.engine.emit({ identity }, type, fields, options)
+    this.engine.emit({ identity, tenant: options?.tenant }, type, fields, options)
   }
 
   /** Resolves once it is on the disk. Give `changed_at` if the person answered earlier than now. */
   setConsent(
     identity: string,
     consent: { [Purpose in C['purposes']]?: boolean },
-    { changed_at, change_id }: { changed_at?: Date; change_id?: string } = {},
+    { changed_at, change_id, tenant }: { changed_at?: Date; change_id?: string } & Tenancy = {},
   ): Promise<void> {
     return this.record(() => {
       const answers = answersIn(consent)
-      argument(ConsentItem, { identity, consent: answers, change_id }, 'setConsent')
-      const change = { identity, answers, change_id, ...this.engine.dated(changed_at) }
+      argument(ConsentItem, { identity, tenant, consent: answers, change_id }, 'setConsent')
+      const change = { identity, tenant, answers, change_id, ...this.engine.dated(changed_at) }
       return this.engine.desk.step(async (tx) => {
         this.engine.desk.sift(({ item }) => {
           const purpose = this.engine.desk.terms?.events.get(item.event_type)?.purpose ?? ''

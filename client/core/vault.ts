@@ -85,6 +85,7 @@ export class Vault {
   drop(drop: Drop): void {
     this.#unsaved[drop.reason] = (this.#unsaved[drop.reason] ?? 0) + 1
     this.notices.drop(drop)
+    this.notices.change()
   }
 
   update<T>(work: (tx: Transaction) => T | Promise<T>): Promise<T> {

@@ -6,7 +6,7 @@ const { createClient } = await import(isLight ? '/sdk/light.js' : '/sdk/client.j
 const { customer, network, peers, url } = await (await fetch('/api/session')).json()
 
 // 1. Start the client, and say who is signed in. Neither waits for Pulse.
-const pulse = createClient(isLight ? { network, url } : { network, peers })
+const pulse = createClient({ network, flushInterval: 1000, ...(isLight ? { url } : { peers }) })
 pulse.enrol(customer, async (deviceKey) => {
   const response = await fetch(`/api/pair?device_key=${deviceKey}`, { method: 'POST' })
   if (!response.ok) throw new Error(`pairing failed with ${response.status}`)
@@ -19,7 +19,7 @@ $('#allow').onclick = () => answer(true)
 $('#refuse').onclick = () => answer(false)
 $('#withdraw').onclick = () => answer(false)
 
-// 3. Emit events. Flushing is optional, and brings the answer now instead of within 30 s.
+// 3. Emit events. Flushing is optional, and brings the answer now instead of after the interval.
 for (const button of document.querySelectorAll('[data-cents]')) {
   button.onclick = () => {
     pulse.emit('shop.order_placed', { total_cents: Number(button.dataset.cents), item_count: 1 })

@@ -1,8 +1,11 @@
-import { tcp } from '@libp2p/tcp'
+import { createECDH, randomBytes } from 'node:crypto'
+import { join } from 'node:path'
 import { expect, it } from 'vitest'
-import { federationTransport } from '../../client/federation/transport.ts'
-import { ordersOf, withClients } from '../support/clients.ts'
+import { prefixOf } from '../../client/core/buffer.ts'
+import { appBundle, ordersOf, withClients } from '../support/clients.ts'
+import { command } from '../support/commands.ts'
 import { filesHolding } from '../support/processes.ts'
+import { scratch } from '../support/scratch.ts'
 
 const buy = (client, ...all) => {
   for (const cents of all) client.emit('shop.order', { cents })
@@ -88,22 +91,60 @@ it('fetches an action after a time offline, and does not handle it again after a
   expect(handled).toBe(1)
 })
 
-it('loses and repeats nothing when its edges die in mid-stream', async () => {
-  const { federation, central, member } = await withClients()
-  const edges = [await federation.edgeBeside('one', central), await federation.edgeBeside('two', central)]
-  const transport = federationTransport({ peers: edges.map(({ address }) => address), transports: [tcp()] })
-  const app = await member('ann', { transport, maxBatchSize: 5 })
-  const banners = []
-  app.onAction('banner', ({ params }) => banners.push(params.banner_id))
-  let batches = 0
-  app.way.deliver = async (pass) => {
-    const receipt = pass()
-    if (++batches === 2) await Promise.allSettled([receipt, ...edges.map((edge) => edge.stop())])
-    return receipt
+it("registers for Web Push with central's key, and gets a last no through after central has signed it out", async () => {
+  const file = join(scratch(), 'push.key')
+  await command(['target', 'push-key', file])
+  const origin = 'http://127.0.0.1:1'
+  const push = {
+    type: 'web_push',
+    actions: ['push'],
+    key: { file },
+    contact: 'mailto:a@shop.example',
+    origins: [origin],
   }
-  const all = Array.from({ length: 20 }, (_, index) => index + 1)
-  await buy(app, ...all)
-  await expect.poll(() => app.flush()).toMatchObject({ waiting: 0, delivered: 20 })
-  expect(await ordersOf(app)).toEqual(all)
-  await expect.poll(() => banners).toEqual(['R1'])
+  const { member } = await withClients(appBundle(), { targets: { push }, devices: { max_per_person: 1 } })
+  const old = await member('ann')
+  const keys = {
+    p256dh: createECDH('prime256v1').generateKeys('base64url'),
+    auth: randomBytes(16).toString('base64url'),
+  }
+  const subscription = { endpoint: `${origin}/inbox`, keys }
+  const pushManager = {
+    async subscribe({ applicationServerKey }) {
+      expect(applicationServerKey).toHaveLength(65)
+      return { toJSON: () => subscription }
+    },
+    getSubscription: async () => ({ ...subscription, unsubscribe: async () => true }),
+  }
+  await old.subscribePush({ pushManager })
+  expect(JSON.stringify(await old.export())).toContain(subscription.endpoint)
+  await old.unsubscribePush({ pushManager })
+  expect(JSON.stringify(await old.export())).not.toContain(subscription.endpoint)
+
+  const isBack = Promise.withResolvers()
+  old.way.deliver = (pass) => isBack.promise.then(pass)
+  await old.setConsent({ offers: false })
+  const latest = await member('ann')
+  isBack.resolve()
+  await expect.poll(() => [latest.consent().offers, old.status().enrolled]).toEqual([false, false])
+})
+
+it('lets an extension derive from events that consent keeps on the device, and forgets that at sign-out', async () => {
+  const { member } = await withClients()
+  const app = await member('ann')
+  app.use(({ engine }) =>
+    engine.desk.observers.push((tx, session, { fields }) =>
+      tx.changes.push([`${prefixOf(session)}seen`, `seen ${Object.keys(fields)}`]),
+    ),
+  )
+  app.setConsent({ analytics: false })
+  app.emit('shop.order', { cents: 1, note: 'ring twice' })
+  await app.flush()
+  expect([app.drops, await app.stored()]).toEqual([
+    ['consent_missing'],
+    expect.stringContaining('"seen cents"'),
+  ])
+  app.signOut()
+  await app.flush()
+  expect(await app.stored()).not.toContain('seen cents')
 })

@@ -40,8 +40,10 @@ function behind(way, open) {
 }
 
 /** A central on the real clock, and a maker of clients for it. They stop with the test. */
-export async function withClients(bundle = appBundle()) {
-  const { federation, central } = await Federation.withCentral({ bundle, isLive: true })
+export async function withClients(bundle = appBundle(), config = {}) {
+  const federation = await Federation.found({ isLive: true })
+  const central = await federation.central({ central: config })
+  await federation.publish(central, bundle)
   const { network } = federation
 
   const start = (Kind, { isDown = false, transport, dir = scratch(), ...options }) => {
