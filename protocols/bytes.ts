@@ -11,3 +11,6 @@ export function toUtf8(text: string): Uint8Array {
 export function fromUtf8(bytes: Uint8Array): string {
   return decoder.decode(bytes)
 }
+
+export const KIB = 1024
+export const MIB = 1024 * KIB

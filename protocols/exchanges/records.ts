@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import { KIB, MIB } from '../bytes.ts'
 import { Id, idOf } from '../canonical.ts'
 import { Bytes } from '../cbor.ts'
 import { MAX_BUNDLE_ARTIFACTS } from '../manifest.ts'
@@ -7,7 +8,7 @@ import { MAX_CHANNELS, Position } from '../records/registry.ts'
 import { encodeRecord } from '../records/signed.ts'
 import type { Chain } from '../trust/chain.ts'
 import type { Ledger } from '../trust/ledger.ts'
-import { type Exchange, KIB, MIB } from './wire.ts'
+import type { Exchange } from './wire.ts'
 
 // How peers compare, fetch and hand over what they hold. A record travels as the bytes of its JSON.
 

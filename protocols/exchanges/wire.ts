@@ -16,8 +16,7 @@ export interface ByteStream extends AsyncIterable<Uint8Array | Uint8ArrayList> {
   abort(error: Error): void
 }
 
-export const KIB = 1024
-export const MIB = 1024 * KIB
+export { KIB, MIB } from '../bytes.ts'
 
 export async function sendFrame(stream: ByteStream, message: unknown): Promise<void> {
   const frame = encodeCbor(message)
