@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest'
-import { withZ3 } from '../../cli/z3.ts'
+import { withZ3 } from '../../central/authoring/z3.ts'
 import { analyseBundle } from '../../contracts/analysis.ts'
 import { compileBundle, loadBundle } from '../../contracts/compile.ts'
 import { diffBundles } from '../../contracts/evolution/diff.ts'
