@@ -1,13 +1,13 @@
-import { fileURLToPath } from 'node:url'
+import { resolve } from 'node:path'
 import { defineConfig } from 'vitest/config'
+import { sourceAliases } from './scripts/bundle.ts'
 
 export default defineConfig({
   resolve: {
-    alias: {
-      '#store': fileURLToPath(new URL('client/stores/level.ts', import.meta.url)),
-      '#transports': fileURLToPath(new URL('dht/transports/node.ts', import.meta.url)),
-      '#primitives': fileURLToPath(new URL('protocols/crypto/native.ts', import.meta.url)),
-    },
+    alias: Object.entries(sourceAliases('node')).map(([find, file]) => ({
+      find,
+      replacement: resolve(file),
+    })),
   },
   test: {
     include: ['test/**/*.test.ts'],

@@ -10,6 +10,7 @@ import { type Path, readYaml, type Source } from '../contracts/yaml.ts'
 import { BackupConfig } from '../daemon/backup/config.ts'
 import { NodeConfig } from '../daemon/config.ts'
 import { TlsConfig } from '../daemon/listener.ts'
+import { packageFile } from '../daemon/package.ts'
 import { suggestion } from '../policy/catalog.ts'
 import type { Profile } from '../protocols/records/node.ts'
 import { argument } from './arguments.ts'
@@ -34,7 +35,7 @@ const SECTIONS: Record<string, z.ZodObject> = {
 export type Settings = Record<string, string | string[] | number | boolean | undefined>
 
 export const template = (name: string): Promise<string> =>
-  readFile(new URL(`../../configs/${name}.yaml`, import.meta.url), 'utf8')
+  readFile(packageFile(`configs/${name}.yaml`), 'utf8')
 
 export async function newConfigText(profile: Profile): Promise<string> {
   const parts = profile === 'central' ? ['node', 'central'] : ['node']

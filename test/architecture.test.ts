@@ -57,6 +57,14 @@ describe('the import order', () => {
   })
 })
 
+it('looks for no file beside a module, since the build moves modules', () => {
+  const looksBeside = (file) =>
+    /new URL\([^\n]*import\.meta\.url|import\.meta\.(dirname|filename)/.test(
+      readFileSync(join(ROOT, file), 'utf8'),
+    )
+  expect(FOLDERS.flatMap(sourcesIn).filter(looksBeside)).toEqual([])
+})
+
 describe('in a browser', () => {
   const bundle = (options) =>
     build({ bundle: true, platform: 'browser', format: 'esm', write: false, logLevel: 'silent', ...options })

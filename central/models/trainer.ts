@@ -1,17 +1,15 @@
 import { on } from 'node:events'
-import { createRequire } from 'node:module'
-import { dirname, join } from 'node:path'
 import { Worker } from 'node:worker_threads'
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Fit } from '../../contracts/models/artifact.ts'
+import { packageFile } from '../../daemon/package.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Artifacts } from '../../protocols/manifest.ts'
 import type { Drift } from './learning/drift.ts'
 
 // A thread cannot run TypeScript, so it is always the built file.
-const PACKAGE = dirname(createRequire(import.meta.url).resolve('kontinuum-pulse/package.json'))
-const WORKER = join(PACKAGE, 'dist', 'central', 'models', 'worker.js')
+const WORKER = packageFile('dist/cli/training-thread.js')
 
 export interface Results {
   train: Fit

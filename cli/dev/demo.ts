@@ -1,15 +1,14 @@
 import { execFile } from 'node:child_process'
-import { createRequire } from 'node:module'
 import { join, relative } from 'node:path'
 import { promisify } from 'node:util'
+import { packageFile } from '../../daemon/package.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { pause } from '../../protocols/time.ts'
 import type { Mail } from './mailbox.ts'
 import type { DevNetwork } from './network.ts'
 import { type DevNode, programPath } from './supervisor.ts'
 
-export const configPath = (name: string): string =>
-  join(createRequire(import.meta.url).resolve('kontinuum-pulse/package.json'), '../configs', name)
+export const configPath = (name: string): string => packageFile('configs', name)
 
 /** A path as it would be typed in a shell here. */
 function typed(path: string): string {

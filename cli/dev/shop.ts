@@ -4,6 +4,8 @@ import { readFile } from 'node:fs/promises'
 import { createServer, type RequestListener } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { join } from 'node:path'
+import { pathToFileURL } from 'node:url'
+import { packageFile } from '../../daemon/package.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import { PRIVATE, replaceFile } from '../files.ts'
 import { unlockKey } from '../key-file.ts'
@@ -14,7 +16,7 @@ import type { DevNode } from './supervisor.ts'
 
 /** The address that the shop had last time, which central need no longer allow. */
 const URL_FILE = 'dev-shop.url'
-const BACKEND = new URL('../../../examples/shop/backend.js', import.meta.url)
+const BACKEND = pathToFileURL(packageFile('examples/shop/backend.js'))
 
 export interface Shop {
   url: string

@@ -4,14 +4,14 @@ import { closeSync, mkdirSync, openSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import type { Readable } from 'node:stream'
-import { fileURLToPath } from 'node:url'
+import { packageFile } from '../../daemon/package.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Profile } from '../../protocols/records/node.ts'
 import { SECOND } from '../../protocols/time.ts'
 
 const STOP_TIMEOUT = 10 * SECOND
 
-export const programPath = (name: string): string => fileURLToPath(new URL(`../${name}.js`, import.meta.url))
+export const programPath = (name: string): string => packageFile(`dist/cli/${name}.js`)
 
 export interface DevNode {
   profile: Profile

@@ -1,5 +1,5 @@
 import { createPrivateKey, createPublicKey, sign, verify } from 'node:crypto'
-import { Encoder } from 'cbor-x'
+import { Encoder } from 'cbor-x/encode'
 import { createBLAKE3 } from 'hash-wasm'
 import { LRUCache } from 'lru-cache'
 import * as portable from './portable.ts'

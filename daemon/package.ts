@@ -1,0 +1,8 @@
+import { createRequire } from 'node:module'
+import { dirname, join } from 'node:path'
+
+// The build moves code between files and folders, so nothing may be looked for beside the running module.
+const ROOT = dirname(createRequire(import.meta.url).resolve('kontinuum-pulse/package.json'))
+
+/** Where a file that ships with Pulse is, in a checkout and in an installed package alike. */
+export const packageFile = (...path: string[]): string => join(ROOT, ...path)
