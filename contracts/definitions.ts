@@ -52,6 +52,20 @@ export interface Aggregate extends Derived {
   observe(event: Occurrence): Known | undefined
 }
 
+/** How a device works a metric out, period by period, and how much noise it adds before it reports. */
+export interface OnDevice {
+  aggregate: Aggregate
+  /** The only one that it needs, since its events do not leave the device for it. */
+  purpose: string
+  periodMs: number
+  min: number
+  max: number
+  /** The ε of one report, in thousandths. */
+  cost: number
+  /** Changes with all of the above but the cost. */
+  fingerprint: string
+}
+
 export interface Metric extends Derived {
   name: string
   /** Name and version: `spend_cents@v1`. */
@@ -63,6 +77,10 @@ export interface Metric extends Derived {
   /** A global metric that describes the sample, and is not scaled up to everyone. */
   isSampleOnly: boolean
   aggregate: Aggregate | undefined
+  /** With it, central has neither an aggregate nor a formula, and only what devices report. */
+  onDevice?: OnDevice | undefined
+  /** It is reported with noise, or computed from a metric that is. */
+  isNoisy?: boolean
   /** Its formula, or an aggregation that is more than one call. That reads the aggregate under `key`. */
   formula: (Written & { evaluate(snapshot: Snapshot): Json }) | undefined
   /** The entry as it stands in the contract. */

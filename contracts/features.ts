@@ -1,6 +1,6 @@
 import type { Snapshot } from '../policy/snapshot.ts'
 import type { Json } from '../protocols/canonical.ts'
-import type { Aggregate, Derived, Dimension, Metric } from './definitions.ts'
+import type { Aggregate, Derived, Dimension, Metric, OnDevice } from './definitions.ts'
 
 export type Features = Required<Pick<Snapshot, 'features' | 'subject'>>
 
@@ -19,13 +19,15 @@ export function featuresOf(
   },
   readAggregate: (aggregate: Aggregate) => Json,
   allows: (derived: Derived) => boolean,
+  readReported?: (onDevice: OnDevice) => Json,
 ): Features {
   const subject: Features['subject'] = {}
   const features: Features['features'] = {}
   for (const { name, aggregate } of dimensions.values()) subject[name] = readAggregate(aggregate)
   for (const metric of metrics.values()) {
-    const { key, aggregate, formula } = metric
+    const { key, aggregate, formula, onDevice } = metric
     features[key] = aggregate ? readAggregate(aggregate) : null
+    if (onDevice && readReported && allows(metric)) features[key] = readReported(onDevice)
     // Without this check, `coalesce` would give a value to someone who has not consented.
     if (formula && allows(metric))
       features[key] = formula.evaluate({

@@ -75,11 +75,15 @@ export function lineageOf(bundle: Bundle): LineageNode[] {
   for (const { name, purpose } of bundle.events.values()) add(`event:${name}`, [], [purpose])
   for (const { name, aggregate, purposes } of bundle.dimensions.values())
     add(`dimension:${name}`, eventsOf(aggregate), purposes)
-  for (const { key, aggregate, formula, purposes } of [
+  for (const { key, aggregate, formula, purposes, onDevice } of [
     ...bundle.metrics.values(),
     ...bundle.globalMetrics.values(),
   ])
-    add(`metric:${key}`, [...eventsOf(aggregate), ...(formula ? readsOf(formula.term) : [])], purposes)
+    if (onDevice) {
+      // Its events stay on the device, and so do their purposes.
+      const id = `metric:${key}`
+      nodes.set(id, { id, reads: eventsOf(onDevice.aggregate), purposes: [...purposes] })
+    } else add(`metric:${key}`, [...eventsOf(aggregate), ...(formula ? readsOf(formula.term) : [])], purposes)
   for (const { name, definition } of bundle.cohorts.values()) add(`cohort:${name}`, readsOf(definition.term))
   for (const { key, reads, purposes } of bundle.models.values())
     add(`model:${key}`, reads.flatMap(nodeOf), purposes)

@@ -12,8 +12,9 @@ import { aggregateOf, type PlacedSource, readSources, refuseSampled, SOURCE } fr
 import { readExpression } from './conditions.ts'
 import type { AggregateKind, Derived, Metric, Names } from './definitions.ts'
 import { dimensionNames, featureInput, metricNames } from './namespaces.ts'
+import { readOnDevice } from './on-device.ts'
 import type { Place } from './place.ts'
-import { Duration, List, Prose } from './vocabulary.ts'
+import { Duration, List, Mapping, Prose } from './vocabulary.ts'
 
 const Window = z
   .string()
@@ -47,14 +48,19 @@ const AGGREGATED = {
   window: Window.optional(),
   available_from: Day.optional(),
   sampled: z.boolean().optional(),
+  on_device: Mapping.optional(),
 }
 
 const KINDS: readonly AggregateKind[] = ['count', 'sum', 'average', 'minimum', 'maximum', 'distinct']
 
+const NO_AGGREGATE = { aggregate: undefined, isSampleOnly: false }
+
 type Head = Pick<Metric, 'name' | 'key' | 'version' | 'type' | 'isGlobal' | 'declared'>
 
 /** Finds the metric or dimension behind an input of a formula. */
-export type DefinitionOf = (input: string) => (Derived & { name: string; key?: string }) | undefined
+export type DefinitionOf = (
+  input: string,
+) => (Derived & { name: string; key?: string; isNoisy?: boolean }) | undefined
 
 export function readMetric(
   name: string,
@@ -105,7 +111,8 @@ export function readMetric(
       )
   }
   const purposes = [...new Set([consent ?? [], ...read.map((each) => each.purposes)].flat())].sort()
-  return { ...head, ...computing(formula, head.type), purposes, isSampleOnly: false, aggregate: undefined }
+  const isNoisy = used.some((metric) => metric.isNoisy)
+  return { ...head, ...computing(formula, head.type), ...NO_AGGREGATE, purposes, isNoisy }
 }
 
 function computing(formula: Written, type: Type): Pick<Metric, 'formula' | 'range'> {
@@ -163,6 +170,15 @@ function readAggregated(
     windowMs: given.window,
     availableFrom: given.available_from,
   })
+  if (given.on_device) {
+    if (head.isGlobal || term.kind !== 'input' || (kind !== 'count' && kind !== 'sum'))
+      written.report('invalid_value', 'an on-device metric is a plain count() or sum() for each subject')
+    const onDevice = readOnDevice(place, { aggregate, sources, purpose: consent })
+    if (!onDevice) return undefined
+    // Noise may take it anywhere, also below zero.
+    const value = { range: { ...ANY_NUMBER, isInteger: true }, formula: undefined, isNoisy: true }
+    return { ...head, ...value, ...NO_AGGREGATE, onDevice, purposes: [onDevice.purpose] }
+  }
   const value =
     term.kind === 'input'
       ? { range: term.range, formula: undefined }

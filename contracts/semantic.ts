@@ -5,6 +5,7 @@ import type { Aggregate, Cohort, Dimension, Metric, Names } from './definitions.
 import { readDimensions } from './dimensions.ts'
 import { type DefinitionOf, readMetric } from './metrics.ts'
 import { subjectScope } from './namespaces.ts'
+import { refuseOverspending } from './on-device.ts'
 import { isMapping, type Place } from './place.ts'
 import { DottedName, HEADER, Mapping, Name, Prose } from './vocabulary.ts'
 
@@ -58,6 +59,7 @@ export function readSemantic(
   }
 
   const metrics = new Map([...all].filter(([, metric]) => !metric.isGlobal))
+  refuseOverspending(metrics, document.at('metrics'))
   const dimensions = names.dimensions.values()
   const layer: SemanticLayer = {
     metrics,

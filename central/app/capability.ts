@@ -14,6 +14,7 @@ import type { Handlers } from './caller.ts'
 import { Calls } from './calls.ts'
 import { deviceCalls } from './device-calls.ts'
 import { federationRoutes } from './federation.ts'
+import { onDeviceCalls } from './on-device-calls.ts'
 import { AppOutbox } from './outbox.ts'
 import { Polls } from './pending.ts'
 import { personCalls } from './person-calls.ts'
@@ -31,6 +32,7 @@ export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 
     ...deviceCalls(core, directory),
     ...personCalls(core, outbox, polls),
     ...referralCalls(core),
+    ...onDeviceCalls(core),
   }
   const calls = new Calls({ core, directory, limits, handlers })
 

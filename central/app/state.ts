@@ -1,8 +1,11 @@
+import { ActionHistory } from '../../contracts/action-history.ts'
+import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
-import { inputsOf } from '../../policy/term.ts'
-import { idOf, type Json } from '../../protocols/canonical.ts'
+import { clientReads } from '../../contracts/client-reads.ts'
+import { idOf } from '../../protocols/canonical.ts'
 import type { PersonState } from '../../protocols/devices/state.ts'
 import { instant } from '../../protocols/time.ts'
+import { actionHistory } from '../actions/outbox.ts'
 import { allotmentOf } from '../assignments/allotments.ts'
 import type { Transaction } from '../db/database.ts'
 import { readPauses } from '../decisions/pauses.ts'
@@ -11,30 +14,8 @@ import { featuresAt } from '../features/store.ts'
 import type { Pseudonym } from '../identity/names.ts'
 import type { Subject } from '../subjects/subjects.ts'
 
-type Reads = Record<'features' | 'subject', string[]>
-const READS = new WeakMap<Bundle, Reads>()
-
-/** The features and dimensions that a bundle's client rules read. A device is told no others. */
-function clientReads(bundle: Bundle): Reads {
-  let reads = READS.get(bundle)
-  if (!reads) {
-    const names = new Set(
-      bundle.clientRules.all.flatMap(({ condition, computed, variants, affinities }) => [
-        ...[condition, ...computed.map(({ term }) => term)].flatMap(inputsOf).map(({ name }) => name),
-        ...(variants.length + affinities.length > 0 ? ['subject.archetype'] : []),
-      ]),
-    )
-    reads = {
-      features: [...bundle.metrics.keys()].filter((key) => names.has(`subject.features.${key}`)),
-      subject: [...bundle.dimensions.keys()].filter((name) => names.has(`subject.${name}`)),
-    }
-    READS.set(bundle, reads)
-  }
-  return reads
-}
-
-function hasSnapshot(bundle: Bundle | undefined): bundle is Bundle {
-  return bundle !== undefined && Object.values(clientReads(bundle)).some(({ length }) => length > 0)
+function hasSnapshot(bundle: Bundle): boolean {
+  return Object.values(clientReads(bundle)).some(({ length }) => length > 0)
 }
 
 /** Whether an event may change a person's state. The populations of experiments and flags read features too. */
@@ -49,11 +30,18 @@ async function snapshotOf(
   now: number,
 ): Promise<PersonState['snapshot']> {
   const contract_id = bundle?.id ?? null
-  if (!hasSnapshot(bundle)) return { contract_id, features: {}, subject: {} }
-  const [standing] = await featuresAt(tx, bundle, [subject], now)
-  const pick = (part: keyof Reads): Record<string, Json> =>
-    Object.fromEntries(clientReads(bundle)[part].map((name) => [name, standing?.[part][name] ?? null]))
-  return { contract_id, features: pick('features'), subject: pick('subject') }
+  if (!bundle || bundle.clientRules.all.length === 0) return { contract_id, features: {}, subject: {} }
+  const [standing] = hasSnapshot(bundle) ? await featuresAt(tx, bundle, [subject], now) : []
+  const [stored] = await tx.find(actionHistory, ['subject'], [[subject.key]])
+  const { metrics, dimensions } = clientReads(bundle)
+  const proposed = bundle.clientRules.all.map(({ action }) => bundle.actions.get(action) as ActionType)
+  return {
+    contract_id,
+    features: Object.fromEntries(metrics.map(({ key }) => [key, standing?.features[key] ?? null])),
+    subject: Object.fromEntries(dimensions.map(({ name }) => [name, standing?.subject[name] ?? null])),
+    history:
+      stored && new ActionHistory(stored.history).about(new Set(proposed.map((each) => each.storedName))),
+  }
 }
 
 export async function pausedRules(tx: Transaction): Promise<string[]> {

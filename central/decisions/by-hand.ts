@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto'
+import { ActionHistory } from '../../contracts/action-history.ts'
 import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { faultInUse } from '../../contracts/templates/uses.ts'
@@ -6,7 +7,6 @@ import { suggestion } from '../../policy/catalog.ts'
 import type { Params } from '../../policy/rule-set.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { ActionHistory } from '../actions/history.ts'
 import { actionHistory, actionKeys, outbox, type Queued, usedKeys } from '../actions/outbox.ts'
 import { appendRecords } from '../audit/log.ts'
 import type { Transaction } from '../db/database.ts'
@@ -92,6 +92,7 @@ export async function issueByHand(
     input_purposes: '',
     snapshot: null,
     nonce,
+    device_id: null,
   }
   const paramsHash = idOf({ nonce, params, variant: null })
   const context = { triggered_by: { actor, reason }, layers_consulted: [] }

@@ -1,10 +1,10 @@
+import { ActionHistory } from '../../contracts/action-history.ts'
 import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { paramPurposesOf } from '../../contracts/lineage.ts'
 import { decide, type Proposal } from '../../policy/decide.ts'
 import type { Params } from '../../policy/rule-set.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
-import { ActionHistory } from '../actions/history.ts'
 import { type ActionKey, actionKeyText } from '../actions/outbox.ts'
 import type { Entrant, Exposure } from '../assignments/entrants.ts'
 import { Placing, placementPurposes } from '../assignments/placing.ts'
@@ -78,17 +78,24 @@ export function admit(
   if (action.requiresConsent && !consent[action.requiresConsent]) return 'consent'
   if (history.isRateLimited(action, params, now)) return 'rate_limit'
   const id = newRecordId(now)
+  return { id, key: keyOf(action, id, params, subject, { subject: dimensions, now }) }
+}
+
+export function keyOf(
+  action: ActionType,
+  decision_id: string,
+  params: Params,
+  subject: Subject,
+  { subject: dimensions, now }: Pick<Snapshot, 'subject' | 'now'>,
+): ActionKey | undefined {
   const key = action.idempotencyKey({
     subject_id: '',
-    decision_id: id,
+    decision_id,
     params,
     now,
     timezone: dimensions?.timezone,
   })
-  return {
-    id,
-    key: key === undefined ? undefined : { subject: subject.key, action_type: action.storedName, key },
-  }
+  return key === undefined ? undefined : { subject: subject.key, action_type: action.storedName, key }
 }
 
 /** Runs the rules over one subject's events in order, and checks each winning action. It writes nothing. */

@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto'
+import { timeIn } from '../../contracts/action-times.ts'
 import type { ActionType } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
+import { noisyInputsOf } from '../../contracts/client-reads.ts'
 import type { Params, Rule } from '../../policy/rule-set.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
@@ -29,6 +31,16 @@ function writtenHashOf(rule: Rule): Id {
   return WRITTEN_HASHES.get(rule) as Id
 }
 
+const NOISY_INPUTS = new WeakMap<Rule, { noisy_inputs?: string[] }>()
+
+function noiseIn(rule: Rule, bundle: Bundle): object | undefined {
+  if (!NOISY_INPUTS.has(rule)) {
+    const noisy_inputs = noisyInputsOf(rule, bundle)
+    NOISY_INPUTS.set(rule, noisy_inputs.length > 0 ? { noisy_inputs } : {})
+  }
+  return NOISY_INPUTS.get(rule)
+}
+
 /** A decision's audit record, whether a rule or a person made it. */
 export function auditEntryOf(
   { decision_id, decided_at, subject_id, contract_id }: DecisionRecord['row'],
@@ -49,15 +61,6 @@ export function auditEntryOf(
     consent_basis: purpose ? { purpose, granted_at: grantedAt ? instant(grantedAt) : null } : null,
   }
   return { id: decision_id, auditClass, recordedAt: decided_at, body }
-}
-
-function timeIn(params: Params, action: ActionType, name: string): number | null {
-  const value = params[name]
-  if (typeof value !== 'string') return null
-  const isTime = action.parameters
-    .values()
-    .some((each) => each.name === name && each.type.inRules.kind === 'timestamp')
-  return isTime ? Date.parse(value) : null
 }
 
 /** A decision's row in the outbox. */
@@ -108,8 +111,14 @@ export function queued(
   }
 }
 
+/** A device's decision is recorded later than it was made. */
+interface Elsewhere {
+  made_by: { device_id: string }
+  recordedAt: number
+}
+
 /** The three things that are written for a decision. */
-export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
+export function recordOf(decision: Decision, bundle: Bundle, elsewhere?: Elsewhere): DecisionRecord {
   const { id, subject, trigger, snapshot, proposal, action, paramPurposes } = decision
   const { rule, params, variant = null, also_matched } = proposal
   const { now } = snapshot
@@ -125,6 +134,8 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
     ...(rule.patterns.length > 0 && {
       patterns_applied: rule.patterns.map((name) => `${name}.${bundle.patterns.get(name)?.version}`),
     }),
+    ...(elsewhere && { made_by: elsewhere.made_by }),
+    ...noiseIn(rule, bundle),
     inputs_hash: idOfBytes(toUtf8(inputs)),
     layers_consulted: [
       {
@@ -154,10 +165,12 @@ export function recordOf(decision: Decision, bundle: Bundle): DecisionRecord {
     input_purposes: trigger.purposes.join(' '),
     snapshot: trigger.revoked.some((name) => trigger.purposes.includes(name)) ? null : inputs,
     nonce: null,
+    device_id: elsewhere?.made_by.device_id ?? null,
   }
+  const recorded = elsewhere ? { ...row, decided_at: elsewhere.recordedAt } : row
   return {
     row,
     outboxRow: queued(row, action, params, snapshot.subject, null),
-    audit: auditEntryOf(row, action, subject, paramsHash, context),
+    audit: auditEntryOf(recorded, action, subject, paramsHash, context),
   }
 }

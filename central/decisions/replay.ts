@@ -32,13 +32,16 @@ export interface Replayed {
 }
 
 function differenceUnder(bundle: Bundle, snapshot: Snapshot, { row, record }: Stored): string | undefined {
-  if (!placementsHold(bundle, snapshot)) return 'assignment'
-  const proposal = decide(bundle.rules, snapshot).proposals.find(({ rule }) => rule.id === row.rule_id)
+  // A device has neither experiments nor models.
+  const isCentral = row.device_id === null
+  if (isCentral && !placementsHold(bundle, snapshot)) return 'assignment'
+  const rules = isCentral ? bundle.rules : bundle.clientRules
+  const proposal = decide(rules, snapshot).proposals.find(({ rule }) => rule.id === row.rule_id)
   if (!proposal || proposal.rule.version !== row.rule_version) return 'rule'
   if (proposal.rule.action !== row.action_type) return 'action_type'
   if (JSON.stringify(proposal.params) !== row.params) return 'params'
   if ((proposal.variant ?? null) !== row.variant) return 'variant'
-  if (!isDeepStrictEqual(scoresOf(bundle, snapshot, snapshot.now), snapshot.ml)) return 'scores'
+  if (isCentral && !isDeepStrictEqual(scoresOf(bundle, snapshot, snapshot.now), snapshot.ml)) return 'scores'
   if (!record?.body) return undefined
 
   const { inputs_hash, layers_consulted } = JSON.parse(record.body).decision_context

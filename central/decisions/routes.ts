@@ -110,6 +110,7 @@ export function decisionRoutes(admin: Api, database: Database, replaying: Replay
             'decided_at',
             'contract_id',
             'audit_class',
+            'device_id',
           ])
           .where('decision_id', '>', after)
           .where('sandbox', '=', dry_run)
@@ -121,8 +122,9 @@ export function decisionRoutes(admin: Api, database: Database, replaying: Replay
       return {
         decisions: rows
           .filter((row) => mayRead(request.actor, row.audit_class))
-          .map((row) => ({
+          .map(({ device_id, ...row }) => ({
             ...row,
+            ...(device_id && { device_id }),
             params: JSON.parse(row.params),
             decided_at: instant(row.decided_at),
           })),

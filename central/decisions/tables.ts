@@ -26,9 +26,18 @@ export const decisions = table(
     snapshot: 'text?',
     // Salts the `params_hash` of a decision that was made by hand, and so has no snapshot to hold one.
     nonce: 'text?',
+    // The device on which a client rule made it.
+    device_id: 'text?',
   },
   ['decision_id'],
   { columns: ['subject'] },
+)
+
+/** How many decisions a device has sent on the latest UTC day on which it sent one. */
+export const deviceAllowances = table(
+  'device_allowances',
+  { subject: 'integer', device_id: 'text', day: 'integer', count: 'integer' },
+  ['subject', 'device_id'],
 )
 
 /** How often each rule matched, by what came of it. */
@@ -53,5 +62,5 @@ export const rulePauses = table(
 
 export const decisionsSchema: Schema = {
   name: 'decisions',
-  migrations: [createTables(decisions, ruleCounters, rulePauses, scheduleRuns)],
+  migrations: [createTables(decisions, deviceAllowances, ruleCounters, rulePauses, scheduleRuns)],
 }

@@ -19,7 +19,7 @@ export interface Throttled {
 /** Leaving must always be possible, and a device can do either only once. */
 const NEVER_LIMITED: readonly OperationName[] = ['erase', 'sign_out']
 /** Each of these leaves a record for good. */
-const COSTLY_PER_MINUTE: Partial<Record<OperationName, number>> = { export: 3, rekey: 3 }
+const COSTLY_PER_MINUTE: Partial<Record<OperationName, number>> = { export: 3, rekey: 3, decided: 60 }
 
 type Charge = [what: string, count: number, perMinute: number | undefined]
 

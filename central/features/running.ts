@@ -5,12 +5,20 @@ import type { SemanticLayer } from '../../contracts/semantic.ts'
 import type { Json } from '../../protocols/canonical.ts'
 import type { PastEvent } from './events.ts'
 import type { Gaps } from './gaps.ts'
+import { Reports, type StoredReports } from './reports.ts'
 
 /**
  * `first` and `last` are the times of the subject's oldest and newest events. Fingerprints and their states
  * stand in two lists, which are much cheaper to write and to parse than an object.
  */
-type Stored = [first: number, last: number, arrivals: number, fingerprints: string, states: Json[]]
+type Stored = [
+  first: number,
+  last: number,
+  arrivals: number,
+  fingerprints: string,
+  states: Json[],
+  reports?: StoredReports,
+]
 
 const FINGERPRINTS = new WeakMap<Layer, string>()
 
@@ -57,6 +65,8 @@ export class RunningFeatures {
   history: PastEvent[] = []
   /** How many events it has had, which numbers the next. */
   arrivals: number
+  /** Most subjects have none, and pay nothing for them. */
+  reports: Reports | undefined
   #first: number
   #last: number
   /** In the order of the aggregates. A missing one is rebuilt from the history when it is next needed. */
@@ -66,12 +76,13 @@ export class RunningFeatures {
     private readonly layer: Layer,
     stored: string | undefined,
   ) {
-    const [first, last, arrivals, fingerprints, states]: Stored = stored
+    const [first, last, arrivals, fingerprints, states, reports]: Stored = stored
       ? JSON.parse(stored)
       : [NEVER, ALWAYS, 0, '', []]
     this.#first = first
     this.#last = last
     this.arrivals = arrivals
+    this.reports = reports && new Reports(reports)
     const order = fingerprints === fingerprintsOf(layer) ? undefined : fingerprints.split(',')
     this.#states = layer.aggregates.map((aggregate, index) => {
       const state = states[order ? order.indexOf(aggregate.fingerprint) : index] ?? null
@@ -81,13 +92,14 @@ export class RunningFeatures {
 
   serialise(): string {
     const states = this.#states.map((state) => state?.save() ?? null)
-    return JSON.stringify([
-      this.#first,
-      this.#last,
-      this.arrivals,
-      fingerprintsOf(this.layer),
-      states,
-    ] satisfies Stored)
+    const stored: Stored = [this.#first, this.#last, this.arrivals, fingerprintsOf(this.layer), states]
+    if (this.reports) stored[5] = this.reports.held
+    return JSON.stringify(stored)
+  }
+
+  /** Whether a revocation has nothing to delete, as with most "no" answers in an import. */
+  get isUntouched(): boolean {
+    return this.arrivals === 0 && !this.reports
   }
 
   get hasEvents(): boolean {
@@ -175,11 +187,13 @@ export class RunningFeatures {
       const state = this.#states[index++]
       return state && !gaps.spoils(aggregate, this.#edgeOf(aggregate)) ? state.read() : null
     }
-    return featuresOf(this.layer, read, allows)
+    const { reports } = this
+    return featuresOf(this.layer, read, allows, reports && ((metric) => reports.read(metric, this.#last)))
   }
 
   /** Drops the events of a purpose, and every state that needs the purpose or may owe something to them. */
   forget(purpose: string): void {
+    this.reports?.forget(purpose)
     const types = new Set(this.history.filter((event) => event.purpose === purpose).map(({ type }) => type))
     const before = this.#last
     this.history = this.history.filter((event) => event.purpose !== purpose)

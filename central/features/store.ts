@@ -7,6 +7,7 @@ import type { Subject } from '../subjects/subjects.ts'
 import { events, eventsIn, type Span } from './events.ts'
 import { Gaps, sampledDays } from './gaps.ts'
 import { type Permissions, permissionsUnder } from './permissions.ts'
+import { type NoisyFeature, Reports } from './reports.ts'
 import { type Layer, type Outlook, RunningFeatures } from './running.ts'
 
 const features = table('features', { subject: 'integer', state: 'text' }, ['subject'])
@@ -60,7 +61,22 @@ export async function dropUnusedStates(tx: Transaction, layer: Layer, subjects: 
   )
 }
 
-export type Standing = Features & Permissions & { of: Subject }
+/** Changes the reports of a locked subject, and marks it as one of whom a device has sent something. */
+export async function amendFeatures<T>(
+  tx: Transaction,
+  layer: Layer,
+  subject: number,
+  change: (reports: Reports) => T,
+): Promise<T> {
+  const [row] = await tx.find(features, ['subject'], [[subject]])
+  const running = new RunningFeatures(layer, row?.state)
+  running.reports ??= new Reports()
+  const result = change(running.reports)
+  await saveFeatures(tx, new Map([[subject, running]]))
+  return result
+}
+
+export type Standing = Features & Permissions & { of: Subject; reports: NoisyFeature[] }
 
 /** What is known of locked subjects with every window ending at `now`. Only a backfill is stored. */
 export async function featuresAt(
@@ -91,6 +107,7 @@ export async function featuresAt(
   return people.map((person) => {
     const running = loaded.get(person.of.key) as RunningFeatures
     running.advance(now)
-    return { ...person, ...running.read(person.allows, gaps) }
+    const reports = running.reports?.describe(bundle.metrics) ?? []
+    return { ...person, ...running.read(person.allows, gaps), reports }
   })
 }

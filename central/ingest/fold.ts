@@ -251,8 +251,7 @@ export class Fold {
   }
 
   #forget(subject: Subject, purpose: string): void {
-    // A subject that never had an event has nothing to delete, as with most "no" answers in an import.
-    if (this.#features.get(subject.key)?.arrivals === 0) return
+    if (this.#features.get(subject.key)?.isUntouched) return
     this.#changing(subject).forget(purpose)
     for (const row of this.#seen.values()) {
       if (row.subject === subject.key && row.purpose === purpose) Object.assign(row, DELETED)

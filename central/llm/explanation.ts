@@ -62,7 +62,8 @@ export async function storyOf(
   }
   if (rule_id === BY_HAND) return { ...about, trigger: null, clauses: {}, conditions: null }
 
-  const rule = (await bundleNamed(row.contract_id as Id))?.rules.all.find((each) => each.id === rule_id)
+  const bundle = await bundleNamed(row.contract_id as Id)
+  const rule = bundle?.[row.device_id ? 'clientRules' : 'rules'].all.find((each) => each.id === rule_id)
   if (!rule)
     throw new PulseError('bundle_missing', `central cannot run ${row.contract_id}, which decided`, 'unknown')
   const written = {

@@ -65,6 +65,10 @@ async function holdingsOf(tx: Transaction, subject: Subject, bundle: Bundle | un
       .sort((a, b) => (a.arrival ?? -1) - (b.arrival ?? -1))
       .map((row) => describeEvent(row, bundle)),
     features: standing?.features ?? {},
+    noisy: {
+      features: [...(bundle?.metrics.values() ?? [])].flatMap(({ key, isNoisy }) => (isNoisy ? key : [])),
+      reports: standing?.reports ?? [],
+    },
     dimensions: standing?.subject ?? {},
     decisions: made.sort((a, b) => a.row.decided_at - b.row.decided_at).map(describeDecision),
     other: await otherRows(tx, subject),

@@ -11,12 +11,12 @@ function meaningsOf({ metrics, globalMetrics, dimensions }: Bundle): Map<string,
     [...dimensions.values()].map(({ name, aggregate }) => [`subject.${name}`, aggregate.meaning]),
   )
   const meanings = new Map<string, string>()
-  for (const { key, isGlobal, isSampleOnly, aggregate, formula } of [
+  for (const { key, isGlobal, isSampleOnly, aggregate, formula, onDevice } of [
     ...metrics.values(),
     ...globalMetrics.values(),
   ]) {
     const outline = formula && outlineOf(formula.term, (input) => inputs.get(input))
-    const meaning = digest([isGlobal, isSampleOnly, aggregate?.meaning, outline])
+    const meaning = digest([isGlobal, isSampleOnly, aggregate?.meaning ?? onDevice?.fingerprint, outline])
     meanings.set(key, meaning)
     inputs.set(`subject.features.${key}`, meaning)
   }
@@ -50,8 +50,10 @@ export function noteMetrics(old: Bundle, next: Bundle, notes: Notes): void {
       own.allow('rename', 'renamed', `is the new name of ${earlier.key}, and keeps its values`)
     own.reviewMeaning(placeOf(old, earlier))
     own.reviewKeys('semantic', placeOf(old, earlier), ['consent_required'])
+    if (metric.onDevice && earlier.onDevice && metric.onDevice.cost !== earlier.onDevice.cost)
+      own.review('semantic', 'epsilon_changed', 'is reported with another epsilon, and so with other noise')
     if (meant.get(earlier.key) === means.get(key)) continue
-    if (!aggregate && formula?.source === earlier.formula?.source)
+    if (!aggregate && formula && formula.source === earlier.formula?.source)
       own.review('semantic', 'input_changed', 'has the same formula, but what that reads has changed')
     else {
       const highest = Math.max(

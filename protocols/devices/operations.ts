@@ -23,6 +23,7 @@ export interface Operation {
 
 const Nothing = z.strictObject({})
 const Done = z.object({})
+const Recorded = z.object({ recorded: z.boolean() })
 const Base64url = (length: number) => z.string().regex(new RegExp(`^[\\w-]{${length}}={0,2}$`))
 const Endpoint = z.string().max(2048)
 
@@ -98,7 +99,7 @@ export const OPERATIONS = {
     caller: 'person',
     params: Ack,
     /** False if the action had ended already, or is not this person's. */
-    result: z.object({ recorded: z.boolean() }),
+    result: Recorded,
   },
   expose: {
     path: '/api/experiments/expose',
@@ -106,6 +107,20 @@ export const OPERATIONS = {
     caller: 'person',
     params: Sightings,
     result: Done,
+  },
+  decided: {
+    path: '/api/decisions/decided',
+    summary: "Record a client rule's decision",
+    caller: 'device',
+    params: JsonObject,
+    result: Recorded,
+  },
+  aggregate: {
+    path: '/api/features/aggregate',
+    summary: 'Report an on-device metric',
+    caller: 'device',
+    params: JsonObject,
+    result: Recorded,
   },
   push_key: {
     path: '/api/push/key',

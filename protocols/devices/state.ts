@@ -17,7 +17,13 @@ export const PersonState = z.object({
   ),
   paused_rules: z.array(z.string()),
   /** Only the features and dimensions that client rules read, under the bundle `contract_id`. */
-  snapshot: z.object({ contract_id: Id.nullable(), features: JsonObject, subject: JsonObject }),
+  snapshot: z.object({
+    contract_id: Id.nullable(),
+    features: JsonObject,
+    subject: JsonObject,
+    /** When rules last decided, and the recent actions of the types that client rules propose. */
+    history: z.string().optional(),
+  }),
   /** Variants, flags and their pauses. Null if the bundle has neither experiments nor flags. */
   assignments: Allotment.nullable(),
 })

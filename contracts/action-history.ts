@@ -1,6 +1,6 @@
-import type { ActionType } from '../../contracts/actions.ts'
-import { wouldPass } from '../../policy/limits.ts'
-import type { Json } from '../../protocols/canonical.ts'
+import { wouldPass } from '../policy/limits.ts'
+import type { Json } from '../protocols/canonical.ts'
+import type { ActionType } from './actions.ts'
 
 type Params = Record<string, Json>
 type Issue = [time: number, action: string, params: Params]
@@ -25,6 +25,11 @@ export class ActionHistory {
     return JSON.stringify([this.issued, this.#recent])
   }
 
+  /** With the issues of some actions only. */
+  about(actions: ReadonlySet<string>): string {
+    return JSON.stringify([this.issued, this.#recent.filter(([, action]) => actions.has(action))])
+  }
+
   /** Whether a decision would pass one of the action's caps, or its budget. */
   isRateLimited({ storedName: name, rateLimits }: ActionType, params: Params, now: number): boolean {
     if (rateLimits.length === 0) return false
@@ -36,7 +41,7 @@ export class ActionHistory {
   }
 
   record(ruleId: string, { storedName: name, rateLimits }: ActionType, params: Params, now: number): void {
-    this.issued = { ...this.issued, [ruleId]: now }
+    this.issued = { ...this.issued, [ruleId]: Math.max(now, this.issued[ruleId] ?? now) }
     const counted = Object.fromEntries(
       rateLimits.flatMap(({ param, sums }) => {
         if (sums) return [[AMOUNT, params[sums] ?? 0]]
