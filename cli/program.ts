@@ -33,12 +33,15 @@ interface CommandSpec {
   usage: string
   description: string
   example: string
+  /** It also runs when its group is named alone. */
+  isDefault?: boolean
   /** Imports the action only when it runs, so that `--help` never waits for libp2p or a database. */
   load(): Promise<Action<never, never>>
 }
 
-export function addCommand(parent: Command, { usage, description, example, load }: CommandSpec): Command {
-  const command = addGroup(parent, usage, description, example)
+export function addCommand(parent: Command, spec: CommandSpec): Command {
+  const { usage, description, example, isDefault, load } = spec
+  const command = withExample(parent.command(usage, { isDefault }).description(description), example)
   return command.option('--json', 'print each result as one line of JSON').action(async () => {
     const options = command.opts()
     const output = new Output(options.json === true)

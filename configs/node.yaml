@@ -5,6 +5,9 @@ version: 1
 # edge: keeps and spreads records, and relays events. central: also ingests and decides.
 profile: edge
 
+# What `pulse fleet` calls this node, such as edge-berlin-1.
+name:
+
 # The id of the network's first registry. Everything else is verified from it.
 network:
 
@@ -49,6 +52,9 @@ channels:
 # Keep every header of the audit log, about 250 bytes a record, so that proofs and deep checks work
 # with central gone.
 archive: false
+
+# Whether to tell central how this node is, in codes and counts. By default yes, but no at tier 2.
+reports:
 
 # The admin API. Every request needs the token in admin.token, or one from `pulse token create`.
 admin_listen: "127.0.0.1:0"

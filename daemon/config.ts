@@ -5,6 +5,7 @@ import { Id } from '../protocols/canonical.ts'
 import { formatVersion } from '../protocols/parse.ts'
 import { Profile } from '../protocols/records/node.ts'
 import { ChannelName } from '../protocols/records/registry.ts'
+import { NodeName } from '../protocols/reports/envelope.ts'
 import { BackupConfig } from './backup/config.ts'
 import { HostPort, TlsConfig } from './listener.ts'
 
@@ -20,12 +21,15 @@ const RelayAddress = z.string().refine((text) => {
   return address && peerAt(address) && !text.includes('/p2p-circuit')
 }, "expected a node's direct address with its id, such as /ip4/192.0.2.7/tcp/7400/p2p/12D3KooW...")
 
-const PeerIdText = z.string().refine((text) => parsePeerId(text), 'expected a peer id, such as 12D3KooW...')
+export const PeerIdText = z
+  .string()
+  .refine((text) => parsePeerId(text), 'expected a peer id, such as 12D3KooW...')
 
 /** What every profile reads from `config.yaml`. `configs/node.yaml` explains each setting. */
 export const NodeConfig = z.strictObject({
   version: formatVersion(1),
   profile: Profile.default('edge'),
+  name: NodeName.optional(),
   network: Id.optional(),
   listen: z.array(Address).default(['/ip4/127.0.0.1/tcp/0']),
   announce: z.array(Address).default([]),
@@ -40,6 +44,7 @@ export const NodeConfig = z.strictObject({
   channels: z.array(ChannelName).optional(),
   tier: z.int().min(0).max(COMMUNITY_TIER).default(1),
   archive: z.boolean().default(false),
+  reports: z.boolean().optional(),
   backup: BackupConfig.prefault({}),
   admin_listen: HostPort.default('127.0.0.1:0'),
   admin_tls: TlsConfig.prefault({}),

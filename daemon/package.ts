@@ -2,7 +2,10 @@ import { createRequire } from 'node:module'
 import { dirname, join } from 'node:path'
 
 // The build moves code between files and folders, so nothing may be looked for beside the running module.
-const ROOT = dirname(createRequire(import.meta.url).resolve('kontinuum-pulse/package.json'))
+const require = createRequire(import.meta.url)
+const ROOT = dirname(require.resolve('kontinuum-pulse/package.json'))
+
+export const VERSION: string = require('kontinuum-pulse/package.json').version
 
 /** Where a file that ships with Pulse is, in a checkout and in an installed package alike. */
 export const packageFile = (...path: string[]): string => join(ROOT, ...path)

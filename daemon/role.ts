@@ -4,6 +4,7 @@ import type { Level } from '../dht/storage.ts'
 import type { AuditSource } from '../protocols/exchanges/audit.ts'
 import type { Call } from '../protocols/exchanges/calls.ts'
 import type { Answer, Parcel } from '../protocols/exchanges/delivery.ts'
+import type { ReportRequest, ReportResponse } from '../protocols/reports/exchange.ts'
 import type { Clock } from '../protocols/time.ts'
 import type { AdminAction } from './admin/server.ts'
 import type { Part } from './backup/backup.ts'
@@ -44,6 +45,10 @@ export interface Role {
   status(): { queue_depth: number; problems: Problem[] }
   /** What needs somebody's attention, though the node is healthy. */
   warnings?(): Problem[]
+  /** The profile's own metrics, in Prometheus's text format. */
+  metrics?(): Promise<string>
+  /** Takes the reports of the node `sender`, if this is where they go. */
+  takeReports?(sender: string, request: ReportRequest): Promise<ReportResponse>
   /** Adds the profile's routes to the admin API. */
   adminRoutes?(admin: Api): void
   /** Puts an admin action in the profile's audit log, before it runs. */

@@ -25,6 +25,9 @@ export interface Report {
   /** Clients' calls that wait for central's reply, long polls among them. */
   open_calls: number
   tier: number
+  /** How far this node's clock is ahead of central's, once a report has measured it. */
+  clock_skew_ms?: number
+  reports_waiting?: number
   edge_rules: Firing[]
   archived_epochs?: number
   problems: Problem[]

@@ -24,6 +24,8 @@ interface RepublisherInit {
 
 /** Keeps the current records and bundles findable in the DHT, so that they outlive their publisher. */
 export class Republisher {
+  /** Since the start. `passes` are those over all that is current; an unplaced record reached no peer. */
+  readonly counts = { passes: 0, records_put: 0, records_unplaced: 0, bundles_provided: 0 }
   readonly #job: Job
   readonly #records = new Map<Id, Held>()
   readonly #bundles = new Set<Id>()
@@ -80,7 +82,8 @@ export class Republisher {
   async #pass(stop: AbortSignal): Promise<number> {
     const { host, log } = this.init
     if (performance.now() < this.#notBefore) return this.#notBefore - performance.now()
-    if (performance.now() >= this.#everythingAt) {
+    const isWhole = performance.now() >= this.#everythingAt
+    if (isWhole) {
       // A node that has just joined has compared heads with its peers, so they hold the rest.
       this.#noteCurrent({ onlyOwn: this.#everythingAt === 0 })
       this.#everythingAt = performance.now() + HOUR
@@ -89,12 +92,15 @@ export class Republisher {
     for (const [id, record] of this.#records) {
       this.#records.delete(id)
       const peers = await within(REQUEST_TIMEOUT, stop, (signal) => putRecord(host.dht, record, signal))
+      this.counts[peers > 0 ? 'records_put' : 'records_unplaced']++
       log.debug({ id, peers }, 'put to the DHT')
     }
     for (const id of this.#bundles) {
       this.#bundles.delete(id)
       await within(REQUEST_TIMEOUT, stop, (signal) => provide(host.dht, id, signal))
+      this.counts.bundles_provided++
     }
+    if (isWhole) this.counts.passes++
     return Math.min(HOUR, this.#everythingAt - performance.now())
   }
 }

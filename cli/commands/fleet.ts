@@ -1,3 +1,31 @@
 import type { Command } from 'commander'
+import { wholeNumber, withAdmin } from '../options.ts'
+import { addCommand, addGroup } from '../program.ts'
 
-export function addFleetCommands(_program: Command): void {}
+export function addFleetCommands(program: Command): void {
+  const group = addGroup(
+    program,
+    'fleet',
+    'see the nodes that report to central',
+    'pulse fleet --dir central',
+  )
+  const add = (name: 'list' | 'reports' | 'admit' | 'forget', description: string): Command =>
+    withAdmin(
+      addCommand(group, {
+        usage: name === 'list' ? name : `${name} <peer id>`,
+        description,
+        example: `pulse fleet ${name === 'list' ? name : `${name} 12D3KooW…`} --dir central`,
+        isDefault: name === 'list',
+        load: async () => (await import('../actions/fleet.ts'))[name],
+      }),
+    )
+  add('list', 'list the nodes as LIVE, DEGRADED, STALE or OFFLINE')
+  add('reports', "print a node's reports, newest first")
+    .option('--type <event type>', 'only those of one type, such as warning')
+    .option('--limit <count>', 'how many (default: 50)', wholeNumber)
+  add('admit', 'vouch for a node: it always has a place, and its silence raises an alert').option(
+    '--name <name>',
+    'what to call it, whatever it calls itself',
+  )
+  add('forget', 'remove a retired node and its reports')
+}

@@ -87,7 +87,12 @@ export class Federation {
       dir: this.dirOf(name),
       files: [],
       network: this.network,
-      config: NodeConfig.parse({ version: 1, peers: peers.map(({ address }) => address), ...config }),
+      config: NodeConfig.parse({
+        version: 1,
+        reports: false,
+        peers: peers.map(({ address }) => address),
+        ...config,
+      }),
       peerSeed: seedOf(peerKey),
       adminToken: TOKEN,
       genesis: founds ? encodeRecord(signedBy(this.first, ...ANCHORS)) : undefined,

@@ -1,0 +1,63 @@
+import { type Level, Shelf, sortable } from '../../dht/storage.ts'
+import { fromUtf8, toUtf8 } from '../../protocols/bytes.ts'
+import type { Envelope } from '../../protocols/reports/envelope.ts'
+
+/** About 3 MB on the disk: a day of heartbeats and snapshots. */
+export const MAX_SPOOLED = 4000
+
+const isRoutine = ({ event_type }: Envelope): boolean =>
+  event_type === 'health' || event_type === 'metrics_snapshot'
+
+/** Reports that central has not acknowledged, on the disk and in order. */
+export class Spool {
+  /** For want of room, since the start. */
+  dropped = 0
+  /** By key, whether the report is routine. */
+  readonly #waiting = new Map<string, boolean>()
+  #next = 0
+
+  private constructor(
+    private readonly shelf: Shelf,
+    private readonly capacity: number,
+  ) {}
+
+  static async open(level: Level, capacity: number = MAX_SPOOLED): Promise<Spool> {
+    const spool = new Spool(new Shelf(level, 'reports'), capacity)
+    for await (const [key, bytes] of spool.shelf.entries()) {
+      spool.#waiting.set(key, isRoutine(JSON.parse(fromUtf8(bytes))))
+      spool.#next = Number(key) + 1
+    }
+    return spool
+  }
+
+  get depth(): number {
+    return this.#waiting.size
+  }
+
+  /** When it is full, the oldest routine reports make room first: a warning from the outage matters more. */
+  async add(reports: Envelope[]): Promise<void> {
+    if (reports.length === 0) return
+    const added = reports.map((report) => ({ key: sortable(this.#next++), report }))
+    await this.shelf.write(
+      added.map(({ key, report }) => ({ type: 'put', key, value: toUtf8(JSON.stringify(report)) })),
+    )
+    for (const { key, report } of added) this.#waiting.set(key, isRoutine(report))
+    const excess = this.depth - this.capacity
+    if (excess <= 0) return
+    const victims = [...this.#waiting].sort(([, a], [, b]) => Number(b) - Number(a)).slice(0, excess)
+    this.dropped += excess
+    await this.remove(victims.map(([key]) => key))
+  }
+
+  async oldest(count: number): Promise<Map<string, Envelope>> {
+    const found = new Map<string, Envelope>()
+    for await (const [key, bytes] of this.shelf.entries())
+      if (found.set(key, JSON.parse(fromUtf8(bytes))).size === count) break
+    return found
+  }
+
+  async remove(keys: string[]): Promise<void> {
+    await this.shelf.write(keys.map((key) => ({ type: 'del', key })))
+    for (const key of keys) this.#waiting.delete(key)
+  }
+}
