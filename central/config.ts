@@ -19,6 +19,11 @@ export const CentralConfig = z.strictObject({
     .optional(),
   database: PostgresUrl.optional(),
   identity_database: PostgresUrl.optional(),
+  reporting_role: z
+    .string()
+    .regex(/^[a-z_][a-z0-9_]{0,62}$/, 'expected a role name such as pulse_bi')
+    .refine((name) => name !== 'public', 'that is everybody')
+    .optional(),
   journal_dir: z.string().min(1).optional(),
   epoch_minutes: z.int().min(1).max(1440).default(60),
   targets: Targets.default({}),

@@ -12,13 +12,14 @@ import { pauseAnnouncer } from './decisions/announcer.ts'
 import { dispatchCapability } from './dispatch/capability.ts'
 import { experimentsCapability } from './experiments/capability.ts'
 import { fleetCapability } from './fleet/capability.ts'
+import { Reception } from './fleet/reception.ts'
 import { insightsCapability } from './insights/capability.ts'
 import { llmCapability } from './llm/capability.ts'
 import { modelsCapability } from './models/capability.ts'
 import { peopleCapability } from './people/capability.ts'
 import { auditCapability, decidingCapability } from './pipeline.ts'
 import { recallRoots } from './recovery.ts'
-import { referralsCapability } from './referrals/capability.ts'
+import { reportingCapability } from './reporting/capability.ts'
 import { shadowCapability } from './shadow/capability.ts'
 
 /** The central profile: ingest, identity mapping, decisions, the audit log, and all that builds on them. */
@@ -28,6 +29,7 @@ export function centralRole(init: CentralInit): CreateRole {
     const { dir, config, database, storage, state, journal, writer, peer, clock, log } = core
     const app = appCapability(core)
     const announcer = pauseAnnouncer(core)
+    const reception = new Reception(core)
     const capabilities: Capability[] = [
       auditCapability(core),
       decidingCapability(core),
@@ -39,13 +41,13 @@ export function centralRole(init: CentralInit): CreateRole {
       },
       dispatchCapability(core),
       app,
-      referralsCapability(core),
       experimentsCapability(core),
       modelsCapability(core),
       insightsCapability(core),
       llmCapability(core),
       shadowCapability(core),
-      fleetCapability(core),
+      reportingCapability(core),
+      fleetCapability(core, reception),
     ]
 
     const server = createHttpServer(log)
@@ -78,6 +80,7 @@ export function centralRole(init: CentralInit): CreateRole {
         problems: capabilities.flatMap((each) => each.problems?.() ?? []).flatMap((problem) => problem ?? []),
       }),
       warnings: () => capabilities.flatMap((each) => each.warnings?.() ?? []),
+      takeReports: reception.take,
       backupParts: (backup) => centralParts(core, backup),
       // A log that must not grow is no reason to lock the operator out. The node's own log has the action.
       async recordAdmin(action) {

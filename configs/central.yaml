@@ -21,6 +21,9 @@ central:
   database:
   identity_database:
 
+  # A PostgreSQL role for BI tools, such as pulse_bi. Central keeps read-only views for it. See docs/monitoring.md.
+  reporting_role:
+
   identity:
     # While it runs inside central: how many calls each caller may make, and how long the access log is kept.
     calls_per_minute: 60000
@@ -72,6 +75,15 @@ central:
   #     actions: [send_push]
   #     key: { file: push.key } # pulse target push-key
   #     contact: mailto:ops@example.com
+
+  # When a node that reports counts as STALE, OFFLINE or DEGRADED. Nodes learn these from central. See docs/fleet.md.
+  fleet:
+    heartbeat_seconds: 30
+    stale_after_seconds: 90
+    offline_after_seconds: 300
+    max_clock_skew_ms: 5000
+    # Places for nodes that neither the registry names nor `pulse fleet admit` has vouched for.
+    max_guests: 64
 
   models:
     # Whether drift or an erasure trains a candidate for the signers. Either way, status warns of them.

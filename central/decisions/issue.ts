@@ -88,6 +88,14 @@ function countOutcomes(plans: Plan[]): Row<typeof ruleCounters>[] {
   return [...counts.keys()].sort().map((key) => counts.get(key) as Row<typeof ruleCounters>)
 }
 
+/** What deciding took, in milliseconds and counts. */
+export class Effort {
+  planning = 0
+  appending = 0
+  events = 0
+  exposures = 0
+}
+
 /**
  * Decides, and writes each decision with its outbox row, its counters and, last of all, its audit record.
  * In a sandbox the decision is only noted.
@@ -98,10 +106,14 @@ export async function issueDecisions(
   triggers: Triggers,
   now: number,
   sandbox: string,
+  effort: Effort = new Effort(),
 ): Promise<Decision[]> {
   if (triggers.size === 0) return []
   const paused = sandbox === REAL ? (await readPauses(tx)).map(({ rule_id }) => rule_id) : []
+  const planningFrom = performance.now()
   const plans = await planAll(tx, bundle, triggers, now, paused.length > 0 ? paused : undefined)
+  effort.planning = performance.now() - planningFrom
+  for (const own of triggers.values()) effort.events += own.length
   const issuing = plans.filter((each) => each.decisions.length > 0)
   const issued = issuing.flatMap((each) => each.decisions)
   const records = issued.map((decision) => recordOf(decision, bundle))
@@ -124,15 +136,16 @@ export async function issueDecisions(
     outbox,
     records.map(({ outboxRow }) => outboxRow),
   )
-  await tx.insert(
-    exposures,
-    plans.flatMap((each) => each.exposures),
-  )
+  const exposed = plans.flatMap((each) => each.exposures)
+  effort.exposures = exposed.length
+  await tx.insert(exposures, exposed)
   await tx.insert(ruleCounters, countOutcomes(plans), 'add')
+  const appendingFrom = performance.now()
   await appendRecords(
     tx,
     records.map(({ audit }) => audit),
   )
+  if (records.length > 0) effort.appending = performance.now() - appendingFrom
   return issued
 }
 

@@ -1,7 +1,7 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { ItemResult, Outcome } from '../../protocols/telemetry/receipt.ts'
 import type { Transaction } from '../db/database.ts'
-import { issueDecisions } from '../decisions/issue.ts'
+import { Effort, issueDecisions } from '../decisions/issue.ts'
 import type { Decision } from '../decisions/plan.ts'
 import { saveTenants } from '../devices/tenants.ts'
 import type { Identities } from '../identity/callers.ts'
@@ -41,6 +41,7 @@ export interface GroupResult {
   handled: (Prepared & { results: ItemResult[] })[]
   standings: Standings
   decisions: Decision[]
+  effort: Effort
 }
 
 /** An item whose turn has come, and the place for its result. */
@@ -211,6 +212,7 @@ export async function ingestGroup(
   )
   await streams.save(tx)
   await countRejections(tx, handled, channel, now)
-  const decisions = bundle ? await issueDecisions(tx, bundle, fold.triggers, now, sandbox) : []
-  return { outcomes, handled, standings, decisions }
+  const effort = new Effort()
+  const decisions = bundle ? await issueDecisions(tx, bundle, fold.triggers, now, sandbox, effort) : []
+  return { outcomes, handled, standings, decisions, effort }
 }

@@ -28,3 +28,15 @@ export const start: Action<Flags> = async (output, flags) =>
     output,
     flags as never,
   )
+
+export const doctor: Action<Flags> = async (output, flags) => {
+  if (await isIdentity(flags))
+    throw wrongUsage(`identity mapping is no peer; check it with: pulse-node status --dir ${flags.dir}`)
+  return (await import('./node-doctor.ts')).doctor(output, flags)
+}
+
+export const move: Action<Flags> = async (output, flags) => {
+  if (await isIdentity(flags))
+    throw wrongUsage('to move identity mapping by itself, back it up and restore it with --database')
+  return (await import('./node-move.ts')).move(output, flags)
+}

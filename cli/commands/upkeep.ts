@@ -1,8 +1,38 @@
 import { Argument, type Command } from 'commander'
-import { repeatable, withAdmin, withDatabases } from '../options.ts'
+import { repeatable, wholeNumber, withAdmin, withDatabases } from '../options.ts'
 import { addCommand } from '../program.ts'
 
 export function addUpkeepCommands(program: Command): void {
+  addCommand(program, {
+    usage: 'doctor',
+    description: "check a node's config, disk, databases, peers and clock, and say what to do",
+    example: 'pulse-node doctor --dir edge',
+    load: async () => (await import('../actions/by-profile.ts')).doctor,
+  }).requiredOption('--dir <folder>', "the node's folder; the node may be running or not")
+
+  withAdmin(
+    addCommand(program, {
+      usage: 'drain',
+      description: 'make an edge take no more batches, and wait until central has all that it holds',
+      example: 'pulse-node drain --dir edge',
+      load: async () => (await import('../actions/node-drain.ts')).drain,
+    }),
+  )
+    .option('--timeout <seconds>', 'how long to wait', wholeNumber, 600)
+    .option('--cancel', 'put the edge back in service')
+
+  const move = addCommand(program, {
+    usage: 'move',
+    description:
+      'move a stopped central, with identity mapping, from SQLite to two empty PostgreSQL databases',
+    example:
+      'pulse-node move --dir central --database postgres://db/pulse --identity-database postgres://db/identity',
+    load: async () => (await import('../actions/by-profile.ts')).move,
+  })
+    .requiredOption('--dir <folder>', "central's folder")
+    .option('--keep', 'rename the SQLite files; by default they are deleted once the copy is verified')
+  withDatabases(move)
+
   addCommand(program, {
     usage: 'rotate',
     description: 'make new keys for central, which it uses once a registry names them',

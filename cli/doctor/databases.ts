@@ -1,0 +1,69 @@
+import { existsSync } from 'node:fs'
+import { readFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import type { CentralConfig } from '../../central/config.ts'
+import type { Database } from '../../central/db/database.ts'
+import { openDatabase } from '../../central/db/open.ts'
+import { boundTo, refuseNewer, type Schema, storedVersions } from '../../central/db/schema.ts'
+import { identitySchema } from '../../central/identity/tables.ts'
+import { SCHEMAS } from '../../central/schemas.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import type { Finding } from './finding.ts'
+
+const check = 'database'
+
+interface Place {
+  what: string
+  url: string | undefined
+  file: string
+  schemas: Schema[]
+  /** Whether central has been started before, and the id that this database must then have, if any. */
+  isUsed: boolean
+  id?: string
+}
+
+async function inspect(
+  database: Database | undefined,
+  { what, schemas, isUsed, id }: Place,
+): Promise<string> {
+  const tables = (await database?.transaction((tx) => tx.tables())) ?? []
+  const isEmpty = !database || !tables.some(({ name }) => name === 'schema_versions')
+  if (isEmpty && !isUsed) return `${what} is empty, and the first start will fill it`
+  if (isEmpty || (id && (await boundTo(database, 'id')) !== id))
+    throw new PulseError('wrong_database', `${what} is not the one that central has been using`)
+  refuseNewer(await database.transaction(storedVersions), schemas, what)
+  return `${what} answers`
+}
+
+async function checkOne(place: Place): Promise<Finding> {
+  const { what, url, file } = place
+  let database: Database | undefined
+  try {
+    if (url || existsSync(file)) database = await openDatabase(url, file, { isReader: true })
+    return { check, status: 'ok', message: await inspect(database, place) }
+  } catch (error) {
+    const message =
+      error instanceof PulseError ? error.message : `${what}: ${messageOf(error) || String(error)}`
+    const advice = 'check its server, and its URL in config.yaml, PULSE_DATABASE or PULSE_IDENTITY_DATABASE'
+    return { check, status: 'failed', message, advice }
+  } finally {
+    await database?.close()
+  }
+}
+
+/** It only reads, so it is safe beside a running central. */
+export async function* checkDatabases(dir: string, config: CentralConfig): AsyncGenerator<Finding> {
+  const idFile = join(dir, 'database.id')
+  const id = existsSync(idFile) ? (await readFile(idFile, 'utf8')).trim() : undefined
+  const isUsed = id !== undefined
+  const file = join(dir, 'central.sqlite')
+  yield checkOne({ what: "central's database", url: config.database, file, schemas: SCHEMAS, isUsed, id })
+  if (config.identity.url) return
+  yield checkOne({
+    what: "identity mapping's database",
+    url: config.identity_database,
+    file: join(dir, 'identity.sqlite'),
+    schemas: [identitySchema],
+    isUsed,
+  })
+}

@@ -1,0 +1,7 @@
+export interface Finding {
+  check: 'config' | 'disk' | 'peers' | 'clock' | 'database' | 'health'
+  status: 'ok' | 'warning' | 'failed' | 'unknown'
+  message: string
+  /** What to do, unless the message says it. */
+  advice?: string
+}

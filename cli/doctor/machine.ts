@@ -1,0 +1,81 @@
+import { X509Certificate } from 'node:crypto'
+import { constants, existsSync } from 'node:fs'
+import { access, stat, statfs } from 'node:fs/promises'
+import { resolve } from 'node:path'
+import { readCertificate, type TlsConfig } from '../../daemon/listener.ts'
+import { messageOf } from '../../protocols/errors.ts'
+import { MIB } from '../../protocols/exchanges/wire.ts'
+import { DAY } from '../../protocols/time.ts'
+import type { Config } from '../node-config.ts'
+import type { NodeFolder } from '../node-folder.ts'
+import type { Finding } from './finding.ts'
+
+const MIN_FREE = 64 * MIB
+const CERTIFICATE_NOTICE = 14 * DAY
+
+async function* certificate(dir: string, setting: string, tls: TlsConfig): AsyncGenerator<Finding> {
+  if (!tls.certificate || !tls.key) return
+  const check = 'config'
+  try {
+    const { cert = '' } = await readCertificate([tls.certificate, tls.key].map((file) => resolve(dir, file)))
+    const { validTo } = new X509Certificate(cert)
+    const left = Date.parse(validTo) - Date.now()
+    const message = `the certificate of ${setting} is valid until ${validTo}`
+    if (left < CERTIFICATE_NOTICE)
+      yield { check, status: left > 0 ? 'warning' : 'failed', message, advice: 'renew it' }
+  } catch (error) {
+    const advice = 'give a PEM certificate chain and its key'
+    yield { check, status: 'failed', message: `${setting}: ${messageOf(error)}`, advice }
+  }
+}
+
+export async function* checkFolder(folder: NodeFolder, config: Config): AsyncGenerator<Finding> {
+  const check = 'config'
+  const isCentral = config.profile === 'central'
+  yield { check, status: 'ok', message: `${folder.config} is sound` }
+  if (!config.network)
+    yield {
+      check,
+      status: 'failed',
+      message: 'no network is set',
+      advice: 'start once with --network or --genesis',
+    }
+
+  const mappingKey = config.central.identity.url ? folder.callersKey : folder.identityKey
+  for (const file of [
+    folder.peerKey,
+    folder.adminToken,
+    ...(isCentral ? [folder.centralKey, mappingKey] : []),
+  ]) {
+    if (!existsSync(file))
+      yield { check, status: 'failed', message: `${file} is missing`, advice: 'bring it back from a backup' }
+    else if ((await stat(file)).mode & 0o077)
+      yield { check, status: 'failed', message: `other users may open ${file}`, advice: `chmod 600 ${file}` }
+  }
+  yield* certificate(folder.dir, 'admin_tls', config.admin_tls)
+  yield* certificate(folder.dir, 'websocket_tls', config.websocket_tls)
+  yield* certificate(folder.dir, 'central.public_tls', config.central.public_tls)
+  if (isCentral && !config.backup.every_minutes) {
+    const advice = 'set the backup section and central.journal_dir, unless another replica takes them'
+    yield { check, status: 'warning', message: 'no backups are scheduled', advice }
+  }
+}
+
+export async function checkDisk({ dir }: NodeFolder, config: Config): Promise<Finding> {
+  const check = 'disk'
+  const refusal = await access(dir, constants.W_OK).catch(messageOf)
+  if (refusal)
+    return { check, status: 'failed', message: refusal, advice: "run the node as the folder's owner" }
+  const { bavail, bsize } = await statfs(dir)
+  const free = bavail * bsize
+  const message = `${Math.floor(free / MIB)} MiB are free in ${dir}`
+  if (free < MIN_FREE) return { check, status: 'failed', message, advice: 'make room there' }
+  if (config.profile === 'edge' && free < config.queue_mib * MIB)
+    return {
+      check,
+      status: 'warning',
+      message,
+      advice: `make room for queue_mib, ${config.queue_mib}, or lower it`,
+    }
+  return { check, status: 'ok', message }
+}

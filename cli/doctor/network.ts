@@ -1,0 +1,89 @@
+import type { Status } from '../../daemon/status.ts'
+import { addressesOf, peerIdOf } from '../../dht/peer-keys.ts'
+import type { Visitor } from '../../dht/visitor.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import { NODES } from '../../protocols/exchanges/records.ts'
+import { SUPPORTED_MAJORS } from '../../protocols/reports/envelope.ts'
+import { REPORTS, skewOf } from '../../protocols/reports/exchange.ts'
+import { CLOCK_TOLERANCE, SECOND } from '../../protocols/time.ts'
+import { visit } from '../federation.ts'
+import type { Config } from '../node-config.ts'
+import type { Finding } from './finding.ts'
+
+const UNMEASURED: Finding = {
+  check: 'clock',
+  status: 'unknown',
+  message: 'central could not be asked for its time',
+  advice: 'see that this machine synchronises its clock, as with NTP',
+}
+
+function clockFinding(skew: number | null, isOff: boolean): Finding {
+  if (skew === null) return UNMEASURED
+  const message = `this clock is ${Math.abs(skew) / SECOND} s ${skew < 0 ? 'behind' : 'ahead of'} central's`
+  if (!isOff) return { check: 'clock', status: 'ok', message }
+  const status = Math.abs(skew) > CLOCK_TOLERANCE ? 'failed' : 'warning'
+  return { check: 'clock', status, message, advice: 'synchronise both, as with NTP' }
+}
+
+const alone = (status: Finding['status'], message: string): Finding => ({
+  check: 'peers',
+  status,
+  message,
+  advice: 'put a running node of this network in `peers`, and check the firewall between them',
+})
+
+const severityAlone = ({ profile }: Config): Finding['status'] =>
+  profile === 'central' ? 'warning' : 'failed'
+
+export function* checkRunning(status: Status, config: Config): Generator<Finding> {
+  const { peers, clock_skew_ms, problems, warnings } = status
+  yield peers > 0
+    ? { check: 'peers', status: 'ok', message: `connected to ${peers} of the network's nodes` }
+    : alone(severityAlone(config), 'no node is connected')
+  if (config.profile !== 'central')
+    yield clockFinding(
+      clock_skew_ms ?? null,
+      warnings.some(({ code }) => code === 'clock_skew'),
+    )
+  for (const { code, message } of problems)
+    yield { check: 'health', status: 'failed', message: `${code}: ${message}` }
+  for (const { code, message } of warnings)
+    if (code !== 'clock_skew') yield { check: 'health', status: 'warning', message: `${code}: ${message}` }
+  if (problems.length === 0) yield { check: 'health', status: 'ok', message: 'the node is LIVE' }
+}
+
+async function measureClock(visitor: Visitor): Promise<Finding> {
+  const { host, records, registry } = visitor
+  await records.admit(await visitor.firstAnswer((ask) => ask(NODES, [])))
+  return Promise.any(
+    registry.central.peer_keys.map(async (key) => {
+      const record = records.directory.get(key)
+      await host.libp2p.dial(record ? addressesOf(record.payload) : peerIdOf(key))
+      const asked = Date.now()
+      const response = await host.asker(peerIdOf(key))(REPORTS, {
+        supported_majors: SUPPORTED_MAJORS,
+        reports: [],
+      })
+      const skew = skewOf(response, asked, Date.now())
+      return clockFinding(skew, Math.abs(skew ?? 0) > response.policy.max_clock_skew_ms)
+    }),
+  )
+}
+
+/** Does what the node would do on starting, under a throwaway key. */
+export async function checkStopped(config: Config): Promise<Finding[]> {
+  const { network, peers } = config
+  if (peers.length === 0)
+    return [alone('warning', 'no peer is set, so the node relies on those that it remembers')]
+  try {
+    return await visit({ network, peer: peers }, async (visitor) => [
+      visitor.peers.length === peers.length
+        ? { check: 'peers', status: 'ok', message: 'every configured peer answers' }
+        : alone('warning', `only ${visitor.peers.length} of the ${peers.length} configured peers answer`),
+      ...(config.profile === 'central' ? [] : [await measureClock(visitor).catch(() => UNMEASURED)]),
+    ])
+  } catch (error) {
+    if (!(error instanceof PulseError)) throw error
+    return [alone(severityAlone(config), messageOf(error))]
+  }
+}

@@ -1,0 +1,43 @@
+import * as z from 'zod'
+import { type Level, Shelf } from '../dht/storage.ts'
+import { PulseError } from '../protocols/errors.ts'
+import type { Api } from './http.ts'
+import type { Problem } from './role.ts'
+
+const KEY = 'draining'
+const Order = z.strictObject({ draining: z.boolean() })
+
+/** An edge that drains takes no more batches, and goes on relaying those that it has. A restart does not end that. */
+export class Drain {
+  private constructor(
+    private readonly shelf: Shelf,
+    public isOn: boolean,
+  ) {}
+
+  static async open(level: Level): Promise<Drain> {
+    const shelf = new Shelf(level, 'meta')
+    return new Drain(shelf, (await shelf.get(KEY)) !== undefined)
+  }
+
+  get problem(): Problem | undefined {
+    const message = 'this edge takes no batches; `pulse-node drain --cancel` puts it back in service'
+    return this.isOn ? { code: 'draining', message } : undefined
+  }
+
+  routes(admin: Api, profile: string): void {
+    const summary = 'Stop taking batches, or take them again'
+    admin.post(
+      '/api/drain',
+      { schema: { summary, roles: ['operate'], body: Order, recorded: ['draining'] } },
+      async ({ body: { draining } }) => {
+        if (profile !== 'edge')
+          throw new PulseError('not_an_edge', 'central keeps no queue on its disk; simply stop it', 'usage')
+        await this.shelf.write([
+          draining ? { type: 'put', key: KEY, value: Uint8Array.of(1) } : { type: 'del', key: KEY },
+        ])
+        this.isOn = draining
+        return { draining }
+      },
+    )
+  }
+}
