@@ -16,9 +16,29 @@ import { vacuum } from './vacuum.ts'
 
 const TYPES = { integer: 'integer', text: 'text', blob: 'bytes' } as const
 
+function connect(file: string, readonly: boolean): Sqlite.Database {
+  try {
+    return new Sqlite(file, { readonly })
+  } catch (error) {
+    // The driver's loader lists in `tries` the places where it found no binding.
+    if (
+      !(
+        error instanceof Error &&
+        ('tries' in error || ('code' in error && error.code === 'ERR_DLOPEN_FAILED'))
+      )
+    )
+      throw error
+    throw new PulseError(
+      'no_sqlite_binding',
+      "SQLite's binding is not built for this version of Node. Where Pulse is installed, let the install script of better-sqlite3 run: npm rebuild better-sqlite3",
+      'unknown',
+    )
+  }
+}
+
 /** A reader's transactions take no write lock, so one on another thread holds nobody up. */
 export function openSqlite(file: string, readonly = false): Database {
-  const sqlite = new Sqlite(file, { readonly })
+  const sqlite = connect(file, readonly)
   sqlite.pragma('journal_mode = WAL')
   sqlite.pragma('synchronous = FULL')
   // What is deleted is overwritten, so that a revocation leaves nothing in the file's free pages.
