@@ -10,8 +10,12 @@ import { formatVersion } from '../protocols/parse.ts'
 import { NamedKey } from '../protocols/records/registry.ts'
 import { argument } from './arguments.ts'
 import { readJsonFile } from './files.ts'
-import type { KeyOptions } from './options.ts'
 import { readPassphrase } from './prompts.ts'
+
+export interface KeyOptions {
+  key: string
+  passphraseFile?: string
+}
 
 /** scrypt with N = 2^17, r = 8 and p = 1 takes 128 MiB for each guess. */
 const LOG_N = 17

@@ -13,10 +13,7 @@ export interface AdminOptions {
   url?: string
 }
 
-export interface KeyOptions {
-  key: string
-  passphraseFile?: string
-}
+export type { KeyOptions } from './key-file.ts'
 
 export function repeatable(value: string, earlier: string[] = []): string[] {
   return [...earlier, value]
