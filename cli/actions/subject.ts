@@ -2,6 +2,7 @@ import type { ConsentReport } from '../../central/rights/consent.ts'
 import type { Erased } from '../../central/rights/eraser.ts'
 import { callAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
+import { exportTable } from '../export-table.ts'
 import { createFile, PRIVATE, prettyJson } from '../files.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
@@ -9,19 +10,23 @@ import { requireConsent } from '../prompts.ts'
 
 type Asking = AdminOptions & { yes?: boolean }
 
-export const exportSubject: Action<AdminOptions & { out?: string }, [string]> = async (
+export const exportSubject: Action<AdminOptions & { out?: string; csv?: boolean }, [string]> = async (
   output,
   options,
   identity,
 ) => {
   type Export = { subject_id: string; receipts: object[]; receipts_missing: object[] }
+  const { out, csv } = options
+  if (csv && output.json && !out) throw wrongUsage('--csv and --json cannot both be printed; add --out')
   const held = await callAdmin<Export>(options, '/api/subjects/export', { identity })
   const { subject_id, receipts, receipts_missing } = held
-  if (options.out) {
-    await createFile(options.out, prettyJson(held), PRIVATE)
-    output.result({ file: options.out, subject_id, receipts: receipts.length })
-  } else output.result(held, prettyJson(held).trimEnd())
-  if (receipts_missing.length > 0)
+  const text = csv ? exportTable(held) : prettyJson(held)
+  if (out) {
+    // Without the mark, Excel does not read a CSV file as UTF-8.
+    await createFile(out, csv ? `\uFEFF${text}` : text, PRIVATE)
+    output.result({ file: out, subject_id, receipts: csv ? 0 : receipts.length })
+  } else output.result(held, text.trimEnd())
+  if (!csv && receipts_missing.length > 0)
     output.note(
       `Decisions with no receipt yet: ${receipts_missing.length}. Run pulse audit seal, and export again.`,
     )

@@ -15,7 +15,9 @@ export function addSubjectCommands(program: Command): void {
       example,
       load: async () => (await actions()).exportSubject,
     }),
-  ).option('--out <file>', 'write it to a new file that only you can read')
+  )
+    .option('--out <file>', 'write it to a new file that only you can read')
+    .option('--csv', 'as a table for a spreadsheet, without the receipts')
 
   withAdmin(
     addCommand(subject, {

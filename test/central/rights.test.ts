@@ -1,6 +1,7 @@
 import { readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import Sqlite from 'better-sqlite3'
+import { parse } from 'csv-parse/sync'
 import { describe, expect, it } from 'vitest'
 import { openDatabase } from '../../central/db/open.ts'
 import { personalTables } from '../../central/subjects/subjects.ts'
@@ -10,10 +11,11 @@ import { canonicalText, idFromDigest } from '../../protocols/canonical.ts'
 import { instant, SECOND } from '../../protocols/time.ts'
 import { grant, order, rule, shopBundle } from '../support/bundles.ts'
 import { command, desk } from '../support/commands.ts'
-import { Federation } from '../support/federation.ts'
+import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { filesHolding } from '../support/processes.ts'
 import { quorum, SIGNERS } from '../support/records.ts'
+import { scratch } from '../support/scratch.ts'
 
 const ANN = 'ann@example.org'
 const erase = (central, identity = ANN) => central.admin('/api/subjects/erase', 'POST', { identity })
@@ -298,4 +300,26 @@ describe('an erasure, on SQLite', () => {
     await mapping.close()
     expect(left).toEqual([])
   })
+})
+
+it('a hostile name stays text in an export as CSV', async () => {
+  const { federation, central } = await Federation.withCentral()
+  const [name, eventId] = ['=HYPERLINK("x","Zoë"),+1', '@SUM(A1)']
+  await federation.post(central, [grant(name), order(name, 'a', 5), order(name, eventId, 7)])
+  const file = join(scratch(), 'export.csv')
+  await command(['subject', 'export', name, '--csv', '--out', file, '--url', central.adminUrl], {
+    PULSE_TOKEN: TOKEN,
+  })
+  const rows = parse(readFileSync(file), { bom: true })
+  expect(rows).toEqual(
+    expect.arrayContaining([
+      ['section', 'item', 'field', 'value'],
+      ['identity', '', '', `'${name}`],
+      ['events', '2', 'event_id', `'${eventId}`],
+      ['events', '2', 'fields.cents', '7'],
+      ['consent', '', 'purposes.analytics', 'true'],
+      ['decisions', '1', 'rule_id', 'R1'],
+    ]),
+  )
+  expect(rows.flat().filter((cell) => /^[=+@]/.test(cell))).toEqual([])
 })
