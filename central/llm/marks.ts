@@ -43,6 +43,16 @@ export function marksByShape(text: string, piiFields: string[]): Mark[] {
   )
 }
 
+/** Wherever any of the words stands, also inside another. */
+export function marksOf(words: Iterable<string>, kind: string, text: string): Mark[] {
+  const marks: Mark[] = []
+  for (const word of words) {
+    for (let start = text.indexOf(word); word && start >= 0; start = text.indexOf(word, start + word.length))
+      marks.push({ start, end: start + word.length, kind })
+  }
+  return marks
+}
+
 /** A word, or one sign. Scripts that are written without spaces go by the character. */
 const ATOM =
   /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]|(?:(?![\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}])[\p{L}\p{M}\p{N}])+|\S/gu

@@ -2,18 +2,23 @@ import { setImmediate } from 'node:timers/promises'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { namesOf } from '../../contracts/evolution/names.ts'
 import { Identity } from '../../protocols/telemetry/batch.ts'
-import { type Mark, marksByShape, merged, spellingsOf, stretchesOf } from './marks.ts'
+import { type Mark, marksByShape, marksOf, merged, spellingsOf, stretchesOf } from './marks.ts'
 
 const PAGE = 500
 
 /** A tool needs the decision, and a number may be an amount after all. Nothing else is ever put back. */
 const RESTORABLE = /\[(?:decision|number)-\d+\]/g
 
+/** Wide letters and invisible characters would hide a word from the patterns, and not from a model. */
+const plain = (text: string): string => text.normalize('NFKC').replace(/\p{Cf}|[^\P{Cc}\s]/gu, '')
+
 /** Replaces what is personal with placeholders such as `[person-1]`, the same all through one conversation. */
 export class Scrubber {
   readonly #placeholders = new Map<string, string>()
   readonly #originals = new Map<string, string>()
   readonly #counts = new Map<string, number>()
+  /** A tool may echo these inside a longer word, where no pattern would find them. */
+  readonly #restored = new Set<string>()
   readonly #piiFields: string[]
 
   constructor(
@@ -25,13 +30,15 @@ export class Scrubber {
     this.#piiFields = [...new Set(fields.filter(({ pii }) => pii).flatMap(namesOf))]
   }
 
-  async scrub(typed: string): Promise<string> {
-    // Wide letters and invisible characters would hide a word from the patterns, and not from a model.
-    const text = typed
-      .toWellFormed()
-      .normalize('NFKC')
-      .replace(/\p{Cf}|[^\P{Cc}\s]/gu, '')
-    const marks = merged([...marksByShape(text, this.#piiFields), ...(await this.#identitiesIn(text))])
+  async scrub(given: string): Promise<string> {
+    const typed = given.toWellFormed()
+    const text = plain(typed)
+    const marks = merged([
+      ...marksByShape(text, this.#piiFields),
+      ...(await this.#identitiesAmong(stretchesOf(text), text)),
+      ...marksOf(await this.#alteredIdentitiesIn(typed), 'person', text),
+      ...marksOf(this.#restored, 'number', text),
+    ])
     let [result, at] = ['', 0]
     for (const { start, end, kind } of marks) {
       result += text.slice(at, start) + this.#placeholderFor(kind, text.slice(start, end))
@@ -42,7 +49,11 @@ export class Scrubber {
 
   /** For text that stays with central or goes to the caller. */
   restore(text: string): string {
-    return text.replace(RESTORABLE, (placeholder) => this.#originals.get(placeholder) ?? placeholder)
+    return text.replace(RESTORABLE, (placeholder) => {
+      const original = this.#originals.get(placeholder)
+      if (original) this.#restored.add(original)
+      return original ?? placeholder
+    })
   }
 
   #placeholderFor(kind: string, original: string): string {
@@ -56,8 +67,15 @@ export class Scrubber {
     return placeholder
   }
 
-  async #identitiesIn(text: string): Promise<Mark[]> {
-    const stretches = stretchesOf(text)
+  /** Many Thai and Persian names, among others, are nobody's identity once they are made plain. */
+  async #alteredIdentitiesIn(typed: string): Promise<Set<string>> {
+    if (plain(typed) === typed) return new Set()
+    const textOf = ({ start, end }: Mark): string => typed.slice(start, end)
+    const altered = stretchesOf(typed).filter((mark) => plain(textOf(mark)) !== textOf(mark))
+    return new Set((await this.#identitiesAmong(altered, typed)).map((mark) => plain(textOf(mark))))
+  }
+
+  async #identitiesAmong(stretches: Mark[], text: string): Promise<Mark[]> {
     const found: Mark[] = []
     for (let at = 0; at < stretches.length; at += PAGE) {
       const page = stretches.slice(at, at + PAGE).map((mark) => ({

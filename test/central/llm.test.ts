@@ -90,8 +90,8 @@ it('presumes no address, model or key, and sends no prompt in the clear', () => 
 describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
   it('sends no identity, subject id, event, PII or small figure, whatever the model asks for', async () => {
     const { mock, federation, central, pulse, ask, audit } = await setUp(provider)
-    const planted = ['marigold', 'Ada Lovelace', 'auth0|zq77x', '48213', 'leaver']
-    const people = [...planted, ...Array.from({ length: 19 }, (_, n) => `shopper-${n}`)]
+    const planted = ['marigold', 'Ada Lovelace', 'auth0|zq77x', '48213', 'leaver', 'علی\u200Cرضا', 'น้ำฝน']
+    const people = [...planted, ...Array.from({ length: 17 }, (_, n) => `shopper-${n}`)]
     const note = { fields: { cents: 137, note: 'ring twice at Elm Street' } }
     await federation.post(central, [
       ...people.flatMap((each) => [
@@ -105,7 +105,7 @@ describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
     const decisions = await central.decisions()
     const { decision_id, subject_id } = decisions[0]
     const question = `Why did Marigold, ada lovelace, auth0|zq77x, leaver or customer 48213 (${subject_id}) get
-      ${decision_id}? Mail eve@example.org or call +49 30 5550 1234. Their note: ring twice at Elm Street
+      ${decision_id}? Mail eve@example.org or call +49 30 5550 1234. And ${planted.slice(-2).join(', ')}? Their note: ring twice at Elm Street
       ${JSON.stringify(order('stranger', 'evt-one', 137))}`
     const read = (input) => ['read_metric', input]
     const { answer, tools } = await ask(
@@ -125,7 +125,7 @@ describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
       {
         calls: [
           read({ name: 'biggest' }),
-          read({ name: 'spend', cohort: '[number-1]' }),
+          read({ name: 'spend', cohort: 'user[number-1]' }),
           read({ name: 'spend', subject_id: 'x' }),
         ],
       },
@@ -151,6 +151,8 @@ describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
     const secrets = [
       ...people,
       'lovelace',
+      'رضا',
+      'ฝน',
       'stranger',
       'subj_',
       decision_id,
@@ -183,6 +185,7 @@ describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
     expect((await ask('Retry?', { status: 429 }, { say: 'Yes.' })).answer).toBe('Yes.')
     for (const [code, ...steps] of [
       ['llm_busy', { status: 500 }, { status: 529 }],
+      ['llm_busy', { status: 429, headers: { 'retry-after-ms': '', 'retry-after': '3600' } }],
       ['llm_rejected', { status: 400 }],
       ['llm_rejected', { status: 307, headers: { location: `${mock.origin}/ambient` } }],
       ['llm_cut_off', { say: 'Half an', ending: 'cut' }],
@@ -307,9 +310,13 @@ it("limits the tools and what they read by the caller's role, and never shares a
   expect((await pulse(['explain', decision_id], await tokenFor('marketing'))).json.conditions).toBeNull()
 })
 
-it("gives an experiment's results in round numbers", async () => {
+it("gives an experiment's results in round numbers, and no mean that few people make up", async () => {
   const { federation, central, ask } = await setUp('openai')
-  await federation.publish(central, trialBundle([{ experiment: experiment() }, { holdout: { share: 0 } }]))
+  const metrics = { ...experiment().metrics, secondary: ['spend'] }
+  await federation.publish(
+    central,
+    trialBundle([{ experiment: experiment({ metrics }) }, { holdout: { share: 0 } }]),
+  )
   const consent = { analytics: true, offers: true, experiments: true }
   const people = Array.from({ length: 151 }, (_, n) => `shopper-${n}`)
   federation.now++
@@ -317,10 +324,23 @@ it("gives an experiment's results in round numbers", async () => {
     central,
     people.flatMap((identity) => [{ identity, consent }, order(identity, 'a', 1000)]),
   )
+  federation.now += MINUTE
+  await federation.post(
+    central,
+    people.map((identity, n) => order(identity, 'b', n === 0 ? 987_653 : 100 + n)),
+  )
   federation.now += 3 * DAY
   const { tools } = await ask('Did it work?', { calls: [['read_metric', { experiment: 'offer' }]] })
-  const { variants } = tools[0].result.metrics[0]
-  // Nobody ordered again, and a rate of nobody is a small group too.
+  const variantsOf = (name) => tools[0].result.metrics.find(({ metric }) => metric.startsWith(name)).variants
+  // One arm's spend is nearly all one person's.
+  expect(
+    variantsOf('spend')
+      .map(({ mean }) => mean)
+      .sort(),
+  ).toEqual([expect.toBeOneOf([170, 180]), null])
+  expect(variantsOf('spend')).toMatchObject(Array(2).fill({ sequential_p: null }))
+  const variants = variantsOf('refunds')
+  // Nobody asked for a refund, and a rate of nobody is a small group too.
   expect(variants).toMatchObject(Array(2).fill({ mean: null, sequential_p: null }))
   expect(variants[0].people + variants[1].people).toBeOneOf([150, 160])
 })
