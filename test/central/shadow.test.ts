@@ -10,7 +10,7 @@ import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { filesHolding } from '../support/processes.ts'
-import { T0 } from '../support/records.ts'
+import { key, T0 } from '../support/records.ts'
 
 const SECRET = 'a secret that only the backend holds'
 const MONDAY = T0 + 6 * DAY
@@ -175,12 +175,28 @@ describe.for(DATABASES)('on $name', ({ isMissing, urls }) => {
   it.skipIf(isMissing)(
     'eight racing runs have one producer, which keeps only what enough people share',
     async () => {
-      const { federation, central } = await setUp('shadow', { urls: await urls() })
+      const { federation, central, config } = await setUp('shadow', { urls: await urls() })
+      const nodes = [central]
+      // Only PostgreSQL takes replicas.
+      if (federation.urls.database) {
+        const keys = central.ledger.registry.central
+        const peer_keys = [...keys.peer_keys, key('replica').publicKey]
+        await federation.amend(central, { central: { ...keys, peer_keys } })
+        const replica = await federation.central({ ...config, name: 'replica', peers: [central] })
+        await expect
+          .poll(() => [replica.ledger.registries.length, replica.sequence(), replica.problems()])
+          .toEqual([2, 1, []])
+        nodes.push(replica)
+      }
       const raw = { ...search(0, '', 'raw'), fields: { query_hmac: 'wedding venue' } }
       expect((await federation.post(central, [...traffic(), raw])).outcomes.at(-1)).toBe('schema_violation')
       federation.now = MONDAY + HOUR
-      const run = async (body) => (await central.admin('/api/shadow/run', 'POST', body)).runs
-      const runs = (await Promise.all(Array.from({ length: 8 }, () => run()))).flat()
+      const run = async (body, node = central) => (await node.admin('/api/shadow/run', 'POST', body)).runs
+      const runs = (
+        await Promise.all(Array.from({ length: 8 }, (_, n) => run({}, nodes[n % nodes.length])))
+      ).flat()
+      const ledger = await federation.rows('pattern_mining_runs')
+      expect(new Set(ledger.map(({ replica }) => replica)).size).toBe(nodes.length)
       expect(
         endings(runs).filter((ending) => ['lock_held', 'already_completed'].includes(ending)),
       ).toHaveLength(14)
