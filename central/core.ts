@@ -48,7 +48,7 @@ export async function openCore(
   const keys = new Keys(peer, await readKeyring(), readKeyring)
   const replica = peer.host.libp2p.peerId.toString()
   const journal = journal_dir ? await Journal.open(resolve(dir, journal_dir), replica) : undefined
-  const storage = await openStorage(dir, config, peer.ledger.network, identityKey, { clock, log })
+  const storage = await openStorage(dir, config, peer.ledger.network, identityKey, { journal, clock, log })
   const { database, identity } = storage
 
   const state = new AuditState(database, peer.ledger)

@@ -8,7 +8,8 @@ import type { CentralConfig } from './config.ts'
 import type { Database } from './db/database.ts'
 import { openDatabase } from './db/open.ts'
 import { bind, boundTo, migrate } from './db/schema.ts'
-import { type Call, clientsOver, type IdentityClients } from './identity/callers.ts'
+import { clientsOver, type IdentityClients } from './identity/callers.ts'
+import type { Journal } from './identity/journal.ts'
 import { RemoteMapping } from './identity/remote.ts'
 import { IdentityService, type ServiceInit } from './identity/service.ts'
 import { SCHEMAS } from './schemas.ts'
@@ -57,7 +58,7 @@ export async function openStorage(
   config: CentralConfig,
   network: Id,
   key: Uint8Array,
-  context: Pick<ServiceInit, 'clock' | 'log'>,
+  { journal, ...context }: Pick<ServiceInit, 'clock' | 'log'> & { journal?: Journal | undefined },
 ): Promise<Storage> {
   const database = await openOwnDatabase(dir, config)
   let identityDatabase: Database | undefined
@@ -72,7 +73,7 @@ export async function openStorage(
       throw new PulseError('wrong_network', "central's database belongs to another network")
     await claimDatabase(dir, database)
 
-    let mapping: { handle(call: Call): Promise<unknown> }
+    let mapping: Pick<RemoteMapping, 'handle'>
     let fingerprint: string
     if (config.identity.url) {
       // Only the first start needs it to be up.
@@ -92,7 +93,8 @@ export async function openStorage(
     // With another mapping, everyone would get a new pseudonym and lose their consent and history.
     if ((await bind(database, MAPPING, fingerprint)) !== fingerprint)
       throw new PulseError('wrong_database', "central's database was used with another identity database")
-    return { database, identityDatabase, identity: clientsOver((call) => mapping.handle(call)), close }
+    const identity = clientsOver((call) => mapping.handle(call, async (facts) => journal?.appendFacts(facts)))
+    return { database, identityDatabase, identity, close }
   } catch (error) {
     await close()
     throw error

@@ -59,6 +59,7 @@ export const actionAcks = table(
     reason: 'text?',
     attempts: 'integer',
     recorded_at: 'integer',
+    signed_ack: 'text?',
   },
   ['decision_id', 'record_id'],
   { columns: ['subject'] },

@@ -2,7 +2,7 @@ import type { PublicKey } from '../../protocols/crypto/keys.ts'
 import type { OperationName, ParsedParams, Result } from '../../protocols/devices/operations.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Transaction } from '../db/database.ts'
-import { absent } from '../devices/directory.ts'
+import { absent, standingsOf } from '../devices/directory.ts'
 import type { DeviceRow } from '../devices/tables.ts'
 import type { Person, Pseudonym } from '../identity/names.ts'
 import { lockSubjects, REAL, type Subject } from '../subjects/subjects.ts'
@@ -39,5 +39,17 @@ export async function lockPerson(tx: Transaction, { subject_id }: Pseudonym): Pr
   const [subjects = []] = (await lockSubjects(tx, new Map([[subject_id, [REAL]]]))).values()
   const subject = subjects.find(({ sandbox }) => sandbox === REAL)
   if (!subject) throw absent('erased')
+  return subject
+}
+
+/** As `lockPerson`, and the caller's device cannot end before the commit, nor has it since it was let in. */
+export async function lockCaller(
+  tx: Transaction,
+  { device }: Caller,
+  pseudonym: Pseudonym,
+): Promise<Subject> {
+  const subject = await lockPerson(tx, pseudonym)
+  const [{ absence } = {}] = device ? await standingsOf(tx, [device.key_id]) : []
+  if (absence) throw absent(absence)
   return subject
 }

@@ -35,7 +35,7 @@ export function deviceCalls(core: Core, directory: Directory): Handlers<'enrol' 
   return {
     async enrol({ pairing_token }, { key }) {
       const expected = { network: peer.ledger.network, isService, deviceKey: key, now: clock() }
-      const { identity, tenant, issued_at } = verifyPairingToken(pairing_token, expected)
+      const { identity, tenant, issued_at, service } = verifyPairingToken(pairing_token, expected)
       // Checked again under the lock. Here it keeps a dead key from enrolling its person.
       const { absence } = await directory.find(key)
       if (absence && absence !== 'unknown_key') throw absent(absence)
@@ -48,6 +48,7 @@ export function deviceCalls(core: Core, directory: Directory): Handlers<'enrol' 
         const { device_id } = await enrolDevice(tx, subject, pseudonym, key, {
           ...registrar(),
           cap: config.devices.max_per_person,
+          service,
         })
         if (tenant) await saveTenants(tx, new Map([[subject.key, tenant]]))
         return { device_id, state: await stateOf(tx, subject, { pseudonym, bundle, now: clock() }) }

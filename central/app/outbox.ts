@@ -92,7 +92,13 @@ export class AppOutbox {
   }
 
   /** The first ack that is not `deferred` ends the action for all of the person's devices. */
-  async acknowledge(tx: Transaction, subject: Subject, ack: Ack, witness: object): Promise<boolean> {
+  async acknowledge(
+    tx: Transaction,
+    subject: Subject,
+    ack: Ack,
+    witness: object,
+    signed?: string,
+  ): Promise<boolean> {
     const { decision_id, status, reason = null, completed_at } = ack
     const [owner] = await tx.find(outbox, ['decision_id'], [[decision_id]], { columns: ['subject'] })
     if (owner?.subject !== subject.key) return false
@@ -101,7 +107,7 @@ export class AppOutbox {
       const { row } = held
       if (row.attempts === 0 || row.state === 'dead' || !isPulled(this.init.config.targets, row)) return
       isRecorded = true
-      if (status !== 'deferred') changes.close(held, status, reason, { completed_at, ...witness })
+      if (status !== 'deferred') changes.close(held, status, reason, { completed_at, ...witness }, signed)
       else if (row.last_error !== status) {
         changes.record(held, 'action_deferred', { reason, completed_at, ...witness })
         changes.update(held, { last_error: status })

@@ -4,13 +4,12 @@ import { SECOND } from '../../protocols/time.ts'
 import { controlsMark } from '../assignments/allotments.ts'
 import type { Core } from '../core.ts'
 import type { Transaction } from '../db/database.ts'
-import { absent, standingsOf } from '../devices/directory.ts'
 import { devices } from '../devices/tables.ts'
 import { authorityOf, maySend } from '../dispatch/preflight.ts'
 import type { Pseudonym } from '../identity/names.ts'
 import { actionKeyOf } from '../ingest/intake.ts'
 import { readByKeys } from '../subjects/subjects.ts'
-import { type Caller, lockPerson } from './caller.ts'
+import { type Caller, lockCaller } from './caller.ts'
 import type { AppOutbox } from './outbox.ts'
 import { followsEvents, pausedRules, stateOf } from './state.ts'
 import { type Seat, WaitingRoom } from './waiting.ts'
@@ -42,7 +41,7 @@ export class Polls {
   }
 
   async #look(
-    { device }: Caller,
+    caller: Caller,
     pseudonym: Pseudonym,
     { known, state_tag }: ParsedParams<'pending'>,
     seat?: Seat,
@@ -51,11 +50,9 @@ export class Polls {
     const key = actionKeyOf(core.keys)
     const [bundle, authority] = [await core.realBundle(), await authorityOf(core)]
     const { actions, withdrawn, state } = await core.database.transaction(async (tx) => {
-      const subject = await lockPerson(tx, pseudonym)
+      const subject = await lockCaller(tx, caller, pseudonym)
       // The mark comes first, so that whatever changes during the look rings again.
       seat?.note(subject.key, (await this.#marks(tx, [subject.key])).get(subject.key), followsEvents(bundle))
-      const [{ absence } = {}] = device ? await standingsOf(tx, [device.key_id]) : []
-      if (absence) throw absent(absence)
       const state = await stateOf(tx, subject, { pseudonym, bundle, now: core.clock() })
       return { state, ...(await outbox.fetch(tx, subject, known, maySend(core) ? authority : undefined)) }
     })

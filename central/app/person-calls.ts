@@ -10,7 +10,7 @@ import type { PushSubscription } from '../identity/contacts.ts'
 import type { Pseudonym } from '../identity/names.ts'
 import { exportPerson } from '../rights/export.ts'
 import type { Subject } from '../subjects/subjects.ts'
-import { type Caller, type Done, type Handlers, lockPerson, nobody } from './caller.ts'
+import { type Caller, type Done, type Handlers, lockCaller, nobody } from './caller.ts'
 import type { AppOutbox } from './outbox.ts'
 import type { Polls } from './pending.ts'
 import { stateOf } from './state.ts'
@@ -32,16 +32,16 @@ export function personCalls(core: Core, outbox: AppOutbox, polls: Polls): Handle
     work: (tx: Transaction, subject: Subject, pseudonym: Pseudonym) => Promise<T>,
   ): Promise<T> {
     const pseudonym = await caller.pseudonym()
-    return database.transaction(async (tx) => work(tx, await lockPerson(tx, pseudonym), pseudonym))
+    return database.transaction(async (tx) => work(tx, await lockCaller(tx, caller, pseudonym), pseudonym))
   }
 
   /** A device has one subscription, which ends with it. A service names each by its endpoint. */
   async function setPush(caller: Caller, endpoint: string, address: PushSubscription | null): Promise<Done> {
     const slot = caller.device?.device_id ?? idOf(endpoint)
-    const { subject_id: subject } = await caller.pseudonym()
-    const [outcome] = await core.identity.devices.setContacts([
-      { subject, kind: 'push', slot, address, changed_at: clock() },
-    ])
+    // Under the lock, or a device that is being revoked could leave a subscription behind.
+    const [outcome] = await withSubject(caller, (_tx, { id: subject }) =>
+      core.identity.devices.setContacts([{ subject, kind: 'push', slot, address, changed_at: clock() }]),
+    )
     if (outcome === 'unknown') throw nobody()
     if (outcome === 'too_many')
       throw new PulseError(outcome, 'this person has too many subscriptions; remove one')
@@ -61,10 +61,10 @@ export function personCalls(core: Core, outbox: AppOutbox, polls: Polls): Handle
       const signed_ack = caller.evidence()
       if (signed_ack && signed_ack.length > MAX_SIGNED_ACK)
         throw new PulseError('too_large', 'an ack is kept as it was signed, so it may not be padded')
-      const witness = { actor: caller.actor, device_id: caller.device?.device_id, signed_ack }
+      const witness = { actor: caller.actor, device_id: caller.device?.device_id }
       const { recorded, id } = await withSubject(caller, async (tx, subject) => ({
         id: subject.id,
-        recorded: await outbox.acknowledge(tx, subject, ack, witness),
+        recorded: await outbox.acknowledge(tx, subject, ack, witness, signed_ack),
       }))
       if (recorded) polls.room.ring(id)
       return { recorded }
@@ -86,7 +86,8 @@ export function personCalls(core: Core, outbox: AppOutbox, polls: Polls): Handle
     push_unsubscribe: ({ endpoint }, caller) => setPush(caller, endpoint, null),
     export: (_params, { person, actor }) => exportPerson(core, person, actor) as Promise<Result<'export'>>,
     async erase(_params, { person, actor }) {
-      const { erasure_id, erased_at } = await core.eraser.erase(person, actor)
+      // Clearing the files holds everyone up, so no app sets its pace.
+      const { erasure_id, erased_at } = await core.eraser.erase(person, actor, false)
       return { erasure_id, erased_at }
     },
     async why({ decision_id }, caller) {

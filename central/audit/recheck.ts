@@ -14,9 +14,11 @@ import { epochsAfter } from './epochs.ts'
 import { mayLackBody } from './lifetimes.ts'
 import { readHead } from './log.ts'
 import { type AuditState, setFlag } from './state.ts'
-import { auditRecords } from './tables.ts'
+import { auditFlags, auditRecords } from './tables.ts'
 
 const INTERVAL = 6 * HOUR
+/** After this long, the replica that took a recheck on is presumed to have stopped. */
+const LEASE = HOUR
 
 interface RecheckInit {
   database: Database
@@ -34,10 +36,9 @@ export class Recheck {
   readonly #job: Job
 
   constructor(private readonly init: RecheckInit) {
-    const { state, clock, log } = init
+    const { log } = init
     const pass = async (): Promise<number> => {
-      const { checked_at, created_at = 0, restored } = state.flags
-      if (!restored && clock() >= (checked_at ?? created_at) + INTERVAL) await this.run()
+      if (this.#isDue && (await this.#claim())) await this.run()
       return SECOND / 2
     }
     this.#job = new Job(pass, (error) => log.error({ error: messageOf(error) }, 'the recheck failed'), MINUTE)
@@ -66,6 +67,28 @@ export class Recheck {
     )
     if (result instanceof PulseError) throw result
     return { records: result }
+  }
+
+  get #isDue(): boolean {
+    const { state, clock } = this.init
+    const { created_at = 0, checked_at = created_at, check_begun_at = 0, restored } = state.flags
+    return !restored && clock() >= Math.max(checked_at + INTERVAL, check_begun_at + LEASE)
+  }
+
+  /** Of the replicas that find it due, one moves the flag on from what they all read. */
+  #claim(): Promise<boolean> {
+    const { state, clock } = this.init
+    return state.inTurn(async () => {
+      if (!this.#isDue) return false
+      let isOurs = false
+      await state.update(async (tx) => {
+        await tx.exclusive('recheck')
+        const [held] = await tx.find(auditFlags, ['name'], [['check_begun_at']])
+        isOurs = held?.value === JSON.stringify(state.flags.check_begun_at)
+        if (isOurs) await setFlag(tx, 'check_begun_at', clock())
+      })
+      return isOurs
+    })
   }
 
   async #verify(): Promise<number> {

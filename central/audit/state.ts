@@ -10,6 +10,8 @@ export interface Flags {
   /** When the log began, from which the first epoch is due. */
   created_at?: number
   checked_at?: number
+  /** When a replica last took the scheduled recheck on. */
+  check_begun_at?: number
   /** What the last recheck found wrong. */
   broken?: string
   /** Set by a restore and cleared by recovery. */

@@ -1,7 +1,7 @@
 import { DAY } from '../../protocols/time.ts'
-import { type Database, PAGE_ROWS, type Transaction } from '../db/database.ts'
+import type { Database, Transaction } from '../db/database.ts'
 import type { Identities } from '../identity/callers.ts'
-import type { DeviceEnding, Journal } from '../identity/journal.ts'
+import { type DeviceEnding, inPages, type Journal } from '../identity/journal.ts'
 import { lockByKeys } from '../subjects/subjects.ts'
 import { type DeviceRow, deviceKeys, devices, spentCalls } from './tables.ts'
 
@@ -9,7 +9,7 @@ import { type DeviceRow, deviceKeys, devices, spentCalls } from './tables.ts'
 const ENDED_KEPT = 8 * DAY
 
 export interface Registrar {
-  identities: Identities<'devices'>
+  identities: Pick<Identities<'devices'>, 'setContacts'>
   journal: Journal | undefined
   now: number
 }
@@ -60,15 +60,12 @@ export async function endKeys(
 }
 
 /** Ends again the keys that a restore brought back. */
-export async function replayEndings(
+export function replayEndings(
   journal: Journal,
   database: Database,
   identities: Registrar['identities'],
 ): Promise<void> {
-  const page: DeviceEnding[] = []
-  const flush = (): Promise<void> => database.transaction((tx) => apply(tx, identities, page.splice(0)))
-  for await (const ending of journal.deviceEndings()) if (page.push(ending) === PAGE_ROWS) await flush()
-  await flush()
+  return inPages(journal.deviceEndings(), (page) => database.transaction((tx) => apply(tx, identities, page)))
 }
 
 export async function dropOldRows(tx: Transaction, now: number): Promise<void> {

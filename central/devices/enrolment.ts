@@ -2,7 +2,7 @@ import { isUsableKey, type PublicKey } from '../../protocols/crypto/keys.ts'
 import { keyIdOf } from '../../protocols/devices/consent-token.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { newRecordId } from '../audit/log.ts'
-import type { Transaction } from '../db/database.ts'
+import { PAGE_ROWS, type Transaction } from '../db/database.ts'
 import type { Pseudonym } from '../identity/names.ts'
 import { lockByKeys, type Subject } from '../subjects/subjects.ts'
 import { absent, type Device, type KeyStanding, standingsOf } from './directory.ts'
@@ -43,9 +43,9 @@ export async function enrolDevice(
   subject: Subject,
   { handle, generation }: Pseudonym,
   key: PublicKey,
-  registrar: Registrar & { cap: number },
+  registrar: Registrar & { cap: number; service: PublicKey },
 ): Promise<DeviceRow> {
-  const { now, cap } = registrar
+  const { now, cap, service } = registrar
   const { absence, device } = await standingOf(tx, key)
   if (!absence && device.subject.key === subject.key) return device.row
   if (absence !== 'unknown_key') throw absence ? absent(absence) : inUse()
@@ -57,6 +57,7 @@ export async function enrolDevice(
     subject: subject.key,
     handle,
     generation,
+    enrolled_by: service,
     ...times,
   })
 }
@@ -70,6 +71,41 @@ export async function rekeyDevice(
   if ((await standingOf(tx, newKey)).absence !== 'unknown_key') throw inUse()
   await endKeys(tx, [row], 'key_replaced', registrar)
   return add(tx, { ...row, key_id: keyIdOf(newKey) })
+}
+
+/** Revokes the earlier keys of these devices too, which could otherwise still withdraw consent. */
+export async function revokeDevices(
+  tx: Transaction,
+  deviceIds: string[],
+  registrar: Registrar,
+): Promise<void> {
+  const tuples = [...new Set(deviceIds)].map((id) => [id])
+  await endKeys(tx, await tx.find(devices, ['device_id'], tuples), 'device_revoked', registrar)
+}
+
+/** A page of the devices that a service key has enrolled since a time, locked. `next` is where to go on. */
+export async function lockEnrolledBy(
+  tx: Transaction,
+  service: PublicKey,
+  since: number,
+  after: string,
+): Promise<{ deviceIds: string[]; next: string | undefined }> {
+  const page = await tx
+    .on(devices)
+    .selectFrom('devices')
+    .select(['device_id', 'subject'])
+    .where('device_id', '>', after)
+    .where('enrolled_by', '=', service)
+    .where('enrolled_at', '>=', since)
+    .where('ended_at', 'is', null)
+    .orderBy('device_id')
+    .limit(PAGE_ROWS)
+    .execute()
+  await lockByKeys(
+    tx,
+    page.map(({ subject }) => subject),
+  )
+  return { deviceIds: page.map(({ device_id }) => device_id), next: page[PAGE_ROWS - 1]?.device_id }
 }
 
 /** Locks the device's subject, and reads its current key's row under that lock. */

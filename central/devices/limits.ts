@@ -21,6 +21,19 @@ const NEVER_LIMITED: readonly OperationName[] = ['erase', 'sign_out']
 /** Each of these leaves a record for good. */
 const COSTLY_PER_MINUTE: Partial<Record<OperationName, number>> = { export: 3, rekey: 3, decided: 60 }
 
+/** Far more than a person has purposes. */
+const WITHDRAWALS_PER_MINUTE = 600
+
+/** An item of consent costs as much as the changes in it. */
+function weightOf(items: unknown[]): number {
+  const sent = items as ({ consent?: unknown } | null)[]
+  const sizes = sent.map((item) => (item?.consent instanceof Object ? Object.keys(item.consent).length : 1))
+  return Math.max(
+    1,
+    sizes.reduce((sum, size) => sum + Math.max(1, size), 0),
+  )
+}
+
 type Charge = [what: string, count: number, perMinute: number | undefined]
 
 /** Each replica counts by itself, in memory. A minute's allowance may be spent at once. */
@@ -44,14 +57,20 @@ export class Limits {
     ])
   }
 
+  /** An allowance of its own, so that a device which has spent the other can still withdraw consent. */
+  allowsWithdrawal(sender: Sender, items: unknown[]): boolean {
+    return !this.#charge(sender, [['withdrawals', weightOf(items), WITHDRAWALS_PER_MINUTE]])
+  }
+
   chargeBatch(sender: Sender, items: unknown[]): Throttled | undefined {
     const counts = new Map<string, number>()
     for (const item of this.#byType.size > 0 ? items : []) {
       const type = (item as { event_type?: string } | null)?.event_type as string
       if (this.#byType.has(type)) counts.set(type, (counts.get(type) ?? 0) + 1)
     }
+    const perMinute = this.config[`${sender.kind}_items_per_minute`]
     return this.#charge(sender, [
-      ['items', Math.max(1, items.length), this.config[`${sender.kind}_items_per_minute`]],
+      ['items', perMinute ? weightOf(items) : 0, perMinute],
       ...Array.from(counts, ([type, count]): Charge => [`${type} events`, count, this.#byType.get(type)]),
     ])
   }

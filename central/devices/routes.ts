@@ -1,31 +1,36 @@
+import { setImmediate } from 'node:timers/promises'
 import * as z from 'zod'
 import type { Api } from '../../daemon/http.ts'
 import type { Problem } from '../../daemon/role.ts'
 import { PublicKey } from '../../protocols/crypto/keys.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { Identity } from '../../protocols/telemetry/batch.ts'
-import { type Clock, instant } from '../../protocols/time.ts'
+import { type Clock, instant, Rfc3339 } from '../../protocols/time.ts'
 import { appendRecords, metaEntry } from '../audit/log.ts'
 import type { Database, Transaction } from '../db/database.ts'
+import type { Identities } from '../identity/callers.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
-import { endKeys, type Registrar } from './endings.ts'
-import { devicesOf, lockDevice, rekeyDevice } from './enrolment.ts'
+import type { Registrar } from './endings.ts'
+import { devicesOf, lockDevice, lockEnrolledBy, rekeyDevice, revokeDevices } from './enrolment.ts'
 import type { DeviceRow } from './tables.ts'
 
 const Person = z.strictObject({ identity: Identity })
 const Named = z.strictObject({ device_id: z.string().regex(/^[0-9A-Z]{26}$/, 'expected the id of a device') })
 const Rekey = Named.extend({ new_key: PublicKey })
+const Enroller = z.strictObject({ service_key: PublicKey, since: Rfc3339.optional() })
 
-export type DeviceInfo = Record<'device_id' | 'key_id' | 'enrolled_at' | 'seen_at', string>
+export type DeviceInfo = Record<'device_id' | 'key_id' | 'enrolled_by' | 'enrolled_at' | 'seen_at', string>
 
-const describe = ({ device_id, key_id, enrolled_at, seen_at }: DeviceRow): DeviceInfo => ({
+const describe = ({ device_id, key_id, enrolled_by, enrolled_at, seen_at }: DeviceRow): DeviceInfo => ({
   device_id,
   key_id,
+  enrolled_by,
   enrolled_at: instant(enrolled_at),
   seen_at: instant(seen_at),
 })
 
 interface RoutesInit extends Omit<Registrar, 'now'> {
+  identities: Identities<'devices'>
   database: Database
   blocker(): Problem | undefined
   clock: Clock
@@ -92,9 +97,37 @@ export function deviceRoutes(admin: Api, init: RoutesInit): void {
     },
     ({ body, actor }) =>
       change('device_revoked', body.device_id, actor.name, async (tx, row, registrar) => {
-        await endKeys(tx, [row], 'device_revoked', registrar)
+        await revokeDevices(tx, [row.device_id], registrar)
         return row
       }),
+  )
+  admin.post(
+    '/api/devices/revoke-enrolled',
+    {
+      preHandler,
+      schema: {
+        summary: 'Revoke the devices that a service key enrolled',
+        roles: ['operate'],
+        body: Enroller,
+        recorded,
+      },
+    },
+    async ({ body, actor }) => {
+      const since = body.since ? Date.parse(body.since) : 0
+      let revoked = 0
+      for (let after: string | undefined = ''; after !== undefined; await setImmediate()) {
+        const start: string = after
+        after = await database.transaction(async (tx) => {
+          const { deviceIds, next } = await lockEnrolledBy(tx, body.service_key, since, start)
+          const [now, count] = [clock(), deviceIds.length]
+          await revokeDevices(tx, deviceIds, { ...init, now })
+          await appendRecords(tx, [metaEntry('devices_revoked', now, { ...body, count, actor: actor.name })])
+          revoked += count
+          return next
+        })
+      }
+      return { revoked }
+    },
   )
   admin.post(
     '/api/devices/rekey',

@@ -11,6 +11,8 @@ export const devices = table(
     // The person in identity mapping, and their salt's generation at the enrolment.
     handle: 'text',
     generation: 'integer',
+    // The service key that signed its pairing token.
+    enrolled_by: 'text',
     enrolled_at: 'integer',
     seen_at: 'integer',
     ended_at: 'integer?',

@@ -1,3 +1,5 @@
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { idOfBytes } from '../../protocols/canonical.ts'
 import { instant } from '../../protocols/time.ts'
 import { actionAcks, actionKeys, isRefusal, outbox, type Queued } from '../actions/outbox.ts'
 import { type AuditEntry, appendRecords, newRecordId } from '../audit/log.ts'
@@ -53,18 +55,29 @@ export class Changes {
   }
 
   /** Takes an action out of the outbox, whatever its status. `details` go into the audit record. */
-  close(held: Held, status: Ending, reason: string | null, details: object): void {
+  close(held: Held, status: Ending, reason: string | null, details: object, signedAck?: string): void {
     const { decision_id, subject, unspent_key } = held.row
-    this.#acknowledge(held, status, reason, details)
+    this.#acknowledge(held, status, reason, details, signedAck)
     this.#gone.push([decision_id])
     if (unspent_key && isRefusal(status))
       this.#freed.push([subject, ...(JSON.parse(unspent_key) as [string, string])])
   }
 
-  #acknowledge(held: Held, status: Ending, reason: string | null, details: object): void {
+  /** A signed ack holds the device's key, so it stays where an erasure finds it, and the log has its hash. */
+  #acknowledge(held: Held, status: Ending, reason: string | null, details: object, signedAck?: string): void {
     const { decision_id, subject, attempts } = held.row
-    const record_id = this.record(held, 'action_ack', { status, reason, attempts, ...details })
-    this.#acks.push({ decision_id, record_id, subject, status, reason, attempts, recorded_at: this.now })
+    const evidence = signedAck && { signed_ack_hash: idOfBytes(toUtf8(signedAck)) }
+    const record_id = this.record(held, 'action_ack', { status, reason, attempts, ...details, ...evidence })
+    this.#acks.push({
+      decision_id,
+      record_id,
+      subject,
+      status,
+      reason,
+      attempts,
+      recorded_at: this.now,
+      signed_ack: signedAck ?? null,
+    })
   }
 
   async save(tx: Transaction): Promise<void> {

@@ -21,11 +21,11 @@ export class AccessLog {
     private readonly keepDays: number,
   ) {}
 
-  /** Like denials that wait together become one row, so that a flood of them fills no memory. */
+  /** Strangers can cause denials and calls for links. Like ones that wait together become one row. */
   note(access: Access): void {
     const { caller, operation, outcome } = access
     const like =
-      outcome !== 'allowed' &&
+      (outcome !== 'allowed' || caller === 'links') &&
       this.#waiting.find(
         (row) => row.outcome === outcome && row.caller === caller && row.operation === operation,
       )

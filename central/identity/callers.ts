@@ -25,7 +25,7 @@ export const CALLERS = {
   recovery: {
     reason: 'recovery',
     may: [
-      ...['standings', 'erase', 'purge', 'reserve'],
+      ...['standings', 'erase', 'purge', 'reserve', 'restateFacts', 'setContacts'],
       ...['prepareRenamings', 'commitRenamings', 'restoredFrom', 'endRecovery'],
     ],
   },

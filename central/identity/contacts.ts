@@ -53,8 +53,11 @@ const digestOf = (vault: Vault, address: string): string =>
 const placeOf = ({ lookup, kind, slot }: Pick<ContactRow, 'lookup' | 'kind' | 'slot'>): string =>
   `${lookup}/${kind}/${slot}`
 
-/** As with consent, a removal always applies, and an address without a time is older than one with. */
-export async function setContacts({ tx, vault }: Store, changes: ContactChange[]): Promise<ContactOutcome[]> {
+/** As with consent, a removal always applies, only a later address undoes it, and one without a time is the oldest. */
+export async function setContacts(
+  { tx, vault, now, facts }: Store,
+  changes: ContactChange[],
+): Promise<ContactOutcome[]> {
   const people = await rowsOf(
     tx,
     changes.map(({ subject }) => subject),
@@ -71,8 +74,11 @@ export async function setContacts({ tx, vault }: Store, changes: ContactChange[]
     const key = { lookup, kind, slot: kind === 'push' ? change.slot : '' }
     const place = placeOf(key)
     const earlier = held.get(place)
-    const time = Math.max(changed_at, earlier?.changed_at ?? -Infinity)
-    if (address && changed_at < time) return 'outdated'
+    const heldAt = earlier?.changed_at ?? -Infinity
+    if (address && changed_at < heldAt) return 'outdated'
+    // The earliest time that outdates the address held, so that the line which gave it cannot give it again.
+    const past = Math.max(heldAt + (earlier?.sealed ? 1 : 0), Number.MIN_SAFE_INTEGER)
+    const time = Math.max(changed_at, kind === 'email' && !address ? past : heldAt)
     if (address && kind === 'push' && !earlier?.sealed) {
       const inUse = [...held.values()].filter((row) => row.lookup === lookup && row.slot && row.sealed)
       if (inUse.length >= MAX_PUSH_SLOTS) return 'too_many'
@@ -83,6 +89,10 @@ export async function setContacts({ tx, vault }: Store, changes: ContactChange[]
       sealed: address ? vault.seal(toUtf8(JSON.stringify(address)), place) : null,
       changed_at: Number.isFinite(time) ? time : null,
     }
+    const isRemoval = !address && (kind === 'email' || earlier?.sealed)
+    const isMove = kind === 'email' && earlier?.digest && earlier.digest !== row.digest && changed_at >= past
+    if (isRemoval || isMove)
+      facts.push({ fact: 'removal', ...key, before: isRemoval ? Math.max(time, past) : past, at: now })
     held.set(place, row)
     written.set(place, row)
     return 'applied'
@@ -95,7 +105,7 @@ export async function contactsOf({ tx, vault }: Store, subjects: SubjectId[]): P
   const lookups = (await rowsOf(tx, subjects)).map((row) => row?.lookup ?? '')
   const rows = await tx.find(contacts, ['lookup'], tuplesOf(lookups))
   const barred = await tx.find(suppressions, ['digest'], tuplesOf(rows.flatMap(({ digest }) => digest ?? [])))
-  const reasons = new Map<string | null, string>(barred.map(({ digest, reason }) => [digest, reason]))
+  const reasons = new Map<string | null, string | null>(barred.map(({ digest, reason }) => [digest, reason]))
   const found = new Map(lookups.map((lookup): [string, Contacts] => [lookup, { email: null, push: [] }]))
   for (const row of rows) {
     if (!row.sealed) continue
@@ -120,13 +130,19 @@ export async function ownersOf({ tx, vault }: Store, addresses: string[]): Promi
   ])
 }
 
-export async function suppress({ tx, vault }: Store, changes: z.infer<typeof Suppression>[]): Promise<null> {
+/** Each change is dated after the last, so that the journal's replay can tell which stands. */
+export async function suppress(
+  { tx, vault, now, facts }: Store,
+  changes: z.infer<typeof Suppression>[],
+): Promise<null> {
   const last = new Map(changes.map(({ address, reason }) => [digestOf(vault, address), reason]))
-  await tx.remove(suppressions, ['digest'], tuplesOf(last.keys()))
-  await tx.insert(
-    suppressions,
-    [...last].flatMap(([digest, reason]) => (reason ? { digest, reason } : [])),
-    'replace',
-  )
+  await tx.exclusive(suppressions.name)
+  for (const [digest, reason] of last) {
+    const [earlier] = await tx.find(suppressions, ['digest'], [[digest]])
+    if (!earlier && !reason) continue
+    const at = Math.max(now, (earlier?.changed_at ?? 0) + 1)
+    await tx.insert(suppressions, [{ digest, reason, changed_at: at }], 'replace')
+    facts.push({ fact: 'suppression', digest, reason, at })
+  }
   return null
 }

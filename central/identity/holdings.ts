@@ -5,7 +5,7 @@ import { type Contacts, contactsOf } from './contacts.ts'
 import { SubjectId } from './names.ts'
 import { countReferrals, GRAPH, leaveGraph } from './referrals.ts'
 import { marketingIdIn } from './resolution.ts'
-import { ENROLMENT, identityIn, rowsOf, type Store } from './store.ts'
+import { ENROLMENT, identityIn, pseudonymsByLookup, rowsOf, type Store } from './store.ts'
 import { contacts, identities, marketingIds, pseudonyms, referralCodes, referrals } from './tables.ts'
 import { raiseTombstone, Tombstone } from './tombstones.ts'
 
@@ -57,9 +57,11 @@ export async function erase(store: Store, { tombstone, subject_id }: z.infer<typ
   await raiseTombstones(store, [tombstone])
   await tx.exclusive(GRAPH)
   const [row] = subject_id ? await rowsOf(tx, [subject_id], true) : []
-  if (!row) return null
-  await leaveGraph(store, row.lookup)
+  // A recovery may have restated facts of someone who is not enrolled. Someone who has come back is spared.
+  if (!row && (await pseudonymsByLookup(tx, [tombstone.lookup])).size > 0) return null
+  const { lookup } = row ?? tombstone
+  await leaveGraph(store, lookup)
   for (const table of [contacts, marketingIds, pseudonyms, identities])
-    await tx.remove(table, ['lookup'], [[row.lookup]])
+    await tx.remove(table, ['lookup'], [[lookup]])
   return null
 }

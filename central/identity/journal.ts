@@ -5,8 +5,11 @@ import * as z from 'zod'
 import { formatVersion, parse, parseJson } from '../../protocols/parse.ts'
 import { Root } from '../../protocols/records/root.ts'
 import { bare, type Signed, signed } from '../../protocols/records/signed.ts'
+import { Fact } from './facts.ts'
 import { Tombstone } from './tombstones.ts'
 
+/** Small enough for identity mapping to take in one call's time. */
+const PAGE = 500
 const LABEL = 'journal.json'
 const Label = z.object({ version: formatVersion(1), id: z.string() })
 
@@ -38,8 +41,20 @@ const DeviceEnding = z.strictObject({
 })
 export type DeviceEnding = z.infer<typeof DeviceEnding>
 
-/** What a restore must not undo, kept outside every backup: revocations, erasures, and the roots that central signed. */
+/** Hands a journal's entries to `take`, a page at a time. */
+export async function inPages<T>(
+  entries: AsyncIterable<T>,
+  take: (page: T[]) => Promise<unknown>,
+): Promise<void> {
+  const page: T[] = []
+  for await (const entry of entries) if (page.push(entry) === PAGE) await take(page.splice(0))
+  await take(page)
+}
+
+/** What a restore must not undo, kept outside every backup: every kind of "no", and the roots that central signed. */
 export class Journal {
+  #writing: Promise<unknown> = Promise.resolve()
+
   private constructor(
     private readonly dir: string,
     private readonly replica: string,
@@ -81,6 +96,15 @@ export class Journal {
     return this.#write('devices', endings)
   }
 
+  /** Call it before anyone is told that the change is made. */
+  appendFacts(facts: Fact[]): Promise<void> {
+    return this.#write('identity', facts)
+  }
+
+  facts(): AsyncGenerator<Fact> {
+    return this.#read('identity', Fact)
+  }
+
   deviceEndings(): AsyncGenerator<DeviceEnding> {
     return this.#read('devices', DeviceEnding)
   }
@@ -97,11 +121,14 @@ export class Journal {
     return this.#read('roots', signed(Root))
   }
 
-  /** The leading newline ends any line that a crash cut short. */
+  /** The leading newline ends any line that a crash cut short. A long text takes several writes, so they take turns. */
   async #write(kind: string, values: object[]): Promise<void> {
     const text = values.map((value) => `\n${JSON.stringify(value)}`).join('')
-    if (text)
-      await appendFile(join(this.dir, `${kind}-${this.replica}.ndjson`), text, { flush: true, mode: 0o600 })
+    if (!text) return
+    const file = join(this.dir, `${kind}-${this.replica}.ndjson`)
+    const written = this.#writing.then(() => appendFile(file, text, { flush: true, mode: 0o600 }))
+    this.#writing = written.catch(() => {})
+    await written
   }
 
   /** A line that was cut short is passed over: what it stood for never happened, and was tried again. */

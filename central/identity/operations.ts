@@ -11,6 +11,7 @@ import {
   suppress,
 } from './contacts.ts'
 import { Applicant, admit, enrol, find, Place, reserve, standings } from './enrolment.ts'
+import { Fact, restateFacts } from './facts.ts'
 import {
   commitRenamings,
   endRecovery,
@@ -86,6 +87,7 @@ export const OPERATIONS = {
   readAccesses: operation(AccessQuery, readAccesses),
 
   reserve: operation(z.array(Place), reserve),
+  restateFacts: operation(z.array(Fact), restateFacts),
   restoredFrom: operation(z.null(), restoredFrom),
   endRecovery: operation(z.null(), endRecovery),
 }

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto'
 import { base32crockford } from '@scure/base'
 import * as z from 'zod'
 import { PulseError } from '../../protocols/errors.ts'
+import { HOUR } from '../../protocols/time.ts'
 import { type Pseudonym, SubjectId } from './names.ts'
 import { pseudonymsByLookup, rowsOf, type Store, tuplesOf } from './store.ts'
 import { referralCodes, referralCounts, referrals } from './tables.ts'
@@ -50,7 +51,7 @@ export async function issueCode(
 }
 
 export async function useCode(
-  { tx, vault, now }: Store,
+  { tx, vault, now, facts }: Store,
   { subject, code }: z.infer<typeof CodeUse>,
 ): Promise<Referral> {
   await tx.exclusive(GRAPH)
@@ -72,7 +73,11 @@ export async function useCode(
   }
   const referrer = (await pseudonymsByLookup(tx, [lookup])).get(lookup) as Pseudonym
   const [counted] = await tx.find(referralCounts, ['lookup'], [[lookup]])
-  return { status: earlier ? 'repeat' : 'referred', referrer, count: counted?.count ?? 0 }
+  const count = counted?.count ?? 0
+  // A repeat may be the retry of a call whose answer, and with it these, never reached central.
+  if (!earlier || now - (earlier.referred_at ?? 0) < HOUR)
+    facts.push({ fact: 'referee', lookup: referee }, { fact: 'referrer', lookup, count, at: now })
+  return { status: earlier ? 'repeat' : 'referred', referrer, count }
 }
 
 export async function countReferrals({ tx, now }: Store, subjects: SubjectId[]): Promise<ReferralCounts[]> {

@@ -7,6 +7,7 @@ import { SIGNATURE_HEADER } from '../../protocols/telemetry/message.ts'
 import { type Clock, MINUTE, SECOND } from '../../protocols/time.ts'
 import type { Call, Caller } from './callers.ts'
 import { CALLER_HEADER, callerKeys, Hello, ROUTES, signCall } from './exchange.ts'
+import { Fact, type KeepFacts } from './facts.ts'
 
 /** Ingest holds its locks while it waits. Only rewriting the files may take long. */
 const [TIMEOUT, PURGE_TIMEOUT] = [5 * SECOND, 4 * MINUTE]
@@ -16,6 +17,7 @@ const FINAL = ['malformed', 'too_many_codes']
 
 interface Reply {
   output?: unknown
+  facts?: unknown
   error?: { code: string; message: string }
 }
 
@@ -48,7 +50,7 @@ export class RemoteMapping {
     return fingerprint
   }
 
-  async handle(call: Call): Promise<unknown> {
+  async handle(call: Call, keep?: KeepFacts): Promise<unknown> {
     let reply: Reply
     try {
       if (!this.#session) await this.greet()
@@ -57,7 +59,10 @@ export class RemoteMapping {
     } catch (error) {
       throw new PulseError('identity_unavailable', messageOf(error), 'unknown')
     }
-    if ('output' in reply) return reply.output
+    if ('output' in reply) {
+      await keep?.(parse(Fact.array(), reply.facts, `the answer of ${this.url}`))
+      return reply.output
+    }
     const { code = '', message = `${this.url} is not identity mapping` } = reply.error ?? {}
     throw FINAL.includes(code)
       ? new PulseError(code, message)

@@ -7,6 +7,7 @@ import { SIGNATURE_HEADER } from '../../protocols/telemetry/message.ts'
 import { CLOCK_TOLERANCE, type Clock } from '../../protocols/time.ts'
 import type { Caller } from './callers.ts'
 import { CALLER_HEADER, type CallerList, isSignedBy, ROUTES, SignedCall } from './exchange.ts'
+import type { Fact, KeepFacts } from './facts.ts'
 import { OPERATIONS, type OperationName } from './operations.ts'
 import type { IdentityService } from './service.ts'
 
@@ -40,7 +41,7 @@ export function callRoutes(
     return undefined
   }
 
-  const answer = async (name: string, signature: string, body: Uint8Array): Promise<unknown> => {
+  const answer = async (name: string, signature: string, body: Uint8Array): Promise<object> => {
     const caller = name as Caller
     const listed = Object.hasOwn(callers, name) ? callers[caller] : undefined
     // What a stranger sent is not logged: it could name anybody.
@@ -63,7 +64,11 @@ export function callRoutes(
     const { data: input, error } = OPERATIONS[call.operation as OperationName].input.safeParse(call.input)
     if (error)
       return service.deny(about, new PulseError('malformed', `that is no input for ${call.operation}`))
-    return service.handle({ ...about, input }, listed.operations)
+    let facts: Fact[] = []
+    const keep: KeepFacts = async (established) => {
+      facts = established
+    }
+    return { output: await service.handle({ ...about, input }, keep, listed.operations), facts }
   }
 
   server.get(ROUTES.hello, async () => ({ version: 1, fingerprint: service.fingerprint, session }))
@@ -71,11 +76,7 @@ export function callRoutes(
   server.addContentTypeParser('application/json', { parseAs: 'buffer' }, (_request, body, done) =>
     done(null, body),
   )
-  server.post<{ Body?: Buffer }>(ROUTES.call, { bodyLimit: MAX_CALL_BYTES }, async ({ headers, body }) => ({
-    output: await answer(
-      String(headers[CALLER_HEADER]),
-      String(headers[SIGNATURE_HEADER]),
-      body ?? new Uint8Array(),
-    ),
-  }))
+  server.post<{ Body?: Buffer }>(ROUTES.call, { bodyLimit: MAX_CALL_BYTES }, ({ headers, body }) =>
+    answer(String(headers[CALLER_HEADER]), String(headers[SIGNATURE_HEADER]), body ?? new Uint8Array()),
+  )
 }

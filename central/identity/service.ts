@@ -10,14 +10,15 @@ import { migrate } from '../db/schema.ts'
 import { AccessLog } from './access-log.ts'
 import { CALLERS, type Call, type Caller } from './callers.ts'
 import type { MappingConfig } from './config.ts'
+import type { Fact, KeepFacts } from './facts.ts'
 import { restoredFrom } from './generations.ts'
 import { OPERATIONS, type Operation, type OperationName } from './operations.ts'
 import { addSalt, readSalt } from './store.ts'
 import { identitySchema } from './tables.ts'
 import { Vault } from './vault.ts'
 
-/** Each batch needs these, and they disclose nobody. Their rows wait up to a second, and so cost it no commit. */
-const ROUTINE = ['admit', 'find', 'describe', 'marks', 'bindKeys', 'sealLinks', 'openLinks']
+/** Each batch or device needs these, and they disclose nobody. Their rows wait up to a second, and so cost it no commit. */
+const ROUTINE = ['admit', 'enrol', 'find', 'describe', 'marks', 'bindKeys', 'sealLinks', 'openLinks']
 
 export interface ServiceInit {
   database: Database
@@ -52,7 +53,7 @@ export class IdentityService {
     await migrate(init.database, [identitySchema], "identity mapping's database")
     const vault = await Vault.open(init.masterKey)
     return init.database.transaction(async (tx) => {
-      const store = { tx, vault, now: init.clock() }
+      const store = { tx, vault, now: init.clock(), facts: [] }
       await addSalt(store, 1)
       const { salt } = await readSalt(store, 'first').catch(() => {
         const message = "identity mapping's database was encrypted with another identity.key"
@@ -75,7 +76,7 @@ export class IdentityService {
   }
 
   /** The caller must be who it says. `allowed` can only narrow what it may ask. */
-  async handle(call: Call, allowed?: readonly string[]): Promise<unknown> {
+  async handle(call: Call, keep?: KeepFacts, allowed?: readonly string[]): Promise<unknown> {
     const { caller, operation, reason, input } = call
     const { database, clock } = this.init
     const denial = this.#objection(call, allowed)
@@ -85,17 +86,21 @@ export class IdentityService {
     this.#accesses.note({ at: clock(), caller, operation, reason, count, outcome: 'allowed' })
     if (!ROUTINE.includes(operation)) await this.#accesses.flush()
     const { run } = OPERATIONS[operation as OperationName] as Operation<unknown, unknown>
-    const output = await database.transaction((tx) => run({ tx, vault: this.vault, now: clock() }, input))
+    const output = await database.transaction(async (tx) => {
+      const facts: Fact[] = []
+      const output = await run({ tx, vault: this.vault, now: clock(), facts }, input)
+      if (facts.length > 0) await keep?.(facts)
+      return output
+    })
     if (operation === 'purge') await database.purge()
     if (operation === 'endRecovery') this.isRestored = false
     return output
   }
 
-  /** Logs the denial, and throws it. */
-  async deny(call: Record<'caller' | 'operation' | 'reason', string>, error: PulseError): Promise<never> {
+  /** Logs the denial, and throws it. Its row waits up to a second, so that no stranger can force commits. */
+  deny(call: Record<'caller' | 'operation' | 'reason', string>, error: PulseError): never {
     const { caller, operation, reason } = call
     this.#accesses.note({ at: this.init.clock(), caller, operation, reason, count: 1, outcome: error.code })
-    await this.#accesses.flush()
     throw error
   }
 

@@ -4,6 +4,7 @@ import { toHex, toUtf8 } from '../../protocols/bytes.ts'
 import type { Identity } from '../../protocols/telemetry/batch.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
+import type { Fact } from './facts.ts'
 import { handleOf, type Pseudonym, type SubjectId } from './names.ts'
 import { identities, pseudonyms, salts } from './tables.ts'
 import type { Vault } from './vault.ts'
@@ -13,6 +14,8 @@ export interface Store {
   tx: Transaction
   vault: Vault
   now: number
+  /** The operation adds those that it has established. */
+  facts: Fact[]
 }
 
 export type PersonRow = Row<typeof identities>

@@ -38,7 +38,11 @@ export const contacts = table(
 )
 
 /** It belongs to the address and not to a person, so that neither an import nor an erasure lifts it. */
-export const suppressions = table('suppressions', { digest: 'text', reason: 'text' }, ['digest'])
+export const suppressions = table(
+  'suppressions',
+  { digest: 'text', reason: 'text?', changed_at: 'integer' },
+  ['digest'],
+)
 
 export const referralCodes = table(
   'referral_codes',

@@ -1,5 +1,6 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import { samplesSubject } from '../../contracts/sampling.ts'
+import { DEVICE_SOURCE } from '../../protocols/devices/batch.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
 import { forgetExposures } from '../assignments/entrants.ts'
 import type { Transaction } from '../db/database.ts'
@@ -56,6 +57,8 @@ function isRepeatOf(earlier: EventRow, row: EventRow, { type, readable }: Screen
     return JSON.stringify(keepable(JSON.parse(earlier.fields))) === row.fields
   return JSON.stringify(type.readable(fromStored(JSON.parse(earlier.fields)))) === JSON.stringify(readable)
 }
+
+const MAX_PURPOSES_ANSWERED = 256
 
 /** Applies a group's items in order, in memory, between one bulk read and one bulk write. */
 export class Fold {
@@ -231,7 +234,7 @@ export class Fold {
     }
     for (const purpose of item.revocations) {
       const key = revocationKey({ subject: subject.key, purpose, change_id: item.revocationId })
-      if (this.#revoked.has(key)) continue
+      if (this.#revoked.has(key) || this.#isPadding(subject, purpose, item)) continue
       this.#revoked.add(key)
       subject.consent.revoke(purpose, item.revokedAt)
       note(purpose, 'revoke', item.revocationId, item.revokedAt)
@@ -248,6 +251,13 @@ export class Fold {
     const isOverridden = (purpose: string): boolean =>
       item.grantedAt <= (subject.consent.revokedAt(purpose) ?? -Infinity)
     return item.grants.some(isOverridden) ? OUTDATED : item.result
+  }
+
+  /** A "no" counts for a purpose that the bundle lacks too, but a device cannot invent them without end. */
+  #isPadding({ consent }: Subject, purpose: string, { source }: ConsentStep): boolean {
+    if (source !== DEVICE_SOURCE || this.bundle?.purposes.has(purpose)) return false
+    const answered = consent.purposes
+    return answered.length >= MAX_PURPOSES_ANSWERED && !answered.includes(purpose)
   }
 
   #forget(subject: Subject, purpose: string): void {

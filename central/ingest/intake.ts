@@ -35,7 +35,7 @@ export function actionKeyOf({ action }: KeysInUse): SigningKey {
   return action
 }
 
-/** Such a batch is never limited. One that only repeats a "no" can wait its turn, or it would be a way to flood. */
+/** Such a batch passes a device's limit. One that only repeats a "no" can wait its turn. */
 function withdrawsAnything(items: unknown[], { consent }: Subject, bundle: Bundle | undefined): boolean {
   const held = [...(bundle?.purposes.values() ?? [])].filter((purpose) => consent.holds(purpose))
   const sent = items as ({ consent?: Record<string, unknown> } | null)[]
@@ -131,8 +131,10 @@ export class Intake {
       return refused(absence, ABSENCES[absence])
 
     const { row, subject } = device as Device
-    const isFree = onlyRevokes && withdrawsAnything(batch.items, subject, await this.init.realBundle())
-    const charge = () => limits.chargeBatch({ kind: 'device', name: row.device_id }, batch.items)
+    const sender = { kind: 'device', name: row.device_id } as const
+    const withdraws = onlyRevokes && withdrawsAnything(batch.items, subject, await this.init.realBundle())
+    const isFree = withdraws && limits.allowsWithdrawal(sender, batch.items)
+    const charge = () => limits.chargeBatch(sender, batch.items)
     const setback = this.#misdirected(batch) ?? (isFree ? undefined : charge())
     if (setback) return setback
     const vouching = vouchingOf(batch, signer, { row, subject }, clock())

@@ -1,8 +1,8 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Clock } from '../../protocols/time.ts'
-import { type Database, PAGE_ROWS } from '../db/database.ts'
+import type { Database } from '../db/database.ts'
 import type { Identities } from '../identity/callers.ts'
-import type { Journal, JournalEntry } from '../identity/journal.ts'
+import { inPages, type Journal, type JournalEntry } from '../identity/journal.ts'
 import { handleOf, type SubjectId } from '../identity/names.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
 import { type ConsentStep, Fold } from './fold.ts'
@@ -47,11 +47,10 @@ async function replayPage(
 
 /** Applies the journal's revocations that the database lacks, and returns how many those were. */
 export async function replayJournal(journal: Journal, stores: Stores, clock: Clock): Promise<number> {
-  const page: JournalEntry[] = []
   let applied = 0
-  for await (const entry of journal.entries()) {
-    if (stores.erased.has(entry.subject_id)) continue
-    if (page.push(entry) === PAGE_ROWS) applied += await replayPage(page.splice(0), stores, clock())
-  }
-  return applied + (await replayPage(page, stores, clock()))
+  await inPages(journal.entries(), async (page) => {
+    const living = page.filter(({ subject_id }) => !stores.erased.has(subject_id))
+    applied += await replayPage(living, stores, clock())
+  })
+  return applied
 }

@@ -1,6 +1,6 @@
 import type { Capability, Core } from '../core.ts'
 import { replayEndings } from '../devices/endings.ts'
-import type { Journal } from '../identity/journal.ts'
+import { inPages, type Journal } from '../identity/journal.ts'
 import { replayJournal } from '../ingest/replay.ts'
 import { recoveryRoutes } from '../recovery.ts'
 import { rightsRoutes } from '../rights/routes.ts'
@@ -16,7 +16,8 @@ export function peopleCapability(core: Core): Capability {
     await renameAll(database, identity.recovery)
     if (!journal) return 0
     const [erased, bundle] = [await eraser.replay(journal), await core.realBundle()]
-    await replayEndings(journal, database, identity.devices)
+    await inPages(journal.facts(), identity.recovery.restateFacts)
+    await replayEndings(journal, database, identity.recovery)
     return replayJournal(journal, { database, identities: identity.recovery, erased, bundle }, clock)
   }
   return {

@@ -1,5 +1,6 @@
 import type { Bundle } from '../../contracts/bundle.ts'
 import { SCRUB_DAYS } from '../../contracts/evolution/stored-form.ts'
+import { idOf } from '../../protocols/canonical.ts'
 import { DAY } from '../../protocols/time.ts'
 import type { Database, Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
@@ -7,7 +8,10 @@ import { type Row, table } from '../db/table.ts'
 import { eraseInputs } from '../decisions/issue.ts'
 import { events } from '../features/events.ts'
 import { dropUnusedStates } from '../features/store.ts'
-import { everyPage, type Subject } from '../subjects/subjects.ts'
+import { lockPage, type Subject } from '../subjects/subjects.ts'
+import { runDaily } from './runs.ts'
+
+const PAGE = 200
 
 /** Fields marked `pii`, under their stored names. `marked_at` is null once nothing stored holds one. */
 const personalFields = table(
@@ -76,13 +80,16 @@ interface Scrub {
   signal: AbortSignal
 }
 
-/** Erases what was stored of fields before they were marked `pii`. An interrupted pass is simply done again. */
+/** Erases what was stored of fields before they were marked `pii`. Replicas and restarts share one run. */
 export async function scrub(database: Database, { sandbox, bundles, now, signal }: Scrub): Promise<void> {
   const marks = await database.transaction((tx) => dueMarks(tx, sandbox, bundles, now))
   if (marks.length === 0) return
-  await everyPage(database, sandbox, async (tx, page) => {
-    signal.throwIfAborted()
-    await dropUnusedStates(tx, bundles[0] as Bundle, await scrubPage(tx, page, marks))
+  // A run's place holds only for the marks that it began with.
+  const task = `scrub ${idOf(marks.map((mark) => idOf(mark)).sort())}`
+  await runDaily(database, { task, now, signal }, async (tx, after) => {
+    const { subjects, next } = await lockPage(tx, after, PAGE, sandbox)
+    await dropUnusedStates(tx, bundles[0] as Bundle, await scrubPage(tx, subjects, marks))
+    return next
   })
   const done = marks.map((mark) => ({ ...mark, marked_at: null }))
   await database.transaction((tx) => tx.insert(personalFields, done, 'replace'))

@@ -25,6 +25,9 @@ import { type Rights, rightsEntry } from './context.ts'
 
 export const rightsSchema: Schema = { name: 'rights', migrations: [createTables(erasures)] }
 
+/** Clearing the files unasked takes a twentieth of the time at most, however many people leave. */
+const REST_FACTOR = 19
+
 export interface Erased {
   erasure_id: string
   /** Whether central held anything. The tombstone is left either way, for what is still on its way. */
@@ -52,8 +55,12 @@ export class Eraser {
   #finishing: Promise<void> = Promise.resolve()
 
   constructor(private readonly rights: Rights) {
+    let restUntil = 0
     const resume = async (): Promise<number> => {
+      const startedAt = performance.now()
+      if (startedAt < restUntil) return restUntil - startedAt
       if (!rights.blocker()) await this.#finishAll()
+      restUntil = performance.now() + (performance.now() - startedAt) * REST_FACTOR
       return MINUTE
     }
     this.#job = new Job(resume, (error) =>

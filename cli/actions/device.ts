@@ -2,6 +2,7 @@ import type { DeviceInfo } from '../../central/devices/routes.ts'
 import { callAdmin } from '../admin-client.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
+import { requireConsent } from '../prompts.ts'
 
 export const list: Action<AdminOptions, [string]> = async (output, options, identity) => {
   const { devices } = await callAdmin<{ devices: DeviceInfo[] }>(options, '/api/devices/list', { identity })
@@ -13,6 +14,18 @@ export const list: Action<AdminOptions, [string]> = async (output, options, iden
 export const revoke: Action<AdminOptions, [string]> = async (output, options, device_id) => {
   const device = await callAdmin<DeviceInfo>(options, '/api/devices/revoke', { device_id })
   output.result(device, `Revoked ${device_id}.`)
+}
+
+type SweepOptions = AdminOptions & { since?: string; yes?: boolean }
+
+export const revokeEnrolled: Action<SweepOptions, [string]> = async (output, options, service_key) => {
+  const { since, yes } = options
+  await requireConsent(`Revoke every device that this key enrolled${since ? ` since ${since}` : ''}?`, yes)
+  const done = await callAdmin<{ revoked: number }>(options, '/api/devices/revoke-enrolled', {
+    service_key,
+    since,
+  })
+  output.result(done, `Devices revoked: ${done.revoked}.`)
 }
 
 export const rekey: Action<AdminOptions, [string, string]> = async (output, options, device_id, new_key) => {

@@ -44,14 +44,14 @@ interface Expected {
   now: number
 }
 
-/** Throws `pairing_expired`, or `bad_pairing` with the cause. */
-export function verifyPairingToken(token: string, expected: Expected): Pairing {
+/** `service` is the key that signed it. Throws `pairing_expired`, or `bad_pairing` with the cause. */
+export function verifyPairingToken(token: string, expected: Expected): Pairing & { service: PublicKey } {
   const { network, isService, deviceKey, now } = expected
   const bad = (cause: string): PulseError => new PulseError('bad_pairing', `the pairing token: ${cause}`)
-  let pairing: Pairing
+  let pairing: Pairing & { service: PublicKey }
   try {
-    const { body } = verifyMessage('pairing', isService, fromBase64url(token, 'its text'))
-    pairing = parseJson(Pairing, body, 'its content')
+    const { body, signer } = verifyMessage('pairing', isService, fromBase64url(token, 'its text'))
+    pairing = { ...parseJson(Pairing, body, 'its content'), service: signer }
   } catch (error) {
     throw error instanceof PulseError ? bad(error.message) : error
   }

@@ -1,6 +1,8 @@
 import { describe, expect, it, vi } from 'vitest'
 import { Seat } from '../../central/app/waiting.ts'
 import { compileBundle } from '../../contracts/compile.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { idOfBytes } from '../../protocols/canonical.ts'
 import { verifyAction } from '../../protocols/devices/action.ts'
 import { fromBase64url } from '../../protocols/devices/base64url.ts'
 import { verifyMessage } from '../../protocols/telemetry/message.ts'
@@ -100,7 +102,10 @@ describe.for(DATABASES)('the app target, on $name', ({ isMissing, urls }) => {
     expect(await laptop.ack(action, 'rejected')).toEqual({ recorded: false })
     const acks = await records('action_ack')
     expect(acks).toMatchObject([{ decision_id, status: 'success', device_id: phone.id }])
-    const signed = fromBase64url(acks[0].signed_ack, 'the ack')
+    const [{ signed_ack }] = (await phone.ask('export')).other.action_acks
+    expect(acks[0].signed_ack_hash).toBe(idOfBytes(toUtf8(signed_ack)))
+    expect(JSON.stringify(acks)).not.toContain(signed_ack)
+    const signed = fromBase64url(signed_ack, 'the ack')
     const { body } = verifyMessage('call', (signer) => signer === phone.key.publicKey, signed)
     expect(JSON.parse(Buffer.from(body)).params).toMatchObject({ decision_id, status: 'success' })
 

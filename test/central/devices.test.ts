@@ -1,8 +1,9 @@
 import { readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { describe, expect, it } from 'vitest'
+import { describe, expect, it, vi } from 'vitest'
 import { restoreCentral } from '../../central/backup.ts'
 import { CentralConfig } from '../../central/config.ts'
+import { Directory } from '../../central/devices/directory.ts'
 import { routeThrough } from '../../client/route.ts'
 import { loadBundle } from '../../contracts/compile.ts'
 import { openBackup } from '../../daemon/backup/backup.ts'
@@ -208,7 +209,7 @@ it('limits each key and event type, says when to come back, and lets a revocatio
   const { federation, central, deviceOf } = await world({ central: { devices: { limits } } })
   const [ann, bob] = [await deviceOf('ann'), await deviceOf('bob')]
   const taps = (count, from = 0) => Array.from({ length: count }, (_, index) => tap(`t${from + index}`))
-  expect((await ann.send(taps(9))).code).toBe(207)
+  expect((await ann.send(taps(8))).code).toBe(207)
   expect(await ann.send(taps(2, 9))).toMatchObject({ code: 429, retryAfter: '12', reason: 'rate_limited' })
   const { parcel, open } = await ann.parcel(taps(2, 9))
   const answer = await central.role.receive('a relay', parcel)
@@ -304,6 +305,62 @@ it('lets an operator list, rekey and revoke devices, and a restore undoes no rev
   expect(await standings()).toEqual(Array(4).fill('restored'))
   await restored.admin('/api/recover', 'POST', { alone: true })
   expect(await standings()).toEqual(['device_revoked', 'erased', 'key_replaced', undefined])
+})
+
+it('revokes the devices that a leaked service key enrolled, whatever keys they have had since', async () => {
+  const { federation, central, deviceOf } = await world()
+  const [billing] = central.ledger.registry.services
+  await federation.amend(central, {
+    services: [billing, { ...billing, name: 'web', key: key('web').publicKey }],
+  })
+  const early = await deviceOf('ann')
+  federation.now += MINUTE
+  const [thief, renewed, honest] = ['thief', 'renewed', 'honest'].map(
+    (name) => new Device(federation, central, name),
+  )
+  thief.state = (await thief.ask('enrol', { pairing_token: thief.tokenFor('ann') })).state
+  await honest.ask('enrol', { pairing_token: honest.tokenFor('ann', undefined, 'web') })
+  await thief.ask('rekey', makeRekey(thief.key.publicKey, renewed.key))
+
+  const line = `device revoke-enrolled ${billing.key} --yes --since ${instant(federation.now)} --url`
+  expect((await desk(federation, central).run(line, central.adminUrl)).json).toEqual({ revoked: 1 })
+  const reasons = await Promise.all(
+    [early, honest, renewed].map(async (each) => (await each.call('state')).reason),
+  )
+  expect(reasons).toEqual([undefined, undefined, 'device_revoked'])
+  const no = await thief.send([thief.consent({ analytics: false })], { contract_id: null })
+  expect(no.reason).toBe('device_revoked')
+})
+
+it('leaves no push subscription to a device that is revoked while it subscribes', async () => {
+  const { central, deviceOf } = await world()
+  const phone = await deviceOf('ann')
+  // It comes right after a call has been let in.
+  const step = vi.spyOn(Directory.prototype, 'noteSeen')
+  step.mockImplementationOnce(() => central.admin('/api/devices/revoke', 'POST', { device_id: phone.id }))
+  expect((await phone.call('push_subscribe', SUBSCRIPTION)).reason).toBe('device_revoked')
+  step.mockRestore()
+  expect((await central.admin('/api/subjects/export', 'POST', { identity: 'ann' })).contacts.push).toEqual([])
+})
+
+it('cannot flood central with revocations, of invented purposes or beside one that changes nothing', async () => {
+  const limits = { device_items_per_minute: 400 }
+  const { federation, deviceOf } = await world({ central: { devices: { limits } } })
+  const phone = await deviceOf('ann')
+  const old = { ...phone.consent({ offers: false }), change_id: 'once' }
+  await phone.send([old, phone.consent({ offers: true }, ++federation.now)])
+  const codes = []
+  for (let round = 0; round < 20; round++) {
+    const invented = Object.fromEntries(Array.from({ length: 64 }, (_, n) => [`p${round}.${n}`, false]))
+    codes.push((await phone.send([old, { consent: invented }], { contract_id: null })).code)
+  }
+  expect(codes.at(-1)).toBe(429)
+  expect(JSON.parse((await federation.rows('subjects'))[0].consent)).toHaveLength(256)
+  await phone.send([phone.consent({ analytics: false, ops: false })], { contract_id: null })
+  expect((await phone.ask('state')).consent).toMatchObject({
+    analytics: { granted: false },
+    ops: { granted: false },
+  })
 })
 
 it('goes on through a new salt, with the tokens that it made before', async () => {

@@ -11,7 +11,9 @@ import { openBackup } from '../../daemon/backup/backup.ts'
 import { openingKey } from '../../protocols/crypto/sealing.ts'
 import { MINUTE } from '../../protocols/time.ts'
 import { grant, order, shopBundle } from '../support/bundles.ts'
+import { Device } from '../support/devices.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
+import { DATABASES } from '../support/postgres.ts'
 import { filesHolding } from '../support/processes.ts'
 import { seedOf } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
@@ -30,11 +32,16 @@ async function post(url, token, body = {}) {
 async function startMapping(
   { clock },
   dir,
-  { url = 'http://127.0.0.1:0', callers = callerListOf(CALLERS_KEY) } = {},
+  { url = 'http://127.0.0.1:0', callers = callerListOf(CALLERS_KEY), database } = {},
 ) {
   writeFileSync(join(dir, 'identity.key'), 'the key file')
   const backup = { dir: scratch(), identity_keys }
-  const config = IdentityNodeConfig.parse({ profile: 'identity', listen: new URL(url).host, backup })
+  const config = IdentityNodeConfig.parse({
+    profile: 'identity',
+    listen: new URL(url).host,
+    backup,
+    database,
+  })
   const secrets = { masterKey: seedOf('master'), adminToken: TOKEN }
   const node = await startIdentityNode({ dir, config, callers, files: [], clock, log, ...secrets })
   onTestFinished(node.stop)
@@ -91,78 +98,93 @@ describe('identity mapping by itself', () => {
     expect(JSON.stringify(accesses)).not.toContain('ann')
   })
 
-  it('makes central wait while it is down, and restoring either undoes no erasure, revocation or rotation', async () => {
-    const federation = await Federation.found()
-    const dir = scratch()
-    let mapping = await startMapping(federation, dir)
-    const { url } = mapping
-    const settings = {
-      backup: { dir: scratch(), keys: identity_keys },
-      central: { journal_dir: scratch(), identity: { url } },
-    }
-    let central = await federation.central(settings)
-    await federation.publish(central, shopBundle())
-    const file = (identity) => [grant(identity), order(identity, 'a')]
-    const everyone = ['ann', 'bob', 'cat'].flatMap(file)
-
-    await mapping.stop()
-    expect(await federation.post(central, everyone)).toMatchObject({
-      code: 503,
-      reason: 'identity_unavailable',
-    })
-    expect(central.problems()).toContain('ingest_failing')
-    const stranger = await startMapping(federation, scratch(), { url })
-    expect((await federation.post(central, everyone)).code).toBe(503)
-    await stranger.stop()
-    mapping = await startMapping(federation, dir, { url })
-    expect((await federation.post(central, everyone)).code).toBe(207)
-    expect(central.problems()).not.toContain('ingest_failing')
-    await federation.post(central, [{ identity: 'ann', contact: { email: 'ann@example.org' } }])
-    expect(readdirSync(federation.dirOf('central')).filter((name) => name.startsWith('identity'))).toEqual([])
-    expect(filesHolding(dir, 'ann@example.org')).toEqual([])
-
-    const take = async ({ adminUrl }) => {
-      federation.now++
-      return openBackup((await post(`${adminUrl}/api/backup`, TOKEN)).backup, operators)
-    }
-    const [earlier, ofMapping, later] = [await take(central), await take(mapping), await take(central)]
-    await federation.post(central, [{ identity: 'ann', consent: { offers: false } }])
-    const tokenOf = async (name) =>
-      (await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })).token
-    const rotations = `${central.adminUrl}/api/identity/rotations`
-    const { rotation_id } = await post(rotations, await tokenOf('olga'), { reason: 'yearly' })
-    await post(`${rotations}/approve`, await tokenOf('omar'), { rotation_id })
-    // It is cut off in the middle, and goes on after a restart.
-    await central.stop()
-    central = await federation.central(settings)
-    await expect
-      .poll(async () => (await central.admin('/api/identity/rotations')).rotations[0].state)
-      .toBe('completed')
-    await central.admin('/api/subjects/erase', 'POST', { identity: 'ann' })
-    await federation.post(central, [{ identity: 'bob', consent: { analytics: false } }])
-
-    const recoverFrom = async (backup) => {
-      await central.stop()
-      const folder = federation.dirOf('central')
-      for (const name of readdirSync(folder)) rmSync(join(folder, name), { recursive: true })
-      await restoreCentral(backup, folder, CentralConfig.parse(settings.central))
-      central = await federation.central(settings)
-      const recovery = await central.admin('/api/recover', 'POST', { alone: true })
+  it.for(DATABASES)(
+    'makes central wait while it is down, and restoring either undoes no erasure, revocation or rotation, on $name',
+    async ({ isMissing, urls }, { skip }) => {
+      skip(isMissing)
+      const federation = await Federation.found()
+      const [dir, { database, identity_database: second }] = [scratch(), await urls()]
+      let mapping = await startMapping(federation, dir, { database })
+      const { url } = mapping
+      const settings = {
+        backup: { dir: scratch(), keys: identity_keys },
+        central: { journal_dir: scratch(), identity: { url } },
+      }
+      let central = await federation.central(settings)
       await federation.publish(central, shopBundle())
-      return recovery
-    }
-    const expected = ['erased', 'erased', 'outdated', 'consent_missing', 'applied', 'duplicate']
-    await recoverFrom(later)
-    expect((await federation.post(central, everyone)).outcomes).toEqual(expected)
-    expect((await federation.rows('subjects')).filter(({ consent }) => consent)).toHaveLength(2)
+      const file = (identity) => [grant(identity), order(identity, 'a')]
+      const everyone = ['ann', 'bob', 'cat'].flatMap(file)
 
-    await mapping.stop()
-    const restored = scratch()
-    await restoreAlone(ofMapping, restored, () => undefined)
-    await startMapping(federation, restored, { url })
-    expect((await federation.post(central, everyone)).code).toBe(503)
-    expect((await recoverFrom(later)).error.code).toBe('mapping_behind')
-    await recoverFrom(earlier)
-    expect((await federation.post(central, everyone)).outcomes).toEqual(expected)
-  })
+      await mapping.stop()
+      expect(await federation.post(central, everyone)).toMatchObject({
+        code: 503,
+        reason: 'identity_unavailable',
+      })
+      expect(central.problems()).toContain('ingest_failing')
+      const stranger = await startMapping(federation, scratch(), { url })
+      expect((await federation.post(central, everyone)).code).toBe(503)
+      await stranger.stop()
+      mapping = await startMapping(federation, dir, { url, database })
+      expect((await federation.post(central, everyone)).code).toBe(207)
+      expect(central.problems()).not.toContain('ingest_failing')
+      await federation.post(central, [{ identity: 'ann', contact: { email: 'ann@example.org' } }])
+      expect(readdirSync(federation.dirOf('central')).filter((name) => name.startsWith('identity'))).toEqual(
+        [],
+      )
+      expect(filesHolding(dir, 'ann@example.org')).toEqual([])
+
+      await federation.post(central, [{ identity: 'cat', contact: { email: 'cat@example.org' } }])
+      const phone = await Device.of(federation, central, 'cat', { consents: false })
+
+      const take = async ({ adminUrl }) => {
+        federation.now++
+        return openBackup((await post(`${adminUrl}/api/backup`, TOKEN)).backup, operators)
+      }
+      const [earlier, ofMapping, later] = [await take(central), await take(mapping), await take(central)]
+      await federation.post(central, [{ identity: 'ann', consent: { offers: false } }])
+      await federation.post(central, [{ identity: 'cat', contact: { email: null } }])
+      await phone.ask('sign_out')
+      const tokenOf = async (name) =>
+        (await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })).token
+      const rotations = `${central.adminUrl}/api/identity/rotations`
+      const { rotation_id } = await post(rotations, await tokenOf('olga'), { reason: 'yearly' })
+      await post(`${rotations}/approve`, await tokenOf('omar'), { rotation_id })
+      // It is cut off in the middle, and goes on after a restart.
+      await central.stop()
+      central = await federation.central(settings)
+      await expect
+        .poll(async () => (await central.admin('/api/identity/rotations')).rotations[0].state)
+        .toBe('completed')
+      await central.admin('/api/subjects/erase', 'POST', { identity: 'ann' })
+      await federation.post(central, [{ identity: 'bob', consent: { analytics: false } }])
+
+      const recoverFrom = async (backup) => {
+        await central.stop()
+        const folder = federation.dirOf('central')
+        for (const name of readdirSync(folder)) rmSync(join(folder, name), { recursive: true })
+        await restoreCentral(backup, folder, CentralConfig.parse(settings.central))
+        central = await federation.central(settings)
+        const recovery = await central.admin('/api/recover', 'POST', { alone: true })
+        await federation.publish(central, shopBundle())
+        return recovery
+      }
+      const expected = ['erased', 'erased', 'outdated', 'consent_missing', 'applied', 'duplicate']
+      await recoverFrom(later)
+      expect((await federation.post(central, everyone)).outcomes).toEqual(expected)
+      expect((await federation.rows('subjects')).filter(({ consent }) => consent)).toHaveLength(2)
+
+      await mapping.stop()
+      const restored = scratch()
+      await restoreAlone(ofMapping, restored, () => second)
+      await startMapping(federation, restored, { url, database: second })
+      expect((await federation.post(central, everyone)).code).toBe(503)
+      expect((await recoverFrom(later)).error.code).toBe('mapping_behind')
+      await recoverFrom(earlier)
+      expect((await federation.post(central, everyone)).outcomes).toEqual(expected)
+      expect(
+        (await central.admin('/api/subjects/export', 'POST', { identity: 'cat' })).contacts.email,
+      ).toBeNull()
+      expect((await Object.assign(phone, { central }).call('state')).reason).toBe('signed_out')
+    },
+  )
 })

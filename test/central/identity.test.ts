@@ -81,6 +81,26 @@ describe.for(DATABASES)('identity mapping on $name', ({ isMissing, urls }) => {
     expect(await dispatch.contactsOf([again.subject])).toEqual([{ ...contacts, push: [] }])
   })
 
+  test('does not take a removed address back from the line that gave it, but takes a new one at once', async () => {
+    const { ingest, enrol } = await mapping()
+    const outcomes = async (name, ...changes) => {
+      const { subject } = await enrol(name)
+      const all = changes.map(([address, changed_at]) => ({ subject, kind: 'email', address, changed_at }))
+      return (await ingest.setContacts(all)).slice(2)
+    }
+    const [old, next] = ['old@example.org', 'next@example.org']
+    expect(await outcomes('ann', [old], [null], [old], [next, 1])).toEqual(['outdated', 'applied'])
+    expect(await outcomes('bob', [old, 5], [null], [old, 5])).toEqual(['outdated'])
+    expect(await outcomes('cat', [old, 5], [null, 9], [next, 9])).toEqual(['applied'])
+  })
+
+  test('gives a flood of links one row in the log', async () => {
+    const { links, admin } = await mapping()
+    await Promise.all(Array.from({ length: 20 }, () => links.openLinks(['junk'])))
+    const { accesses } = await admin.readAccesses({ after: 0, since: 0, caller: 'links' })
+    expect(accesses).toMatchObject([{ count: 20 }])
+  })
+
   test('lets nobody refer themself, or be referred twice, even across an erasure', async () => {
     const { referrals, rights, enrol, time } = await mapping()
     const [ann, bob, cat] = [await enrol('ann'), await enrol('bob'), await enrol('cat')]

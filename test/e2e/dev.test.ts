@@ -1,8 +1,9 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import Sqlite from 'better-sqlite3'
 import { beforeAll, describe, expect, it } from 'vitest'
 import { grant, order, shopBundle, shopFiles } from '../support/bundles.ts'
-import { kill, startDev, startNodeProcess, statusOf } from '../support/processes.ts'
+import { filesHolding, kill, startDev, startNodeProcess, statusOf } from '../support/processes.ts'
 import { pulse, pulseNode } from '../support/programs.ts'
 import { scratch } from '../support/scratch.ts'
 
@@ -124,9 +125,26 @@ describe('on a dev network', () => {
     expect((await statusOf(dev.central)).health).toBe('LIVE')
   })
 
-  it('events queued with central down survive SIGKILL, and nodes come back at the same addresses', async () => {
+  it('events queued with central down and an erasure that is half done survive SIGKILL, and nodes come back at the same addresses', async () => {
     const { central, edges, quickly } = dev
+    const inMapping = (work) => {
+      const mapping = new Sqlite(join(central.dir, 'identity.sqlite'))
+      try {
+        return work(mapping)
+      } finally {
+        mapping.close()
+      }
+    }
+    const enrolled = () =>
+      inMapping((mapping) => mapping.prepare('select lookup from identities').all().length)
+    await emit(ndjson(grant('eve'), order('eve', 'order-of-eve')))
+    const before = enrolled()
+    // This stops the erasure between its two databases.
+    const hold = "create trigger hold before delete on identities begin select raise(abort, 'held'); end"
+    inMapping((mapping) => mapping.exec(hold))
+    expect((await quickly(central, ['subject', 'erase', 'eve', '--yes', '--dir', central.dir])).code).toBe(3)
     await kill(central)
+    inMapping((mapping) => mapping.exec('drop trigger hold'))
     expect((await pulseNode(['status', '--dir', central.dir])).code).toBe(3)
     const text = ndjson(grant('bob'), order('bob', 'a'), order('bob', 'b'))
     expect(await emit(text, '--no-wait')).toMatchObject({ code: 0, json: { accepted: 0, queued: 2 } })
@@ -141,6 +159,9 @@ describe('on a dev network', () => {
     expect((await quickly(central, ['decision', 'list', '--dir', central.dir])).lines).toMatchObject([
       { rule_id: 'R1', action_type: 'banner', subject_id: expect.stringMatching(/^subj_/) },
     ])
+    await expect.poll(() => filesHolding(central.dir, 'order-of-eve')).toEqual([])
+    // Bob has come, and Eve has gone.
+    expect(enrolled()).toBe(before)
 
     const { code, stderr } = await back[0].stop()
     expect(code).toBe(0)

@@ -62,7 +62,7 @@ it('a pairing token serves one device key, on one network, for ten minutes', () 
   expect(() => check({ network: idOf('another') })).toThrow('another network')
   expect(() => check({ deviceKey: key('thief').publicKey })).toThrow('another device key')
   expect(() => check({ isService: () => false })).toThrow('does not let')
-  const lasting = toUtf8(JSON.stringify({ ...check(), expires_at: instant(T0 + DAY) }))
+  const lasting = toUtf8(JSON.stringify({ ...check(), service: undefined, expires_at: instant(T0 + DAY) }))
   expect(() => check({}, toBase64url(signMessage('pairing', service, lasting)))).toThrow('10 minutes at most')
 })
 
