@@ -26,7 +26,7 @@ export interface Stored {
 }
 
 const PAGE = 1000
-const padded = (number: number): string => String(number).padStart(16, '0')
+export const padded = (number: number): string => String(number).padStart(16, '0')
 
 /** All keys under this go when the session ends. */
 export const prefixOf = ({ id }: Session): string => `session/${padded(id)}/`
@@ -73,6 +73,9 @@ export async function purge(
   identity?: string,
 ): Promise<void> {
   if (purposes.length === 0) return
+  // An extension ends each of its keys with the purposes that the value rests on.
+  for (const [key] of await tx.list(`${prefixOf(session)}kept/`))
+    if (key.split(' ').some((word) => purposes.includes(word))) tx.changes.push([key])
   for await (const stored of walk(tx, session, 'ordered')) {
     const { purpose = '', item } = stored.entry
     if (purposes.includes(purpose) && item.identity === identity) remove(tx, stored, 'consent_revoked')

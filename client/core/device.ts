@@ -151,8 +151,18 @@ export class PulseClient<C extends Contract = Untyped> extends Client {
   }
 
   /** Why the person got a decision, in words meant for them. */
-  why(decision_id: string): Promise<Explanation> {
-    return this.#call('why', { decision_id })
+  async why(decision_id: string): Promise<Explanation> {
+    return (await this.#inbox.local?.why(decision_id)) ?? this.#call('why', { decision_id })
+  }
+
+  /** A code for the person to give to a friend. */
+  referralCode(options: Params<'referral_code'> = {}): Promise<Result<'referral_code'>> {
+    return this.#call('referral_code', options)
+  }
+
+  /** Uses a friend's code. */
+  useReferral(code: string): Promise<Result<'referral_use'>> {
+    return this.#call('referral_use', { code })
   }
 
   /** All that central holds of the person. */

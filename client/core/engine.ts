@@ -10,7 +10,7 @@ import { asPulseError, Notices } from './notices.ts'
 import type { EventOptions, Settings } from './options.ts'
 import type { Store } from './store.ts'
 import { termsDocumentOf } from './terms.ts'
-import { type OpenTransport, SlowDown, type Transport } from './transport.ts'
+import { type Connection, type OpenTransport, SlowDown, type Transport } from './transport.ts'
 import { type Dated, type Session, Vault } from './vault.ts'
 
 const DEGRADED_AFTER = 5 * MINUTE
@@ -46,6 +46,8 @@ export class Engine {
   readonly sending: Errand
   /** Why the last attempt to store or send failed, until a round of sending succeeds. */
   problem: PulseError | undefined
+  /** An extension's work on each new connection, before the events that wait for a contract go on. */
+  onConnect: ((connection: Connection) => Promise<void>) | undefined
   readonly #errands: Errand[] = []
   readonly #stopping = new AbortController()
   readonly #transport: Transport
@@ -68,7 +70,9 @@ export class Engine {
     this.#transport = init.transport({ network, channel, store, clock: () => this.line.now() })
     const line = new Line({
       ...{ network, transport: this.#transport, vault, clock, stopping },
-      async onConnect({ contract }) {
+      onConnect: async (connection) => {
+        const { contract } = connection
+        await this.onConnect?.(connection)
         if (!(contract instanceof PulseError)) await desk.adopt(termsDocumentOf(contract))
       },
     })

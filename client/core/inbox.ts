@@ -1,5 +1,5 @@
-import type { SignedAction } from '../../protocols/devices/action.ts'
-import type { Ack } from '../../protocols/devices/operations.ts'
+import type { Action, SignedAction } from '../../protocols/devices/action.ts'
+import type { Ack, Result } from '../../protocols/devices/operations.ts'
 import { instant } from '../../protocols/time.ts'
 import type { Engine } from './engine.ts'
 import type { Errand } from './errand.ts'
@@ -11,11 +11,22 @@ import { consentOf } from './sessions.ts'
 import { isInDoubt, type Shelf, withShelf } from './shelf.ts'
 import type { Session, Transaction } from './vault.ts'
 
-export type Handler = (action: SignedAction, withdrawn: AbortSignal) => unknown
+export type Handler = (
+  action: Omit<Action, 'type' | 'version' | 'network' | 'subject_id' | 'issued_at'>,
+  withdrawn: AbortSignal,
+) => unknown
+
+/** The actions that a device decides on by itself. */
+export interface LocalActions {
+  /** Handlers, consent or central's state may have changed. */
+  wake(): void
+  why(decision_id: string): Promise<Result<'why'> | undefined>
+}
 
 /** Hands each of a person's actions to a handler once, and tells central what came of it. */
 export class Inbox {
-  readonly #handlers = new Map<string, Handler>()
+  readonly handlers = new Map<string, Handler>()
+  local: LocalActions | undefined
   /** The actions that this page has handled, and that may yet be withdrawn. */
   readonly #handled = new Map<string, AbortController>()
   readonly #reviewing: Errand
@@ -34,9 +45,9 @@ export class Inbox {
   }
 
   handle(type: string, handler: Handler): () => void {
-    this.#handlers.set(type, handler)
+    this.handlers.set(type, handler)
     this.#reviewing.wake()
-    return () => void (this.#handlers.get(type) === handler && this.#handlers.delete(type))
+    return () => void (this.handlers.get(type) === handler && this.handlers.delete(type))
   }
 
   /** Takes back what must no longer be shown, and runs the handlers of what waits. */
@@ -45,12 +56,13 @@ export class Inbox {
     await engine.settled()
     const own = membership.session
     this.#poller.follow()
+    this.local?.wake()
     const standing = new Set<string>()
     const claim = (shelf: Shelf, tx: Transaction, session: Session) => {
       const [consent, now] = [consentOf(session), engine.line.now()]
       return Object.values(session.isLeaving ? {} : shelf).flatMap((held) => {
         const { action_type: type, decision_id, expires_at } = held.action
-        const handler = this.#handlers.get(type)
+        const handler = this.handlers.get(type)
         if (held.status === 'withdrawn' || consent[engine.desk.terms?.actions[type] ?? ''] === false)
           return []
         standing.add(decision_id)

@@ -21,7 +21,9 @@ export interface Emitted extends Dated {
 export type Observer = (
   tx: Transaction,
   session: Session,
-  event: { type: EventTerms; fields: Record<string, unknown>; time: number },
+  event: Dated & { type: EventTerms; fields: Record<string, unknown>; id: string | undefined },
+  /** Whether consent to a purpose held when the event was emitted, and still does. */
+  holds: (purpose: string) => boolean,
 ) => void
 
 /** Puts a reading of this machine's clock on central's. */
@@ -47,13 +49,15 @@ export function admit(
   const { type, fields } = checked
   const drop = (reason: string, detail?: string): undefined =>
     void tx.drops.push({ reason, type: type.name, detail })
-  for (const observe of observers) observe(tx, session, { type, fields, time })
-
-  // Only central knows the consent of the people whom a service speaks for.
-  const byDefault = item.identity !== undefined || terms?.purposes[type.purpose]?.default_granted
-  const holds = (consent: Record<string, boolean> | undefined) => consent?.[type.purpose] ?? byDefault
   const consent = consentOf(session)
-  if (!holds(consent) || !holds(consentThen ?? consent)) return drop('consent_missing')
+  const holds = (purpose: string): boolean =>
+    [consent, consentThen ?? consent].every(
+      // Only central knows the consent of the people whom a service speaks for.
+      (given) => given[purpose] ?? (item.identity !== undefined || terms?.purposes[purpose]?.default_granted),
+    )
+  for (const observe of observers)
+    observe(tx, session, { type, fields, time, dating, id: item.event_id }, holds)
+  if (!holds(type.purpose)) return drop('consent_missing')
 
   const event = { ...item, event_id: item.event_id ?? crypto.randomUUID(), fields }
   if (type.sampleRate < 1) {

@@ -21,6 +21,8 @@ export class Membership {
   account: string | undefined
   /** Why the last session that ended here did. */
   ending: string | undefined
+  /** Lets an extension send before and after a session's events. */
+  around = (_session: Session, drain: () => Promise<unknown>): Promise<unknown> => drain()
   #pair: Pair | undefined
 
   constructor(private readonly engine: Engine) {}
@@ -102,7 +104,8 @@ export class Membership {
         await this.engine.vault.update((tx) => learn(tx, session, state))
       }
       try {
-        await drain(session, keyOf(session), relearn)
+        const send = () => drain(session, keyOf(session), relearn)
+        await (isUrgent ? send() : this.around(session, send))
         if (!session.isLeaving || isUrgent) continue
         await this.call(session, 'sign_out', {})
         await this.end(session, 'signed_out')

@@ -118,6 +118,14 @@ export class PulseService<C extends Contract = Untyped> extends Client {
     return this.#call('export', identity, {})
   }
 
+  referralCode(identity: string, options: Params<'referral_code'> = {}): Promise<Result<'referral_code'>> {
+    return this.#call('referral_code', identity, options)
+  }
+
+  useReferral(identity: string, code: string): Promise<Result<'referral_use'>> {
+    return this.#call('referral_use', identity, { code })
+  }
+
   /** Erases a person here and at central. If it rejects, call it again. */
   async erase(identity: string): Promise<Result<'erase'>> {
     const { desk } = this.engine

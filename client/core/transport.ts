@@ -35,6 +35,8 @@ export interface Connection {
   registry: Registry
   /** The contract in common, or why there is none. Without one, only calls and revocations are sent. */
   contract: Published | PulseError
+  /** Gives any of the contract's documents, if `contract` has only some. */
+  source?: ((ids: Id[]) => Promise<Uint8Array[]>) | undefined
   /** Resolves with central's receipt. `onQueued` says that a relay claims to have the batch on its disk. */
   deliver(batch: OutgoingBatch, signal: AbortSignal, onQueued?: () => void): Promise<Incoming>
   /** A call may be a long poll, with other calls and batches going on beside it. */

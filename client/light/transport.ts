@@ -1,5 +1,5 @@
 import * as z from 'zod'
-import { fetchArtifacts } from '../../dht/artifact-store.ts'
+import { type ArtifactSource, fetchArtifacts } from '../../dht/artifact-store.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
@@ -37,9 +37,13 @@ function recordsFrom(base: string, signal: AbortSignal): Ask {
   return ask as Ask
 }
 
+function artifactsFrom(base: string, signal: AbortSignal): ArtifactSource {
+  return (ids) => Promise.all(ids.map((part) => get(`${base}/api/artifacts/${part}`, signal)))
+}
+
 /** Only the documents that a client reads, each checked against its id. A browser caches them for good. */
 async function fetchContract(base: string, id: Id, signal: AbortSignal): Promise<Published> {
-  const source = (ids: Id[]) => Promise.all(ids.map((part) => get(`${base}/api/artifacts/${part}`, signal)))
+  const source = artifactsFrom(base, signal)
   const top = await fetchArtifacts([id], source)
   const manifest = parseJson(Manifest, top.get(id) as Uint8Array, `the bundle ${id}`)
   return { id, artifacts: new Map([...top, ...(await fetchArtifacts(partsForClients(manifest), source))]) }
@@ -80,6 +84,7 @@ export function lightTransport(url: string): OpenTransport {
         return {
           registry,
           contract: await contractIn(trust, signal),
+          source: artifactsFrom(base, signal),
           deliver: (batch, signal) => post(`${base}/api/events/ingest`, batch, signal),
           call: (call, signal) => post(base + call.path, call, signal),
           close() {},

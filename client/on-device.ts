@@ -1,0 +1,39 @@
+// The `kontinuum-pulse/client/on-device` export. It holds the compiler, which no other part of the client needs.
+
+import type { Extension } from './core/device.ts'
+import { Aggregates, type Privacy } from './on-device/aggregates.ts'
+import { LocalContract } from './on-device/contract.ts'
+import { Decisions } from './on-device/decisions.ts'
+import { Rules } from './on-device/rules.ts'
+
+export type { Privacy }
+
+export interface OnDevice {
+  /** The person's events that stay on this device, and what is left of its privacy budget. */
+  privacy(): Promise<Privacy>
+}
+
+/** Runs the bundle's client rules and on-device metrics. Pass it to `use` before the first `emit`. */
+export const onDevice: Extension<OnDevice> = ({ engine, membership, inbox }) => {
+  const contract = new LocalContract(engine)
+  const parts = { engine, membership, contract }
+  const decisions = new Decisions(parts, inbox)
+  const rules = new Rules(parts, () => decisions.wake())
+  const aggregates = new Aggregates(parts)
+
+  engine.onConnect = (connection) => contract.adopt(connection)
+  engine.desk.observers.push(rules.observe, aggregates.observe)
+  inbox.local = decisions
+  membership.around = async (session, drain) => {
+    await contract.follow(session)
+    await rules.review()
+    // These were made under grants that the drain delivers.
+    const unsent = await decisions.unsent(session)
+    await drain()
+    await decisions.send(session, unsent)
+    if (session.isLeaving) return
+    await rules.catchUp(session)
+    await aggregates.report(session)
+  }
+  return { privacy: () => aggregates.privacy() }
+}

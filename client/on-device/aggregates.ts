@@ -1,0 +1,156 @@
+import { BUDGET, BUDGET_TERM, reportedMetrics, startOf } from '../../contracts/on-device.ts'
+import type { Json } from '../../protocols/canonical.ts'
+import type { NoisyReport } from '../../protocols/devices/on-device.ts'
+import { HOUR, instant, pause } from '../../protocols/time.ts'
+import { padded } from '../core/buffer.ts'
+import type { Errand } from '../core/errand.ts'
+import type { Observer } from '../core/intake.ts'
+import type { Session, Transaction } from '../core/vault.ts'
+import { BYTES_A_DAY, DIARY, tidy } from './diary.ts'
+import { discard, Kept, save } from './kept.ts'
+import { type Ledger, release } from './mechanism.ts'
+import { systemEntropy } from './noise.ts'
+import { type Parts, submit, withSession } from './parts.ts'
+
+/** It is the device's, and outlasts a revocation and a sign-out, which would otherwise refill it. */
+const LEDGER = 'on-device/ledger'
+/** Drawing takes longer with more events, so it is made to take this long at least. */
+const DRAWING_TIME = 500
+
+/** How far a metric's reporting has come. A period that ends after `until` is still to be drawn. */
+interface Progress {
+  until: number
+  /** It is on the disk before it is first sent, so a retry sends the same value and spends nothing. */
+  unsent?: NoisyReport | undefined
+}
+
+const PROGRESS = new Kept<Progress>('progress')
+
+export interface Privacy {
+  events: { event_type: string; emitted_at: string; purpose: string; fields: Record<string, Json> }[]
+  /** The ε that reports have spent on each term of 28 days, out of 1. */
+  terms: { from: string; to: string; epsilon: number }[]
+}
+
+const readLedger = async (tx: Pick<Transaction, 'get'>): Promise<Ledger> =>
+  JSON.parse((await tx.get(LEDGER)) ?? '{}')
+
+/** Keeps the events of on-device metrics, and reports each finished period once, with noise. */
+export class Aggregates {
+  readonly #tidying: Errand
+  #untidyBytes = 0
+
+  constructor(private readonly parts: Parts) {
+    this.#tidying = parts.engine.errand(() => this.#tidy())
+    this.#tidying.wake()
+  }
+
+  /** It starts nothing that uses the network, and changes nothing that is sent. */
+  readonly observe: Observer = (tx, session, { type: { name }, id, fields, time }, holds) => {
+    const { bundle } = this.parts.contract
+    const type = bundle?.events.get(name)
+    if (!bundle || !type) return
+    const metrics = reportedMetrics(bundle.metrics).filter(({ onDevice }) =>
+      onDevice.aggregate.events.includes(name),
+    )
+    for (const purpose of new Set(metrics.map(({ onDevice }) => onDevice.purpose).filter(holds))) {
+      // The time is fixed for good. Were it corrected later, an event could be reported in two terms.
+      const noted = {
+        type: type.storedName,
+        emittedAt: time,
+        id,
+        fields: type.toStored(fields as Record<string, Json>),
+      }
+      DIARY.put(tx, session, `${padded(Math.floor(time))}-${crypto.randomUUID()}`, [purpose], noted)
+      this.#untidyBytes += JSON.stringify(noted).length
+    }
+    if (this.#untidyBytes > BYTES_A_DAY / 4) this.#tidying.wake()
+  }
+
+  /** What is sent, and when, depends on the clock, the bundle and consent, and never on the events. */
+  async report(session: Session): Promise<void> {
+    const { parts } = this
+    const { vault, stopping } = parts.engine
+    const startedAt = performance.now()
+    if (await withSession(parts, session, (tx, current) => this.#draw(tx, current)))
+      await pause(Math.max(0, startedAt + DRAWING_TIME - performance.now()), stopping)
+
+    for (const { key } of await PROGRESS.list(vault.store, session)) {
+      // Read anew, since a revocation may have deleted it.
+      const { unsent }: Partial<Progress> = JSON.parse((await vault.store.get(key)) ?? '{}')
+      if (!unsent || !(await submit(parts, session, 'aggregate', unsent))) continue
+      await vault.update(async (tx) => {
+        const { until, unsent: still }: Partial<Progress> = JSON.parse((await tx.get(key)) ?? '{}')
+        if (still?.period_end === unsent.period_end) save(tx, { key, value: { until } })
+      })
+    }
+  }
+
+  async privacy(): Promise<Privacy> {
+    const { engine, membership, contract } = this.parts
+    await this.#tidy()
+    const { session } = membership
+    const { store } = engine.vault
+    return {
+      events: (session ? await DIARY.list(store, session) : []).map(({ value, purposes: [purpose = ''] }) => {
+        const type = contract.bundle?.eventsByEveryName.get(value.type)
+        const fields = type?.fromStored(value.fields) ?? value.fields
+        return { event_type: type?.name ?? value.type, emitted_at: instant(value.emittedAt), purpose, fields }
+      }),
+      terms: Object.entries(await readLedger(store)).map(([start, spent]) => ({
+        from: instant(Number(start)),
+        to: instant(Number(start) + BUDGET_TERM),
+        epsilon: spent / BUDGET,
+      })),
+    }
+  }
+
+  /** Draws the reports that are due and charges for them, in one transaction. Returns whether any was. */
+  async #draw(tx: Transaction, session: Session): Promise<boolean> {
+    const { engine, contract } = this.parts
+    const bundle = contract.inForceFor(session)
+    if (!bundle) return false
+    const [now, consent] = [engine.line.now(), contract.consentOf(session)]
+    const metrics = new Map(
+      reportedMetrics(bundle.metrics).map(({ onDevice }) => [onDevice.fingerprint, onDevice]),
+    )
+    const all = await PROGRESS.list(tx, session)
+    discard(
+      tx,
+      all.filter(({ name }) => !metrics.has(name)),
+    )
+    const due = [...metrics].flatMap(([fingerprint, metric]) => {
+      const entry = all.find(({ name }) => name === fingerprint)
+      if (!consent[metric.purpose]) return []
+      if (!entry) PROGRESS.put(tx, session, fingerprint, [metric.purpose], { until: now })
+      const end = startOf(metric.periodMs, now)
+      return entry && end > entry.value.until ? { metric, key: entry.key, end } : []
+    })
+    if (due.length === 0) return false
+
+    const [ledger, diary] = [await readLedger(tx), await tidy(tx, session, bundle, now)]
+    for (const { metric, key, end } of due) {
+      const events = diary.flatMap(({ purposes, value }) => (purposes.includes(metric.purpose) ? value : []))
+      const value = release(metric, end, events, ledger, systemEntropy)
+      const about = { version: 1, fingerprint: metric.fingerprint, period_end: instant(end) } as const
+      save<Progress>(tx, {
+        key,
+        value: { until: end, unsent: value === undefined ? undefined : { ...about, value } },
+      })
+      if (value === undefined) tx.drops.push({ reason: 'privacy_budget', type: 'a report' })
+    }
+    tx.changes.push([LEDGER, JSON.stringify(ledger)])
+    return true
+  }
+
+  async #tidy(): Promise<number> {
+    const { engine, contract } = this.parts
+    this.#untidyBytes = 0
+    // Also for whoever is not here, since retention holds for them too.
+    await engine.desk.step(async (tx) => {
+      const { bundle } = contract
+      if (bundle) for (const session of tx.saved.sessions) await tidy(tx, session, bundle, engine.line.now())
+    })
+    return HOUR
+  }
+}

@@ -1,0 +1,97 @@
+import { accumulatorOf } from '../../contracts/accumulators.ts'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { clientReads } from '../../contracts/client-reads.ts'
+import type { Aggregate, Derived, Occurrence } from '../../contracts/definitions.ts'
+import type { Features } from '../../contracts/features.ts'
+import type { Snapshot } from '../../policy/snapshot.ts'
+import { decode, type Known, NUMBER } from '../../policy/types.ts'
+import type { Json } from '../../protocols/canonical.ts'
+import type { PersonState } from '../../protocols/devices/state.ts'
+
+// Central's snapshot, carried forward by the events on this device that it does not reflect yet.
+
+/** Those whose next value follows from the last one and an event. */
+const CARRIED = ['count', 'sum', 'minimum', 'maximum', 'first', 'latest']
+
+export interface Counted {
+  part: keyof Features
+  name: string
+  aggregate: Aggregate
+}
+
+/** By the fingerprints of their aggregates. */
+export type Counters = Map<string, Json>
+
+export function countedIn(bundle: Bundle): Counted[] {
+  const { metrics, dimensions } = clientReads(bundle)
+  const all: Counted[] = [
+    ...dimensions.map(({ name, aggregate }) => ({ part: 'subject' as const, name, aggregate })),
+    ...metrics.flatMap(({ key, aggregate, formula }) =>
+      aggregate && !formula ? { part: 'features' as const, name: key, aggregate } : [],
+    ),
+  ]
+  return all.filter(({ aggregate }) => CARRIED.includes(aggregate.kind))
+}
+
+/** Central's value, or `undefined` if it has not said. Without consent to the events it holds none of them. */
+function startOf({ part, name, aggregate }: Counted, person: PersonState, bundle: Bundle): Json | undefined {
+  const lacks = (purpose = ''): boolean => person.consent[purpose]?.granted === false
+  if (aggregate.events.every((event) => lacks(bundle.events.get(event)?.purpose)))
+    return accumulatorOf(aggregate).read()
+  const value = person.snapshot[part][name]
+  const isWithheld = aggregate.purposes.some(lacks) || (value === null && /count|sum/.test(aggregate.kind))
+  return isWithheld ? undefined : value
+}
+
+function after(aggregate: Aggregate, before: Json, value: Known): Json {
+  const { kind } = aggregate
+  if (kind === 'count') return (before as number) + 1
+  if (kind === 'first') return before ?? (value as Json)
+  if (kind === 'latest') return value as Json
+  const both = accumulatorOf(aggregate)
+  for (const each of [decode(NUMBER, before), value]) if (each != null) both.add(each as Known, 0)
+  return both.read()
+}
+
+export interface Standpoint {
+  bundle: Bundle
+  person: PersonState
+  consent: Record<string, boolean>
+  counters: Counters
+}
+
+/** Counts an event, and returns what it changed. */
+export function count(event: Occurrence, { bundle, person, consent, counters }: Standpoint): Aggregate[] {
+  // Two metrics that compute the same share one counter.
+  const distinct = new Map(countedIn(bundle).map((each) => [each.aggregate.fingerprint, each]))
+  return [...distinct].flatMap(([fingerprint, counted]) => {
+    const { aggregate } = counted
+    const value = aggregate.purposes.every((name) => consent[name]) ? aggregate.observe(event) : undefined
+    const before = counters.has(fingerprint) ? counters.get(fingerprint) : startOf(counted, person, bundle)
+    if (value === undefined || before === undefined) return []
+    counters.set(fingerprint, after(aggregate, before, value))
+    return aggregate
+  })
+}
+
+/** A snapshot with the features and dimensions as they stand on this device. Without consent they are unknown. */
+export function withFeatures(
+  bare: Omit<Snapshot, keyof Features>,
+  { bundle, person, consent, counters }: Standpoint,
+): Snapshot {
+  const { features, subject } = structuredClone(person.snapshot)
+  const snapshot = { ...bare, features, subject }
+  for (const counted of countedIn(bundle)) {
+    const { fingerprint } = counted.aggregate
+    const value = counters.has(fingerprint) ? counters.get(fingerprint) : startOf(counted, person, bundle)
+    snapshot[counted.part][counted.name] = value ?? null
+  }
+  const allows = ({ purposes }: Derived): boolean => purposes.every((name) => consent[name])
+  const { metrics, dimensions } = clientReads(bundle)
+  for (const dimension of dimensions) if (!allows(dimension)) subject[dimension.name] = null
+  for (const metric of metrics) {
+    if (!allows(metric)) features[metric.key] = null
+    else if (metric.formula && !metric.aggregate) features[metric.key] = metric.formula.evaluate(snapshot)
+  }
+  return snapshot
+}

@@ -1,0 +1,169 @@
+import { timeIn } from '../../contracts/action-times.ts'
+import type { ActionType } from '../../contracts/actions.ts'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { reasonsFor } from '../../contracts/reasons.ts'
+import type { Proposal } from '../../policy/decide.ts'
+import type { Snapshot } from '../../policy/snapshot.ts'
+import type { DeviceDecision } from '../../protocols/devices/on-device.ts'
+import { DAY, instant } from '../../protocols/time.ts'
+import type { Explanation } from '../core/device.ts'
+import type { Errand } from '../core/errand.ts'
+import type { Handler, Inbox, LocalActions } from '../core/inbox.ts'
+import type { Session, Transaction } from '../core/vault.ts'
+import { discard, type Entry, Kept, save } from './kept.ts'
+import { type Parts, submit, withSession } from './parts.ts'
+
+const MAX_UNSENT = 200
+const DEFAULT_LIFE = DAY
+
+/** `taken` is on the disk before a handler runs, so no other tab and no reload runs one again. */
+interface Made {
+  decision: DeviceDecision
+  /** Worded at once, since the bundle may have changed by the time that the person asks. */
+  why: Explanation
+  readyAt: number
+  expiresAt: number
+  status: 'waiting' | 'taken' | 'dropped'
+  isSent: boolean
+}
+
+const MADE = new Kept<Made>('decision')
+
+interface Decided {
+  id: string
+  bundle: Bundle
+  proposal: Proposal
+  action: ActionType
+  snapshot: Snapshot
+  /** Those behind the snapshot. */
+  purposes: string[]
+}
+
+export function keepDecision(tx: Transaction, session: Session, decided: Decided): void {
+  const { id: decision_id, bundle, proposal, action, snapshot, purposes } = decided
+  const { rule, params, variant = null } = proposal
+  const about = { decision_id, rule_id: rule.id }
+  MADE.put(tx, session, decision_id, purposes, {
+    decision: { version: 1, ...about, contract_id: bundle.id, params, variant, snapshot },
+    why: {
+      ...about,
+      decided_at: instant(snapshot.now),
+      action_type: action.name,
+      purpose: action.requiresConsent ?? null,
+      ...reasonsFor(bundle, rule.id, snapshot),
+    },
+    readyAt: timeIn(params, action, 'send_after') ?? 0,
+    expiresAt: timeIn(params, action, 'expires_at') ?? snapshot.now + DEFAULT_LIFE,
+    status: 'waiting',
+    isSent: false,
+  })
+}
+
+const unsentAmong = (all: Entry<Made>[]): Entry<Made>[] => all.filter(({ value }) => !value.isSent)
+
+/** How many more decisions may wait for the audit log. */
+export async function roomFor(tx: Transaction, session: Session): Promise<number> {
+  return MAX_UNSENT - unsentAmong(await MADE.list(tx, session)).length
+}
+
+/** Hands what this device decided to the app's handlers, explains it, and tells central of it. */
+export class Decisions implements LocalActions {
+  /** The actions that this page has handled, and that may yet be withdrawn. */
+  readonly #handled = new Map<string, AbortController>()
+  readonly #errand: Errand
+
+  constructor(
+    private readonly parts: Parts,
+    private readonly inbox: Inbox,
+  ) {
+    this.#errand = parts.engine.errand(() => this.#review())
+  }
+
+  wake(): void {
+    this.#errand.wake()
+  }
+
+  async why(id: string): Promise<Explanation | undefined> {
+    await this.parts.engine.settled()
+    const all = await withSession(this.parts, this.parts.membership.session, MADE.list.bind(MADE))
+    return all?.find(({ name }) => name === id)?.value.why
+  }
+
+  /** The keys of the decisions that central does not have yet. */
+  async unsent(session: Session): Promise<string[]> {
+    return unsentAmong(await MADE.list(this.parts.engine.vault.store, session)).map(({ key }) => key)
+  }
+
+  async send(session: Session, keys: string[]): Promise<void> {
+    const { vault } = this.parts.engine
+    for (const key of keys) {
+      // A revocation may have deleted it since, or another tab sent it.
+      const made: Made | null = JSON.parse((await vault.store.get(key)) ?? 'null')
+      if (!made || made.isSent) continue
+      if (!(await submit(this.parts, session, 'decided', made.decision))) return
+      await vault.update(async (tx) => {
+        const text = await tx.get(key)
+        if (text) save(tx, { key, value: { ...JSON.parse(text), isSent: true } })
+      })
+    }
+  }
+
+  /** Takes back what must no longer be shown, and runs the handlers of what waits. Returns when to look again. */
+  async #review(): Promise<number | undefined> {
+    const { engine, membership, contract } = this.parts
+    await engine.settled()
+    const now = engine.line.now()
+    const standing = new Set<string>()
+    const taken: [Handler, Made][] = []
+    let next = Infinity
+
+    await withSession(this.parts, membership.session, async (tx, session) => {
+      const consent = contract.consentOf(session)
+      for (const entry of await MADE.list(tx, session)) {
+        const { value: made } = entry
+        const { decision_id, rule_id, action_type: type, purpose } = made.why
+        const isAllowed = purpose === null || consent[purpose] === true
+        const isOver = now >= made.expiresAt
+        if (isAllowed) standing.add(decision_id)
+        if (made.status !== 'waiting') {
+          // From then on central answers "why".
+          if (isOver && made.isSent && !this.#handled.has(decision_id)) discard(tx, [entry])
+          continue
+        }
+        const handler = this.inbox.handlers.get(type)
+        const isHeld = !contract.inForceFor(session) || session.person?.paused_rules.includes(rule_id)
+        if (isOver || !isAllowed) {
+          made.status = 'dropped'
+          tx.drops.push({ reason: isOver ? 'action_expired' : 'consent_revoked', type })
+        } else if (now < made.readyAt) next = Math.min(next, made.readyAt)
+        else if (handler && !isHeld && !globalThis.document?.hidden) {
+          made.status = 'taken'
+          taken.push([handler, made])
+        }
+        if (made.status !== 'waiting') save(tx, entry)
+      }
+    })
+
+    for (const [id, controller] of this.#handled) {
+      if (standing.has(id)) continue
+      this.#handled.delete(id)
+      controller.abort()
+    }
+    for (const [handler, made] of taken) void this.#run(handler, made)
+    return next === Infinity ? undefined : Math.min(next - now, DAY)
+  }
+
+  async #run(handler: Handler, { decision, why: { action_type }, expiresAt }: Made): Promise<void> {
+    const { decision_id, params: parameters, variant } = decision
+    const controller = new AbortController()
+    this.#handled.set(decision_id, controller)
+    try {
+      await handler(
+        { decision_id, action_type, parameters, variant, expires_at: instant(expiresAt) },
+        controller.signal,
+      )
+    } catch (error) {
+      if (!controller.signal.aborted) this.parts.engine.notices.error(error)
+    }
+  }
+}

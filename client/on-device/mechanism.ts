@@ -1,0 +1,40 @@
+import { accumulatorOf } from '../../contracts/accumulators.ts'
+import type { Occurrence, OnDevice } from '../../contracts/definitions.ts'
+import { BUDGET, BUDGET_TERM, reachOf, startOf } from '../../contracts/on-device.ts'
+import { discreteLaplace, type Entropy } from './noise.ts'
+
+// All that stands between a person's events and the number that leaves the device.
+
+/** The thousandths of ε that have been spent on each term, by its start. */
+export type Ledger = Record<number, number>
+
+const clamped = (value: number, min: number, max: number): number => Math.min(max, Math.max(min, value))
+
+/**
+ * The noisy value of the period that ends at `end`, charged to the ledger. Nothing, whatever the events, if
+ * the term's budget does not cover it: the device holds to that even if a series of bundles does not.
+ */
+export function release(
+  metric: OnDevice,
+  end: number,
+  events: readonly Occurrence[],
+  ledger: Ledger,
+  entropy: Entropy,
+): number | undefined {
+  const { aggregate, periodMs, min, max, cost } = metric
+  const term = startOf(BUDGET_TERM, end - periodMs)
+  const spent = (ledger[term] ?? 0) + cost
+  if (spent > BUDGET) return undefined
+  ledger[term] = spent
+
+  const total = accumulatorOf(aggregate)
+  for (const event of events) {
+    const isInside = end - periodMs <= event.emittedAt && event.emittedAt < end
+    const value = isInside ? aggregate.observe(event) : undefined
+    if (value !== undefined) total.add(value, event.emittedAt)
+  }
+  // Any two histories differ by at most the width of the clamp, which is therefore the sensitivity.
+  const exact = clamped(Math.round(Number(total.read())), min, max)
+  const noise = discreteLaplace(BigInt((max - min) * BUDGET), BigInt(cost), entropy)
+  return clamped(exact + noise, ...reachOf(metric))
+}

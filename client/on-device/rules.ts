@@ -1,0 +1,156 @@
+import { ulid } from 'ulid'
+import type { ActionType } from '../../contracts/actions.ts'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { narrowed } from '../../contracts/client-reads.ts'
+import { decide } from '../../policy/decide.ts'
+import type { Json } from '../../protocols/canonical.ts'
+import type { PersonState } from '../../protocols/devices/state.ts'
+import { CLOCK_TOLERANCE } from '../../protocols/time.ts'
+import { head, padded, prefixOf } from '../core/buffer.ts'
+import type { Errand } from '../core/errand.ts'
+import type { Observer } from '../core/intake.ts'
+import { learn } from '../core/sessions.ts'
+import type { Dated, Session, Transaction } from '../core/vault.ts'
+import { type Counters, count, countedIn, withFeatures } from './counters.ts'
+import { keepDecision, roomFor } from './decisions.ts'
+import { discard, type Entry, Kept } from './kept.ts'
+import { type Parts, withSession } from './parts.ts'
+import { Preflight } from './preflight.ts'
+
+const MAX_BEFORE_ENROLMENT = 1000
+const MAX_EVENT_IDS = 200
+
+/** An event that waits for the rules, with the consent of its time. */
+interface Seen extends Dated {
+  type: string
+  id: string | undefined
+  fields: Record<string, Json>
+  granted: string[]
+}
+
+const SEEN = new Kept<Seen>('seen')
+const COUNTERS = new Kept<Json>('counter')
+/** The app's own ids of the latest events, since emitting one again must count once. */
+const EVENT_IDS = new Kept<string>('event-id')
+
+/**
+ * Runs client rules. They see only events that may leave the device: a decision goes to the audit log, and
+ * would tell of its event.
+ */
+export class Rules {
+  readonly #errand: Errand
+
+  constructor(
+    private readonly parts: Parts,
+    private readonly onDecided: () => void,
+  ) {
+    this.#errand = parts.engine.errand(() => this.review())
+    this.#errand.wake()
+  }
+
+  readonly observe: Observer = (tx, session, { type: { name }, id, fields, time, dating }, holds) => {
+    const { bundle } = this.parts.contract
+    const type = bundle?.events.get(name)
+    if (!bundle || !type?.allowedSources.includes('client') || !holds(type.purpose)) return
+    const isCounted = countedIn(bundle).some(({ aggregate }) => aggregate.events.includes(name))
+    if (!isCounted && !bundle.clientRules.byEvent.has(name)) return
+    const granted = [...bundle.purposes.keys()].filter(holds)
+    const seen = { type: name, id, fields: type.toStored(fields as Seen['fields']), time, dating, granted }
+    SEEN.put(tx, session, padded(++tx.saved.counter), [type.purpose], seen)
+    this.#errand.wake()
+  }
+
+  /** Counts and decides on the events that wait. One transaction does both, so no tab or reload repeats it. */
+  async review(): Promise<undefined> {
+    const { engine, membership, contract } = this.parts
+    await engine.settled()
+    const hasDecided = await withSession(this.parts, membership.session, async (tx, session) => {
+      const waiting = await SEEN.list(tx, session)
+      const { bundle } = contract
+      // Without enrolment there is no snapshot, and nobody to audit a decision as.
+      if (!session.person || !bundle) return void discard(tx, waiting.slice(0, -MAX_BEFORE_ENROLMENT))
+      discard(tx, waiting)
+      return waiting.length > 0 && this.#run(tx, session, bundle, await this.#fresh(tx, session, waiting))
+    })
+    if (hasDecided) this.onDecided()
+  }
+
+  /** Once central has all the events, its snapshot takes over from the counters. */
+  async catchUp(session: Session): Promise<void> {
+    const { parts } = this
+    const mark = await withSession(parts, session, async (tx, current) => {
+      const isQuiet = (await head(tx, current, 'ordered', { limit: 1 })).length === 0
+      const isAhead = isQuiet && (await COUNTERS.list(tx, current)).length > 0
+      return isAhead ? { counter: tx.saved.counter, asked: current } : undefined
+    })
+    if (!mark) return
+    const state = await parts.membership.call(session, 'state', {})
+    await withSession(parts, session, async (tx, current) => {
+      // Of an event that came meanwhile, nobody can say whether the snapshot has it.
+      if (tx.saved.counter !== mark.counter || (await SEEN.list(tx, current)).length > 0) return
+      await learn(tx, mark.asked, state)
+      discard(tx, await COUNTERS.list(tx, current))
+    })
+  }
+
+  async #fresh(tx: Transaction, session: Session, waiting: Entry<Seen>[]): Promise<Seen[]> {
+    const earlier = waiting.some(({ value }) => value.id) ? await EVENT_IDS.list(tx, session) : []
+    const ids = new Set(earlier.map(({ value }) => value))
+    discard(tx, earlier.slice(0, -MAX_EVENT_IDS))
+    return waiting.flatMap(({ name, purposes, value }) => {
+      if (value.id === undefined) return value
+      if (ids.has(value.id)) return []
+      ids.add(value.id)
+      EVENT_IDS.put(tx, session, name, purposes, value.id)
+      return value
+    })
+  }
+
+  async #run(tx: Transaction, session: Session, bundle: Bundle, events: Seen[]): Promise<boolean> {
+    const { engine, contract } = this.parts
+    const person = session.person as PersonState
+    const key = `${prefixOf(session)}preflight`
+    const preflight = new Preflight(await tx.get(key), person.snapshot.history)
+    const counters: Counters = new Map(
+      (await COUNTERS.list(tx, session)).map((each) => [each.name, each.value]),
+    )
+    const consentNow = Object.entries(contract.consentOf(session))
+    const room = await roomFor(tx, session)
+    let made = 0
+
+    for (const seen of events) {
+      const type = bundle.eventsByEveryName.get(seen.type)
+      const emitted_at = engine.line.timeOf(seen)
+      if (!type || emitted_at > engine.line.now() + CLOCK_TOLERANCE) continue
+      const consent = Object.fromEntries(
+        consentNow.map(([name, is]) => [name, is && seen.granted.includes(name)]),
+      )
+      if (!consent[type.purpose]) continue
+      const standpoint = { bundle, person, consent, counters }
+      const occurrence = { type: type.storedName, emittedAt: emitted_at, fields: seen.fields }
+      for (const { fingerprint, purposes } of count(occurrence, standpoint))
+        COUNTERS.put(tx, session, fingerprint, purposes, counters.get(fingerprint) ?? null)
+      if (!contract.inForceFor(session) || !bundle.clientRules.byEvent.has(type.name)) continue
+
+      const now = Math.ceil(Math.max(engine.line.now(), emitted_at))
+      const event = {
+        type: type.name,
+        emitted_at: Math.floor(emitted_at),
+        fields: type.fromStored(seen.fields),
+      }
+      const bare = { now, event, consent, issued: preflight.issued, paused: person.paused_rules }
+      const inputs = narrowed(bundle, withFeatures(bare, standpoint))
+      for (const proposal of decide(bundle.clientRules, inputs.snapshot).proposals) {
+        const [id, action] = [ulid(now), bundle.actions.get(proposal.rule.action) as ActionType]
+        // What could not be audited is not done.
+        if (made >= room) tx.drops.push({ reason: 'too_many_decisions', type: action.name })
+        else if (preflight.admit(id, proposal, action, inputs.snapshot)) {
+          keepDecision(tx, session, { id, bundle, proposal, action, ...inputs })
+          made++
+        }
+      }
+    }
+    if (made > 0) tx.changes.push([key, preflight.serialise()])
+    return made > 0
+  }
+}
