@@ -16,6 +16,7 @@ const programs = () =>
       pulse: 'cli/pulse.ts',
       'pulse-node': 'cli/pulse-node.ts',
       'training-thread': 'central/models/worker.ts',
+      'solver-thread': 'central/llm/solver-worker.ts',
     },
     target: 'node20.19',
     // What is imported lazily stays unloaded until then.
