@@ -1,7 +1,9 @@
+import { randomBytes } from 'node:crypto'
 import * as z from 'zod'
 import { toUtf8 } from '../../protocols/bytes.ts'
-import { type Pseudonym, SubjectId } from './names.ts'
-import { pseudonymsByLookup, rowsOf, type Store } from './store.ts'
+import { reserve, type Standing, standings } from './enrolment.ts'
+import { handleOf, SubjectId } from './names.ts'
+import { rowsOf, type Store } from './store.ts'
 import type { Vault } from './vault.ts'
 
 // Tokens for links in mail. They are stored nowhere, and so outlast a new salt and a restore.
@@ -36,15 +38,25 @@ function open(vault: Vault, token: string): { lookup: string; text: string } | u
   }
 }
 
-/** Null for a token that is not ours. `pseudonym` is null for someone who has since been erased. */
-export async function openLinks(
-  { tx, vault }: Store,
-  tokens: string[],
-): Promise<({ pseudonym: Pseudonym | null; text: string } | null)[]> {
-  const links = tokens.map((token) => open(vault, token))
-  const people = await pseudonymsByLookup(
-    tx,
-    links.flatMap((link) => link?.lookup ?? []),
-  )
-  return links.map((link) => (link ? { pseudonym: people.get(link.lookup) ?? null, text: link.text } : null))
+export type OpenedLink = Pick<Standing, 'handle' | 'pseudonym'> & { text: string }
+
+/**
+ * Null for a token that is not ours. `pseudonym` is null for someone who has since been erased. Someone whom a
+ * restore made it forget gets a place, so that what they say through the link is kept.
+ */
+export async function openLinks(store: Store, tokens: string[]): Promise<(OpenedLink | null)[]> {
+  const opened: (OpenedLink | null)[] = []
+  for (const token of tokens) {
+    const link = open(store.vault, token)
+    opened.push(link ? { ...(await holderOf(store, link.lookup)), text: link.text } : null)
+  }
+  return opened
+}
+
+async function holderOf(store: Store, lookup: string): Promise<Omit<OpenedLink, 'text'>> {
+  const [{ handle, pseudonym, tombstone }] = (await standings(store, [handleOf(lookup)])) as [Standing]
+  if (pseudonym || tombstone) return { handle, pseudonym }
+  const subject_id = `subj_${randomBytes(32).toString('hex')}` as SubjectId
+  const [place = null] = await reserve(store, [{ handle, subject_id }])
+  return { handle, pseudonym: place }
 }
