@@ -1,36 +1,16 @@
-import type { Bundle } from '../contracts/bundle.ts'
+import { type PointerChange, proposalFor, refuseBackdated } from '../contracts/proposals/pointer.ts'
+import { examine, type Proposal } from '../contracts/proposals/proposal.ts'
+import { requireCompatible } from '../contracts/proposals/succession.ts'
 import type { Visitor } from '../dht/visitor.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { PUBLISH } from '../protocols/exchanges/records.ts'
-import type { Artifacts } from '../protocols/manifest.ts'
-import { parse } from '../protocols/parse.ts'
 import { chainOf, describeRecord, type Linked, positionOf } from '../protocols/records/any.ts'
-import { DEFAULT_LIFETIME_DAYS, lastContract, Pointer } from '../protocols/records/pointer.ts'
+import type { Pointer } from '../protocols/records/pointer.ts'
 import { encodeRecord, type Signed } from '../protocols/records/signed.ts'
-import { DAY, instant } from '../protocols/time.ts'
 import type { ChannelState } from '../protocols/trust/channel.ts'
 import { Ledger } from '../protocols/trust/ledger.ts'
 import { channelOf } from './federation.ts'
-import { examine, type Proposal, proposalOf } from './proposal.ts'
-import { predecessorsOf, requireCompatible } from './succession.ts'
-
-export interface PointerChange {
-  /** Null halts the channel. */
-  bundle: Bundle | { id: Id; artifacts: Artifacts } | null
-  rollback?: boolean
-  reason?: string
-  effectiveFrom?: number
-  lifetime?: number
-  graceDays?: number
-}
-
-/** Nodes would take the pointer in force for one that never took effect, and refuse its batches. */
-function refuseBackdated(pointer: Pointer, inForce: Pointer | undefined): void {
-  if (pointer.halt || !inForce || inForce.halt || inForce.effective_from <= pointer.effective_from) return
-  const message = `pointer ${inForce.monotonic_seq} has been in force since ${inForce.effective_from}`
-  throw new PulseError('backdated', `${message}, and its successor may not begin earlier. Propose it again`)
-}
 
 /** A pointer on the losing side of a conflict would overrule the winner, which its signers never saw. */
 function checkPointer(pointer: Pointer, id: Id, { history, inForce }: ChannelState): void {
@@ -52,43 +32,14 @@ function checkPointer(pointer: Pointer, id: Id, { history, inForce }: ChannelSta
   }
 }
 
-/** A proposal for the pointer after the channel's highest. */
-export async function proposePointer(
+export function proposePointer(
   visitor: Visitor,
   channel: string,
   change: PointerChange,
 ): Promise<Proposal & Signed<Pointer>> {
-  const { history: earlier, inForce } = channelOf(visitor, channel)
-  // The pointer in force may come from a clock that runs a little ahead of this one.
-  const now = Math.max(Date.now(), inForce ? Date.parse(inForce.payload.effective_from) : 0)
-  const { bundle, effectiveFrom = now, lifetime = DEFAULT_LIFETIME_DAYS * DAY } = change
-  const previous = earlier.at(-1)
-  const replaced = lastContract(previous?.payload)
-  const draft = {
-    type: 'pointer',
-    version: 1,
-    network: visitor.ledger.network,
-    channel,
-    monotonic_seq: (previous?.payload.monotonic_seq ?? 0) + 1,
-    previous_hash: previous?.id ?? null,
-    current_contract: bundle?.id ?? null,
-    previous_contract: replaced,
-    effective_from: instant(effectiveFrom),
-    expires: bundle ? instant(effectiveFrom + lifetime) : null,
-    grace_days: change.graceDays,
-    halt: bundle === null,
-    rollback: change.rollback ?? false,
-    reason: change.reason,
-  }
-  const pointer = parse(Pointer, draft, 'the pointer')
-  refuseBackdated(pointer, inForce?.payload)
-  const history = earlier.map(({ payload }) => payload)
-  // A halt shows no difference, so it needs no bundle and cannot be held up by a missing one.
-  if (!bundle) return proposalOf(pointer, visitor.ledger, { history })
-  const bundles = [bundle.artifacts]
-  const { open, abandoned } = predecessorsOf(history, pointer)
-  for (const id of new Set([...open, ...abandoned])) bundles.push(await visitor.bundle(id))
-  return proposalOf(pointer, visitor.ledger, { history, bundles })
+  // It refuses a channel that the registry lacks.
+  channelOf(visitor, channel)
+  return proposalFor(visitor, channel, change)
 }
 
 /** The pointers that are valid now and that a registry would void, such as a halt made since its proposal. */

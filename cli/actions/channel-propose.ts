@@ -1,3 +1,6 @@
+import type { PointerChange } from '../../contracts/proposals/pointer.ts'
+import { examine } from '../../contracts/proposals/proposal.ts'
+import { describeSuccession, requireCompatible } from '../../contracts/proposals/succession.ts'
 import { Duration } from '../../contracts/vocabulary.ts'
 import type { Visitor } from '../../dht/visitor.ts'
 import { type Id, idOf } from '../../protocols/canonical.ts'
@@ -11,9 +14,7 @@ import { prettyJson, replaceFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Output } from '../output.ts'
 import type { Action } from '../program.ts'
-import { examine } from '../proposal.ts'
-import { type PointerChange, proposePointer } from '../publishing.ts'
-import { describeSuccession, requireCompatible } from '../succession.ts'
+import { proposePointer } from '../publishing.ts'
 
 interface ProposalOptions extends FederationOptions, CheckOptions {
   out: string

@@ -1,9 +1,9 @@
 import { ContractError } from '../../contracts/diagnostics.ts'
 import { diffBundles, refusalsIn } from '../../contracts/evolution/diff.ts'
+import { describeDiff } from '../../contracts/proposals/succession.ts'
 import { readBundle } from '../bundle-source.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
-import { describeDiff } from '../succession.ts'
 
 export const diff: Action<FederationOptions, [string, string]> = async (output, options, from, to) => {
   try {

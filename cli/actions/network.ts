@@ -1,3 +1,4 @@
+import { proposalOf } from '../../contracts/proposals/proposal.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { CentralKeys, type Registry } from '../../protocols/records/registry.ts'
 import { wrongUsage } from '../arguments.ts'
@@ -5,7 +6,6 @@ import { createFile, prettyJson, readJsonFile } from '../files.ts'
 import { firstRegistry } from '../founding.ts'
 import { readPublicKey } from '../key-file.ts'
 import type { Action } from '../program.ts'
-import { proposalOf } from '../proposal.ts'
 
 /** Reads `SOURCE=KEY`. */
 export async function readService(text: string, option: string): Promise<Registry['services'][number]> {

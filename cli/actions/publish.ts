@@ -1,8 +1,9 @@
+import { mergeCopies } from '../../contracts/proposals/proposal.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { visit } from '../federation.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
-import { mergeCopies, readProposal } from '../proposal.ts'
+import { readProposal } from '../proposal-file.ts'
 import { publishProposal } from '../publishing.ts'
 
 export const publish: Action<

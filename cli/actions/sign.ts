@@ -1,3 +1,5 @@
+import { examine } from '../../contracts/proposals/proposal.ts'
+import { requireCompatible } from '../../contracts/proposals/succession.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { signatureOf } from '../../protocols/records/signed.ts'
 import { possibleSigners, shortfall } from '../../protocols/trust/authority.ts'
@@ -7,9 +9,8 @@ import { readKeyFile, unlockKey } from '../key-file.ts'
 import type { FederationOptions, KeyOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { requireConsent } from '../prompts.ts'
-import { examine, readProposal } from '../proposal.ts'
+import { readProposal } from '../proposal-file.ts'
 import { review, signingProgress } from '../review.ts'
-import { requireCompatible } from '../succession.ts'
 
 type Options = KeyOptions & Pick<FederationOptions, 'network'> & { yes?: boolean }
 

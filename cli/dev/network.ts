@@ -1,6 +1,8 @@
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Bundle } from '../../contracts/bundle.ts'
+import { examine, type Proposal, proposalOf } from '../../contracts/proposals/proposal.ts'
+import { requireCompatible } from '../../contracts/proposals/succession.ts'
 import { type Id, idOf } from '../../protocols/canonical.ts'
 import { newSeed } from '../../protocols/crypto/keys.ts'
 import { CentralKeys, MAIN_CHANNEL, type NamedKey } from '../../protocols/records/registry.ts'
@@ -12,9 +14,8 @@ import { firstRegistry } from '../founding.ts'
 import { keyFileFor, nameFromPath, readPublicKey, unlockKey } from '../key-file.ts'
 import { NodeFolder } from '../node-folder.ts'
 import type { FederationOptions } from '../options.ts'
-import { examine, type Proposal, proposalOf, readProposal } from '../proposal.ts'
+import { readProposal } from '../proposal-file.ts'
 import { proposePointer, publishProposal } from '../publishing.ts'
-import { requireCompatible } from '../succession.ts'
 
 const THRESHOLD = 2
 

@@ -1,17 +1,16 @@
 import * as z from 'zod'
-import type { Bundle } from '../contracts/bundle.ts'
-import { loadBundle } from '../contracts/compile.ts'
-import { fromUtf8 } from '../protocols/bytes.ts'
-import { canonicalBytes, type Id, idOf, idOfBytes } from '../protocols/canonical.ts'
-import { messageOf, PulseError } from '../protocols/errors.ts'
-import type { Artifacts } from '../protocols/manifest.ts'
-import { lastContract, Pointer } from '../protocols/records/pointer.ts'
-import { Registry } from '../protocols/records/registry.ts'
-import { bare, type Signed, signed, type Verified, verify } from '../protocols/records/signed.ts'
-import { possibleSigners } from '../protocols/trust/authority.ts'
-import type { Ledger } from '../protocols/trust/ledger.ts'
-import { followRegistries } from '../protocols/trust/offline.ts'
-import { readJsonFile } from './files.ts'
+import { fromUtf8 } from '../../protocols/bytes.ts'
+import { canonicalBytes, type Id, idOf, idOfBytes } from '../../protocols/canonical.ts'
+import { messageOf, PulseError } from '../../protocols/errors.ts'
+import type { Artifacts } from '../../protocols/manifest.ts'
+import { lastContract, Pointer } from '../../protocols/records/pointer.ts'
+import { Registry } from '../../protocols/records/registry.ts'
+import { bare, type Signed, signed, type Verified, verify } from '../../protocols/records/signed.ts'
+import { possibleSigners } from '../../protocols/trust/authority.ts'
+import type { Ledger } from '../../protocols/trust/ledger.ts'
+import { followRegistries } from '../../protocols/trust/offline.ts'
+import type { Bundle } from '../bundle.ts'
+import { loadBundle } from '../compile.ts'
 import { type Succession, successionOf } from './succession.ts'
 
 /** The file that signers pass around. Nothing attached is trusted: all of it is tied to the payload by id. */
@@ -26,8 +25,6 @@ export const Proposal = signed(z.discriminatedUnion('type', [Pointer, Registry])
   }),
 })
 export type Proposal = z.infer<typeof Proposal>
-
-export const readProposal = (file: string): Promise<Proposal> => readJsonFile(Proposal, file)
 
 export function proposalOf<P extends Proposal['payload']>(
   payload: P,
