@@ -4,10 +4,12 @@ import { MINUTE, SECOND } from '../protocols/time.ts'
 import { bodyRoutes } from './audit/bodies.ts'
 import { Recheck } from './audit/recheck.ts'
 import { auditRoutes } from './audit/routes.ts'
+import { searchRoutes } from './audit/search.ts'
 import type { Capability, Core } from './core.ts'
 import { decisionRoutes } from './decisions/routes.ts'
 import { Scheduler } from './decisions/scheduler.ts'
 import { featureRoutes } from './features/routes.ts'
+import { countRoutes } from './ingest/counts.ts'
 import { rejectionRoutes } from './ingest/rejections.ts'
 import { tidier } from './ingest/tidier.ts'
 import { scrubber } from './retention/scrubber.ts'
@@ -29,6 +31,7 @@ export function auditCapability(core: Core): Capability {
     adminRoutes(admin) {
       auditRoutes(admin, sealer, recheck, peer)
       bodyRoutes(admin, database)
+      searchRoutes(admin, database, peer.ledger)
     },
     problems: () => [
       core.blocker() ?? sealer.problem,
@@ -54,6 +57,7 @@ export function decidingCapability(core: Core): Capability {
   return {
     adminRoutes(admin) {
       rejectionRoutes(admin, database, clock)
+      countRoutes(admin, writer.counts, clock)
       decisionRoutes(admin, database, core)
       featureRoutes(admin, core)
     },

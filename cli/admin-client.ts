@@ -16,7 +16,7 @@ function isAlive(pid: number): boolean {
   }
 }
 
-async function locate({ dir, url }: AdminOptions): Promise<{ url: string; token: string }> {
+export async function locate({ dir, url }: AdminOptions): Promise<{ url: string; token: string }> {
   if (url) {
     if (!URL.canParse(url)) throw wrongUsage(`--url: ${url} is not a URL`)
     const { protocol, hostname } = new URL(url)

@@ -13,8 +13,12 @@ import { plainAnswer, serveLink, TELEMETRY } from '../protocols/exchanges/delive
 import { describeRecord } from '../protocols/records/any.ts'
 import { AdminRole } from '../protocols/roles.ts'
 import type { Clock } from '../protocols/time.ts'
+import { consoleRoutes } from './admin/console-routes.ts'
+import { federationRoutes } from './admin/federation-routes.ts'
+import { Passes } from './admin/passes.ts'
 import { registryRoutes } from './admin/registry-routes.ts'
 import { createAdminServer } from './admin/server.ts'
+import { sessionRoutes } from './admin/session-routes.ts'
 import { tokenRoutes } from './admin/token-routes.ts'
 import { Tokens } from './admin/tokens.ts'
 import { Archive } from './archive.ts'
@@ -190,8 +194,10 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     health.wake()
 
     const tokens = await Tokens.open(init.dir, init.adminToken)
+    const passes = new Passes(tokens, clock)
     const admin = createAdminServer({
       tokens,
+      passes,
       record: async (action) => role.recordAdmin?.(action),
       clock,
       log,
@@ -202,6 +208,9 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       async () => status(),
     )
     tokenRoutes(admin, tokens, clock)
+    sessionRoutes(admin, passes, { profile: config.profile, peer })
+    consoleRoutes(admin)
+    federationRoutes(admin, peer, config.profile)
     registryRoutes(admin, peer.records)
     backups.routes(admin)
     role.adminRoutes?.(admin)

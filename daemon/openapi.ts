@@ -48,7 +48,7 @@ function operationOf({ summary, roles, body, signedBody, querystring, params }: 
   const content = (signedBody ?? body) as z.ZodType | undefined
   return {
     summary,
-    security: roles ? [{ token: [] }] : signedBody ? [{ signature: [] }] : [],
+    security: roles && roles !== 'anyone' ? [{ token: [] }] : signedBody ? [{ signature: [] }] : [],
     'x-roles': roles,
     parameters: [...parametersOf(params, 'path'), ...parametersOf(querystring, 'query')],
     requestBody: content && { required: true, content: json(protocolSchema(content)) },

@@ -36,3 +36,9 @@ const FURTHER_READERS = new Map<string, readonly AdminRole[]>([
 export function mayRead({ roles }: Actor, auditClass: string): boolean {
   return roles.some((role) => EVERY_CLASS.includes(role) || FURTHER_READERS.get(auditClass)?.includes(role))
 }
+
+/** The audit classes that an actor may read, or `undefined` for every class that there may be. */
+export function classesReadBy(actor: Actor): string[] | undefined {
+  if (actor.roles.some((role) => EVERY_CLASS.includes(role))) return undefined
+  return [...FURTHER_READERS.keys()].filter((auditClass) => mayRead(actor, auditClass))
+}

@@ -23,8 +23,27 @@ export async function withRecords(tx: Transaction, rows: Row<typeof decisions>[]
   return rows.map((row) => ({ row, record: byId.get(row.decision_id) }))
 }
 
-/** `inputs` is null once a revocation has erased them, and the audit `body` once it has expired. */
-export function describeDecision({ row, record }: Stored): { decision_id: string } & Record<string, Json> {
+export type DecisionView = Pick<
+  Row<typeof decisions>,
+  | 'decision_id'
+  | 'rule_id'
+  | 'rule_version'
+  | 'subject_id'
+  | 'action_type'
+  | 'variant'
+  | 'audit_class'
+  | 'contract_id'
+> & {
+  params: Record<string, Json>
+  decided_at: string
+  dry_run: string | null
+  /** Null once a revocation has erased them. */
+  inputs: Json
+  /** Its `body` is null once it has expired. */
+  audit: { index: number; salt: string | null; body: Json } | null
+}
+
+export function describeDecision({ row, record }: Stored): DecisionView {
   const { decision_id, rule_id, rule_version, subject_id, action_type, variant, audit_class, contract_id } =
     row
   return {

@@ -3,6 +3,7 @@ import { type ActionType, MARKER, Target } from '../../contracts/actions.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Api } from '../../daemon/http.ts'
 import type { Problem } from '../../daemon/role.ts'
+import type { Params } from '../../policy/rule-set.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { ChannelName } from '../../protocols/records/registry.ts'
 import { type Actor, type AdminRole, mayRead, READERS } from '../../protocols/roles.ts'
@@ -10,6 +11,7 @@ import { Identity } from '../../protocols/telemetry/batch.ts'
 import { instant } from '../../protocols/time.ts'
 import { actionAcks, outbox, type Queued, STATES } from '../actions/outbox.ts'
 import { PAGE_ROWS } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
 import { issueByHand } from '../decisions/by-hand.ts'
 import { decisions } from '../decisions/tables.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
@@ -38,6 +40,32 @@ const Issue = z.strictObject({
   params: z.record(z.string(), z.unknown()).default({}),
   reason: Words,
 })
+
+export interface ShownAction
+  extends Pick<
+    Queued,
+    | 'decision_id'
+    | 'rule_id'
+    | 'action_type'
+    | 'target'
+    | 'state'
+    | 'attempts'
+    | 'last_error'
+    | 'requested_by'
+  > {
+  waiting_for: string
+  decided_at: string
+  due_at: string | null
+  /** These two are left out for a token that may not see them. */
+  subject_id?: string | undefined
+  params?: Params
+}
+
+export interface ActionStatus extends Partial<ShownAction> {
+  acks: (Pick<Row<typeof actionAcks>, 'status' | 'reason' | 'attempts' | 'record_id'> & {
+    recorded_at: string
+  })[]
+}
 
 interface RoutesInit extends CourierInit {
   bundleInForce(channel: string | undefined): Promise<Bundle>
@@ -72,7 +100,7 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
   const { database, clock } = init
   const roles = [...READERS, ...HANDLERS]
 
-  const shown = (row: Queued, subject_id: string | undefined, actor: Actor): object => {
+  const shown = (row: Queued, subject_id: string | undefined, actor: Actor): ShownAction => {
     const { decision_id, rule_id, action_type, target, state, attempts, last_error, requested_by } = row
     const isOpen =
       mayRead(actor, row.audit_class) ||
@@ -120,7 +148,7 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
       },
     },
     ({ query: { decision_id }, actor }) =>
-      database.transaction(async (tx) => {
+      database.transaction(async (tx): Promise<ActionStatus> => {
         const [made] = await tx.find(decisions, ['decision_id'], [[decision_id]])
         if (!made || made.sandbox !== REAL || !maySee(actor, made.audit_class))
           throw new PulseError('not_found', `there is no action ${decision_id} that this token may see`)

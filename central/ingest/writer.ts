@@ -16,6 +16,7 @@ import type { Journal } from '../identity/journal.ts'
 import type { Person } from '../identity/names.ts'
 import { REAL, sandboxOf } from '../subjects/subjects.ts'
 import { type Contracts, later } from './contracts.ts'
+import { LiveCounts } from './counts.ts'
 import { ingestGroup, type Prepared } from './group.ts'
 import { happeningsIn } from './happenings.ts'
 import { screenBatch } from './screen.ts'
@@ -82,6 +83,7 @@ function slotOf(
 export class Writer {
   /** The last error, until a group commits again. */
   failure: string | undefined
+  readonly counts = new LiveCounts()
   #waiting: Waiting[] = []
   #weight = 0
   #draining: Promise<void> | undefined
@@ -195,6 +197,7 @@ export class Writer {
     }
     const result = await database.transaction((tx) => ingestGroup(tx, taken, context))
     for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)
+    this.counts.add(result, channel, now)
     this.init.feed.tell(() => happeningsIn(result, channel, now))
   }
 }

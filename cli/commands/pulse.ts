@@ -4,6 +4,7 @@ import { addActionCommands } from './action.ts'
 import { addAskCommands } from './ask.ts'
 import { addAuditCommands, addConflictCommands } from './audit.ts'
 import { addChannelCommands, addSigningCommands } from './channel.ts'
+import { addConsoleCommand } from './console.ts'
 import { addContractCommands } from './contract.ts'
 import { addDevCommand } from './dev.ts'
 import { addDeviceCommands } from './device.ts'
@@ -32,6 +33,7 @@ export function pulseProgram(): Command {
   )
 
   addDevCommand(program)
+  addConsoleCommand(program)
   addKeyCommands(program)
   addNetworkCommands(program)
   addTokenCommands(program)

@@ -1,9 +1,11 @@
+import type { FastifyRequest } from 'fastify'
 import type { Log } from '../../dht/log.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type Actor, AdminRole } from '../../protocols/roles.ts'
 import type { Clock } from '../../protocols/time.ts'
 import { type Api, createHttpServer } from '../http.ts'
 import { serveOpenApi } from '../openapi.ts'
+import type { Passes, PassKind } from './passes.ts'
 import { OWNER, type Tokens } from './tokens.ts'
 
 declare module 'fastify' {
@@ -13,7 +15,9 @@ declare module 'fastify' {
   }
   interface FastifySchema {
     /** Any one of these opens an admin route. A route that names none is open to nobody. */
-    roles?: readonly AdminRole[] | 'owner'
+    roles?: readonly AdminRole[] | 'owner' | 'anyone'
+    /** Which of the console's passes may stand in for a token. By default, a session. */
+    passes?: readonly PassKind[]
     /**
      * An admin POST is recorded before it runs, with these keys of its request, which must name no person; a
      * GET only if it has this. With `by_route`, the route writes a record of its own, with the actor, in the
@@ -31,21 +35,32 @@ export interface AdminAction {
 
 interface AdminInit {
   tokens: Tokens
+  /** For a node that serves the console. */
+  passes?: Passes
   record(action: AdminAction): Promise<void>
   clock: Clock
   log: Log
 }
 
-/** The admin API. Every route wants a token, on loopback too: other users and web pages can reach it. */
-export function createAdminServer({ tokens, record, clock, log }: AdminInit): Api {
+export const bearerOf = ({ headers }: FastifyRequest): string =>
+  /^Bearer (.+)$/i.exec(headers.authorization ?? '')?.[1] ?? ''
+
+/**
+ * The admin API. It wants a token on loopback too: other users and web pages can reach it. It sets no cookie
+ * and answers no preflight, so a browser never lends a page from elsewhere any authority.
+ */
+export function createAdminServer({ tokens, passes, record, clock, log }: AdminInit): Api {
   const server = createHttpServer(log)
   server.decorateRequest('actor')
   serveOpenApi(server, { title: 'Pulse admin API', roles: AdminRole.options })
 
-  server.addHook('onRequest', async (request) => {
-    const { url: route, schema: { roles = [] } = {} } = request.routeOptions
-    const [, token = ''] = /^Bearer (.+)$/i.exec(request.headers.authorization ?? '') ?? []
-    const actor = tokens.holderOf(token, clock())
+  server.addHook('onRequest', async (request, reply) => {
+    const { url: route, schema: { roles = [], passes: kinds = ['session' as const] } = {} } =
+      request.routeOptions
+    reply.headers({ 'cache-control': 'no-store', 'x-content-type-options': 'nosniff' })
+    if (roles === 'anyone') return
+    const secret = bearerOf(request)
+    const actor = tokens.holderOf(secret, clock()) ?? passes?.holderOf(secret, kinds)
     if (!actor) throw new PulseError('unauthorised', 'the admin token is missing, wrong, expired or revoked')
     request.actor = actor
     if (

@@ -30,7 +30,10 @@ const TokenFile = z.strictObject({ version: formatVersion(1), tokens: z.array(En
 export type TokenInfo = Omit<Entry, 'digest'>
 
 // A token has 256 random bits, so neither its digest nor the time taken to compare one gives it away.
-const digestOf = (token: string): string => hash('sha256', token)
+export const digestOf = (token: string): string => hash('sha256', token)
+
+const holds = ({ revoked_at, expires_at }: Entry, now: number): boolean =>
+  revoked_at === null && now < Date.parse(expires_at)
 
 const infoOf = ({ digest: _, ...info }: Entry): TokenInfo => info
 
@@ -53,9 +56,13 @@ export class Tokens {
   holderOf(token: string, now: number): Actor | undefined {
     const digest = digestOf(token)
     if (digest === this.ownerDigest) return OWNER
-    return this.entries.find(
-      (each) => each.digest === digest && each.revoked_at === null && now < Date.parse(each.expires_at),
-    )
+    return this.entries.find((each) => each.digest === digest && holds(each, now))
+  }
+
+  /** The roles of a token that still holds. */
+  rolesOf(name: string, now: number): readonly AdminRole[] | undefined {
+    if (name === OWNER.name) return OWNER.roles
+    return this.entries.find((each) => each.name === name && holds(each, now))?.roles
   }
 
   list(): TokenInfo[] {

@@ -1,6 +1,6 @@
 import { Validator } from '@seriousme/openapi-schema-validator'
 import { describe, expect, it } from 'vitest'
-import { DAY } from '../../protocols/time.ts'
+import { DAY, HOUR, MINUTE } from '../../protocols/time.ts'
 import { command, desk } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { filesHolding } from '../support/processes.ts'
@@ -91,11 +91,61 @@ it('each API describes itself, and every admin route enforces the roles that it 
   expect(bodyOf(admin, '/api/rules/pause').required).toEqual(['rule', 'reason'])
   expect(bodyOf(open, '/api/events/ingest').required).toContain('items')
 
-  const token = await create('mo --role marketing')
-  for (const [path, methods] of Object.entries(admin.paths)) {
-    for (const [method, { summary, 'x-roles': roles }] of Object.entries(methods)) {
+  const routes = Object.entries(admin.paths).flatMap(([path, methods]) =>
+    Object.entries(methods).map(([method, operation]) => ({ path, method, ...operation })),
+  )
+  const guarded = routes.filter((route) => route['x-roles'] !== 'anyone')
+  expect(routes.filter((route) => !guarded.includes(route)).map(({ path }) => path)).toEqual([
+    '/',
+    '/console/{file}',
+  ])
+  const tokens = { marketing: await create('mo --role marketing'), pause: await create('pat --role pause') }
+  for (const { path, method, summary, 'x-roles': roles } of guarded) {
+    const { status } = await fetch(central.adminUrl + path, { method })
+    expect([path, Boolean(summary), status]).toEqual([path, true, 401])
+    for (const [role, token] of Object.entries(tokens)) {
       const { status } = await call(central, token, path, method)
-      expect([path, Boolean(summary), status === 403]).toEqual([path, true, !roles.includes('marketing')])
+      expect([path, role, status === 403]).toEqual([path, role, !roles.includes(role)])
     }
   }
+})
+
+describe("the console's passes", () => {
+  const trade = async (node, secret, path = '/api/session') => (await call(node, secret, path, 'POST')).json()
+  const refused = { error: { code: 'unauthorised' } }
+
+  it('a link opens one session, nothing else, and not after a quarter of an hour', async () => {
+    const { federation, central, as, create } = await withTokens()
+    const ann = await create('ann --role pause')
+    const link = async () => new URL((await as(ann, 'console')).json.url).hash.replace('#code=', '')
+    const [code, late] = [await link(), await link()]
+    expect((await call(central, code, '/api/status')).status).toBe(401)
+    const { secret } = await trade(central, code)
+    expect(await (await call(central, secret, '/api/session')).json()).toMatchObject({
+      name: 'ann',
+      roles: ['pause'],
+      profile: 'central',
+    })
+    expect(await trade(central, code)).toMatchObject(refused)
+    federation.now += 15 * MINUTE
+    expect(await trade(central, late)).toMatchObject(refused)
+    expect([code, secret].filter((each) => JSON.stringify(federation.logs).includes(each))).toEqual([])
+  })
+
+  it('a session cannot outlast itself or its token, and manages no tokens', async () => {
+    const { federation, central, as, create } = await withTokens()
+    const sessions = []
+    for (const token of [await create('ann --role pause'), TOKEN, TOKEN])
+      sessions.push((await trade(central, token)).secret)
+    const statuses = () =>
+      Promise.all(sessions.map(async (each) => (await call(central, each, '/api/status')).status))
+    for (const path of ['/api/session', '/api/session/link'])
+      expect(await trade(central, sessions[2], path)).toMatchObject(refused)
+    expect((await call(central, sessions[2], '/api/tokens')).status).toBe(403)
+    await as(TOKEN, 'token revoke ann')
+    await trade(central, sessions[1], '/api/session/end')
+    expect(await statuses()).toEqual([401, 401, 200])
+    federation.now += 12 * HOUR
+    expect(await statuses()).toEqual([401, 401, 401])
+  })
 })

@@ -1,0 +1,101 @@
+import { sql } from 'kysely'
+import * as z from 'zod'
+import type { Api } from '../../daemon/http.ts'
+import { Ulid } from '../../protocols/audit/header.ts'
+import { buildReceipt } from '../../protocols/audit/receipt.ts'
+import { toHex } from '../../protocols/bytes.ts'
+import type { Json } from '../../protocols/canonical.ts'
+import { type Actor, classesReadBy, READERS } from '../../protocols/roles.ts'
+import { instant, Rfc3339 } from '../../protocols/time.ts'
+import type { Ledger } from '../../protocols/trust/ledger.ts'
+import type { Database, Transaction } from '../db/database.ts'
+import { lastEpoch } from './epochs.ts'
+import { readHead } from './log.ts'
+import { auditSource } from './proofs.ts'
+import { auditRecords } from './tables.ts'
+
+const PAGE = 50
+/** How many records one request looks through, so that a rare word never holds ingest up for long. */
+const SPAN = 50_000
+
+const Words = z.string().regex(/^[^\p{Cc}\p{Cs}]{1,200}$/u, 'expected one line of text')
+// It comes in a body, because people will type an identity into any search box.
+const Search = z.strictObject({
+  id: Ulid.optional(),
+  text: Words.optional(),
+  audit_class: Words.optional(),
+  from: Rfc3339.optional(),
+  to: Rfc3339.optional(),
+  before: z.int().min(0).optional(),
+})
+export type Search = z.infer<typeof Search>
+
+export interface FoundRecord {
+  index: number
+  record_id: string
+  audit_class: string
+  recorded_at: string
+  is_sealed: boolean
+  /** Both are null once the body has expired. */
+  salt: string | null
+  body: Record<string, Json> | null
+}
+
+export interface Found {
+  /** The newest first. */
+  records: FoundRecord[]
+  /** The `before` of the next request. A page may be empty and still have one. */
+  next: number | null
+}
+
+async function search(tx: Transaction, asked: Search, actor: Actor): Promise<Found> {
+  const { id, text, audit_class, from, to, before = (await readHead(tx)).size } = asked
+  const [classes, floor] = [classesReadBy(actor), id ? 0 : Math.max(0, before - SPAN)]
+  let query = tx
+    .on(auditRecords)
+    .selectFrom('audit_records')
+    .select(['position', 'record_id', 'audit_class', 'recorded_at', 'salt', 'body'])
+    .where('position', '>=', floor)
+    .where('position', '<', before)
+  if (id) query = query.where('record_id', '=', id)
+  if (classes) query = query.where('audit_class', 'in', classes)
+  if (audit_class) query = query.where('audit_class', '=', audit_class)
+  if (from) query = query.where('recorded_at', '>=', Date.parse(from))
+  if (to) query = query.where('recorded_at', '<', Date.parse(to))
+  if (text) {
+    const pattern = `%${text.replace(/[!%_]/g, '!$&')}%`
+    query = query.where(sql<boolean>`lower(body) like lower(${pattern}) escape '!'`)
+  }
+  const rows = await query.orderBy('position', 'desc').limit(PAGE).execute()
+  const sealed = (await lastEpoch(tx))?.root.payload.range.to ?? 0
+  return {
+    records: rows.map(({ position, record_id, audit_class, recorded_at, salt, body }) => ({
+      ...{ index: position, record_id, audit_class, recorded_at: instant(recorded_at) },
+      is_sealed: position < sealed,
+      salt: salt && toHex(salt),
+      body: JSON.parse(body ?? 'null'),
+    })),
+    next: (rows[PAGE - 1]?.position ?? floor) || null,
+  }
+}
+
+export function searchRoutes(admin: Api, database: Database, ledger: Ledger): void {
+  const summary = 'Search the audit records of the classes that the token may read'
+  admin.post(
+    '/api/audit/search',
+    { schema: { summary, roles: READERS, body: Search, recorded: 'log_only' } },
+    ({ body, actor }) => database.transaction((tx) => search(tx, body, actor)),
+  )
+  // Any peer gives this to whoever knows the id, so it needs no audit class.
+  admin.get(
+    '/api/audit/receipts/:id',
+    {
+      schema: {
+        summary: "Give a sealed record's receipt",
+        roles: READERS,
+        params: z.strictObject({ id: Ulid }),
+      },
+    },
+    async ({ params: { id } }) => buildReceipt(ledger, id, await auditSource(database).proof(id)),
+  )
+}

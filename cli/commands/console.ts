@@ -1,0 +1,14 @@
+import type { Command } from 'commander'
+import { withAdmin } from '../options.ts'
+import { addCommand } from '../program.ts'
+
+export function addConsoleCommand(program: Command): void {
+  withAdmin(
+    addCommand(program, {
+      usage: 'console',
+      description: "print a link that signs in to a node's console, once",
+      example: 'pulse console --dir central',
+      load: async () => (await import('../actions/console.ts')).printLink,
+    }),
+  )
+}

@@ -1,0 +1,68 @@
+import { randomBytes } from 'node:crypto'
+import { readFile } from 'node:fs/promises'
+import { createRequire } from 'node:module'
+import { extname, join } from 'node:path'
+import * as z from 'zod'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Api } from '../http.ts'
+
+const TYPES: Record<string, string> = {
+  '.js': 'text/javascript',
+  '.css': 'text/css',
+  '.svg': 'image/svg+xml',
+  '.txt': 'text/plain',
+}
+
+const Asset = z.strictObject({
+  file: z.string().regex(/^[\w-]+\.(?:js|css|svg|txt)$/, 'expected a file name'),
+})
+
+/** Only the libraries' own style elements get the nonce. No script does. */
+const policyWith = (nonce: string): string =>
+  [
+    "default-src 'none'",
+    "script-src 'self'",
+    `style-src 'self' 'nonce-${nonce}'`,
+    "img-src 'self' data:",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+  ].join('; ')
+
+function built(file: string): Promise<Buffer> {
+  const root = createRequire(import.meta.url).resolve('kontinuum-pulse/package.json')
+  return readFile(join(root, '../dist/console', file)).catch(() => {
+    throw new PulseError('not_found', `the console has no ${file}; in a checkout, run: npm run build`)
+  })
+}
+
+/** The console's own files, which are the same on every node and tell nothing of this one. */
+export function consoleRoutes(admin: Api): void {
+  admin.get('/', { schema: { summary: 'The console', roles: 'anyone' } }, async (_request, reply) => {
+    const [page, nonce] = [await built('index.html'), randomBytes(16).toString('base64')]
+    return reply
+      .type('text/html; charset=utf-8')
+      .headers({
+        'content-security-policy': policyWith(nonce),
+        'cross-origin-opener-policy': 'same-origin',
+        'referrer-policy': 'no-referrer',
+      })
+      .send(`${page}`.replace('STYLE_NONCE', nonce))
+  })
+  admin.get(
+    '/console/:file',
+    { schema: { summary: 'A file of the console', roles: 'anyone', params: Asset } },
+    async ({ params: { file } }, reply) => {
+      const bytes = await built(file)
+      const isNamedByHash = /-[A-Z0-9]{8}\./.test(file)
+      return reply
+        .type(`${TYPES[extname(file)]}; charset=utf-8`)
+        .headers({
+          'cache-control': isNamedByHash ? 'max-age=31536000, immutable' : 'no-cache',
+          'cross-origin-resource-policy': 'same-origin',
+        })
+        .send(bytes)
+    },
+  )
+}
