@@ -26,10 +26,12 @@ const NUMERAL = /^[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$/i
 /** `1,234` may be a thousand and more, or little over one. */
 const GROUPED = /^[+-]?[1-9]\d{0,2}[,.]\d{3}$/
 
-/** Column names match whatever their case, and with spaces, dashes or underscores between words. */
+export const isMissing = (cell: string): boolean => MISSING.has(cell.toLowerCase())
+
+/** The names of columns and of variants match whatever their case, and with spaces, dashes or underscores between words. */
 export const columnKey = (name: string): string =>
   name
-    .normalize()
+    .normalize('NFKC')
     .trim()
     .toLowerCase()
     .replace(/[\s_-]+/g, '_')
@@ -151,7 +153,7 @@ export async function openCsv(file: string, wanted: readonly string[] = []): Pro
     const numeral = cell.replace(',', '.').replace('−', '-')
     if (!isAmbiguous && NUMERAL.test(numeral) && Number.isFinite(Number(numeral))) return Number(numeral)
     const word = cell.toLowerCase()
-    if (MISSING.has(word) || TRUTHS.has(word)) return TRUTHS.get(word)
+    if (isMissing(word) || TRUTHS.has(word)) return TRUTHS.get(word)
     const problem = isAmbiguous ? 'can be read in two ways' : 'is not a number'
     throw mistake(
       row,

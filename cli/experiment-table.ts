@@ -144,9 +144,11 @@ export async function findingsIn(file: string, options: TableOptions, output: Ou
       output.note(`${name} has no value for ${missing} people, who are left out of it; write 0 for "none"`)
     return readoutOf({ name, sign: lesser.includes(columnKey(name)) ? -1 : 1 }, tally, design)
   })
+  // Blank cells that fall more on one variant skew the comparison, so those who are left out do not count.
+  const primary = tallies[0] as Tally
   const sample_ratio = sampleRatio(
-    sizes,
-    sharesOf(names, options.weight).map((share) => share * total),
+    names.map((_, index) => primary.of(index).n),
+    sharesOf(names, options.weight).map((share) => share * primary.everyone.n),
   )
   const exposed = names.map((name, index) => ({ variant: name, people: sizes[index] as number }))
   return { ...verdictOf(readouts[0] as Readout, sample_ratio), exposed, sample_ratio, metrics: readouts }

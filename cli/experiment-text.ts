@@ -22,7 +22,8 @@ const VERDICTS: Record<Verdict['verdict'], string> = {
   too_early: 'too early to tell; that takes 100 people in each variant, and outcomes that differ',
   undecided: 'no winner so far',
   winner: 'the winner is',
-  sample_ratio_mismatch: 'no verdict: the variants do not have the sizes that their weights should give',
+  sample_ratio_mismatch:
+    'no verdict: those who count for the primary metric are not spread as the weights say',
   guardrail_breached: 'a guardrail is breached',
 }
 

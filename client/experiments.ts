@@ -41,7 +41,7 @@ export class Experiments {
       { unit: allotment.unit, hasConsent, isPaused, isIncluded, isExcluded, kept, weights },
       time,
     )
-    if ('left_out' in placement || kept || experiment.has_rules) return placement.variant
+    if ('left_out' in placement || kept) return placement.variant
 
     const sighting = { run, ...placement, exposed_at: instant(time) }
     this.#shown.set(key, sighting)

@@ -30,8 +30,6 @@ export const Allotment = z.object({
         weights: Weights,
         bounds: z.tuple([z.number(), z.number()]).optional(),
       }),
-      /** Its rules say when a person is exposed, so a device that only asks for the variant logs nothing. */
-      has_rules: z.boolean(),
       is_paused: z.boolean(),
       is_included: z.boolean(),
       is_excluded: z.boolean(),

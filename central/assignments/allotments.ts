@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import { finalAt } from '../../contracts/experiments/experiment.ts'
 import type { Purpose } from '../../contracts/purposes.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
 import type { Allotment, Sighting } from '../../protocols/allotment.ts'
@@ -34,10 +35,10 @@ export async function allotmentOf(
   return {
     unit: entrant.unit,
     experiments: [...bundle.experiments.values()].map((experiment) => {
-      const { run, split, events } = experiment
+      const { run, split } = experiment
       const { isPaused, isIncluded, isExcluded, kept, weights } = candidateFor(experiment, entrant, snapshot)
       const standing = { is_paused: isPaused, is_included: isIncluded, is_excluded: isExcluded }
-      return { run, split, has_rules: events.size > 0, ...standing, kept, weights }
+      return { run, split, ...standing, kept, weights }
     }),
     flags: [...bundle.flags.values()].flatMap(({ id, rollout, population }) => {
       const { isIncluded = true, isExcluded = false } = population?.(snapshot) ?? {}
@@ -69,7 +70,8 @@ export async function recordSightings(
   for (const { run, variant, weights, exposed_at } of sightings) {
     const experiment = [...bundle.experiments.values()].find((each) => each.run === run)
     const time = Date.parse(exposed_at)
-    if (!experiment || experiment.events.size > 0 || rows.has(run) || time > now + CLOCK_TOLERANCE) continue
+    // Once the results are final, an exposure would serve nothing, and might never be deleted.
+    if (!experiment || now >= finalAt(experiment) || rows.has(run) || time > now + CLOCK_TOLERANCE) continue
     const { split } = experiment
     const given = split.bounds
       ? await tx.find(banditWeights, ['run', 'weights'], [[run, JSON.stringify(weights)]])

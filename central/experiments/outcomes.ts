@@ -8,7 +8,7 @@ import type { Exposure } from '../assignments/entrants.ts'
 import { exposures } from '../assignments/tables.ts'
 import type { Database, Transaction } from '../db/database.ts'
 import { eventsIn, type PastEvent, type Span } from '../features/events.ts'
-import { lockByKeys, type Subject } from '../subjects/subjects.ts'
+import { readByKeys, type Subject } from '../subjects/subjects.ts'
 import { Tally } from './statistics/tally.ts'
 
 const PAGE = 200
@@ -38,8 +38,12 @@ function totalOf({ aggregate, isRate }: Measure, history: PastEvent[], after: nu
  * them: from then on their outcome stands still, which a sequential test relies on.
  */
 export class Outcomes {
-  /** By variant, how many were exposed, and how many their chances would have given. */
   readonly exposed: number[]
+  /**
+   * By variant, the exposed who consent to the primary metric, and how many their chances would have given. A
+   * variant that drives people to withdraw that consent skews the comparison, and so must show in the sample ratio.
+   */
+  readonly measurable: number[]
   readonly expected: number[]
   /** The primary first. */
   readonly metrics: Reading[]
@@ -54,6 +58,7 @@ export class Outcomes {
   ) {
     const { split, primary, secondary, guardrails, windowMs } = experiment
     this.exposed = split.variants.map(() => 0)
+    this.measurable = split.variants.map(() => 0)
     this.expected = split.variants.map(() => 0)
     const spans = [...EARLY_HORIZONS.filter((spanMs) => spanMs < windowMs), windowMs]
     this.metrics = [primary, ...secondary].map((measure) => ({
@@ -79,9 +84,11 @@ export class Outcomes {
       consent.holds(this.bundle.purposes.get(each) as Purpose, exposed_at)
     if (!allows(purpose)) return
     const variant = this.experiment.split.variants.indexOf(name)
-    for (const [index, chance] of (JSON.parse(weights) as number[]).entries()) {
-      this.exposed[index] = (this.exposed[index] as number) + Number(index === variant)
-      this.expected[index] = (this.expected[index] as number) + chance
+    ;(this.exposed[variant] as number)++
+    if (this.primary.measure.aggregate.purposes.every(allows)) {
+      ;(this.measurable[variant] as number)++
+      for (const [index, chance] of (JSON.parse(weights) as number[]).entries())
+        (this.expected[index] as number) += chance
     }
     for (const reading of [...this.metrics, ...this.guardrails]) {
       const { measure, spanMs, tally } = reading
@@ -107,7 +114,7 @@ export class Outcomes {
   }
 }
 
-/** Goes through the exposed a page at a time, so that ingest never waits for more than one. */
+/** Goes through the exposed a page at a time, and locks nobody. */
 export async function gatherOutcomes(
   database: Database,
   {
@@ -122,14 +129,15 @@ export async function gatherOutcomes(
   const readPage = async (tx: Transaction, after: number): Promise<number | undefined> => {
     const own = tx.on(exposures).selectFrom('experiment_exposures').selectAll().where('run', '=', run)
     const page = await own.where('subject', '>', after).orderBy('subject').limit(PAGE).execute()
-    const subjects = await lockByKeys(
-      tx,
-      page.map(({ subject }) => subject),
-    )
     const spans = page.map(
       ({ subject, exposed_at }): Span => [subject, exposed_at - windowMs, exposed_at + windowMs],
     )
     const histories = await eventsIn(tx, spans)
+    // Consent is read last, so events that a revocation has just deleted never pass for having done nothing.
+    const subjects = await readByKeys(
+      tx,
+      page.map(({ subject }) => subject),
+    )
     for (const exposure of page) {
       const subject = subjects.get(exposure.subject)
       if (subject) outcomes.add(exposure, subject, histories.get(subject.key) ?? [])

@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import { finalAt } from '../../contracts/experiments/experiment.ts'
 import { suggestion } from '../../policy/catalog.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { instant } from '../../protocols/time.ts'
@@ -6,7 +7,7 @@ import { banditWeights } from '../assignments/tables.ts'
 import type { Database } from '../db/database.ts'
 import { gatherOutcomes } from './outcomes.ts'
 import { type ExperimentSummary, overviewOf } from './overview.ts'
-import { finalAt, type Results, resultsOf } from './results.ts'
+import { type Results, resultsOf } from './results.ts'
 import { looks, storedResults } from './tables.ts'
 
 export interface Report extends Results {

@@ -1,4 +1,5 @@
-import type { Experiment } from '../../contracts/experiments/experiment.ts'
+import { MIN_GROUP } from '../../contracts/disclosure.ts'
+import { type Experiment, finalAt } from '../../contracts/experiments/experiment.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { checkGuardrails, type GuardrailCheck } from './guardrails.ts'
 import type { Outcomes } from './outcomes.ts'
@@ -6,8 +7,6 @@ import { type SampleRatio, sampleRatio } from './statistics/fixed-horizon.ts'
 import { type Design, type Readout, readoutOf, type Verdict, verdictOf } from './statistics/readout.ts'
 import { type Sequential, sequentialTest } from './statistics/sequential.ts'
 import { Tally } from './statistics/tally.ts'
-
-export const MIN_GROUP = 20
 
 /** The primary metric over everyone whose window had closed by the end of a UTC day. */
 export interface Point {
@@ -32,19 +31,22 @@ export interface Results extends Findings {
   series: Point[]
 }
 
-/** The last window has closed, and late events have had a day to arrive. */
-export const finalAt = ({ split, windowMs }: Experiment): number => split.ends_at + windowMs + DAY
-
-/** A day is left out if it adds only a few people to a variant, or two points would give their outcomes away. */
-function seriesOf({ days }: Outcomes, { variants, sizeTarget }: Design): Point[] {
+/**
+ * A day is left out if only a few people of a variant part it from the point before, or from the totals.
+ * A subtraction would give their outcomes away.
+ */
+function seriesOf({ days, primary }: Outcomes, { variants, sizeTarget }: Design): Point[] {
   const tally = new Tally()
+  const totals = variants.map((_, index) => primary.tally.of(index).n)
   const series: Point[] = []
   for (const [day, added] of [...days].sort(([a], [b]) => a - b)) {
     tally.merge(added)
     const grown = variants.map(
       (_, index) => tally.of(index).n - (series.at(-1)?.variants[index]?.people ?? 0),
     )
-    if (grown.some((people) => people < MIN_GROUP && (people > 0 || series.length === 0))) continue
+    const toCome = variants.map((_, index) => (totals[index] as number) - tally.of(index).n)
+    if ([...grown, ...toCome].some((people) => people > 0 && people < MIN_GROUP)) continue
+    if (series.length === 0 && grown.includes(0)) continue
     series.push({
       day: instant(day * DAY).slice(0, 10),
       variants: variants.map((variant, index) => {
@@ -72,7 +74,7 @@ export function resultsOf(experiment: Experiment, outcomes: Outcomes): Results {
       ({ measure }, index, all) => all.findIndex((each) => each.measure.name === measure.name) === index,
     )
     .map(({ measure, tally }) => readoutOf(measure, tally, design))
-  const sample_ratio = sampleRatio(outcomes.exposed, outcomes.expected)
+  const sample_ratio = sampleRatio(outcomes.measurable, outcomes.expected)
   const guardrails = checkGuardrails(experiment, outcomes.guardrails)
   const verdict: Verdict = guardrails.some(({ is_breached }) => is_breached)
     ? { verdict: 'guardrail_breached', winner: null }

@@ -1,4 +1,4 @@
-// The one rule for figures about people. Hiding small groups is not enough, since two large ones can differ by
+// The one rule for insights. Hiding small groups is not enough, since two large ones can differ by
 // a single person. So every figure is also blunted, and what is left of a subtraction is never a small group.
 
 export const MIN_GROUP = 10

@@ -138,6 +138,11 @@ async function examplesIn(survey: Survey, period: Period): Promise<Example[]> {
   return examples
 }
 
+function trainingPeriod({ model, now }: Survey, reachMs: number, since: number): Period {
+  const until = now - model.learning.horizonMs
+  return { from: Math.max(now - reachMs, until - TRAINING_SPAN, since), until }
+}
+
 /** People as they stood at moments whose outcome window has closed. */
 export async function trainingExamples(survey: Survey): Promise<Example[]> {
   const { database, bundle, model, now } = survey
@@ -158,14 +163,21 @@ export async function trainingExamples(survey: Survey): Promise<Example[]> {
     const message = `${model.key} predicts ${learning.horizonMs / DAY} days ahead, and not all of its outcomes have been collected for that long`
     throw new PulseError('short_history', `${message}; wait, or import earlier events`)
   }
-  return examplesIn(survey, { from: Math.max(now - reachMs, until - TRAINING_SPAN, since), until })
+  return examplesIn(survey, trainingPeriod(survey, reachMs, since))
 }
 
 /** People as the model meets them these days. Their labels mean nothing yet. */
-export function recentExamples(survey: Survey): Promise<Example[]> {
-  const { bundle, model, now } = survey
-  return examplesIn(survey, {
-    from: now - Math.min(RECENT_SPAN, reachOf(bundle, model.learning).reachMs),
-    until: now,
-  })
+export async function recentExamples(survey: Survey): Promise<Example[]> {
+  const { database, bundle, model, now } = survey
+  const { learning } = model
+  const { reachMs } = reachOf(bundle, learning)
+  let spanMs = Math.min(RECENT_SPAN, reachMs)
+  // Frequent customers are more of those who have the event in a short period than in a long one. That would
+  // pass for drift, so the period is as long as that of training.
+  if (learning.atEvent) {
+    const since = await database.transaction((tx) => collectedSince(tx, learning))
+    const { from, until } = trainingPeriod(survey, reachMs, since)
+    spanMs = Math.max(spanMs, until - from)
+  }
+  return examplesIn(survey, { from: now - spanMs, until: now })
 }

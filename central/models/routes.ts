@@ -1,6 +1,8 @@
 import { PassThrough } from 'node:stream'
 import * as z from 'zod'
+import type { Bundle } from '../../contracts/bundle.ts'
 import { loadBundle } from '../../contracts/compile.ts'
+import type { Trainable } from '../../contracts/models/model.ts'
 import { modelNamed, trainableNamed } from '../../contracts/models/names.ts'
 import type { Api } from '../../daemon/http.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
@@ -39,6 +41,18 @@ function failureOf(error: unknown): TrainingLine {
   const { code, answer } =
     error instanceof PulseError ? error : ({ code: 'incomplete', answer: 'unknown' } as const)
   return { kind: 'failure', code, message: messageOf(error), answer }
+}
+
+/** Nobody has signed a draft, so it cannot say that people agree without being asked. */
+function refuseUnsignedGrants({ key, purposes, learning }: Trainable, draft: Bundle, signed: Bundle): void {
+  const presumed = [...purposes, ...learning.targets.flatMap(({ counts }) => counts.purposes)].find(
+    (name) => draft.purposes.get(name)?.defaultGranted && !signed.purposes.get(name)?.defaultGranted,
+  )
+  if (presumed)
+    throw new PulseError(
+      'unsigned_purpose',
+      `${key} needs the purpose ${presumed}, which only this draft grants by default; publish the purpose first`,
+    )
 }
 
 export function modelRoutes(admin: Api, init: RoutesInit): void {
@@ -113,10 +127,12 @@ export function modelRoutes(admin: Api, init: RoutesInit): void {
     },
     async ({ body: { channel, model: name, seed, draft } }, reply) => {
       const texts = draft?.artifacts.map(toUtf8) ?? []
+      const signed = await bundleInForce(channel)
       const bundle = draft
         ? loadBundle(draft.bundle, new Map(texts.map((bytes) => [idOfBytes(bytes), bytes])))
-        : await bundleInForce(channel)
+        : signed
       const model = trainableNamed(bundle.models, name)
+      refuseUnsignedGrants(model, bundle, signed)
 
       const lines = new PassThrough()
       const abandoned = new AbortController()

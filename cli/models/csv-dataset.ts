@@ -4,8 +4,10 @@ import type { Cell } from '../../contracts/models/bins.ts'
 import type { ModelInput, Trainable } from '../../contracts/models/model.ts'
 import { suggestion } from '../../policy/catalog.ts'
 import { NUMBER, STRING } from '../../policy/types.ts'
+import { PulseError } from '../../protocols/errors.ts'
 import { wrongUsage } from '../arguments.ts'
-import { type Csv, type CsvRow, openCsv } from '../csv.ts'
+import { type Csv, type CsvRow, columnKey, isMissing, openCsv } from '../csv.ts'
+import type { Output } from '../output.ts'
 
 export interface Columns {
   csv: string
@@ -19,7 +21,7 @@ export interface Columns {
 
 type Column = Pick<ModelInput, 'name' | 'type' | 'isCategory'> & { index: number }
 
-const LOOKS_NUMERIC = /^[+−-]?[$€£]?[\d.,]*\d(?:e[+-]?\d+)?%?$/i
+const LOOKS_NUMERIC = /^[+−-]?[$€£]?[\d.,'\s]*\d(?:e[+-]?\d+)?\s?[%$€£]?$/i
 
 /** `subject.features.orders@v1` is the column `orders`. */
 const columnOf = (input: string): string => input.replace(/^subject\.(?:features\.)?|@v\d+$/g, '')
@@ -44,9 +46,7 @@ function inferColumns(csv: Csv, rows: CsvRow[], taken: string[]): Column[] {
   const skipped = taken.map(csv.indexOf)
   const columns = csv.columns.flatMap((name, index) => {
     if (name === '' || skipped.includes(index)) return []
-    const filled = rows
-      .map(({ cells }) => cells[index] ?? '')
-      .filter((cell) => !/^(?:|n\/?a|null)$/i.test(cell))
+    const filled = rows.map(({ cells }) => cells[index] ?? '').filter((cell) => !isMissing(cell))
     const isCategory = 2 * filled.filter((cell) => LOOKS_NUMERIC.test(cell)).length <= filled.length
     return [{ name, index, isCategory, type: isCategory ? STRING : NUMBER }]
   })
@@ -87,17 +87,25 @@ function variantsOf(
   const first = trial?.control ?? control
   if (first === undefined)
     throw wrongUsage(`say which variant is the control, with --control${suggestion('', found)}`)
+  const [keys, isControl] = [
+    found.map(columnKey),
+    (name: string): boolean => columnKey(name) === columnKey(first),
+  ]
   const others =
-    targets?.map(({ variant = '' }) => variant) ?? treatment ?? found.filter((each) => each !== first)
-  const stray = [first, ...others].find((each) => !found.includes(each))
+    targets?.map(({ variant = '' }) => variant) ?? treatment ?? found.filter((each) => !isControl(each))
+  const stray = [first, ...others].find((each) => !keys.includes(columnKey(each)))
   if (stray !== undefined) throw wrongUsage(`no row has the variant "${stray}"${suggestion(stray, found)}`)
-  if (others.length === 0 || others.length > MAX_OUTPUTS || others.includes(first))
+  if (others.length === 0 || others.length > MAX_OUTPUTS || others.some(isControl))
     throw wrongUsage(`--arm needs from 1 to ${MAX_OUTPUTS} variants besides the control`)
   return [first, ...others]
 }
 
 /** With a model, its definition says what the columns are. Without, each one that is not named is an input. */
-export async function readDataset(given: Columns, model: Trainable | undefined): Promise<Dataset> {
+export async function readDataset(
+  given: Columns,
+  model: Trainable | undefined,
+  output: Output,
+): Promise<Dataset> {
   const { label, id, arm, ignore = [] } = given
   const learning = model?.learning
   const products = model?.kind === 'affinity' ? [...model.outputs] : undefined
@@ -112,6 +120,7 @@ export async function readDataset(given: Columns, model: Trainable | undefined):
     ...(learning?.inputs.map(({ name }) => columnOf(name)) ?? []),
   ])
   const rows = await readRows(csv, id)
+  if (rows.length === 0) throw new PulseError('malformed', `${given.csv} has no rows under its header`)
   const inputs =
     learning?.inputs.map((input) => ({ ...input, index: csv.indexOf(columnOf(input.name)) })) ??
     inferColumns(csv, rows, taken)
@@ -125,16 +134,27 @@ export async function readDataset(given: Columns, model: Trainable | undefined):
     return { scale: 'probability', inputs, outputs: names ?? labels, examples: rows.map(exampleOf) }
 
   const armColumn = csv.indexOf(arm)
-  const variantOf = ({ cells }: CsvRow): string => cells[armColumn] ?? ''
-  const [control, ...treatments] = variantsOf([...new Set(rows.map(variantOf))], given, model)
-  const examples = rows.flatMap((row): Example[] => {
-    const treatment = treatments.indexOf(variantOf(row))
-    if (treatment < 0 && variantOf(row) !== control) return []
+  const found = new Map<string, string>()
+  const keys = rows.map((row) => {
+    const variant = row.cells[armColumn]
+    if (!variant) throw csv.mistake(row, `${arm} is empty; give the row a variant, or remove it`)
+    const key = columnKey(variant)
+    if (!found.has(key)) found.set(key, variant)
+    return key
+  })
+  const variants = variantsOf([...found.values()], given, model)
+  const [used, treatments] = [variants.map(columnKey), variants.slice(1)]
+  const unused = [...found].flatMap(([key, variant]) => (used.includes(key) ? [] : JSON.stringify(variant)))
+  if (unused.length > 0)
+    output.note(`Rows are left out where ${arm} is ${unused.slice(0, MAX_OUTPUTS).join(', ')}`)
+  const examples = rows.flatMap((row, at): Example[] => {
+    const index = used.indexOf(keys[at] as string)
+    if (index < 0) return []
     const {
       cells,
       labels: [outcome = 0],
     } = exampleOf(row)
-    return [{ cells, labels: treatments.map(() => outcome), arm: treatment < 0 ? CONTROL : treatment }]
+    return [{ cells, labels: treatments.map(() => outcome), arm: index === 0 ? CONTROL : index - 1 }]
   })
   return { scale: 'difference', inputs, outputs: names ?? treatments, examples }
 }

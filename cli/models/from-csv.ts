@@ -3,8 +3,9 @@ import { figure } from '../../central/models/learning/binning.ts'
 import { crossValidate, fit } from '../../central/models/learning/fit.ts'
 import { meanOf } from '../../central/models/learning/measures.ts'
 import { outputsOf, reportOf } from '../../central/models/report.ts'
+import { MIN_GROUP } from '../../contracts/disclosure.ts'
 import type { Fit, Holdout, Output as Learnt } from '../../contracts/models/artifact.ts'
-import { binCount, MIN_GROUP } from '../../contracts/models/bins.ts'
+import { binCount } from '../../contracts/models/bins.ts'
 import { trainableNamed } from '../../contracts/models/names.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { wrongUsage } from '../arguments.ts'
@@ -52,7 +53,7 @@ export async function trainOnCsv(
   if (folds !== undefined && (folds < 2 || folds > MAX_FOLDS || out))
     throw wrongUsage(`--folds takes from 2 to ${MAX_FOLDS}, and only measures, so it goes without --out`)
   const model = name && bundle ? trainableNamed((await readDefinitions(bundle)).models, name) : undefined
-  const dataset = await readDataset(options, model)
+  const dataset = await readDataset(options, model, output)
 
   const progress = new PhasedProgress(output)
   const onProgress = (done: number, total: number): void => progress.update('fitting', done, total)

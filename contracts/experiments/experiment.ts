@@ -1,5 +1,6 @@
 import type { Snapshot } from '../../policy/snapshot.ts'
 import type { Rollout, Split } from '../../protocols/assignment.ts'
+import { DAY } from '../../protocols/time.ts'
 import type { Aggregate } from '../definitions.ts'
 import type { Place } from '../place.ts'
 
@@ -50,6 +51,9 @@ export interface Experiment extends Measures {
   events: ReadonlySet<string>
   place: Place
 }
+
+/** The last window has closed, and late events have had a day to arrive. */
+export const finalAt = ({ split, windowMs }: Experiment): number => split.ends_at + windowMs + DAY
 
 export interface Flag extends Rollout {
   description: string | undefined

@@ -1,8 +1,9 @@
 import * as z from 'zod'
 import { Id } from '../../protocols/canonical.ts'
 import { formatVersion } from '../../protocols/parse.ts'
+import { MIN_GROUP } from '../disclosure.ts'
 import { Name } from '../vocabulary.ts'
-import { binCount, binOf, Categories, type Cell, Cuts, MAX_BINS, MIN_GROUP } from './bins.ts'
+import { binCount, binOf, Categories, type Cell, Cuts, MAX_BINS } from './bins.ts'
 import { type Score, scoreOf } from './model.ts'
 import { type Ensemble, readTree, sigmoid, sumOf, type Tree } from './trees.ts'
 

@@ -1,8 +1,5 @@
 import * as z from 'zod'
 
-/** An artifact is public, so nothing in it describes fewer people than this. */
-export const MIN_GROUP = 30
-
 /** A set of bins fits in 32 bits. The first holds the unknown values. */
 export const MAX_BINS = 32
 export const MAX_CATEGORY_LENGTH = 128

@@ -31,6 +31,12 @@ export function robustZ([current = 0, ...earlier]: readonly number[]): Score | u
   return scoreOf(score, within(score - margin), within(score + margin))
 }
 
+/** Subtracting fractions leaves a trace of noise, which would pass for the spread of periods that are all alike. */
+function periodsOf(totals: readonly number[]): number[] {
+  const grain = 10 ** (Math.ceil(Math.log10(Math.max(1, ...totals.map(Math.abs)))) - 12)
+  return totals.map((total, index) => Math.round((total - (totals[index - 1] ?? 0)) / grain) * grain)
+}
+
 /** The earlier periods are differences of ever longer windows, which are kept as any metric is. */
 export function readIntensity(key: string, place: Place, names: Names, layer: Layer): Body | undefined {
   const input = readInputName(place.at('metric'), names)
@@ -56,7 +62,7 @@ export function readIntensity(key: string, place: Place, names: Names, layer: La
     score({ features }) {
       const totals = Array.from(baselines.keys(), (each) => Number(features[each] ?? Number.NaN))
       if (!totals.every(Number.isFinite)) return []
-      return [robustZ(totals.map((total, index) => total - (totals[index - 1] ?? 0)))]
+      return [robustZ(periodsOf(totals))]
     },
   }
 }

@@ -78,6 +78,7 @@ export function readLearned(kind: LearnedKind, place: Place, names: Names, layer
 
   const fingerprint = idOf({
     kind,
+    consent: String(place.at('consent_required').value),
     inputs: inputs.map(({ name, isCategory }) => [name, isCategory]),
     targets: targets.map(({ name, counts, variant = null }) => [name, counts.meaning, variant]),
     window: [horizonMs, windowMs],

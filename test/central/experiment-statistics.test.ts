@@ -1,11 +1,13 @@
 import { describe, expect, it } from 'vitest'
 import { checkGuardrails } from '../../central/experiments/guardrails.ts'
+import { Outcomes } from '../../central/experiments/outcomes.ts'
+import { resultsOf } from '../../central/experiments/results.ts'
 import { nextWeights } from '../../central/experiments/statistics/bandit.ts'
 import { readoutOf, verdictOf } from '../../central/experiments/statistics/readout.ts'
 import { sequentialTest } from '../../central/experiments/statistics/sequential.ts'
 import { Tally } from '../../central/experiments/statistics/tally.ts'
-import { HOUR } from '../../protocols/time.ts'
-import { seeded } from '../support/experiments.ts'
+import { DAY, HOUR } from '../../protocols/time.ts'
+import { experiment, seeded, trialBundle } from '../support/experiments.ts'
 
 const design = { variants: ['control', 'treatment'], sizeTarget: 10_000, isAdaptive: false, minGroup: 20 }
 const readout = (tally, more) => readoutOf({ name: 'm', sign: 1 }, tally, { ...design, ...more })
@@ -115,6 +117,23 @@ describe('a report', () => {
       verdict: 'sample_ratio_mismatch',
       winner: null,
     })
+  })
+
+  it("has no point in its series that, taken from the totals, leaves one person's outcome", () => {
+    const bundle = trialBundle([{ experiment: experiment() }])
+    const own = bundle.experiments.get('offer')
+    const outcomes = new Outcomes(bundle, own, 9 * DAY)
+    const expose = (variant, day) =>
+      outcomes.add(
+        { variant, weights: '[0.5,0.5]', exposed_at: day * DAY },
+        { consent: { holds: () => true } },
+        [],
+      )
+    for (const day of [0, 1]) for (let at = 0; at < 80; at++) expose(design.variants[at % 2], day)
+    const sizes = () => resultsOf(own, outcomes).series.map(({ variants }) => variants[0].people)
+    expect(sizes()).toEqual([40, 80])
+    expose('control', 2)
+    expect(sizes()).toEqual([40, 81])
   })
 
   it('sees no effect when a bandit moves its weights just as everyone starts to buy more', () => {

@@ -1,11 +1,14 @@
 import { describe, expect, it } from 'vitest'
 import { units } from '../../central/assignments/tables.ts'
+import { recordLook } from '../../central/experiments/looks.ts'
+import { Outcomes } from '../../central/experiments/outcomes.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { order, rule } from '../support/bundles.ts'
 import { desk } from '../support/commands.ts'
 import { experiment, trialBundle } from '../support/experiments.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
+import { key } from '../support/records.ts'
 
 const NO_HOLDOUT = { holdout: { share: 0 } }
 const consent = (identity, more) => ({
@@ -51,11 +54,17 @@ async function trial(bundle, { urls, isSeeded = true } = {}) {
   }
 }
 
-describe.for(DATABASES)('an experiment on $name', ({ isMissing, urls }) => {
+describe.for(DATABASES)('an experiment on $name', ({ name, isMissing, urls }) => {
   it.skipIf(isMissing)('is ramped, measured, stopped by its guardrail and concluded', async () => {
     const at = (rollout) =>
       trialBundle([{ experiment: experiment({ rollout, population: { size_target: 300 } }) }, NO_HOLDOUT])
     const { federation, central, send, offer, pulse, audited } = await trial(at(0.5), { urls: await urls() })
+    if (name === 'PostgreSQL') {
+      const keys = central.ledger.registry.central
+      const peer_keys = [...keys.peer_keys, key('replica').publicKey]
+      await federation.amend(central, { central: { ...keys, peer_keys } })
+      await federation.central({ name: 'replica', peers: [central] })
+    }
     const people = named('person', 320)
     await send([
       ...people.map((each) => consent(each)),
@@ -119,9 +128,18 @@ describe.for(DATABASES)('an experiment on $name', ({ isMissing, urls }) => {
     await expect.poll(() => audited('experiment_concluded')).toHaveLength(1)
     const final = await report()
     expect(final.metrics[1].variants).toMatchObject([{ mean: 0, people: control.length - 1 }, { mean: 1 }])
+    // A slow replica ends a look that another has overtaken.
+    const [bundle, now] = [at(1), federation.now]
+    const own = bundle.experiments.get('offer')
+    for (const began of [now, now - 20 * DAY])
+      await federation.inDatabase((tx) =>
+        recordLook(tx, own, new Outcomes(bundle, own, began), { now, tookMs: 0 }),
+      )
     federation.now += 90 * DAY
     await expect.poll(() => federation.rows('experiment_exposures')).toEqual([])
     expect(await report()).toEqual(final)
+    for (const kind of ['experiment_stopped', 'experiment_concluded'])
+      expect(await audited(kind)).toHaveLength(1)
   })
 })
 
@@ -158,6 +176,15 @@ describe('an experiment', () => {
     // Without the exposures, which would hold the variants by themselves.
     await federation.inDatabase((tx) => tx.on().deleteFrom('experiment_exposures').execute())
     expect(await offer(people)).toEqual(treated)
+
+    // A variant that drives people to withdraw from the metric is no longer compared with like people.
+    await send(treated.slice(60).map((identity) => ({ identity, consent: { analytics: false } })))
+    expect((await pulse('experiment report offer')).json.verdict).toBe('sample_ratio_mismatch')
+
+    // Its exposures go 90 days after it left the bundle, which is before 90 days after its end.
+    await federation.publish(central, trialBundle([]))
+    federation.now += 91 * DAY
+    await expect.poll(() => federation.rows('experiment_exposures')).toEqual([])
   })
 
   it('exposes nobody, in any variant, whose action would have been suppressed', async () => {

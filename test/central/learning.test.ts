@@ -3,8 +3,9 @@ import { seeded } from '../../central/models/learning/chance.ts'
 import { driftOf } from '../../central/models/learning/drift.ts'
 import { CONTROL, fit } from '../../central/models/learning/fit.ts'
 import { aucOf, qiniOf } from '../../central/models/learning/measures.ts'
+import { MIN_GROUP } from '../../contracts/disclosure.ts'
 import { scorerOf } from '../../contracts/models/artifact.ts'
-import { binOf, MIN_GROUP } from '../../contracts/models/bins.ts'
+import { binOf } from '../../contracts/models/bins.ts'
 import { readTree } from '../../contracts/models/trees.ts'
 
 const INPUTS = [

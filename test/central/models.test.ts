@@ -76,6 +76,21 @@ it('a model is trained, signed, used beside an experiment and retrained, and its
     {},
   ])
 
+  // A draft cannot declare that the unwilling agree.
+  const presuming = scratch()
+  await writeBundleFolder(
+    presuming,
+    modelFiles(DOCUMENTS, (parts) => {
+      shop(parts)
+      parts.purposes.scoring = {
+        ...parts.purposes.offers,
+        legal_basis: 'legitimate_interest',
+        default_granted: true,
+      }
+    }),
+  )
+  expect((await run('model train churn --bundle', presuming)).stderr).toContain('only this draft grants')
+
   expect((await run('model add churn', folder)).json.id).toBe(first.id)
   await federation.publish(central, await readBundleFolder(folder))
   await expect.poll(async () => (await central.admin('/api/models/churn')).drift?.people).toBe(560)

@@ -69,6 +69,11 @@ describe('a report on a CSV file', () => {
     expect((await report(uneven, '--weight', 'control=9', '--weight', 'new=1')).json.sample_ratio.p).toBe(1)
   })
 
+  it('names no winner when one variant has the blank cells', async () => {
+    const rows = `${'control,0\nnew,\n'.repeat(100)}${'control,1\nnew,1\n'.repeat(100)}`
+    expect((await report(`arm,spend\n${rows}`)).json.verdict).toBe('sample_ratio_mismatch')
+  })
+
   it.for([
     [`${CLEAN}eve,new,"1,234"\n`, ':6 spend: "1,234" can be read in two ways'],
     [`${CLEAN}eve,new,$5\n`, ':6 spend: "$5" is not a number'],

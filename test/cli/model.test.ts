@@ -85,6 +85,15 @@ describe('from a CSV', () => {
     expect([0, 9].map(prefersBooks)).toEqual([false, true])
   })
 
+  it('a variant is one however it is spelt, and rows that are left out are named', async () => {
+    const arms = ['control', 'New', 'Control ', 'new', 'other']
+    const file = join(scratch(), 'trial.csv')
+    writeFileSync(file, ['arm,who,n,y,z', ...rows.map((row, at) => `${arms[at % 5]},${row}`)].join('\n'))
+    const options = '--label y --id who --arm arm --control control --treatment new'
+    const { json, stderr } = await train('--csv', file, ...options.split(' '))
+    expect([json.people, stderr]).toEqual([96, expect.stringContaining('where arm is "other"')])
+  })
+
   it.each([
     ['p7,1,no,0', /:602 has the person of line 9/],
     ['q,three,no,0', /:602 Orders: "three" is not a number/],

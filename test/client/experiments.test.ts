@@ -6,13 +6,12 @@ import { experiment, trialBundle } from '../support/experiments.ts'
 import { Federation } from '../support/federation.ts'
 
 /** Nearly everyone is in the second variant, so that it can be told from being left out. */
+const CONTROL = { id: 'control', weight: 0.0001 }
+const GREEN = { id: 'green', weight: 0.9999 }
 const colour = (now, overrides) =>
   experiment({
     ...{ id: 'colour', starts_at: instant(now - DAY), ends_at: instant(now + DAY) },
-    variants: [
-      { id: 'control', weight: 0.0001 },
-      { id: 'green', weight: 0.9999 },
-    ],
+    variants: [CONTROL, GREEN],
     ...overrides,
   })
 const NO_HOLDOUT = { holdout: { share: 0 } }
@@ -29,7 +28,8 @@ it('reads flags and variants offline, logs one exposure once it is back, and hea
     { id: 'regulars', rollout: 1, population: { include: ['subject.features.orders > 5'] } },
   ]
   const bundle = trialBundle([
-    { experiment: colour(Date.now()) },
+    // It has a rule too, which does not make it less of an exposure to see the colour.
+    { experiment: colour(Date.now(), { variants: [CONTROL, { ...GREEN, bound_rule: 'OFFER' }] }) },
     NO_HOLDOUT,
     ...flags.map((flag) => ({ flag })),
   ])

@@ -123,6 +123,11 @@ describe('intensity', () => {
         running.add({ type: 'shop.order', emittedAt: day * DAY, fields: { cents: 1 } }, () => true)
     const scores = scoresOf(bundle, { ...given(0), ...running.read(() => true, new Gaps()) }, 0)
     expect(scores['heat@v1']).toBeCloseTo((8 - 2) / 1.4826, 5)
+
+    // A subscription of 9.99 in every period has no spread, whatever subtracting the totals leaves behind.
+    const heat = bundle.models.get('heat@v1')
+    const totals = [...heat.baselines.keys()].map((key, at) => [key, Number((10.99 + 9.99 * at).toFixed(2))])
+    expect(heat.score({ features: Object.fromEntries(totals) })[0].value).toBe(1)
   })
 })
 
@@ -165,6 +170,12 @@ describe('the compiler refuses', () => {
       /other than the control/,
     ],
     ['an artifact for another definition', [churn({ horizon: '30d' }), TRAINED], undefined, /^stale_model/],
+    [
+      'an artifact learnt under another consent',
+      [churn({ consent_required: 'analytics' }), TRAINED],
+      undefined,
+      /^stale_model/,
+    ],
     ['an artifact for no model', [TRAINED], undefined, /defines no model churn@v1/],
     ['two artifacts for one model', [churn(), TRAINED, trainedChurn(1)], undefined, /^duplicate/],
     [

@@ -1,10 +1,10 @@
+import { MIN_GROUP } from '../../../contracts/disclosure.ts'
 import {
   type Binning,
   binCount,
   type Cell,
   MAX_BINS,
   MAX_CATEGORY_LENGTH,
-  MIN_GROUP,
 } from '../../../contracts/models/bins.ts'
 
 const MAX_NAMED = MAX_BINS - 2

@@ -1,5 +1,5 @@
+import { MIN_GROUP } from '../../../contracts/disclosure.ts'
 import { type Band, MAX_BANDS, type Scale } from '../../../contracts/models/artifact.ts'
-import { MIN_GROUP } from '../../../contracts/models/bins.ts'
 import { figure } from './binning.ts'
 import { type Judged, meanOf, tiesOf } from './measures.ts'
 

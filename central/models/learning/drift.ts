@@ -1,5 +1,6 @@
+import { MIN_GROUP } from '../../../contracts/disclosure.ts'
 import type { Fit } from '../../../contracts/models/artifact.ts'
-import { binOf, type Cell, MIN_GROUP } from '../../../contracts/models/bins.ts'
+import { binOf, type Cell } from '../../../contracts/models/bins.ts'
 import { countsOf, figure, sharesOf } from './binning.ts'
 import { type Example, MIN_PEOPLE } from './fit.ts'
 

@@ -1,5 +1,6 @@
+import { MIN_GROUP } from '../../../contracts/disclosure.ts'
 import { type Fit, type Output, predict, type Scale } from '../../../contracts/models/artifact.ts'
-import { binOf, type Cell, MIN_GROUP } from '../../../contracts/models/bins.ts'
+import { binOf, type Cell } from '../../../contracts/models/bins.ts'
 import { writeTree } from '../../../contracts/models/trees.ts'
 import { PulseError } from '../../../protocols/errors.ts'
 import { binningOf, countsOf, figure, sharesOf } from './binning.ts'

@@ -1,4 +1,4 @@
-import { MIN_GROUP } from '../../../contracts/models/bins.ts'
+import { MIN_GROUP } from '../../../contracts/disclosure.ts'
 import type { Tree } from '../../../contracts/models/trees.ts'
 import {
   type Bin,

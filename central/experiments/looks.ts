@@ -1,0 +1,111 @@
+import { randomInt } from 'node:crypto'
+import { type Experiment, finalAt } from '../../contracts/experiments/experiment.ts'
+import { DAY, MINUTE } from '../../protocols/time.ts'
+import { switchPause, weightsAt } from '../assignments/controls.ts'
+import { banditWeights, exposures } from '../assignments/tables.ts'
+import { type AuditEntry, appendRecords, metaEntry } from '../audit/log.ts'
+import type { Transaction } from '../db/database.ts'
+import { describeBreach } from './guardrails.ts'
+import type { Outcomes } from './outcomes.ts'
+import { resultsOf } from './results.ts'
+import { nextWeights } from './statistics/bandit.ts'
+import { looks, storedResults } from './tables.ts'
+
+// What a look at an experiment writes, with any number of replicas.
+
+const LOOK_EVERY = 15 * MINUTE
+/** A look reads everyone's events, so a large experiment rests for so many times as long as its look took. */
+const REST_PER_LOOK = 10
+const EXPOSURES_KEPT = 90 * DAY
+
+/** Variants are compared among people who had the same weights, so each set of weights must get enough of them. */
+const MIN_PER_WEIGHTS = 100
+
+/** Whichever replica moves `next_at` takes the look. Otherwise it learns when to ask again. */
+export async function claimLook(
+  tx: Transaction,
+  experiment: Experiment,
+  now: number,
+): Promise<number | 'claimed'> {
+  const { run, id, split } = experiment
+  await tx.exclusive(`experiment ${run}`)
+  const [last] = await tx.find(looks, ['run'], [[run]])
+  if (now >= finalAt(experiment) && storedResults(last)?.is_final) return now + DAY
+  if (last && now < last.next_at) return last.next_at
+  const neededUntil = Math.max(split.ends_at + EXPOSURES_KEPT, finalAt(experiment), now + DAY)
+  // Each look puts this off, so the exposures of an experiment that left the bundle do not wait for its end.
+  const forget_at = Math.min(neededUntil, now + EXPOSURES_KEPT)
+  await tx.insert(
+    looks,
+    [{ run, id, results: last?.results ?? null, next_at: now + LOOK_EVERY, forget_at }],
+    'replace',
+  )
+  return 'claimed'
+}
+
+async function reweigh(
+  tx: Transaction,
+  experiment: Experiment,
+  outcomes: Outcomes,
+  now: number,
+): Promise<AuditEntry[]> {
+  const { id, run, method, split, primary } = experiment
+  if (method === 'hash_split' || !split.bounds || now >= split.ends_at) return []
+  const last = await weightsAt(tx, run)
+  const exposed = outcomes.exposed.reduce((sum, people) => sum + people)
+  if (last && Math.abs(exposed - last.exposed) < MIN_PER_WEIGHTS) return []
+  const bandit = { method, variants: split.variants.length, bounds: split.bounds, sign: primary.sign }
+  const weights = nextWeights(outcomes.primary.tally, bandit, randomInt(1, 2 ** 31))
+  if (!weights || JSON.stringify(weights) === last?.weights) return []
+  await tx.insert(banditWeights, [{ run, since: now, weights: JSON.stringify(weights), exposed }], 'replace')
+  return [metaEntry('experiment_reweighted', now, { experiment_id: id, variants: split.variants, weights })]
+}
+
+/** Keeps the results and acts on them, unless another replica has overtaken this look. */
+export async function recordLook(
+  tx: Transaction,
+  experiment: Experiment,
+  outcomes: Outcomes,
+  { now, tookMs }: { now: number; tookMs: number },
+): Promise<void> {
+  const { id, run, split } = experiment
+  const results = resultsOf(experiment, outcomes)
+  await tx.exclusive(`experiment ${run}`)
+  const [look] = await tx.find(looks, ['run'], [[run]])
+  const stored = storedResults(look)
+  if (stored && (Date.parse(stored.as_of) > outcomes.now || (stored.is_final && results.is_final))) return
+  const next_at = outcomes.now + Math.max(LOOK_EVERY, Math.round(REST_PER_LOOK * tookMs))
+  const update = tx.on(looks).updateTable('experiment_looks').where('run', '=', run)
+  await update.set({ results: JSON.stringify(results), next_at }).execute()
+  const breach = results.guardrails.find(({ is_breached }) => is_breached)
+  if (breach && now < split.ends_at) {
+    const reason = `guardrail: ${describeBreach(breach)}`
+    await switchPause(tx, { kind: 'experiment', id, isPaused: true, reason, actor: null }, now)
+  } else if (results.is_final) {
+    const { verdict, winner, exposed, metrics } = results
+    await appendRecords(tx, [
+      metaEntry('experiment_concluded', now, {
+        experiment_id: id,
+        verdict,
+        winner,
+        exposed,
+        primary: metrics[0],
+      }),
+    ])
+  } else await appendRecords(tx, await reweigh(tx, experiment, outcomes, now))
+}
+
+/** This also finds the runs of experiments that have left the bundle. */
+export async function forgetOldRuns(tx: Transaction, now: number): Promise<void> {
+  const due = tx
+    .on(looks)
+    .updateTable('experiment_looks')
+    .set({ forget_at: null })
+    .where('forget_at', '<', now)
+  const runs = await due.returning('run').execute()
+  await tx.remove(
+    exposures,
+    ['run'],
+    runs.map(({ run }) => [run]),
+  )
+}
