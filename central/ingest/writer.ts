@@ -73,7 +73,8 @@ function slotOf(
   )
   return {
     ...stream,
-    id: `${signer}/${stream.id}`,
+    // A hash, since a stream's row outlives an erasure and a device's key must not.
+    id: idOfBytes(toUtf8(`${signer}/${stream.id}`)),
     fingerprint: idOfBytes(toUtf8(JSON.stringify(marks))),
     predatesRecovery: Date.parse(signed_at) <= recoveredAt,
   }

@@ -118,7 +118,7 @@ describe.for(DATABASES)('a device, on $name', ({ isMissing, urls }) => {
   test('exports and erases its person, and no replay or old token undoes that', async () => {
     const { federation, central, deviceOf } = await world({ urls })
     const phone = await deviceOf('ann')
-    await phone.send([tap('a')])
+    await phone.send([tap('a')], { stream: { id: 's', sequence: 1, lowest: 1 } })
     const asking = phone.prepare('export')
     expect((await phone.deliver(asking)).result).toMatchObject({
       events: [{ event_id: 'a', source: 'client' }],
@@ -135,6 +135,7 @@ describe.for(DATABASES)('a device, on $name', ({ isMissing, urls }) => {
     const [early, erasing] = [laptop.tokenFor('ann'), backend.prepare('erase')]
     expect((await backend.deliver(erasing)).status).toBe('ok')
     expect(await federation.rows('devices')).toEqual([])
+    expect(JSON.stringify(await federation.rows('streams'))).not.toContain(phone.key.publicKey)
     federation.now += SECOND
     expect((await laptop.call('enrol', { pairing_token: early })).reason).toBe('erased')
     expect((await phone.call('enrol', { pairing_token: phone.tokenFor('ann') })).reason).toBe('erased')

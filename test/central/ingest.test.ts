@@ -23,7 +23,7 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     return { federation, central, bundle, send, fired }
   }
 
-  test('answers 207 with a result for each item, and a bad one costs only itself', async () => {
+  test('answers 207 with a result for each item, and a bad one costs only itself (invariant: the contract is the one source)', async () => {
     const { federation, central } = await setUp()
     const { code, outcomes } = await federation.post(central, [
       grant('ann'),
@@ -48,7 +48,7 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     ])
   })
 
-  test('acts once on an event sent twice, also after a restart, and names a reused id', async () => {
+  test('acts once on an event sent twice, also after a restart, and names a reused id (scenario 9)', async () => {
     const { federation, central, send } = await setUp()
     expect(await send(grant('ann'), order('ann', 'a'), order('ann', 'a'), order('ann', 'b'))).toEqual([
       'applied',
@@ -68,7 +68,7 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     expect(await again.decisions()).toHaveLength(1)
   })
 
-  test('keeps no identity, no personal field, and no trace of someone who never consented', async () => {
+  test('keeps no identity, no personal field, and no trace of someone who never consented (invariants: consent first, pseudonymous by default)', async () => {
     const { federation, send } = await setUp()
     await send(
       grant('ann@example.org'),
@@ -216,7 +216,7 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     ])
   })
 
-  test('commits a decision with its counters, audit record and outbox row, or nothing at all', async () => {
+  test('commits a decision with its counters, audit record and outbox row, or nothing at all (invariant: every decision logged)', async () => {
     const { federation, central, send } = await setUp()
     const rename = (from, to) =>
       federation.inDatabase((tx) => tx.on().schema.alterTable(from).renameTo(to).execute())

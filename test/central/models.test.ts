@@ -51,7 +51,7 @@ async function send(federation, central, items) {
   }
 }
 
-it('a model is trained, signed, used beside an experiment and retrained, and its decisions replay', async () => {
+it('a model is trained, signed, used beside an experiment and retrained, and its decisions replay (invariants: engines kept apart, decisions replay)', async () => {
   const [federation, bundle] = [await Federation.found(), modelBundle(DOCUMENTS, shop)]
   const central = await federation.central({ central: { models: { drift_threshold: 100 } } })
   await federation.publish(central, bundle)

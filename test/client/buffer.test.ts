@@ -8,7 +8,7 @@ import { filesHolding } from '../support/processes.ts'
 const order = (client, cents, more) => client.emit('shop.order', { cents, ...more })
 
 describe('a device', () => {
-  it('writes nothing that a contract and consent have not passed, from its very first start', async () => {
+  it('writes nothing that a contract and consent have not passed, from its very first start (invariant: consent first)', async () => {
     const { device } = await withClients()
     const app = device({ isDown: true })
     order(app, 1111)

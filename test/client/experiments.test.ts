@@ -21,7 +21,7 @@ async function withFixedUnit(federation) {
   await federation.inDatabase((tx) => tx.on().insertInto('experiment_units').values(row).execute())
 }
 
-it('reads flags and variants offline, logs one exposure once it is back, and hears of a pause', async () => {
+it('reads flags and variants offline, logs one exposure once it is back, and hears of a pause (invariant: offline clients work)', async () => {
   const flags = [
     { id: 'on', rollout: 1 },
     { id: 'off', rollout: 0 },

@@ -29,7 +29,7 @@ const granting = (more) => ({
 describe('a bundle', () => {
   const rules = [{ applies_when: 'event.total > 1' }, { id: 'R2' }]
 
-  it('keeps its id when files are renamed, reordered or rewritten as JSON', () => {
+  it('keeps its id when files are renamed, reordered or rewritten as JSON (invariant: versions are hashes)', () => {
     const moved = [...files({ rules }).values()]
       .reverse()
       .map((text, n) => [`${n}.json`, JSON.stringify(parse(text))])
@@ -42,7 +42,7 @@ describe('a bundle', () => {
     expect([before[0] === after[0], before[1] === after[1]]).toEqual([false, true])
   })
 
-  it('loads from its artifacts, and only from those', () => {
+  it('loads from its artifacts, and only from those (invariant: versions are hashes)', () => {
     const { id, manifest, artifacts } = bundle({ rules })
     expect(loadBundle(id, artifacts).artifacts).toEqual(artifacts)
 

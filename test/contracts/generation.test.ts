@@ -123,7 +123,7 @@ describe('the JSON Schema', () => {
       return accepts({ identity: 'a', event_id: 'b', event_type, fields }) !== isValid
     })
 
-  it('agrees with ingest on every type, at its limits', () => {
+  it('agrees with ingest on every type, at its limits (invariant: the contract is the one source)', () => {
     const edges = [7n, 8n, 15n, 16n, 31n, 32n, 53n, 63n, 64n].flatMap((bits) => [
       2n ** bits - 1n,
       2n ** bits,

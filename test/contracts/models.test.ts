@@ -86,7 +86,7 @@ describe('a score', () => {
   })
 })
 
-it('a ranking picks the greatest gain among rules that tie and are allowed, and never beats a priority', () => {
+it('a ranking picks the greatest gain among rules that tie and are allowed, and never beats a priority (invariant: rules dominate models)', () => {
   const rules = [rule('A', 'true', { forbidden_when: 'subject.features.orders == 2' }), rule('B', 'true')]
   const urgent = rule('U', 'subject.features.orders == 3', { priority: 2 })
   const bundle = modelBundle([churn(), TRAINED, ranking(OPTIONS)], ruled(...rules, urgent))

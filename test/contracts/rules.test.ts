@@ -78,7 +78,7 @@ describe('a computed parameter', () => {
 describe('an archetype', () => {
   const as = (archetype) => ({ subject: { archetype } })
 
-  it('picks a variant, and everyone else gets the fallback', () => {
+  it('picks a variant, and everyone else gets the fallback (invariant: archetype needs consent)', () => {
     const template_variants = [
       variant('plain', 'any'),
       variant('z', 'fighter'),
@@ -223,7 +223,7 @@ describe('the compiler', () => {
     ['an hour that does not exist', [daily({ cron: '0 25 * * *' })], /^invalid_value: cron/],
     ['an unknown zone', [daily({ timezone: 'Mars/Olympus' })], /unknown time zone/],
     ['an unknown cohort', [daily({ cohort: 'al' })], /did you mean "all"/],
-  ])('refuses %s', (_, rules, message) => {
+  ])('refuses %s (invariants: archetype is no condition, sets no price)', (_, rules, message) => {
     expect(mistakes(parts(rules))).toEqual([expect.stringMatching(message)])
   })
 })

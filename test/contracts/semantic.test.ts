@@ -241,7 +241,7 @@ describe('the semantic contract', () => {
     ['a cohort that reads an event', { cohorts: { c: { definition: 'event.gift' } } }, /^wrong_scope/],
     ['an empty cohort', { cohorts: { c: {} } }, /expected an expression/],
     ['a cohort that is only text', { cohorts: { c: 'true' } }, /expected keys/],
-  ])('refuses %s', (_, parts, message) => {
+  ])('refuses %s (invariants: archetype is no condition, is never inferred)', (_, parts, message) => {
     expect(mistakes(parts)).toEqual([expect.stringMatching(message)])
   })
 })

@@ -47,7 +47,7 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
     })
   })
 
-  test('chains epochs, empty ones too, whose roots the headers give again', async () => {
+  test('chains epochs, empty ones too, whose roots the headers give again (invariant: Merkle-chained)', async () => {
     const { central, visitor, decide, prove, seal } = await audited()
     await decide(3)
     await Promise.all([seal(), seal()])
@@ -105,7 +105,7 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
     expect(kinds).toEqual(['registry', 'pointer', 'decision', 'registry', 'decision', 'pointer', 'decision'])
   })
 
-  test('finds a changed body by itself within six hours, and stops writing until it is mended', async () => {
+  test('finds a changed body by itself within six hours, and stops writing until it is mended (invariant: append-only)', async () => {
     const { federation, central, decide, seal } = await audited()
     await decide(3)
     await seal()

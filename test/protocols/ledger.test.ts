@@ -61,7 +61,7 @@ describe('a registry', () => {
 })
 
 describe('a pointer', () => {
-  it('moves nothing with one signature, the same twice, or those of strangers', () => {
+  it('moves nothing with one signature, the same twice, or those of strangers (invariant: signed updates only)', () => {
     const { ledger, network } = founded()
     const pointer = pointerAfter(network, undefined, A)
     for (const names of [['signer-1'], ['signer-1', 'signer-1'], ['signer-1', 'mallory'], ANCHORS]) {
