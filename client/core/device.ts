@@ -156,12 +156,15 @@ export class PulseClient<C extends Contract = Untyped> extends Client {
   }
 
   /** A code for the person to give to a friend. */
-  referralCode(options: Params<'referral_code'> = {}): Promise<Result<'referral_code'>> {
+  async referralCode(options: Params<'referral_code'> = {}): Promise<Result<'referral_code'>> {
+    // Central must first have the consent that the person has just given.
+    await this.flush()
     return this.#call('referral_code', options)
   }
 
   /** Uses a friend's code. */
-  useReferral(code: string): Promise<Result<'referral_use'>> {
+  async useReferral(code: string): Promise<Result<'referral_use'>> {
+    await this.flush()
     return this.#call('referral_use', { code })
   }
 

@@ -35,7 +35,10 @@ export interface Privacy {
 const readLedger = async (tx: Pick<Transaction, 'get'>): Promise<Ledger> =>
   JSON.parse((await tx.get(LEDGER)) ?? '{}')
 
-/** Keeps the events of on-device metrics, and reports each finished period once, with noise. */
+/**
+ * Keeps the events of on-device metrics, and reports each finished period once, with noise. It goes by the
+ * device's own clock: central corrects the other one, and could make terms pass as quickly as it liked.
+ */
 export class Aggregates {
   readonly #tidying: Errand
   #untidyBytes = 0
@@ -46,15 +49,15 @@ export class Aggregates {
   }
 
   /** It starts nothing that uses the network, and changes nothing that is sent. */
-  readonly observe: Observer = (tx, session, { type: { name }, id, fields, time }, holds) => {
+  readonly observe: Observer = (tx, session, { type: { name }, id, fields, time: dated, dating }, holds) => {
     const { bundle } = this.parts.contract
     const type = bundle?.events.get(name)
     if (!bundle || !type) return
+    const time = dating === 'corrected' ? dated - (tx.saved.offset ?? 0) : dated
     const metrics = reportedMetrics(bundle.metrics).filter(({ onDevice }) =>
       onDevice.aggregate.events.includes(name),
     )
     for (const purpose of new Set(metrics.map(({ onDevice }) => onDevice.purpose).filter(holds))) {
-      // The time is fixed for good. Were it corrected later, an event could be reported in two terms.
       const noted = {
         type: type.storedName,
         emittedAt: time,
@@ -110,7 +113,7 @@ export class Aggregates {
     const { engine, contract } = this.parts
     const bundle = contract.inForceFor(session)
     if (!bundle) return false
-    const [now, consent] = [engine.line.now(), contract.consentOf(session)]
+    const [now, consent] = [this.#now(), contract.consentOf(session)]
     const metrics = new Map(
       reportedMetrics(bundle.metrics).map(({ onDevice }) => [onDevice.fingerprint, onDevice]),
     )
@@ -123,7 +126,8 @@ export class Aggregates {
       const entry = all.find(({ name }) => name === fingerprint)
       if (!consent[metric.purpose]) return []
       if (!entry) PROGRESS.put(tx, session, fingerprint, [metric.purpose], { until: now })
-      const end = startOf(metric.periodMs, now)
+      // Central refuses a period that has not ended by its own clock.
+      const end = startOf(metric.periodMs, Math.min(now, engine.line.now()))
       return entry && end > entry.value.until ? { metric, key: entry.key, end } : []
     })
     if (due.length === 0) return false
@@ -143,13 +147,17 @@ export class Aggregates {
     return true
   }
 
+  #now(): number {
+    return this.parts.engine.dated(undefined).time
+  }
+
   async #tidy(): Promise<number> {
     const { engine, contract } = this.parts
     this.#untidyBytes = 0
     // Also for whoever is not here, since retention holds for them too.
     await engine.desk.step(async (tx) => {
       const { bundle } = contract
-      if (bundle) for (const session of tx.saved.sessions) await tidy(tx, session, bundle, engine.line.now())
+      if (bundle) for (const session of tx.saved.sessions) await tidy(tx, session, bundle, this.#now())
     })
     return HOUR
   }

@@ -37,7 +37,8 @@ export async function tidy(
     )
     // Consent may have been withdrawn and given again elsewhere, while this device was away.
     const revokedAt = session.person?.consent[purpose]?.revoked_at
-    if (!isNeeded || emittedAt > now + DAY || (revokedAt && emittedAt <= Date.parse(revokedAt))) return false
+    const isRevoked = revokedAt && emittedAt + (tx.saved.offset ?? 0) <= Date.parse(revokedAt)
+    if (!isNeeded || isRevoked || emittedAt > now + DAY) return false
     const day = Math.floor(emittedAt / DAY)
     const name = `${day} ${purpose} ${id}`
     if (id !== undefined && ids.has(name)) return false

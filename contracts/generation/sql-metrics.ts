@@ -126,8 +126,9 @@ export function metricsQuery(writing: Writing, isGlobal: boolean): string | unde
     if (!column) throw new Inexpressible(input)
     return column
   }
-  const write = ({ key, aggregate, formula, purposes, isSampleOnly }: Metric): Column => {
+  const write = ({ key, aggregate, formula, purposes, isSampleOnly, onDevice }: Metric): Column => {
     const input = `subject.features.${key}`
+    if (onDevice) throw new Inexpressible('what only devices report')
     if (aggregate) {
       const value = isGlobal
         ? globalValue(writing, aggregate, isSampleOnly)

@@ -44,6 +44,10 @@ export async function withClients(bundle = appBundle(), config = {}) {
   const federation = await Federation.found({ isLive: true })
   const central = await federation.central({ central: config })
   await federation.publish(central, bundle)
+  return clientsOf(federation, central)
+}
+
+export function clientsOf(federation, central) {
   const { network } = federation
 
   const start = (Kind, { isDown = false, transport, dir = scratch(), ...options }) => {
