@@ -2,7 +2,6 @@ import type * as z from 'zod'
 import { Id } from '../protocols/canonical.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { describeIssue } from '../protocols/parse.ts'
-import type { FederationOptions } from './options.ts'
 
 export const wrongUsage = (message: string): PulseError => new PulseError('usage', message, 'usage')
 
@@ -13,7 +12,7 @@ export function argument<S extends z.ZodType>(schema: S, value: unknown, name: s
   return result.data
 }
 
-export function networkOf({ network }: FederationOptions): Id {
+export function networkOf({ network }: { network?: string }): Id {
   if (!network) throw wrongUsage('give the network id with --network or PULSE_NETWORK')
   return argument(Id, network, '--network')
 }
