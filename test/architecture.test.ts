@@ -84,9 +84,16 @@ describe('in a browser', () => {
     const inputs = Object.entries(Object.values(metafile.outputs)[0].inputs)
     const bundled = inputs.filter(([, { bytesInOutput }]) => bytesInOutput > 0).map(([path]) => path)
     expect(bundled.length).toBeGreaterThan(50)
-    expect(bundled.filter((path) => /libp2p|hpke|cbor-x|yaml|handlebars|locales\/(?!en)/.test(path))).toEqual(
-      [],
-    )
+    expect(
+      bundled.filter((path) => /libp2p|hpke|cbor-x|yaml|handlebars|on-device|locales\/(?!en)/.test(path)),
+    ).toEqual([])
+  })
+
+  it('the on-device export bundles without Node or libp2p', async () => {
+    const stdin = { contents: "export * from 'kontinuum-pulse/client/on-device'", resolveDir: ROOT }
+    const { outputFiles } = await bundle({ stdin })
+    expect(outputFiles[0].text).toContain('discreteLaplace')
+    expect(outputFiles[0].text).not.toContain('@libp2p')
   })
 
   it("the first five folders use none of Node's modules or globals", () => {

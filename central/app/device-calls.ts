@@ -51,7 +51,7 @@ export function deviceCalls(core: Core, directory: Directory): Handlers<'enrol' 
           service,
         })
         if (tenant) await saveTenants(tx, new Map([[subject.key, tenant]]))
-        return { device_id, state: await stateOf(tx, subject, { pseudonym, bundle, now: clock() }) }
+        return { device_id, state: await stateOf(tx, subject, { pseudonym, bundle }, core) }
       })
     },
     async rekey({ new_key, proof }, caller) {

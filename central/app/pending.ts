@@ -53,7 +53,7 @@ export class Polls {
       const subject = await lockCaller(tx, caller, pseudonym)
       // The mark comes first, so that whatever changes during the look rings again.
       seat?.note(subject.key, (await this.#marks(tx, [subject.key])).get(subject.key), followsEvents(bundle))
-      const state = await stateOf(tx, subject, { pseudonym, bundle, now: core.clock() })
+      const state = await stateOf(tx, subject, { pseudonym, bundle }, core)
       return { state, ...(await outbox.fetch(tx, subject, known, maySend(core) ? authority : undefined)) }
     })
     return {

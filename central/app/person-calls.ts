@@ -53,7 +53,7 @@ export function personCalls(core: Core, outbox: AppOutbox, polls: Polls): Handle
     async state(_params, caller) {
       const bundle = await core.realBundle()
       return withSubject(caller, (tx, subject, pseudonym) =>
-        stateOf(tx, subject, { pseudonym, bundle, now: clock() }),
+        stateOf(tx, subject, { pseudonym, bundle }, core),
       )
     },
     pending: (params, caller) => polls.answer(params, caller),

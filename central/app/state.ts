@@ -7,6 +7,7 @@ import type { PersonState } from '../../protocols/devices/state.ts'
 import { instant } from '../../protocols/time.ts'
 import { actionHistory } from '../actions/outbox.ts'
 import { allotmentOf } from '../assignments/allotments.ts'
+import type { Core } from '../core.ts'
 import type { Transaction } from '../db/database.ts'
 import { readPauses } from '../decisions/pauses.ts'
 import { generationOf } from '../devices/directory.ts'
@@ -54,8 +55,13 @@ const timeOrNull = (time: number | undefined): string | null => (time === undefi
 export async function stateOf(
   tx: Transaction,
   subject: Subject,
-  { pseudonym, bundle, now }: { pseudonym: Pseudonym; bundle: Bundle | undefined; now: number },
+  { pseudonym, bundle }: { pseudonym: Pseudonym; bundle: Bundle | undefined },
+  { peer, channels, clock }: Pick<Core, 'peer' | 'channels' | 'clock'>,
 ): Promise<PersonState> {
+  const now = clock()
+  const snapshot = await snapshotOf(tx, subject, bundle, now)
+  // This stops a device's rules at once, even behind a relay that withholds the pointer.
+  if (peer.ledger.channel(channels[0] as string, now).status === 'halted') snapshot.contract_id = null
   const given = subject.consent
   const consent = Array.from(bundle?.purposes ?? [], ([name, purpose]) => [
     name,
@@ -70,7 +76,7 @@ export async function stateOf(
     generation: generationOf(subject, pseudonym),
     consent: Object.fromEntries(consent),
     paused_rules: await pausedRules(tx),
-    snapshot: await snapshotOf(tx, subject, bundle, now),
+    snapshot,
     assignments: await allotmentOf(tx, bundle, subject, now),
   }
   return { tag: idOf(state).slice(-32), ...state }

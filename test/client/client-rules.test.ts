@@ -42,7 +42,7 @@ const buy = (app, ...all) => {
 }
 
 describe('a client rule', () => {
-  it('fires offline on the snapshot and local counters, once across reloads, and is audited once', async () => {
+  it('fires offline on the snapshot and local counters, once across reloads, and is audited once (invariant: offline clients work)', async () => {
     const third = local('third', 'subject.features.orders == 3 and subject.features.basket == 200')
     const world = await withClients(bundleWith([third]))
     const { federation, central, service } = world
@@ -116,10 +116,10 @@ describe('a client rule', () => {
     await expect.poll(() => app.stored(), { timeout: 5000 }).toContain('paused_rules\\":[]')
 
     await federation.publish(central, undefined, { reason: 'a drill' })
-    app.emit('shop.crash')
-    await expect.poll(async () => (await app.flush()) && app.stored()).not.toContain('verifiedAt')
+    await expect.poll(() => app.stored(), { timeout: 5000 }).toContain('contract_id\\":null')
     expect(await made(2)).toEqual(['a'])
     await federation.publish(central, bundle, { rollback: true, reason: 'the drill is over' })
+    await expect.poll(() => app.stored(), { timeout: 5000 }).not.toContain('contract_id\\":null')
     await expect.poll(() => app.flush()).toMatchObject({ waiting: 0 })
 
     expect(await made(2, 3, 4)).toEqual(['a', 'b', 'c'])
