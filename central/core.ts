@@ -15,6 +15,7 @@ import { Contracts } from './ingest/contracts.ts'
 import { type OwnSubmission, submitInside } from './ingest/inside.ts'
 import { Writer } from './ingest/writer.ts'
 import { type Keyring, Keys } from './keys.ts'
+import { Vitals } from './monitoring/vitals.ts'
 import { Eraser } from './rights/eraser.ts'
 import { openStorage } from './storage.ts'
 
@@ -48,7 +49,13 @@ export async function openCore(
   const keys = new Keys(peer, await readKeyring(), readKeyring)
   const replica = peer.host.libp2p.peerId.toString()
   const journal = journal_dir ? await Journal.open(resolve(dir, journal_dir), replica) : undefined
-  const storage = await openStorage(dir, config, peer.ledger.network, identityKey, { journal, clock, log })
+  const vitals = new Vitals(clock, log)
+  const storage = await openStorage(dir, config, peer.ledger.network, identityKey, {
+    journal,
+    vitals,
+    clock,
+    log,
+  })
   const { database, identity } = storage
 
   const state = new AuditState(database, peer.ledger)
@@ -83,6 +90,7 @@ export async function openCore(
     ...{ contracts, bundleOf, bundleInForce, bundleNamed: contracts.named },
     ...cautionOf(peer.ledger, keys, state, sealer),
     feed: new Feed(),
+    vitals,
     realBundle: (): Promise<Bundle | undefined> => bundleOf(mainChannel, clock()),
     recordAuthority: (): Promise<void> => takeUp.record(),
     recoveredAt: (): number => state.flags.recovered_at ?? -Infinity,

@@ -16,6 +16,7 @@ import { Reception } from './fleet/reception.ts'
 import { insightsCapability } from './insights/capability.ts'
 import { llmCapability } from './llm/capability.ts'
 import { modelsCapability } from './models/capability.ts'
+import { monitoringCapability } from './monitoring/capability.ts'
 import { peopleCapability } from './people/capability.ts'
 import { auditCapability, decidingCapability } from './pipeline.ts'
 import { recallRoots } from './recovery.ts'
@@ -30,6 +31,7 @@ export function centralRole(init: CentralInit): CreateRole {
     const app = appCapability(core)
     const announcer = pauseAnnouncer(core)
     const reception = new Reception(core)
+    const monitoring = monitoringCapability(core, reception)
     const capabilities: Capability[] = [
       auditCapability(core),
       decidingCapability(core),
@@ -48,6 +50,7 @@ export function centralRole(init: CentralInit): CreateRole {
       shadowCapability(core),
       reportingCapability(core),
       fleetCapability(core, reception),
+      monitoring,
     ]
 
     const server = createHttpServer(log)
@@ -80,6 +83,7 @@ export function centralRole(init: CentralInit): CreateRole {
         problems: capabilities.flatMap((each) => each.problems?.() ?? []).flatMap((problem) => problem ?? []),
       }),
       warnings: () => capabilities.flatMap((each) => each.warnings?.() ?? []),
+      metrics: monitoring.metrics,
       takeReports: reception.take,
       backupParts: (backup) => centralParts(core, backup),
       // A log that must not grow is no reason to lock the operator out. The node's own log has the action.

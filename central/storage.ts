@@ -12,6 +12,7 @@ import { clientsOver, type IdentityClients } from './identity/callers.ts'
 import type { Journal } from './identity/journal.ts'
 import { RemoteMapping } from './identity/remote.ts'
 import { IdentityService, type ServiceInit } from './identity/service.ts'
+import type { Vitals } from './monitoring/vitals.ts'
 import { SCHEMAS } from './schemas.ts'
 
 const MAPPING = 'identity_mapping'
@@ -58,7 +59,11 @@ export async function openStorage(
   config: CentralConfig,
   network: Id,
   key: Uint8Array,
-  { journal, ...context }: Pick<ServiceInit, 'clock' | 'log'> & { journal?: Journal | undefined },
+  {
+    journal,
+    vitals,
+    ...context
+  }: Pick<ServiceInit, 'clock' | 'log'> & { journal?: Journal; vitals?: Vitals },
 ): Promise<Storage> {
   const database = await openOwnDatabase(dir, config)
   let identityDatabase: Database | undefined
@@ -93,7 +98,10 @@ export async function openStorage(
     // With another mapping, everyone would get a new pseudonym and lose their consent and history.
     if ((await bind(database, MAPPING, fingerprint)) !== fingerprint)
       throw new PulseError('wrong_database', "central's database was used with another identity database")
-    const identity = clientsOver((call) => mapping.handle(call, async (facts) => journal?.appendFacts(facts)))
+    const identity = clientsOver((call) => {
+      const answer = () => mapping.handle(call, async (facts) => journal?.appendFacts(facts))
+      return vitals ? vitals.timeIdentity(call, answer) : answer()
+    })
     return { database, identityDatabase, identity, close }
   } catch (error) {
     await close()

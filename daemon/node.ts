@@ -11,6 +11,7 @@ import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
 import { CALLS } from '../protocols/exchanges/calls.ts'
 import { plainAnswer, serveLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
 import { describeRecord } from '../protocols/records/any.ts'
+import { REPORTS } from '../protocols/reports/exchange.ts'
 import { AdminRole } from '../protocols/roles.ts'
 import type { Clock } from '../protocols/time.ts'
 import { consoleRoutes } from './admin/console-routes.ts'
@@ -26,10 +27,14 @@ import { BackupKeeper } from './backup/keeper.ts'
 import { nodeFrames } from './backup/node-part.ts'
 import { COMMUNITY_TIER, type NodeConfig } from './config.ts'
 import { DiskWatch, type FreeBytes } from './disk.ts'
+import { Drain } from './drain.ts'
 import { healthLog } from './health-log.ts'
 import { listen, type TlsConfig } from './listener.ts'
+import { monitoringRoutes } from './monitoring/routes.ts'
 import { EdgePolicy } from './relay/policy.ts'
 import { CALL_LIMITS, Switchboard } from './relay/switchboard.ts'
+import { Reporter } from './reports/reporter.ts'
+import { Spool } from './reports/spool.ts'
 import type { CreateRole, Role } from './role.ts'
 import { type Status, statusOf } from './status.ts'
 import { nodeTransports } from './transports.ts'
@@ -145,14 +150,22 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     })
     parts.push(disk, witness, backups, ...(archive ? [archive] : []))
 
+    const drain = await Drain.open(level)
+    const isReporting = config.reports ?? config.tier < COMMUNITY_TIER
+    const reporter: Reporter | undefined = isReporting
+      ? new Reporter({ ...context, config, role, spool: await Spool.open(level), status: () => status() })
+      : undefined
+    if (reporter) parts.push(reporter)
+
     const audit = archive?.before(role.audit) ?? role.audit
     const { host } = peer
     await host.serve(PROOF, (recordId) => audit.proof(recordId))
     await host.serve(HEADERS, (range) => audit.headers(range))
     await host.handle(TELEMETRY, (stream, sender) =>
-      serveLink(stream, relays ? peer.accepted : () => [], async (parcel, onQueued) => {
+      serveLink(stream, relays && !drain.isOn ? peer.accepted : () => [], async (parcel, onQueued) => {
         const ruling = relays ? await policy.rule(`${sender}`, parcel) : { refusal: 'not_a_relay' }
         if ('refusal' in ruling) return plainAnswer('later', ruling.refusal)
+        if (drain.isOn) return plainAnswer('later', 'not_a_relay')
         if (disk.problem && config.profile === 'edge') return plainAnswer('later', 'queue_full')
         return role.receive(`${sender}`, parcel, onQueued, ruling.priority)
       }),
@@ -162,6 +175,8 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       return role.call(call, signal)
     }, CALL_LIMITS[config.profile])
     await host.handle(CALLS, (stream, caller) => switchboard.serve(stream, `${caller}`))
+    const { takeReports } = role
+    if (takeReports) await host.serve(REPORTS, (request, sender) => takeReports(`${sender}`, request))
     await peer.start().catch((error: Error) => {
       if (error.name !== 'UnsupportedListenAddressesError') throw error
       const cause = /^.*\bE[A-Z]{4,}\b.*$/m.exec(error.message)?.[0].trim() ?? config.listen.join(', ')
@@ -173,7 +188,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       const report = role.status()
       const problems = [
         ...report.problems,
-        ...[disk, witness, archive, backups, policy].flatMap((part) => part?.problem ?? []),
+        ...[disk, drain, witness, archive, backups, policy].flatMap((part) => part?.problem ?? []),
       ]
       return statusOf(
         peer,
@@ -182,10 +197,12 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
           archived_epochs: archive?.epochs,
           open_calls: switchboard.open,
           tier: config.tier,
+          clock_skew_ms: reporter?.skew,
+          reports_waiting: reporter?.waiting,
           edge_rules: policy.firings,
           problems,
         },
-        role.warnings?.() ?? [],
+        [...(role.warnings?.() ?? []), ...(reporter?.warnings ?? [])],
         clock(),
       )
     }
@@ -213,6 +230,8 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     federationRoutes(admin, peer, config.profile)
     registryRoutes(admin, peer.records)
     backups.routes(admin)
+    drain.routes(admin, config.profile)
+    monitoringRoutes(admin, status, role, config.profile)
     role.adminRoutes?.(admin)
     const serve = async (hostPort: string, tls: TlsConfig): Promise<string> => {
       const listener = await listen(admin, hostPort, { setting: 'admin_tls', tls, dir: init.dir, log })

@@ -8,6 +8,7 @@ export const AdminRole = z.enum([
   ...READERS,
   'support',
   'operate',
+  'monitor',
   'pause',
   'issue',
   'approve',

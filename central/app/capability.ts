@@ -24,7 +24,9 @@ import { allowOrigins, callRoutes } from './routes.ts'
 export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 'receive' | 'call'> } {
   const { database, config, peer, clock, log } = core
   const directory = new Directory(core)
-  const limits = new Limits(config.devices.limits, clock)
+  const limits = new Limits(config.devices.limits, clock, (sender) =>
+    core.vitals.events.note('rate_limit_hit', 1, { sender }),
+  )
   const intake = new Intake({ ...core, directory, limits })
   const outbox = new AppOutbox(core)
   const polls = new Polls(core, outbox)

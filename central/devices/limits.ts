@@ -45,6 +45,7 @@ export class Limits {
   constructor(
     private readonly config: DevicesConfig['limits'],
     private readonly clock: Clock,
+    private readonly onHit: (sender: Sender['kind']) => void = () => {},
   ) {
     this.#byType = new Map(Object.entries(config.events_per_minute))
   }
@@ -76,7 +77,7 @@ export class Limits {
   }
 
   /** All or nothing. What is larger than a whole allowance passes when that is untouched, and leaves a debt. */
-  #charge({ name }: Sender, charges: Charge[]): Throttled | undefined {
+  #charge({ kind, name }: Sender, charges: Charge[]): Throttled | undefined {
     const now = this.clock()
     const bills = charges.flatMap(([what, count, perMinute]) => {
       if (perMinute === undefined) return []
@@ -87,6 +88,7 @@ export class Limits {
     })
     const [longest] = bills.sort((a, b) => b.wait - a.wait)
     if (longest && longest.wait > 0) {
+      this.onHit(kind)
       const message = `this key may send ${longest.perMinute} ${longest.what} a minute`
       const retry_after_seconds = Math.ceil(longest.wait / SECOND)
       return { status: 'later', reason: 'rate_limited', message, retry_after_seconds }

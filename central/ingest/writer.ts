@@ -7,7 +7,7 @@ import type { PublicKey } from '../../protocols/crypto/keys.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import type { Batch } from '../../protocols/telemetry/batch.ts'
 import type { Outcome } from '../../protocols/telemetry/receipt.ts'
-import type { Clock } from '../../protocols/time.ts'
+import { type Clock, SECOND } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
 import type { Feed } from '../decisions/feed.ts'
 import type { Vouching } from '../devices/vouching.ts'
@@ -17,7 +17,7 @@ import type { Person } from '../identity/names.ts'
 import { REAL, sandboxOf } from '../subjects/subjects.ts'
 import { type Contracts, later } from './contracts.ts'
 import { LiveCounts } from './counts.ts'
-import { ingestGroup, type Prepared } from './group.ts'
+import { type GroupResult, ingestGroup, type Prepared } from './group.ts'
 import { happeningsIn } from './happenings.ts'
 import { screenBatch } from './screen.ts'
 import type { Slot } from './streams.ts'
@@ -56,6 +56,10 @@ interface WriterInit {
   /** Puts the pointers and registries in force into the audit log, ahead of any decision under them. */
   recordAuthority(): Promise<void>
   feed: Feed
+  vitals?: {
+    batchAnswered(batch: Batch, outcome: Outcome, seconds: number): void
+    groupCommitted(result: GroupResult, channel: string): void
+  }
   clock: Clock
   log: Log
 }
@@ -107,7 +111,12 @@ export class Writer {
       return Promise.resolve(later('busy', 'central cannot take more just now'))
     }
     this.#weight += weightOf(submission)
-    return new Promise((answer) => {
+    const since = performance.now()
+    return new Promise((resolve) => {
+      const answer = (outcome: Outcome): void => {
+        this.init.vitals?.batchAnswered(submission.batch, outcome, (performance.now() - since) / SECOND)
+        resolve(outcome)
+      }
       this.#waiting.push({ ...submission, answer })
       this.#draining ??= this.#drain()
     })
@@ -199,6 +208,7 @@ export class Writer {
     const result = await database.transaction((tx) => ingestGroup(tx, taken, context))
     for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)
     this.counts.add(result, channel, now)
+    this.init.vitals?.groupCommitted(result, channel)
     this.init.feed.tell(() => happeningsIn(result, channel, now))
   }
 }

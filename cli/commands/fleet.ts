@@ -12,7 +12,7 @@ export function addFleetCommands(program: Command): void {
   const add = (name: 'list' | 'reports' | 'admit' | 'forget', description: string): Command =>
     withAdmin(
       addCommand(group, {
-        usage: name === 'list' ? name : `${name} <peer id>`,
+        usage: name === 'list' ? name : `${name} <peer>`,
         description,
         example: `pulse fleet ${name === 'list' ? name : `${name} 12D3KooW…`} --dir central`,
         isDefault: name === 'list',

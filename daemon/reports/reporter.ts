@@ -133,7 +133,9 @@ export class Reporter {
 
   async #send(): Promise<undefined> {
     const { spool } = this.init
-    if (this.#unwritten.length > 0) await this.#deliver(this.#unwritten)
+    const unwritten = this.#unwritten
+    if (unwritten.length > 0) await this.#deliver(unwritten)
+    this.#unwritten = this.#unwritten.filter((report) => !unwritten.includes(report))
     while (spool.depth > 0) {
       const oldest = await spool.oldest(MAX_REPORTS)
       await this.#deliver([...oldest.values()])

@@ -98,6 +98,8 @@ it('each API describes itself, and every admin route enforces the roles that it 
   expect(routes.filter((route) => !guarded.includes(route)).map(({ path }) => path)).toEqual([
     '/',
     '/console/{file}',
+    '/health/live',
+    '/health/ready',
   ])
   const tokens = { marketing: await create('mo --role marketing'), pause: await create('pat --role pause') }
   for (const { path, method, summary, 'x-roles': roles } of guarded) {

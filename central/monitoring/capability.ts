@@ -1,0 +1,119 @@
+import { Readings, type Sample } from '../../daemon/monitoring/metrics.ts'
+import type { Problem } from '../../daemon/role.ts'
+import { Job } from '../../dht/job.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import { messageOf } from '../../protocols/errors.ts'
+import { HealthState } from '../../protocols/reports/envelope.ts'
+import { MINUTE, SECOND } from '../../protocols/time.ts'
+import type { Capability, Core } from '../core.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Reception } from '../fleet/reception.ts'
+import type { NodeView } from '../fleet/roster.ts'
+import { erasures } from '../retention/erasures.ts'
+
+const SURVEY_INTERVAL = 10 * SECOND
+const RIGHTS_REQUESTS = new Map([
+  ['/api/subjects/export', 'export'],
+  ['/api/subjects/erase', 'erase'],
+])
+
+const oldestOpenErasure = (tx: Transaction) =>
+  tx
+    .on(erasures)
+    .selectFrom('erasures')
+    .select('requested_at')
+    .where('completed_at', 'is', null)
+    .orderBy('requested_at')
+    .limit(1)
+    .executeTakeFirst()
+
+function fleetSamples(nodes: NodeView[]): Sample[] {
+  return ['member', 'guest'].flatMap((standing) =>
+    HealthState.options.map((state): Sample => {
+      const count = nodes.filter((node) => node.standing === standing && node.state === state).length
+      return [count, { standing, state }]
+    }),
+  )
+}
+
+/** Looks at the database now and then, so that a scrape or a probe never waits for it. */
+export function monitoringCapability(
+  core: Core,
+  reception: Reception,
+): Capability & { metrics(): Promise<string> } {
+  const { database, vitals, channels, writer, clock } = core
+  const loaded = new Map<string, Id>()
+  let [nodes, erasingSince]: [NodeView[], number | undefined] = [[], undefined]
+  let activeRules = 0
+  let problem: Problem | undefined
+
+  const noteContracts = async (): Promise<void> => {
+    for (const channel of channels) {
+      const bundle = await core.bundleOf(channel, clock())
+      if (channel === channels[0]) activeRules = bundle?.rules.all.length ?? 0
+      if (!bundle || bundle.id === loaded.get(channel)) continue
+      loaded.set(channel, bundle.id)
+      vitals.events.note('contract_loaded', 1, { channel, contract_id: bundle.id })
+    }
+  }
+  const survey = new Job(
+    async () => {
+      nodes = await reception.nodes()
+      erasingSince = (await database.transaction(oldestOpenErasure))?.requested_at
+      problem = undefined
+      await noteContracts()
+      return SURVEY_INTERVAL
+    },
+    (error) => {
+      problem = { code: 'database_unreachable', message: `cannot read the database: ${messageOf(error)}` }
+    },
+  )
+  const flushing = new Job(
+    async () => {
+      vitals.events.flush()
+      return MINUTE
+    },
+    () => {},
+  )
+
+  return {
+    adminRoutes(admin) {
+      admin.addHook('onResponse', async ({ routeOptions }, { statusCode, elapsedTime }) => {
+        const request = RIGHTS_REQUESTS.get(routeOptions.url ?? '')
+        if (request && statusCode === 200) vitals.rights.observe({ request }, elapsedTime / SECOND)
+      })
+      const summary = "Read Pulse's own recent events on this replica, newest first"
+      admin.get(
+        '/api/internal-events',
+        { schema: { summary, roles: ['developer', 'operate'] } },
+        async () => ({
+          events: vitals.events.all(),
+        }),
+      )
+    },
+    async metrics() {
+      const readings = new Readings()
+        .add('pulse_fleet_nodes', 'Nodes that report to central.', fleetSamples(nodes))
+        .add('pulse_rules_active', "Rules in the main channel's bundle.", [[activeRules]])
+        .add('pulse_erasure_oldest_open_seconds', 'The age of the oldest unfinished erasure, or 0.', [
+          [(clock() - (erasingSince ?? clock())) / SECOND],
+        ])
+      return `${await vitals.registry.metrics()}\n${await readings.text()}`
+    },
+    problems: () => [
+      problem,
+      writer.fill > 1
+        ? { code: 'queue_full', message: 'batches come faster than central can write them' }
+        : undefined,
+    ],
+    start() {
+      core.peer.artifacts.subscribe(() => survey.wake())
+      survey.wake()
+      flushing.wake()
+    },
+    async stop() {
+      await Promise.all([survey.stop(), flushing.stop()])
+      vitals.events.flush()
+    },
+  }
+}
