@@ -1,20 +1,24 @@
 import { execFileSync, spawnSync } from 'node:child_process'
-import { readdirSync, readFileSync } from 'node:fs'
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { dkimVerify } from 'mailauth/lib/dkim/verify.js'
 import { Webhook } from 'standardwebhooks'
 import { describe, expect, it } from 'vitest'
+import { restoreCentral } from '../../central/backup.ts'
+import { CentralConfig } from '../../central/config.ts'
 import { Targets } from '../../central/dispatch/config.ts'
 import { smtpSubmitter } from '../../central/dispatch/mail/smtp.ts'
 import { linksWork } from '../../central/dispatch/mail/unsubscribe.ts'
 import { keyringOf, publicKeysOf } from '../../central/keys.ts'
+import { openBackup } from '../../daemon/backup/backup.ts'
+import { openingKey } from '../../protocols/crypto/sealing.ts'
 import { DAY, instant, MINUTE, SECOND } from '../../protocols/time.ts'
 import { command } from '../support/commands.ts'
 import { Device } from '../support/devices.ts'
-import { centralSeeds } from '../support/federation.ts'
+import { centralSeeds, Federation } from '../support/federation.ts'
 import { shop, smtpServer, starterBundle } from '../support/outbound.ts'
 import { DATABASES } from '../support/postgres.ts'
-import { key } from '../support/records.ts'
+import { key, seedOf } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
 
 const SECRET = `whsec_${Buffer.alloc(32, 9).toString('base64')}`
@@ -172,6 +176,59 @@ it('scenario 21: an unsubscribe by mail outdates a grant from a device whose clo
   await expect.poll(central.problems).not.toContain('wrong_keys')
   expect((await click(linkIn(box.got[0]))).status).toBe(200)
   expect((await issue(MARKETING, 'ann', WELCOME)).error.code).toBe('consent_missing')
+})
+
+it('a link still unsubscribes after a restore, also someone whom the backup does not know', async () => {
+  const [box, federation] = [await smtpServer(), await Federation.found()]
+  const keys = await Promise.all(['olga', 'omar'].map((name) => openingKey(seedOf(name))))
+  const identity_keys = keys.map(({ publicKey }) => publicKey)
+  const settings = {
+    backup: { dir: scratch(), keys: identity_keys, identity_keys },
+    central: { journal_dir: scratch(), targets: { mail: smtp({ port: box.port, loopback_links: true }) } },
+  }
+  const [dir, bundle] = [federation.dirOf('central'), await starterBundle()]
+  writeFileSync(join(dir, 'identity.key'), 'the key file')
+  let central = await federation.central(settings)
+  await federation.publish(central, bundle)
+  await federation.post(central, [...customer('ann'), ...customer('cid')])
+  await central.admin('/api/subjects/erase', 'POST', { identity: 'cid' })
+  const { backup } = await central.admin('/api/backup', 'POST')
+
+  // Bob is new since the backup, and Cid has come back since.
+  federation.now += MINUTE
+  const people = ['ann', 'bob', 'cid']
+  const file = people.flatMap(customer).map((item) => ({ ...item, changed_at: instant(federation.now) }))
+  await federation.post(central, file)
+  const issue = (identity) =>
+    central.admin('/api/actions/issue', 'POST', {
+      action: MARKETING,
+      identity,
+      params: WELCOME,
+      reason: 'test',
+    })
+  await Promise.all(people.map(issue))
+  await expect.poll(() => box.got).toHaveLength(3)
+
+  await central.stop()
+  for (const name of readdirSync(dir)) rmSync(join(dir, name), { recursive: true })
+  await restoreCentral(await openBackup(backup, keys), dir, CentralConfig.parse({}))
+  federation.now += MINUTE
+  central = await federation.central(settings)
+  const clickAll = () =>
+    Promise.all(
+      box.got.map(
+        async (mail) => (await click(linkIn(mail).replace(/^.*(?=\/)/, central.role.publicUrl))).status,
+      ),
+    )
+  expect.soft(await clickAll()).toEqual([503, 503, 503])
+  await central.admin('/api/recover', 'POST', { alone: true })
+  expect(await clickAll()).toEqual([200, 200, 200])
+
+  await federation.publish(central, bundle)
+  const { outcomes } = await federation.post(central, file)
+  expect(outcomes.slice(2, 4)).not.toContain('erased')
+  const refusals = await Promise.all(people.map(async (each) => (await issue(each)).error?.code))
+  expect(refusals).toEqual(['consent_missing', 'consent_missing', 'not_found'])
 })
 
 it('scenario 17: mail is not sent once consent is revoked while it waits for a retry or for approval', async () => {

@@ -3,9 +3,9 @@ import * as z from 'zod'
 import type { Api } from '../../../daemon/http.ts'
 import { isLoopback } from '../../../daemon/listener.ts'
 import { messageOf } from '../../../protocols/errors.ts'
-import { MINUTE } from '../../../protocols/time.ts'
+import { DAY, MINUTE } from '../../../protocols/time.ts'
 import type { Core } from '../../core.ts'
-import type { SubjectId } from '../../identity/names.ts'
+import type { Pseudonym } from '../../identity/names.ts'
 import { lockSubjects, REAL } from '../../subjects/subjects.ts'
 import type { Held } from '../changes.ts'
 import type { SmtpConfig } from '../config.ts'
@@ -46,32 +46,36 @@ export async function unsubscribeLinks(
   return new Map(revocable.map((held, at) => [held, tokens[at] ? base + tokens[at] : undefined]))
 }
 
-type RouteSources = Pick<Core, 'database' | 'identity' | 'submit' | 'clock' | 'log'>
+type RouteSources = Pick<Core, 'database' | 'identity' | 'submit' | 'blocker' | 'clock' | 'log'>
 
 /**
  * An old link must also undo a new grant, so each click is a revocation of its own. While nothing is granted, the
- * clicks of a minute count as one, and so cannot fill the journal.
+ * clicks of a minute count as one, and so cannot fill the journal. For someone erased those of a day
+ * do, since each stays in their tombstone.
  */
 async function changeIdFor(
   { database, clock }: RouteSources,
-  id: SubjectId,
+  person: Pseudonym | null,
   purpose: string,
 ): Promise<string> {
+  if (!person) return `unsubscribe:day:${Math.floor(clock() / DAY)}`
+  const id = person.subject_id
   const held = await database.transaction((tx) => lockSubjects(tx, new Map([[id, []]])))
   const consent = held.get(id)?.find(({ sandbox }) => sandbox === REAL)?.consent
   const holds = consent?.holds({ name: purpose, defaultGranted: true, legalBasis: 'consent' })
   return `unsubscribe:${holds ? randomUUID() : Math.floor(clock() / MINUTE)}`
 }
 
-/** False for a link that is not ours. Someone who was erased gets no mail anyway. */
+/** False for a link that is not ours. Someone erased revokes too, in case a grant of theirs is still to come. */
 async function unsubscribe(core: RouteSources, token: string): Promise<boolean> {
+  const blocked = core.blocker()
+  if (blocked) throw new Error(blocked.message)
   const [link] = await core.identity.links.openLinks([token])
   if (!link?.text.startsWith(INTENT)) return false
-  if (!link.pseudonym) return true
   const purpose = link.text.slice(INTENT.length)
-  const change_id = await changeIdFor(core, link.pseudonym.subject_id, purpose)
+  const change_id = await changeIdFor(core, link.pseudonym, purpose)
   const items = [{ consent: { [purpose]: false }, change_id }]
-  const [result] = await core.submit({ person: link.pseudonym.handle, source: 'unsubscribe', items })
+  const [result] = await core.submit({ person: link.handle, source: 'unsubscribe', items })
   if (result?.reason === 'malformed') throw new Error(result.detail)
   return true
 }
