@@ -14,6 +14,8 @@ import { runTool, specOf, toolsFor } from './tools/catalog.ts'
 import type { Tool, ToolContext } from './tools/tool.ts'
 
 const MAX_HISTORY = 40_000
+/** Each turn costs calls to identity mapping, however short it is. */
+const MAX_TURNS = 50
 
 const Exchange = z.strictObject({
   question: z.string().trim().min(1).max(4000),
@@ -29,6 +31,7 @@ export const Ask = z.strictObject({
   question: Exchange.shape.question,
   history: z
     .array(Exchange)
+    .max(MAX_TURNS, `at most ${MAX_TURNS} turns; drop the oldest`)
     .refine(
       (history) => lengthOf(history) <= MAX_HISTORY,
       `at most ${MAX_HISTORY} characters; drop the oldest turns`,
@@ -51,7 +54,7 @@ export interface Answer {
 function extended(history: Exchange[], question: string, answer: string, drafts: Draft[]): Exchange[] {
   const all = [...history, { question, answer: [answer, ...drafts.map(({ yaml }) => yaml)].join('\n\n') }]
   while (lengthOf(all) > MAX_HISTORY) all.shift()
-  return all
+  return all.slice(-MAX_TURNS)
 }
 
 /** Answers one question, running the tools that the model calls until it has done. */

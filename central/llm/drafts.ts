@@ -1,6 +1,5 @@
-import { setImmediate } from 'node:timers/promises'
 import * as z from 'zod'
-import { analyseBundle } from '../../contracts/analysis.ts'
+import type { PlacedFinding } from '../../contracts/analysis.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { compileBundle } from '../../contracts/compile.ts'
 import { ContractError, type Diagnostic } from '../../contracts/diagnostics.ts'
@@ -9,7 +8,7 @@ import { Label } from '../../contracts/vocabulary.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { partsOf } from '../../protocols/manifest.ts'
-import { withZ3 } from '../authoring/z3.ts'
+import { Threads } from '../threads.ts'
 
 /** A file that passed every check that a program can make. It goes to the caller, and nowhere else. */
 export interface Draft {
@@ -21,6 +20,9 @@ export interface Draft {
   /** What a person still has to judge. */
   review: string[]
 }
+
+/** A bundle's texts, by name. */
+export type Files = Map<string, string>
 
 const FILE = 'draft.yaml'
 const MAX_PROBLEMS = 10
@@ -49,7 +51,7 @@ export function compileDraft(
   current: Bundle,
   kind: Draft['kind'],
   yaml: string,
-): { draft: Draft; bundle: Bundle } {
+): { draft: Draft; bundle: Bundle; files: Files } {
   const OneDocument = z.strictObject({ [kind]: z.object({ id: Label }) })
   let id: string | undefined
   try {
@@ -63,22 +65,23 @@ export function compileDraft(
       (part) => [part, fromUtf8(current.artifacts.get(part) as Uint8Array)] as const,
     )
     const others = parts.filter(([, text]) => JSON.parse(text)[kind]?.id !== id)
-    const bundle = compileBundle(new Map<string, string>([...others, [FILE, yaml]]))
-    return { draft: { kind, id, replaces: others.length < parts.length, yaml, review: [] }, bundle }
+    const files: Files = new Map([...others, [FILE, yaml]])
+    return {
+      draft: { kind, id, replaces: others.length < parts.length, yaml, review: [] },
+      bundle: compileBundle(files),
+      files,
+    }
   } catch (error) {
     throw error instanceof ContractError ? new Rejection(id, error.diagnostics) : error
   }
 }
 
+/** One for the process, since each solver takes much memory. */
+const solvers = new Threads<Files, PlacedFinding[]>('solver-thread.js')
+
 /** What the solver finds about a rule. It throws what would keep `channel propose` from taking the bundle. */
-export async function solverWarnings(bundle: Bundle, id: string, signal: AbortSignal): Promise<string[]> {
-  const findings = await withZ3((solver) =>
-    analyseBundle(bundle, async (script) => {
-      // Ingest shares this thread, and has its turn between questions.
-      await setImmediate(undefined, { signal })
-      return solver(script)
-    }),
-  )
+export async function solverWarnings(files: Files, id: string, signal: AbortSignal): Promise<string[]> {
+  const findings = await solvers.run(files, signal, (found) => found)
   const errors = findings.filter(({ severity }) => severity === 'error')
   if (errors.length > 0) throw new Rejection(id, errors)
   return findings.filter(({ rules }) => rules.includes(id)).map(({ message, code }) => `${message} [${code}]`)

@@ -88,7 +88,7 @@ it('presumes no address, model or key, and sends no prompt in the clear', () => 
 })
 
 describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
-  it('sends no identity, subject id, event, PII or small figure, whatever the model asks for', async () => {
+  it('sends no identity, subject id, event, PII or small figure, whatever the model asks for (invariant: no raw data to an LLM)', async () => {
     const { mock, federation, central, pulse, ask, audit } = await setUp(provider)
     const planted = ['marigold', 'Ada Lovelace', 'auth0|zq77x', '48213', 'leaver', 'علی\u200Cرضا', 'น้ำฝน']
     const people = [...planted, ...Array.from({ length: 17 }, (_, n) => `shopper-${n}`)]
@@ -231,7 +231,7 @@ const emailWith = (text) => `template:
   text: "${text}"
 `
 
-it('hands over only drafts that pass the compiler, the solver and the guardrails, and changes nothing', async () => {
+it('hands over only drafts that pass the compiler, the solver and the guardrails, and changes nothing (invariant: no LLM in the critical path)', async () => {
   const { mock, federation, central, pulse, audit } = await setUp('compatible')
   await federation.decide(central, 12)
   const [good, kind] = [ruleWith('subject.features.orders == 1'), emailWith('Welcome. {{unsubscribe_url}}')]
@@ -277,6 +277,9 @@ it('hands over only drafts that pass the compiler, the solver and the guardrails
     'Shorter?',
   ])
   expect([headers.authorization, body.max_tokens]).toEqual([undefined, 4096])
+  const history = Array(51).fill({ question: 'a', answer: 'b' })
+  const { error } = await central.admin('/api/llm/ask', 'POST', { question: 'More?', history })
+  expect(error.message).toContain('at most 50 turns')
 })
 
 it("limits the tools and what they read by the caller's role, and never shares a cached reply across roles", async () => {

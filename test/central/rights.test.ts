@@ -178,7 +178,7 @@ describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
     expect((await check()).code).toBe(3)
   })
 
-  test('decisions replay under the bundle that made them, and a changed one is found', async () => {
+  test('decisions replay under the bundle that made them, and a changed one is found (invariant: decisions replay)', async () => {
     const { federation, central } = await Federation.withCentral({ urls: await urls() })
     await federation.decide(central, 4)
     await federation.publish(
@@ -218,7 +218,7 @@ describe.for(DATABASES)('rights, on $name', ({ isMissing, urls }) => {
 })
 
 describe('an erasure, on SQLite', () => {
-  it('leaves no byte of the person in any file or log, and the audit log verifies', async () => {
+  it('leaves no byte of the person in any file or log, and the audit log verifies (invariant: right to erasure)', async () => {
     const { federation, central } = await Federation.withCentral({ isLive: true })
     const edge = await federation.edgeBeside('edge', central)
     const people = Array.from({ length: 20 }, (_, index) => `who-${index}@example.org`)

@@ -28,8 +28,8 @@ export const proposeRule = tool({
     rule_yaml: Yaml,
   }),
   async run({ nl_description, rule_yaml }, { bundle: current, signal, offer, scrubber }) {
-    const { draft, bundle } = compileDraft(current, 'rule', rule_yaml)
-    const warnings = await solverWarnings(bundle, draft.id, signal)
+    const { draft, files } = compileDraft(current, 'rule', rule_yaml)
+    const warnings = await solverWarnings(files, draft.id, signal)
     offer({ ...draft, review: [`Does it do this, and only this? ${nl_description}`, ...warnings] })
     return { status: 'draft', replaces: draft.replaces, warnings: await scrubber.scrub(warnings.join('\n')) }
   },
