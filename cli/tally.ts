@@ -1,4 +1,4 @@
-import type { Delivery } from '../client/sender.ts'
+import type { Delivery } from '../client/core/stream.ts'
 import type { Line } from './event-file.ts'
 import type { Progress } from './progress.ts'
 

@@ -69,14 +69,11 @@ describe('in a browser', () => {
   const bundle = (options) =>
     build({ bundle: true, platform: 'browser', format: 'esm', write: false, logLevel: 'silent', ...options })
 
-  it.each(['client', 'client/light', 'client/stream', 'verify'])(
-    'the %s export bundles without Node',
-    async (name) => {
-      const stdin = { contents: `export * from 'kontinuum-pulse/${name}'`, resolveDir: ROOT }
-      const { outputFiles } = await bundle({ stdin })
-      expect(outputFiles[0].text).toContain('pulse/record/v1')
-    },
-  )
+  it.each(['client', 'client/light', 'verify'])('the %s export bundles without Node', async (name) => {
+    const stdin = { contents: `export * from 'kontinuum-pulse/${name}'`, resolveDir: ROOT }
+    const { outputFiles } = await bundle({ stdin })
+    expect(outputFiles[0].text).toContain('pulse/record/v1')
+  })
 
   it('light mode leaves out libp2p, sealing and the compiler', async () => {
     const stdin = { contents: "export * from 'kontinuum-pulse/client/light'", resolveDir: ROOT }

@@ -1,5 +1,5 @@
-import { routeThrough } from '../../client/route.ts'
-import { type Delivery, Sender } from '../../client/sender.ts'
+import type { Delivery, Stream } from '../../client/core/stream.ts'
+import { WINDOW } from '../../client/federation/connection.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import {
   MAX_BATCH_BYTES,
@@ -16,9 +16,8 @@ import type { Action } from '../program.ts'
 import { Progress } from '../progress.ts'
 import { stopSignal } from '../signals.ts'
 import { Tally } from '../tally.ts'
+import { serviceThrough } from '../visiting-service.ts'
 
-/** Batches out at once: enough to keep central's writer fed. */
-const WINDOW = 16
 /** Leaves room for what stamping and normalising add to each line. */
 const BATCH_BYTES = MAX_BATCH_BYTES / 4
 
@@ -35,14 +34,14 @@ function* batchesOf(lines: Line[]): Generator<Line[]> {
   if (batch.length > 0) yield batch
 }
 
-interface Senders {
+interface Streams {
   /** Absent when the channel has no contract in force. */
-  ordered: Sender | undefined
-  urgent: Sender
+  ordered: Stream | undefined
+  urgent: Stream
 }
 
 /** A revocation without a receipt also goes out on its own, where no queue or halt can hold it up. */
-async function deliver(items: ServiceItem[], { ordered, urgent }: Senders): Promise<Delivery[]> {
+async function deliver(items: ServiceItem[], { ordered, urgent }: Streams): Promise<Delivery[]> {
   const deliveries = (await ordered?.send(items)) ?? items.map((): Delivery => 'unsent')
   const stuck = items.flatMap((item, index) => {
     const revocation = typeof deliveries[index] === 'string' && revocationIn(item)
@@ -56,7 +55,7 @@ async function deliver(items: ServiceItem[], { ordered, urgent }: Senders): Prom
 }
 
 /** After a failure a file is read to its end for its revocations. A pipe is left, with its lines still in it. */
-async function pump(input: EventFile, senders: Senders, tally: Tally, stopping: AbortSignal): Promise<void> {
+async function pump(input: EventFile, streams: Streams, tally: Tally, stopping: AbortSignal): Promise<void> {
   const out: Promise<void>[] = []
   let hasLeft = false
   const leave = (): void => {
@@ -67,10 +66,10 @@ async function pump(input: EventFile, senders: Senders, tally: Tally, stopping: 
   const send = async (batch: Line[]): Promise<void> => {
     const deliveries = await deliver(
       batch.map(({ item }) => item as ServiceItem),
-      senders,
+      streams,
     )
     tally.addAll(batch, deliveries)
-    if (input.size === undefined && (senders.ordered?.failure || !senders.ordered)) leave()
+    if (input.size === undefined && (streams.ordered?.failure || !streams.ordered)) leave()
   }
   try {
     for await (const lines of readEventFile(input)) {
@@ -100,23 +99,18 @@ export const emit: Action<Options, [string]> = async (output, options, file) => 
   return visit(options, async (visitor) => {
     const { status, inForce } = channelOf(visitor, channel)
     if (status === 'expired') output.note(`warning: the pointer of ${channel} has expired`)
-    const newSender = (): Sender =>
-      new Sender({
-        key,
-        findRoute: routeThrough(visitor, channel, Date.now),
-        clock: Date.now,
-        until: wait ? 'receipt' : 'queued',
-        patience: options.timeout * SECOND,
-      })
+    const service = serviceThrough(visitor, { key, channel })
+    const stream = (): Stream =>
+      service.stream({ until: wait ? 'receipt' : 'queued', patience: options.timeout * SECOND })
     const isOpen = status === 'active' || status === 'expired'
-    const senders = { ordered: isOpen ? newSender() : undefined, urgent: newSender() }
-    const close = () => Promise.all([senders.ordered?.close(), senders.urgent.close()])
+    const streams = { ordered: isOpen ? stream() : undefined, urgent: stream() }
+    const close = () => service.shutdown({ timeout: 0 })
     const stopping = stopSignal()
     stopping.addEventListener('abort', close)
 
     const progress = new Progress(output, input.size ?? 0)
     const tally = new Tally(input.name, progress)
-    await pump(input, senders, tally, stopping).finally(() => {
+    await pump(input, streams, tally, stopping).finally(() => {
       progress.stop()
       return close()
     })
@@ -126,7 +120,7 @@ export const emit: Action<Options, [string]> = async (output, options, file) => 
     if (isWhole) return tally.hasFaults ? 'no' : undefined
     const state = status === 'halted' ? `is halted: ${inForce?.payload.reason}` : 'has no contract in force'
     const { code, message, answer } =
-      senders.ordered?.failure ?? new PulseError(status, `${channel} ${state}`, 'unknown')
+      streams.ordered?.failure ?? new PulseError(status, `${channel} ${state}`, 'unknown')
     throw new PulseError(
       code,
       `${message}\nSend the lines again; what was already taken is recognised.`,

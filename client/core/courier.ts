@@ -1,17 +1,16 @@
 import { randomBytes } from '@noble/hashes/utils.js'
-import { toHex, toUtf8 } from '../../protocols/bytes.ts'
+import { toHex } from '../../protocols/bytes.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import { makeConsentToken } from '../../protocols/devices/consent-token.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { MAX_BATCH_BYTES } from '../../protocols/telemetry/batch.ts'
-import { signMessage } from '../../protocols/telemetry/message.ts'
 import type { ItemResult } from '../../protocols/telemetry/receipt.ts'
 import { type Clock, instant, SECOND } from '../../protocols/time.ts'
 import { type Entry, head, type Lane, remove, type Stored } from './buffer.ts'
 import { type Line, Refusal } from './line.ts'
-import { readReceipt } from './receipts.ts'
 import { sessionById } from './sessions.ts'
+import { ship } from './shipment.ts'
 import { check, type Terms } from './terms.ts'
 import { SlowDown } from './transport.ts'
 import type { Session, Transaction, Vault } from './vault.ts'
@@ -83,36 +82,24 @@ export class Courier {
   async #send(session: Session, key: SigningKey, batch: Stored[]) {
     const { line, clock, network, channel } = this.init
     const sentAt = clock()
-    const answer = await line.use(async (connection, signal) => {
-      const { contract, registry } = connection
-      const needsContract = this.lane === 'ordered' && batch.length > 0
-      if (needsContract && contract instanceof PulseError) return contract
-      const contract_id = needsContract ? (contract as { id: Id }).id : null
-      const prepared = batch.map(({ entry }) => this.#prepare(entry))
-      const items = prepared.flatMap((each) => ('item' in each ? [each.item] : []))
-      const purposes = new Set(prepared.flatMap((each) => ('item' in each && each.purpose) || []))
-      const consent_tokens = tokensFor(session, key, purposes, line)
-      const fields = {
-        version: 1,
+    const receipt = await line.use(async (connection, signal) => {
+      const contract = this.lane === 'ordered' && batch.length > 0 ? connection.contract : undefined
+      if (contract instanceof PulseError) return contract
+      const screened = batch.map(({ entry }) => this.#prepare(entry))
+      const purposes = new Set(screened.flatMap((each) => ('item' in each && each.purpose) || []))
+      const header = {
         network,
         channel,
-        contract_id,
+        contract_id: contract?.id ?? null,
         signed_at: instant(line.now()),
-        consent_tokens,
-        items,
+        consent_tokens: tokensFor(session, key, purposes, line),
       }
-      const body = toUtf8(JSON.stringify(fields))
-      const sign = (detached: boolean): Uint8Array => signMessage('batch', key, body, detached)
-      const outgoing = { body, sign, contract_id, lane: this.#id, sequence: this.#sequence }
-      const incoming = await connection.deliver(outgoing, signal)
-      const receipt = readReceipt(incoming, registry.central.action_key, { body, count: items.length })
-      return { receipt, prepared }
+      return ship(connection, { key, lane: this.#id, sequence: this.#sequence, header, screened }, signal)
     })
     // The contract may be what stands in the way, so the next attempt fetches it again.
-    if (answer instanceof PulseError || answer.receipt.status === 'refused') line.refresh()
-    if (answer instanceof PulseError) throw answer
+    if (receipt instanceof PulseError || receipt.status === 'refused') line.refresh()
+    if (receipt instanceof PulseError) throw receipt
 
-    const { receipt, prepared } = answer
     const wasClockWrong = await line.setClock(sentAt, receipt.received_at)
     if (receipt.status === 'resend')
       throw new PulseError('resend', 'central wants an earlier batch', 'unknown')
@@ -122,9 +109,7 @@ export class Courier {
       throw new SlowDown(receipt.reason, (receipt.retry_after_seconds ?? 0) * SECOND)
     }
     this.#sequence++
-    let next = 0
-    const results = prepared.map((each) => ('item' in each ? (receipt.results[next++] as ItemResult) : each))
-    return { results, wasClockWrong }
+    return { results: receipt.results, wasClockWrong }
   }
 
   /** Checks an event again, since the contract may have changed while it waited, and gives it its final time. */

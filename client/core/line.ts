@@ -8,7 +8,7 @@ import { type Connection, SlowDown, type Transport } from './transport.ts'
 import type { Dated, Vault } from './vault.ts'
 
 /** With no answer for this long, a connection is given up for another. */
-const SILENCE = 10 * SECOND
+export const SILENCE = 10 * SECOND
 const CONNECT_TIMEOUT = 30 * SECOND
 /** How long a verified registry and pointer are used before they are fetched again. */
 const FRESHNESS = 5 * MINUTE
@@ -60,6 +60,12 @@ interface Lease {
   slowSince?: number
 }
 
+/** A share in the line's connection. With a failure, `release` ends it for all, and the next goes another way. */
+export interface Hold {
+  connection: Promise<Connection>
+  release(failure?: unknown): void
+}
+
 interface LineInit {
   network: Id
   transport: Transport
@@ -101,10 +107,8 @@ export class Line {
     mayRepeat = true,
   ): Promise<T> {
     const { wait = 0, signal: ending = this.init.stopping } = poll ?? {}
-    if (this.#lease && performance.now() - this.#lease.since > FRESHNESS) this.refresh()
-    this.#lease ??= { connection: this.#connect(), since: performance.now(), users: 0 }
-    const lease = this.#lease
-    lease.users++
+    const lease = this.#take()
+    let failure: unknown
     try {
       const connection = await lease.connection
       const result = await within(wait + SILENCE, ending, (signal) => work(connection, signal))
@@ -113,17 +117,19 @@ export class Line {
     } catch (error) {
       if (error instanceof SlowDown) lease.slowSince ??= performance.now()
       const isExcused = error instanceof SlowDown && performance.now() - (lease.slowSince as number) < SILENCE
-      if (!isExcused && !ending.aborted && !lease.failure) {
-        lease.failure = error
-        if (this.#lease === lease) this.#lease = undefined
-        this.#close(lease)
-      }
+      if (!isExcused && !ending.aborted) failure = error
       // A new registry or pointer is no fault, and no cause to wait.
-      if (isOutdated(error) && mayRepeat) return this.use(work, poll, false)
-      throw error
+      if (!isOutdated(error) || !mayRepeat) throw error
     } finally {
-      if (--lease.users === 0 && this.#lease !== lease && !lease.failure) this.#close(lease)
+      this.#release(lease, failure)
     }
+    return this.use(work, poll, false)
+  }
+
+  /** For work that keeps its own time. */
+  hold(): Hold {
+    const lease = this.#take()
+    return { connection: lease.connection, release: (failure) => this.#release(lease, failure) }
   }
 
   /** Throws `Refusal` or `SlowDown` for what central said, and other errors if it could not be asked. */
@@ -168,6 +174,21 @@ export class Line {
     // Which pointer is in force depends on the time.
     if (isWrong) this.refresh()
     return isWrong
+  }
+
+  #take(): Lease {
+    if (this.#lease && performance.now() - this.#lease.since > FRESHNESS) this.refresh()
+    this.#lease ??= { connection: this.#connect(), since: performance.now(), users: 0 }
+    this.#lease.users++
+    return this.#lease
+  }
+
+  #release(lease: Lease, failure: unknown): void {
+    lease.users--
+    if (lease.failure) return
+    lease.failure = failure
+    if (failure && this.#lease === lease) this.#lease = undefined
+    if (failure || (lease.users === 0 && this.#lease !== lease)) this.#close(lease)
   }
 
   #connect(): Promise<Connection> {

@@ -14,11 +14,13 @@ import {
   type Contract,
   type EventArguments,
   type EventOptions,
+  type Settings,
   settingsOf,
   type Untyped,
 } from './options.ts'
 import { sessionFor, sessionOf } from './sessions.ts'
 import type { OpenStore } from './store.ts'
+import { Stream, type StreamOptions } from './stream.ts'
 import type { OpenTransport } from './transport.ts'
 import type { Session, Transaction } from './vault.ts'
 
@@ -39,7 +41,7 @@ const onlySession = (tx: Transaction): Session => sessionFor(tx, undefined) as S
 export class PulseService<C extends Contract = Untyped> extends Client {
   protected readonly engine: Engine
   readonly #key: SigningKey
-  readonly #network: string
+  readonly #settings: Settings
 
   constructor(options: ServiceOptions, openStore: OpenStore, transport: OpenTransport) {
     super()
@@ -47,7 +49,7 @@ export class PulseService<C extends Contract = Untyped> extends Client {
     if (typeof key?.sign !== 'function')
       throw new PulseError('usage', 'give "key", as in `key: await readKey(file)`', 'usage')
     const settings = settingsOf(options, { maxBatchSize: MAX_BATCH_ITEMS, flushInterval: SECOND })
-    ;[this.#key, this.#network] = [key, settings.network]
+    ;[this.#key, this.#settings] = [key, settings]
     this.engine = new Engine({
       settings,
       kind: 'service',
@@ -100,12 +102,30 @@ export class PulseService<C extends Contract = Untyped> extends Client {
     })
   }
 
+  /** For an import: it passes the buffer by, keeps many batches on their way, and gives a result for each item. */
+  stream({ until = 'receipt', patience = 30 * SECOND }: StreamOptions = {}): Stream {
+    const { line, desk, stopping } = this.engine
+    return new Stream({
+      ...this.#settings,
+      key: this.#key,
+      line,
+      stopping,
+      until,
+      patience,
+      terms: () => desk.terms,
+    })
+  }
+
   /**
    * Vouches that whoever holds `device_key` is this person. Take the identity from your own session, never
    * from the request. It needs no network, and throws if the key is malformed.
    */
   pairingToken(request: Omit<PairingRequest, 'network'>): string {
-    return makePairingToken(this.#key, { ...request, network: this.#network }, this.engine.line.now())
+    return makePairingToken(
+      this.#key,
+      { ...request, network: this.#settings.network },
+      this.engine.line.now(),
+    )
   }
 
   /** Why a person got a decision, in words meant for them. */

@@ -37,6 +37,8 @@ export interface Connection {
   contract: Published | PulseError
   /** Gives any of the contract's documents, if `contract` has only some. */
   source?: ((ids: Id[]) => Promise<Uint8Array[]>) | undefined
+  /** How many batches may be unanswered at once, and still arrive in the order of the calls to `deliver`. */
+  window: number
   /** Resolves with central's receipt. `onQueued` says that a relay claims to have the batch on its disk. */
   deliver(batch: OutgoingBatch, signal: AbortSignal, onQueued?: () => void): Promise<Incoming>
   /** A call may be a long poll, with other calls and batches going on beside it. */

@@ -1,15 +1,18 @@
 import { untilAborted } from '../../dht/deadline.ts'
-import { seal } from '../../protocols/crypto/sealing.ts'
+import { type SealedRequest, seal } from '../../protocols/crypto/sealing.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { CALLS, openLine } from '../../protocols/exchanges/calls.ts'
 import { openLink, TELEMETRY } from '../../protocols/exchanges/delivery.ts'
 import { hello } from '../../protocols/exchanges/negotiation.ts'
-import { type Connection, SlowDown } from '../core/transport.ts'
-import { sealBatch } from '../sealed.ts'
+import { type Connection, type OutgoingBatch, SlowDown } from '../core/transport.ts'
 import type { Contact } from './contact.ts'
 import type { Trust } from './trust.ts'
 
-/** Nobody signs a relay's request to slow down, so it is heeded only so many times in a row. */
+/** Batches out at once: enough to keep central's writer fed. */
+export const WINDOW = 16
+/** What a relay says when it will take the batch in a while. */
+const SLOW_DOWN = ['capped', 'queue_full']
+/** Nobody signs a relay's request to slow down, so it is heeded only so many times for one batch. */
 const MAX_SLOW_DOWNS = 2
 
 /** Why no contract is in force, by the client's own records. */
@@ -19,13 +22,15 @@ function absenceOf({ channel: { status, inForce } }: Trust, channel: string): Pu
     : new PulseError('no_contract', `${channel} has no contract in force`, 'unknown')
 }
 
+export type Reached = Pick<Contact, 'ask' | 'withStream'> & Partial<Pick<Contact, 'touch'>>
+
 export interface Opened extends Connection {
   /** Whether the node turned down the contract that is in force. */
   isAtOdds: boolean
 }
 
 /** Opens the streams for batches and calls through a node. `close` ends them, and leaves the contact be. */
-export async function openConnection(contact: Contact, trust: Trust, channel: string): Promise<Opened> {
+export async function openConnection(contact: Reached, trust: Trust, channel: string): Promise<Opened> {
   const { registry, network } = trust.ledger
   if (!registry) throw new PulseError('incomplete', `no node has the first registry of ${network}`, 'unknown')
   // Only the newest is offered: a node that could choose an older one could undo what the newer one strips.
@@ -40,28 +45,41 @@ export async function openConnection(contact: Contact, trust: Trust, channel: st
     ? new PulseError('no_contract', `no contract of ${channel} is in common with any node`, 'unknown')
     : absenceOf(trust, channel)
   const sealingKey = registry.central.sealing_key
-  let slowDowns = 0
+  const slowDowns = new Map<string, number>()
+  let lastSealed: Promise<unknown> = Promise.resolve()
+
+  /** Sealing takes its own time, so each batch waits for the one before. */
+  const sealInTurn = ({ sign }: OutgoingBatch): Promise<SealedRequest> => {
+    const sealing = Promise.all([seal(sealingKey, sign(false)), lastSealed]).then(([sealed]) => sealed)
+    lastSealed = sealing
+    return sealing
+  }
 
   return {
     registry,
     isAtOdds,
+    window: WINDOW,
     contract: version && !isAtOdds ? await trust.bundle(version, contact.ask) : absence,
     async deliver(batch, signal, onQueued) {
-      const send = await sealBatch({ link, channel, sealingKey }, batch)
+      const { contract_id, lane, sequence } = batch
+      const { sealed, openReply } = await sealInTurn(batch)
       signal.throwIfAborted()
-      contact.touch()
-      try {
-        const incoming = await untilAborted(send(onQueued), signal)
-        if (batch.contract_id !== null) slowDowns = 0
-        return incoming
-      } catch (error) {
-        if (!(error instanceof SlowDown) || ++slowDowns <= MAX_SLOW_DOWNS) throw error
-        throw new PulseError(error.code, error.message, 'unknown')
-      }
+      contact.touch?.()
+      const parcel = { channel, contract_id, lane, sequence, sealed_for: sealingKey, sealed }
+      const { reply, reason, outcome } = await untilAborted(link.deliver(parcel, onQueued), signal)
+
+      const place = `${lane} ${sequence}`
+      const times = slowDowns.get(place) ?? 0
+      slowDowns.delete(place)
+      if (reply) return { message: openReply(reply) }
+      if (!SLOW_DOWN.includes(reason ?? '') || times === MAX_SLOW_DOWNS)
+        throw new PulseError(reason ?? outcome, `the peer did not take it: ${reason}`, 'unknown')
+      slowDowns.set(place, times + 1)
+      throw new SlowDown(reason as string)
     },
     async call(request, signal) {
       const { sealed, openReply } = await seal(sealingKey, request.sign(false))
-      contact.touch()
+      contact.touch?.()
       return { message: openReply(await line.call({ sealed_for: sealingKey, sealed }, signal)) }
     },
     close(reason) {

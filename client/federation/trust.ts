@@ -39,12 +39,12 @@ async function download(id: Id, ask: Ask): Promise<Artifacts> {
 
 /** The registries, pointers and bundle that a client has verified. They only ever move forward. */
 export class Trust {
-  readonly ledger: Ledger
   #bundle: Published | undefined
 
-  private constructor(private readonly context: TransportContext) {
-    this.ledger = new Ledger(context.network)
-  }
+  constructor(
+    private readonly context: TransportContext,
+    readonly ledger = new Ledger(context.network),
+  ) {}
 
   /** Signatures are verified again on the way in from the store. */
   static async open(context: TransportContext): Promise<Trust> {

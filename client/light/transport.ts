@@ -85,6 +85,7 @@ export function lightTransport(url: string): OpenTransport {
           registry,
           contract: await contractIn(trust, signal),
           source: artifactsFrom(base, signal),
+          window: 1,
           deliver: (batch, signal) => post(`${base}/api/events/ingest`, batch, signal),
           call: (call, signal) => post(base + call.path, call, signal),
           close() {},

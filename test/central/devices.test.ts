@@ -4,7 +4,6 @@ import { describe, expect, it, vi } from 'vitest'
 import { restoreCentral } from '../../central/backup.ts'
 import { CentralConfig } from '../../central/config.ts'
 import { Directory } from '../../central/devices/directory.ts'
-import { routeThrough } from '../../client/route.ts'
 import { loadBundle } from '../../contracts/compile.ts'
 import { openBackup } from '../../daemon/backup/backup.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
@@ -17,6 +16,7 @@ import { grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
 import { desk } from '../support/commands.ts'
 import { Caller, Device, tap } from '../support/devices.ts'
 import { Federation } from '../support/federation.ts'
+import { linkTo } from '../support/parcels.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { key, seedOf } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
@@ -161,7 +161,7 @@ it('scenarios 9 and 19 for devices: an event counts once by any way, and one tha
   const [ann, bob] = [await deviceOf('ann'), await deviceOf('bob')]
   expect((await ann.send([tap('a'), tap('a')])).outcomes).toEqual(['accepted', 'duplicate'])
   const edge = await federation.edgeBeside('edge', central)
-  const { link } = await routeThrough(await federation.visitor(edge), 'pulse/main', federation.clock)(0)
+  const { link } = await linkTo(federation, edge)
   const waiting = [
     await ann.parcel([tap('a'), tap('a', { event_type: 'shop.tap' }), tap('b')], 'a'.repeat(32)),
     await bob.parcel([bob.consent({ analytics: true }, federation.now + 30 * SECOND), tap('a')]),

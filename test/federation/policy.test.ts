@@ -1,11 +1,10 @@
 import { fileURLToPath } from 'node:url'
 import { describe, expect, it } from 'vitest'
 import { readBundleFolder } from '../../cli/bundle-folder.ts'
-import { pack } from '../../client/packing.ts'
-import { routeThrough } from '../../client/route.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { grant, order, shopBundle } from '../support/bundles.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
+import { linkTo } from '../support/parcels.ts'
 import { key } from '../support/records.ts'
 
 const edgeRule = (id, applies_when, propose_action, params) =>
@@ -25,14 +24,14 @@ async function relaying(bundle) {
 
 /** A peer that offers parcels of a given size, and returns the relay's first word on each. */
 async function offering(federation, node) {
-  const route = await routeThrough(await federation.visitor(node), 'pulse/main', federation.clock)(0)
+  const { link, pack } = await linkTo(federation, node)
   const stream = { id: 'f'.repeat(32), sequence: 1, lowest: 1 }
-  const { parcel } = await pack([grant('ann')], { route, key: key('billing'), stream, now: federation.now })
+  const { parcel } = await pack(stream, [grant('ann')])
   let sequence = 0
   return (bytes, overrides) =>
     new Promise((resolve) => {
       const offer = { ...parcel, sequence: ++sequence, sealed: new Uint8Array(bytes), ...overrides }
-      route.link.deliver(offer, () => resolve('queued')).then(({ reason }) => resolve(reason), resolve)
+      link.deliver(offer, () => resolve('queued')).then(({ reason }) => resolve(reason), resolve)
     })
 }
 

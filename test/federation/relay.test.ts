@@ -1,11 +1,9 @@
 import { describe, expect, it, vi } from 'vitest'
-import { pack } from '../../client/packing.ts'
-import { routeThrough } from '../../client/route.ts'
 import { DAY } from '../../protocols/time.ts'
 import { grant, order, shopBundle } from '../support/bundles.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
+import { linkTo } from '../support/parcels.ts'
 import { filesHolding } from '../support/processes.ts'
-import { key } from '../support/records.ts'
 
 async function relaying(edgeOptions) {
   const { federation, central, bundle } = await Federation.withCentral()
@@ -15,16 +13,11 @@ async function relaying(edgeOptions) {
 
 /** Sends single parcels through a node, as a sender that does things its own way might. */
 async function parcelsThrough(federation, node) {
-  const route = await routeThrough(await federation.visitor(node), 'pulse/main', federation.clock)(0)
+  const { link, pack } = await linkTo(federation, node)
   return async (stream, items, { as = 'billing', change = (parcel) => parcel } = {}) => {
-    const packed = await pack(items, {
-      route,
-      key: key(as),
-      stream: { lowest: 1, ...stream },
-      now: federation.now,
-    })
+    const packed = await pack({ lowest: 1, ...stream }, items, as)
     const queued = Promise.withResolvers()
-    const answer = route.link.deliver(change(packed.parcel), queued.resolve)
+    const answer = link.deliver(change(packed.parcel), queued.resolve)
     await Promise.race([queued.promise, answer])
     answer.catch(() => {})
     return { ...packed, answer }
@@ -163,9 +156,11 @@ describe('a relay', () => {
 describe('a sender', () => {
   it('strips personal fields before anything leaves it', async () => {
     const { federation, edge } = await relaying()
-    const send = await parcelsThrough(federation, edge)
-    const sizeWith = async (fields) =>
-      (await send({ id: LANE, sequence: 1 }, [order('ann', 'a', 1, { fields })])).parcel.sealed.length
+    const [sender, receive] = [await federation.sender(edge), vi.spyOn(edge.role, 'receive')]
+    const sizeWith = async (fields) => {
+      await sender.send([order('ann', 'a', 1, { fields })])
+      return receive.mock.lastCall[1].sealed.length
+    }
     expect(await sizeWith({ cents: 1, note: 'x'.repeat(200) })).toBe(await sizeWith({ cents: 1 }))
   })
 

@@ -6,8 +6,7 @@ import { CentralConfig } from '../../central/config.ts'
 import { openDatabase } from '../../central/db/open.ts'
 import { keyringOf, publicKeysOf } from '../../central/keys.ts'
 import { centralRole } from '../../central/role.ts'
-import { routeThrough } from '../../client/route.ts'
-import { Sender } from '../../client/sender.ts'
+import { serviceThrough } from '../../cli/visiting-service.ts'
 import { NodeConfig } from '../../daemon/config.ts'
 import { edgeRole } from '../../daemon/edge.ts'
 import { startNode } from '../../daemon/node.ts'
@@ -193,11 +192,12 @@ export class Federation {
     return visitor
   }
 
-  async sender(nodes, { as = 'billing', until = 'receipt', patience = 30_000, channel = 'pulse/main' } = {}) {
-    const findRoute = routeThrough(await this.visitor(...[nodes].flat()), channel, this.clock)
-    const sender = new Sender({ key: key(as), findRoute, clock: this.clock, until, patience })
-    this.#running.add({ stop: () => sender.close() })
-    return sender
+  /** A service's stream, as `pulse emit` opens one. */
+  async sender(nodes, { as = 'billing', channel, ...options } = {}) {
+    const visitor = await this.visitor(...[nodes].flat())
+    const service = serviceThrough(visitor, { key: key(as), channel, clock: this.clock })
+    this.#running.add({ stop: () => service.shutdown({ timeout: 0 }) })
+    return service.stream(options)
   }
 
   /** Posts a batch to central over HTTP. `outcomes` has each item's status, or its reason if rejected. */

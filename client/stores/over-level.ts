@@ -1,0 +1,44 @@
+import type { Level as OnDisk } from 'level'
+import type { MemoryLevel } from 'memory-level'
+import { PulseError } from '../../protocols/errors.ts'
+import type { Store } from '../core/store.ts'
+
+type Level = OnDisk | MemoryLevel
+
+/** A store that nobody shares. Until `open` has succeeded, each use tries it again. */
+export function storeOver(open: () => Promise<Level>): Store {
+  let level: Level | undefined
+  let isClosed = false
+  const locks = new Map<string, Promise<unknown>>()
+
+  const opened = async (): Promise<Level> => {
+    if (isClosed) throw new PulseError('closed', 'the client has shut down')
+    level ??= await open()
+    return level
+  }
+
+  return {
+    get: async (key) => (await opened()).get(key),
+    async list(prefix, { after, limit } = {}) {
+      const start = after ? { gt: after } : { gte: prefix }
+      return (await opened()).iterator({ ...start, lt: `${prefix}\uffff`, limit }).all()
+    },
+    async write(changes) {
+      const operations = changes.map(([key, value]) =>
+        value === undefined ? { type: 'del' as const, key } : { type: 'put' as const, key, value },
+      )
+      await (await opened()).batch(operations, { sync: true })
+    },
+    exclusive(name, work) {
+      const turn = Promise.allSettled([locks.get(name)]).then(work)
+      locks.set(name, turn)
+      return turn
+    },
+    announce() {},
+    onAnnounce() {},
+    async close() {
+      isClosed = true
+      await level?.close()
+    },
+  }
+}
