@@ -2,8 +2,8 @@ import { PulseError } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { fit } from './buffer.ts'
 import { Errand } from './errand.ts'
-import { admit, date, type Emitted, type Observer } from './intake.ts'
-import { consentOf, sessionFor } from './sessions.ts'
+import { admit, CONSENT_UNKNOWN, date, type Emitted, type Observer } from './intake.ts'
+import { consentOf, sessionFor, sessionOf } from './sessions.ts'
 import { check, readTerms, type Terms, type TermsDocument } from './terms.ts'
 import type { Session, Transaction, Vault } from './vault.ts'
 
@@ -28,8 +28,8 @@ interface DeskInit {
 }
 
 /**
- * Takes what the app does and puts it on the disk, in the order in which it was done. An event that no
- * contract has passed stays in memory. A step that the store refuses is tried again, and holds up the rest.
+ * Takes what the app does and puts it on the disk, in the order in which it was done. An event that contract
+ * and consent have not passed stays in memory. A step that the store refuses is tried again, and holds up the rest.
  */
 export class Desk {
   terms: Terms | undefined
@@ -38,6 +38,8 @@ export class Desk {
   readonly #errand: Errand
   /** Those that wait for a contract, or for a newer one. */
   #unvetted: Emitted[] = []
+  /** Those that wait to hear from central what their person has agreed to. */
+  #unconsented: Emitted[] = []
   #queued = 0
   #verifiedAt = -Infinity
   #isClosed = false
@@ -47,7 +49,7 @@ export class Desk {
   }
 
   get inMemory(): number {
-    return this.#queued + this.#unvetted.length
+    return this.#queued + this.#unvetted.length + this.#unconsented.length
   }
 
   get needsContract(): boolean {
@@ -103,13 +105,32 @@ export class Desk {
     })
   }
 
+  /** Catches up with the store, and gives their verdict to the events that waited for an enrolment shown there. */
+  review(): Promise<void> {
+    const { vault } = this.init
+    return this.#enqueue(async () => {
+      await vault.update(() => {})
+      const session = sessionOf(vault.saved, this.#unconsented[0]?.account)
+      if (this.#unconsented.length === 0 || (session && !session.person)) return
+      // A grant made here since then does not reach back to them.
+      const consent = session && consentOf({ ...session, answers: {} })
+      await this.#vet(
+        this.#unconsented.map((event) => ({ ...event, consent })),
+        false,
+      )
+      this.#unconsented = []
+    })
+  }
+
   /** Goes through the events that wait in memory, within a step. Those with a reason are dropped. */
   sift(reasonFor: (event: Emitted) => string | undefined): void {
-    this.#unvetted = this.#unvetted.filter((event) => {
+    const stays = (event: Emitted): boolean => {
       const reason = reasonFor(event)
       if (reason) this.init.vault.drop({ reason, type: event.item.event_type })
       return !reason
-    })
+    }
+    this.#unvetted = this.#unvetted.filter(stays)
+    this.#unconsented = this.#unconsented.filter(stays)
   }
 
   /** Stores what it can, and counts the rest as dropped. */
@@ -159,7 +180,7 @@ export class Desk {
 
   async #vet(events: Emitted[], areNew: boolean): Promise<void> {
     const mayWait = areNew && performance.now() - this.#verifiedAt > RECENT
-    const waiting: Emitted[] = []
+    const [waiting, unconsented]: [Emitted[], Emitted[]] = [[], []]
     await this.init.vault.update((tx) => {
       const sessions = new Map<string | undefined, Session | undefined>()
       for (const given of events) {
@@ -169,10 +190,12 @@ export class Desk {
         const event = areNew ? { ...given, ...date(tx.saved, given) } : given
         const flaw = session && admit(tx, session, event, this.terms, this.observers)
         if (!session) tx.drops.push({ reason: 'signed_out', type: item.event_type })
+        else if (flaw === CONSENT_UNKNOWN) unconsented.push(event)
         else if (flaw && mayWait) waiting.push({ ...event, consent: consentOf(session) })
         else if (flaw) tx.drops.push({ ...flaw, type: item.event_type })
       }
     })
     this.#unvetted.push(...waiting)
+    for (const event of unconsented) this.#unconsented.push(event)
   }
 }

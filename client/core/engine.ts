@@ -70,11 +70,7 @@ export class Engine {
     this.#transport = init.transport({ network, channel, store, clock: () => this.line.now() })
     const line = new Line({
       ...{ network, transport: this.#transport, vault, clock, stopping },
-      onConnect: async (connection) => {
-        const { contract } = connection
-        await this.onConnect?.(connection)
-        if (!(contract instanceof PulseError)) await desk.adopt(termsDocumentOf(contract))
-      },
+      onConnect: (connection) => this.#adopt(connection),
     })
     const shared = { ...settings, line, vault, stopping, terms: () => desk.terms }
     this.couriers = { urgent: new Courier('urgent', shared), ordered: new Courier('ordered', shared) }
@@ -88,7 +84,7 @@ export class Engine {
     })
     this.hurry()
 
-    store.onAnnounce(() => void this.settled())
+    store.onAnnounce(() => void desk.review())
     globalThis.addEventListener?.('online', () => this.hurry(), { signal: stopping })
     // A page that is hidden may never be seen again.
     globalThis.document?.addEventListener('visibilitychange', () => this.hurry(), { signal: stopping })
@@ -164,6 +160,8 @@ export class Engine {
         throw new Error('an event_id is a string of 1 to 256 characters')
       if (this.init.kind === 'service' && !shape.identity.safeParse(identity).success)
         throw new Error('an identity is a string of 1 to 256 characters')
+      if (!shape.tenant.safeParse(tenant).success)
+        throw new Error('a tenant is a string of 1 to 256 characters')
       this.desk.add({ item, account, ...this.dated(options?.emitted_at) })
     } catch (error) {
       this.vault.drop({ reason: 'malformed', type, detail: asPulseError(error).message })
@@ -198,6 +196,18 @@ export class Engine {
     if (this.problem && ordered.delivered > delivered) this.hurry()
     this.problem = this.#limitedSince = undefined
     return this.init.settings.flushInterval
+  }
+
+  async #adopt(connection: Connection): Promise<void> {
+    const { contract } = connection
+    try {
+      await this.onConnect?.(connection)
+      if (!(contract instanceof PulseError)) await this.desk.adopt(termsDocumentOf(contract))
+    } catch (error) {
+      if (!(error instanceof PulseError && error.code === 'too_old')) throw error
+      // Calls and revocations need no contract, so one that cannot be read must not stop them.
+      connection.contract = error
+    }
   }
 
   /** Returns why there is none, if so. Enrolment and revocations go on all the same. */

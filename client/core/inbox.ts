@@ -85,6 +85,8 @@ export class Inbox {
       this.#handled.delete(id)
       controller.abort()
     }
+    // Someone else may have signed in while the claim was being stored.
+    if (membership.session?.id !== own?.id) return
     for (const { handler, action } of taken ?? []) void this.#run(own as Session, handler, action)
   }
 

@@ -36,6 +36,9 @@ export function date({ offset, floor }: Saved, { time, dating }: Dated): Dated {
   }
 }
 
+/** Not a flaw of the event: the person may have agreed elsewhere, which enrolment will show. */
+export const CONSENT_UNKNOWN: Flaw = { reason: 'consent_missing', detail: 'the device is not enrolled yet' }
+
 /** Stores an event if contract, consent and sampling allow it. What the contract objects to is returned. */
 export function admit(
   tx: Transaction,
@@ -47,6 +50,8 @@ export function admit(
   const checked = check(terms, item.event_type, item.fields)
   if ('reason' in checked) return checked
   const { type, fields } = checked
+  const isStranger = session.account && !session.person && Object.keys(session.answers).length === 0
+  if (isStranger && !terms?.purposes[type.purpose]?.default_granted) return CONSENT_UNKNOWN
   const drop = (reason: string, detail?: string): undefined =>
     void tx.drops.push({ reason, type: type.name, detail })
   const consent = consentOf(session)

@@ -17,6 +17,20 @@ const CLOCK_SLACK = 2 * SECOND
 /** A refusal that central signed. Asking again will not change it. */
 export class Refusal extends PulseError {}
 
+const waitingOn = new WeakMap<AbortSignal, Set<() => void>>()
+
+/** What to call when a signal aborts. They share one listener, since Node warns of an eleventh. */
+export function onAbortOf(signal: AbortSignal): Set<() => void> {
+  const known = waitingOn.get(signal)
+  if (known) return known
+  const calls = new Set<() => void>()
+  waitingOn.set(signal, calls)
+  signal.addEventListener('abort', () => {
+    for (const call of calls) call()
+  })
+  return calls
+}
+
 /** Runs `work` until `milliseconds` pass or `stopping` aborts, whether or not it heeds its signal. */
 export function within<T>(
   milliseconds: number,
@@ -27,7 +41,7 @@ export function within<T>(
   return new Promise<T>((resolve, reject) => {
     const release = (): void => {
       clearTimeout(timer)
-      stopping.removeEventListener('abort', stop)
+      onAbortOf(stopping).delete(stop)
     }
     const end = (code: string, message: string): void => {
       const error = new PulseError(code, message, 'unknown')
@@ -38,7 +52,7 @@ export function within<T>(
     const stop = (): void => end('closed', 'the client has shut down')
     const timer = setTimeout(() => end('timeout', `no answer in ${milliseconds / SECOND} s`), milliseconds)
     if (stopping.aborted) return stop()
-    stopping.addEventListener('abort', stop)
+    onAbortOf(stopping).add(stop)
     work(controller.signal).then(resolve, reject).finally(release)
   })
 }

@@ -1,8 +1,7 @@
-import { fromHex } from '../../protocols/bytes.ts'
-import { type SigningKey, signingKey } from '../../protocols/crypto/keys.ts'
 import type { OperationName, Params, Result } from '../../protocols/devices/operations.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
+import { keyOf, rotateKey, succeed } from './device-key.ts'
 import type { Drain, Engine } from './engine.ts'
 import { type Poll, Refusal, within } from './line.ts'
 import { ENDINGS, learn, leave, sessionById, sessionOf, signIn, wipe } from './sessions.ts'
@@ -12,8 +11,6 @@ const PAIRING_TIMEOUT = 30 * SECOND
 
 /** Asks the product's backend for a pairing token for this device key. */
 export type Pair = (deviceKey: string) => string | Promise<string>
-
-const keyOf = ({ seed }: Session): SigningKey => signingKey(fromHex(seed as string))
 
 /** Who is signed in on this page, and the standing of their device key with central. */
 export class Membership {
@@ -72,7 +69,7 @@ export class Membership {
       if (typeof pairing_token !== 'string')
         throw new PulseError('usage', 'the function given to enrol must return the pairing token', 'usage')
       const { state } = await this.call(session, 'enrol', { pairing_token })
-      await engine.vault.update((tx) => learn(tx, session, state))
+      await Promise.all([engine.desk.step((tx) => learn(tx, session, state)), engine.desk.review()])
       engine.hurry()
     }
     await engine.vault.store.exclusive('enrol', enrol, engine.stopping)
@@ -89,6 +86,8 @@ export class Membership {
     try {
       return await this.engine.line.call(keyOf(session), { operation, params }, poll)
     } catch (error) {
+      const rekeyed = await this.#rekeyed(session, error)
+      if (rekeyed) return this.call(rekeyed, operation, params, poll)
       await this.#heed(session, error)
       throw error
     }
@@ -106,10 +105,12 @@ export class Membership {
       try {
         const send = () => drain(session, keyOf(session), relearn)
         await (isUrgent ? send() : this.around(session, send))
+        if (!session.isLeaving && !isUrgent) await rotateKey(this.engine, session)
         if (!session.isLeaving || isUrgent) continue
         await this.call(session, 'sign_out', {})
         await this.end(session, 'signed_out')
       } catch (error) {
+        if (await this.#rekeyed(session, error)) return this.round(drain, isUrgent)
         // Central does not sign this refusal of a batch, so it is asked.
         const isDoubted =
           error instanceof PulseError && error.code === 'unknown_key' && !(error instanceof Refusal)
@@ -130,6 +131,12 @@ export class Membership {
       if (session && !session.isLeaving) this.ending = reason
       if (session) await wipe(tx, session, reason)
     })
+  }
+
+  /** The session under its new key, if the error says only that this device has changed that meanwhile. */
+  async #rekeyed(asked: Session, error: unknown): Promise<Session | undefined> {
+    if (error instanceof Refusal && error.code === 'key_replaced') return succeed(this.engine, asked)
+    return undefined
   }
 
   /** Returns whether the error was central's word that it does not take the key. */

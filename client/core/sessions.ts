@@ -2,7 +2,7 @@ import { blake3 } from '#primitives'
 import { toHex, toUtf8 } from '../../protocols/bytes.ts'
 import { newSeed } from '../../protocols/crypto/keys.ts'
 import type { PersonState } from '../../protocols/devices/state.ts'
-import { append, prefixOf, purge, remove, walk } from './buffer.ts'
+import { append, head, prefixOf, purge, remove, walk } from './buffer.ts'
 import type { Saved, Session, Transaction } from './vault.ts'
 
 // Whose things are whose. A device has at most one guest and one signed-in person, and any number who left.
@@ -49,7 +49,12 @@ export async function wipe(tx: Transaction, session: Session, reason?: string): 
 
 /** What an enrolled person leaves behind is still delivered, under their own key. */
 export async function leave(tx: Transaction, session: Session): Promise<void> {
-  if (!session.isEnrolled) return wipe(tx, session, 'signed_out')
+  if (!session.isEnrolled) {
+    // No key can send it now. The app is told, since its backend still can.
+    const hasSaidNo = session.account && (await head(tx, session, 'urgent', { limit: 1 })).length > 0
+    if (hasSaidNo) tx.drops.push({ reason: 'signed_out', type: 'consent' })
+    return wipe(tx, session, 'signed_out')
+  }
   session.isLeaving = true
   delete session.account
 }

@@ -8,7 +8,7 @@ import { messageOf, PulseError } from '../../protocols/errors.ts'
 import { isRevocation, type ServiceItem } from '../../protocols/telemetry/batch.ts'
 import { type ItemResult, type Outcome, SAMPLED_OUT } from '../../protocols/telemetry/receipt.ts'
 import { backoff, instant, SECOND } from '../../protocols/time.ts'
-import { type Hold, type Line, SILENCE } from './line.ts'
+import { type Hold, type Line, onAbortOf, SILENCE } from './line.ts'
 import { type Screened, ship } from './shipment.ts'
 import { check, type Terms } from './terms.ts'
 import { type Connection, SlowDown } from './transport.ts'
@@ -92,7 +92,7 @@ export class Stream {
   #progressAt = 0
 
   constructor(private readonly init: StreamInit) {
-    init.stopping.addEventListener('abort', this.close)
+    onAbortOf(init.stopping).add(this.close)
   }
 
   /** Sends one batch, after those before it, and gives how each item ended. It never rejects. */
@@ -255,7 +255,7 @@ export class Stream {
     this.#letGo()
     for (const held of this.#held.values()) held.settle(withoutReceipt(held))
     this.#held.clear()
-    this.init.stopping.removeEventListener('abort', this.close)
+    onAbortOf(this.init.stopping).delete(this.close)
     void this.#job.stop()
   }
 }

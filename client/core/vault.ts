@@ -22,6 +22,10 @@ export interface Session {
   id: number
   /** The seed of the device key, in hex. A service brings its own key. */
   seed?: string
+  /** When that key came into use. */
+  keyedAt?: number
+  /** The key that is to replace it, stored before central hears of it. */
+  nextSeed?: string
   /** A salted hash of the app's name for the person. A guest has none. */
   account?: string
   isEnrolled?: boolean

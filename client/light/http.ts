@@ -7,6 +7,8 @@ import { type Incoming, type Outgoing, SlowDown } from '../core/transport.ts'
 
 /** Only an export of a person's data can come near it. */
 const MAX_RESPONSE_BYTES = 64 * 1024 * 1024
+/** Less than this fits in one packet anyway. */
+const PACKED_FROM = 1024
 
 async function request(url: string, init: RequestInit): Promise<{ response: Response; body: Uint8Array }> {
   try {
@@ -56,13 +58,28 @@ export async function get(url: string, signal: AbortSignal): Promise<Uint8Array>
   return body
 }
 
-/** Posts a signed message, and gives central's signed answer whatever its status. */
-export async function post(url: string, { body, sign }: Outgoing, signal: AbortSignal): Promise<Incoming> {
-  const headers = { 'content-type': 'application/json', [SIGNATURE_HEADER]: toBase64url(sign(true)) }
+function gzip(bytes: Uint8Array): Promise<ArrayBuffer> {
+  const packing = new Blob([bytes as BlobPart]).stream().pipeThrough(new CompressionStream('gzip'))
+  return new Response(packing).arrayBuffer()
+}
+
+/** Posts a signed message, and gives central's signed answer whatever its status. Only a batch may be packed. */
+export async function post(
+  url: string,
+  { body, sign }: Outgoing,
+  signal: AbortSignal,
+  mayPack = false,
+): Promise<Incoming> {
+  const isPacked = mayPack && body.length > PACKED_FROM
+  const headers = {
+    'content-type': 'application/json',
+    [SIGNATURE_HEADER]: toBase64url(sign(true)),
+    ...(isPacked && { 'content-encoding': 'gzip' }),
+  }
   const { response, body: answer } = await request(url, {
     method: 'POST',
     headers,
-    body: body as BodyInit,
+    body: isPacked ? await gzip(body) : (body as BodyInit),
     signal,
   })
   const signature = response.headers.get(SIGNATURE_HEADER)

@@ -7,6 +7,7 @@ import { HEADS, type Range } from '../../protocols/exchanges/records.ts'
 import type { Ask } from '../../protocols/exchanges/wire.ts'
 import { Manifest } from '../../protocols/manifest.ts'
 import { parseJson } from '../../protocols/parse.ts'
+import { asPulseError } from '../core/notices.ts'
 import { partsForClients } from '../core/terms.ts'
 import type { Connection, OpenTransport, Published } from '../core/transport.ts'
 import { Trust } from '../federation/trust.ts'
@@ -83,10 +84,11 @@ export function lightTransport(url: string): OpenTransport {
           throw new PulseError('wrong_network', `${base} is not the central of ${context.network}`, 'unknown')
         return {
           registry,
-          contract: await contractIn(trust, signal),
+          // Calls and revocations go on without it.
+          contract: await contractIn(trust, signal).catch(asPulseError),
           source: artifactsFrom(base, signal),
           window: 1,
-          deliver: (batch, signal) => post(`${base}/api/events/ingest`, batch, signal),
+          deliver: (batch, signal) => post(`${base}/api/events/ingest`, batch, signal, true),
           call: (call, signal) => post(base + call.path, call, signal),
           close() {},
         }

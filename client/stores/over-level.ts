@@ -1,9 +1,15 @@
-import type { Level as OnDisk } from 'level'
-import type { MemoryLevel } from 'memory-level'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Store } from '../core/store.ts'
 
-type Level = OnDisk | MemoryLevel
+type Operation = { type: 'del'; key: string } | { type: 'put'; key: string; value: string }
+
+/** What LevelDB on a disk and in memory have in common. */
+interface Level extends Pick<Store, 'get' | 'close'> {
+  iterator(range: { gt?: string; gte?: string; lt: string; limit?: number }): {
+    all(): Promise<[string, string][]>
+  }
+  batch(operations: Operation[], options: object): Promise<void>
+}
 
 /** A store that nobody shares. Until `open` has succeeded, each use tries it again. */
 export function storeOver(open: () => Promise<Level>): Store {
@@ -24,8 +30,9 @@ export function storeOver(open: () => Promise<Level>): Store {
       return (await opened()).iterator({ ...start, lt: `${prefix}\uffff`, limit }).all()
     },
     async write(changes) {
-      const operations = changes.map(([key, value]) =>
-        value === undefined ? { type: 'del' as const, key } : { type: 'put' as const, key, value },
+      const operations = changes.map(
+        ([key, value]): Operation =>
+          value === undefined ? { type: 'del', key } : { type: 'put', key, value },
       )
       await (await opened()).batch(operations, { sync: true })
     },

@@ -8,6 +8,16 @@ import * as portable from './portable.ts'
 
 export { isSoundKey, publicKeyOf } from './portable.ts'
 
+// Node 20 warns at its first use of Web Crypto's X25519 that this is experimental, which is nothing that a
+// user could act on. So the first use is made here, and only for that one call are warnings off.
+const { emitWarning } = process
+process.emitWarning = () => {}
+try {
+  crypto.subtle.importKey('raw', new Uint8Array(32), 'X25519', false, []).catch(() => {})
+} finally {
+  process.emitWarning = emitWarning
+}
+
 const hasher = await createBLAKE3()
 
 export function blake3(...parts: Uint8Array[]): Uint8Array {

@@ -27,11 +27,7 @@ it("the guide's first program gets its action, and ends", async () => {
   symlinkSync(ROOT, join(cwd, 'node_modules', 'kontinuum-pulse'))
   symlinkSync(dev.dir, join(cwd, '.pulse-dev'))
   const env = { ...process.env, PULSE_NETWORK: dev.network, PULSE_PEER: dev.edges[0].multiaddr }
-  const output = await promisify(execFile)(
-    process.execPath,
-    ['--disable-warning=ExperimentalWarning', 'first.mjs'],
-    { cwd, env, timeout: 50_000 },
-  )
+  const output = await promisify(execFile)(process.execPath, ['first.mjs'], { cwd, env, timeout: 50_000 })
   expect(output).toEqual({ stdout: 'Show the banner welcome_back\n', stderr: '' })
 })
 

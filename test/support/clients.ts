@@ -56,6 +56,7 @@ export function clientsOf(federation, central) {
     const store = openStore('', dir)
     const write = async (changes) => {
       if (disk.isFull) throw new Error('no space left on device')
+      disk.onWrite?.(changes)
       return store.write(changes)
     }
     const open = behind(way, transport ?? lightTransport(central.role.publicUrl))
@@ -68,10 +69,11 @@ export function clientsOf(federation, central) {
     client.on('drop', ({ reason }) => drops.push(reason))
     client.on('error', ({ code }) => errors.push(code))
     onTestFinished(() => client.shutdown({ timeout: 1 }))
-    const signIn = (identity) =>
-      client.enrol(identity, (device_key) =>
-        makePairingToken(key('billing'), { network, identity, device_key }, federation.clock()),
-      )
+    const signIn = (identity, isPaired) =>
+      client.enrol(identity, async (device_key) => {
+        await isPaired
+        return makePairingToken(key('billing'), { network, identity, device_key }, federation.clock())
+      })
     const stored = async () => JSON.stringify(await store.list(''))
     return Object.assign(client, { dir, way, disk, drops, errors, signIn, stored })
   }
