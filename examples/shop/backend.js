@@ -36,6 +36,8 @@ export function shop(key, pulse) {
       case 'POST /api/pair': {
         // The identity comes from the session, never from the request.
         const identity = customerOf(request, response)
+        // A page left open may ask after someone else has logged in.
+        if (searchParams.get('customer') !== identity) return response.writeHead(409).end()
         const device_key = searchParams.get('device_key')
         return send('text/plain', pairingToken(key, { network: pulse.network, identity, device_key }))
       }

@@ -8,7 +8,8 @@ const { customer, network, peers, url } = await (await fetch('/api/session')).js
 // 1. Start the client, and say who is signed in. Neither waits for Pulse.
 const pulse = createClient({ network, flushInterval: 1000, ...(isLight ? { url } : { peers }) })
 pulse.enrol(customer, async (deviceKey) => {
-  const response = await fetch(`/api/pair?device_key=${deviceKey}`, { method: 'POST' })
+  const query = new URLSearchParams({ device_key: deviceKey, customer })
+  const response = await fetch(`/api/pair?${query}`, { method: 'POST' })
   if (!response.ok) throw new Error(`pairing failed with ${response.status}`)
   return response.text()
 })

@@ -8,6 +8,7 @@ import { beforeAll, describe, expect, it, onTestFinished } from 'vitest'
 import { callAdmin } from '../../cli/admin-client.ts'
 import { afterThisFile } from '../support/cleanup.ts'
 import { startDev } from '../support/processes.ts'
+import { key } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url))
@@ -83,6 +84,11 @@ describe.skipIf(!executablePath)('the example shop in Chromium', () => {
     await page.press('Buy Assam')
     await expect.poll(() => page.locator('#dropped').innerText()).toContain('1 consent_missing')
     expect(errors).toEqual([])
+  })
+
+  it("gives a page no token for anyone but the session's customer", async () => {
+    const query = new URLSearchParams({ device_key: key('device').publicKey, customer: 'the-one-before' })
+    expect((await fetch(`${dev.shop.url}/api/pair?${query}`, { method: 'POST' })).status).toBe(409)
   })
 
   it('keeps what two tabs emit offline through a reload, delivers it once, and shows one banner', async () => {
