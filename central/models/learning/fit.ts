@@ -57,7 +57,7 @@ function refuseTooFew({ scale, outputs, examples }: Dataset): void {
   }
 }
 
-type Binned = Example & { row: Uint8Array }
+type Binned = Omit<Example, 'cells'> & { row: Uint8Array }
 
 function fitOutput(
   { scale, outputs }: Dataset,
@@ -118,9 +118,10 @@ function fitOn(
       isCategory,
     ),
   )
-  const binned = (example: Example): Binned => ({
-    ...example,
-    row: Uint8Array.from(binnings, (binning, input) => binOf(binning, example.cells[input] as Cell)),
+  const binned = ({ cells, labels, arm }: Example): Binned => ({
+    labels,
+    arm,
+    row: new Uint8Array(binnings.map((binning, input) => binOf(binning, cells[input] as Cell))),
   })
   const [seen, unseen] = [taught.map(binned), held.map(binned)]
   const boosting = { categories: dataset.inputs.map(({ isCategory }) => isCategory), random, onFitted }

@@ -21,9 +21,11 @@ interface Split {
   input: number
   bins: number
   gain: number
+  sides: [left: Sums, right: Sums]
 }
 
 const meanOf = ({ gradient, hessian }: Sums): number => gradient / (hessian + L2)
+const stepOf = (sums: Sums): number => -LEARNING_RATE * meanOf(sums)
 const merit = (gradient: number, hessian: number): number => gradient ** 2 / (hessian + L2)
 
 /**
@@ -52,10 +54,17 @@ function bestSplit(histogram: Histogram, all: Sums, categories: readonly boolean
         prefix = plus(prefix, each)
         bins |= isCategory || each.bin === 0 ? 1 << each.bin : 2 ** (each.bin + 1) - 2
         const isMajority = 2 * prefix.people >= all.people - strays.people
-        const { people, gradient, hessian } = isMajority ? plus(prefix, strays) : prefix
+        const left = isMajority ? plus(prefix, strays) : prefix
+        const { people, gradient, hessian } = left
         if (Math.min(people, all.people - people) < MIN_GROUP) continue
         const gain = merit(gradient, hessian) + merit(all.gradient - gradient, all.hessian - hessian) - whole
-        if (gain > (best?.gain ?? 1e-9)) best = { input, bins: isMajority ? bins | strayBins : bins, gain }
+        if (gain <= (best?.gain ?? 1e-9)) continue
+        const right = {
+          people: all.people - people,
+          gradient: all.gradient - gradient,
+          hessian: all.hessian - hessian,
+        }
+        best = { input, bins: isMajority ? bins | strayBins : bins, gain, sides: [left, right] }
       }
     }
   }
@@ -67,11 +76,13 @@ export function grow(table: Table, sample: readonly number[], gains: number[]): 
   const { categories } = table
   const node = (people: readonly number[], histogram: Histogram, depth: number): Tree => {
     const all = binsOf(histogram, 0).reduce(plus, NOBODY)
-    const split = depth < DEPTH && bestSplit(histogram, all, categories)
-    if (!split) return -LEARNING_RATE * meanOf(all)
+    const split = bestSplit(histogram, all, categories)
+    if (!split) return stepOf(all)
 
-    const { input, bins, gain } = split
+    const { input, bins, gain, sides } = split
     ;(gains[input] as number) += gain
+    // Leaves need only their sums, which spares a third of the passes over people.
+    if (depth + 1 === DEPTH) return { input, bins, left: stepOf(sides[0]), right: stepOf(sides[1]) }
     const [left, right]: [number[], number[]] = [[], []]
     for (const person of people) {
       const side = (bins >>> (table.bins[person * categories.length + input] as number)) & 1 ? left : right
