@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, it, onTestFinished } from 'vitest'
 import { openDatabase } from '../../central/db/open.ts'
-import { trainingExamples } from '../../central/models/examples.ts'
+import { recentExamples, trainingExamples } from '../../central/models/examples.ts'
 import { seeded } from '../../central/models/learning/chance.ts'
 import { readBundleFolder, writeBundleFolder } from '../../cli/bundle-folder.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
@@ -126,6 +126,10 @@ it('a model is trained, signed, used beside an experiment and retrained, and its
   const examples = await trainingExamples({ ...survey, now: federation.now })
   expect(new Set(examples.map(({ cells, labels }) => `${cells} ${labels}`))).toEqual(new Set(['6 1', '2 0']))
   expect(examples.filter(({ arm }) => arm === 0)).toHaveLength(others.length + 1)
+  // With `at_event`, drift looks back as far as training does, and so past these three quiet weeks.
+  const atOrder = modelBundle([churn({ at_event: 'shop.order' })], shop)
+  const later = { ...survey, bundle: atOrder, model: atOrder.models.get('churn@v1'), now: T0 + 23 * DAY }
+  expect((await recentExamples(later)).length).toBeGreaterThan(200)
   // The offer changed nothing.
   const [{ calibration }] = (await run('model train lift')).json.outputs
   expect(calibration.filter(({ predicted }) => Math.abs(predicted) > 0.1)).toEqual([])
