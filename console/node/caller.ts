@@ -1,0 +1,14 @@
+import { createContext, useContext } from 'react'
+import type { Caller } from '../../daemon/admin/session-routes.ts'
+import type { AdminRole } from '../../protocols/roles.ts'
+
+export interface Viewer extends Caller {
+  /** The channel that the pages are about. */
+  channel: string
+  /** It only hides what would be refused. The node decides. */
+  may(...anyOf: AdminRole[]): boolean
+}
+
+export const ViewerContext = createContext<Viewer | undefined>(undefined)
+
+export const useViewer = (): Viewer => useContext(ViewerContext) as Viewer

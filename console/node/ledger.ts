@@ -1,0 +1,31 @@
+import { type UseQueryResult, useQuery } from '@tanstack/react-query'
+import type { LedgerRecords } from '../../daemon/admin/federation-routes.ts'
+import type { Status } from '../../daemon/status.ts'
+import { type Id, idOf } from '../../protocols/canonical.ts'
+import { Ledger } from '../../protocols/trust/ledger.ts'
+import { call, LIVE, useRead } from './api.ts'
+import { useViewer } from './caller.ts'
+
+/** Every signature is checked here, starting from the network id. */
+export async function fetchLedger(network: Id): Promise<Ledger> {
+  const { registries, pointers } = await call<LedgerRecords>('ledger')
+  const ledger = new Ledger(network)
+  for (const registry of registries) ledger.restore(registry)
+  const newest = registries.at(-1)
+  if (newest) ledger.pinRegistry(idOf(newest.payload))
+  for (const pointer of pointers) ledger.restore(pointer)
+  return ledger
+}
+
+/** It is fetched again when the node's status shows a new record, and now and then for one that is pending. */
+export function useLedger(): UseQueryResult<Ledger> {
+  const { network } = useViewer()
+  const { data: status, isPending } = useRead<Status>('status', LIVE)
+  return useQuery({
+    queryKey: ['ledger', status?.registry, status?.channels],
+    queryFn: () => fetchLedger(network),
+    enabled: !isPending,
+    placeholderData: (earlier) => earlier,
+    refetchInterval: 60_000,
+  })
+}

@@ -1,0 +1,64 @@
+import { Button, NativeSelect, SimpleGrid, TextInput } from '@mantine/core'
+import { type ReactNode, useState } from 'react'
+import type { Coverage } from '../../../central/insights/period.ts'
+import type { Bundle } from '../../../contracts/bundle.ts'
+import { useRead } from '../../node/api.ts'
+import { useViewer } from '../../node/caller.ts'
+import { type Entries, Form } from '../../parts/form.tsx'
+import { Loaded } from '../../parts/loaded.tsx'
+import { Empty, Notice, Panel } from '../../parts/page.tsx'
+
+/** A first guess at a question: the event that says where people came from, and the one that most metrics count. */
+export function likelyEvents({ events, metrics, dimensions }: Bundle): { arrival: string; goal: string } {
+  const counted = [...metrics.values()].flatMap(({ aggregate }) => aggregate?.events ?? [])
+  const uses = (name: string): number => counted.filter((each) => each === name).length
+  const [goal = ''] = [...events.keys()].sort((a, b) => uses(b) - uses(a))
+  const firstTouch = [...dimensions.values()].find(({ aggregate }) => aggregate.kind === 'first')
+  return { arrival: firstTouch?.aggregate.events[0] ?? goal, goal }
+}
+
+export function Choice({ name, label, of, first, none }: { name: string; label: string; of: Iterable<string>; first?: string; none?: string }): ReactNode {
+  return <NativeSelect name={name} label={label} defaultValue={first} data={[...(none ? [{ value: '', label: none }] : []), ...[...of].sort()]} />
+}
+
+interface Props<T> {
+  kind: 'funnel' | 'retention' | 'attribution'
+  title: string
+  bundle: Bundle
+  fields: ReactNode
+  /** What the fields hold at first. */
+  first: Entries
+  bodyOf(entries: Entries): object
+  isEmpty(answer: T): boolean
+  children(answer: T): ReactNode
+}
+
+export function Question<T extends Coverage>({ kind, title, bundle, fields, first, bodyOf, isEmpty, children }: Props<T>): ReactNode {
+  const { channel } = useViewer()
+  const [entries, setEntries] = useState(first)
+  const { from, to, cohort } = entries
+  const query = useRead<T>(`insights/${kind}`, { body: { channel, from, to, cohort, ...bodyOf(entries) } })
+  return (
+    <>
+      <Panel title="Question">
+        <Form onSend={setEntries}>
+          <SimpleGrid cols={{ base: 2, md: 4 }} spacing="sm" verticalSpacing="xs" style={{ alignItems: 'end' }}>
+            {fields}
+            <Choice name="cohort" label="Among" of={bundle.cohorts.keys()} none="everyone" />
+            <TextInput name="from" type="date" label="From" />
+            <TextInput name="to" type="date" label="To" />
+            <Button type="submit" loading={query.isFetching}>Show</Button>
+          </SimpleGrid>
+        </Form>
+      </Panel>
+      <Loaded query={query}>
+        {(answer) => (
+          <Panel title={title} lead={`${answer.from} to ${answer.to}, in UTC`}>
+            {answer.caveats.map((caveat) => <Notice key={caveat} tone="warn">{caveat}</Notice>)}
+            {isEmpty(answer) ? <Empty title="Too few people to show">No group has ten people. Try a longer period, or other events.</Empty> : children(answer)}
+          </Panel>
+        )}
+      </Loaded>
+    </>
+  )
+}

@@ -1,0 +1,47 @@
+import { Box } from '@mantine/core'
+import type { ReactNode } from 'react'
+import type { Retention } from '../../../central/insights/retention.ts'
+import type { Bundle } from '../../../contracts/bundle.ts'
+import { Rows } from '../../parts/rows.tsx'
+import { count, percent } from '../../parts/values.tsx'
+import { Choice, likelyEvents, Question } from './question.tsx'
+
+type Row = Retention['rows'][number]
+
+/** A table that is shaded as a heat map, so that it serves every reader. */
+function Triangle({ rows, interval }: Retention): ReactNode {
+  const longest = rows.reduce<Row['returned']>((most, { returned }) => (returned.length > most.length ? returned : most), [])
+  const cell = (index: number) => ({ returned }: Row): ReactNode => {
+    const share = returned[index]?.share
+    if (share === undefined) return null
+    if (share === null) return <Box ta="center" c="dimmed">hidden</Box>
+    return <Box ta="center" py={4} my={-4} bdrs={6} bg={`color-mix(in srgb, #4c6ef5 ${10 + 60 * share}%, transparent)`}>{percent(share)}</Box>
+  }
+  return (
+    <Rows label="Retention" of={rows} columns={{
+      Started: ({ started }) => started,
+      People: ({ people }) => count(people),
+      ...Object.fromEntries(longest.map((_, index) => [`${interval === 'day' ? 'Day' : 'Week'} ${index + 1}`, cell(index)])),
+    }} />
+  )
+}
+
+export function RetentionView({ bundle }: { bundle: Bundle }): ReactNode {
+  const { goal } = likelyEvents(bundle)
+  return (
+    <Question<Retention>
+      {...{ kind: 'retention', title: 'The share who came back', bundle, first: { start: goal, interval: 'week' } }}
+      fields={
+        <>
+          <Choice name="start" label="First did" of={bundle.events.keys()} first={goal} />
+          <Choice name="returning" label="Came back with" of={bundle.events.keys()} none="the same" />
+          <Choice name="interval" label="By" of={['day', 'week']} first="week" />
+        </>
+      }
+      bodyOf={({ start, returning, interval }) => ({ start, returning, interval })}
+      isEmpty={({ rows }) => rows.every(({ people }) => people === null)}
+    >
+      {(answer) => <Triangle {...answer} />}
+    </Question>
+  )
+}

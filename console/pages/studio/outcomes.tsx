@@ -1,0 +1,32 @@
+import type { ReactNode } from 'react'
+import type { RuleStats } from '../../../central/authoring/stats.ts'
+import { LIVE, useRead, withQuery } from '../../node/api.ts'
+import { useViewer } from '../../node/caller.ts'
+import { useConfirm } from '../../parts/confirm.tsx'
+import { Loaded } from '../../parts/loaded.tsx'
+import { Empty, Panel } from '../../parts/page.tsx'
+import { PauseButton } from '../../parts/pause.tsx'
+import { Rows } from '../../parts/rows.tsx'
+import { count, Pairs, State } from '../../parts/values.tsx'
+
+export function Outcomes(): ReactNode {
+  const { channel, may } = useViewer()
+  const [dialog, ask] = useConfirm()
+  return (
+    <Panel title="What each rule has done" lead="Over all its versions">
+      {dialog}
+      <Loaded query={useRead<{ rules: RuleStats[] }>(withQuery('rules', { channel }), LIVE)}>
+        {({ rules }) => (
+          <Rows label="Rules" of={rules} empty={<Empty title="The bundle has no rules yet" />} columns={{
+            Rule: ({ rule_id }) => <b>{rule_id}</b>,
+            State: ({ version, paused }) => <><State>{paused ? 'paused' : version ? 'active' : 'removed'}</State> {paused?.reason}</>,
+            Matched: ({ matched }) => count(matched),
+            Issued: ({ issued }) => count(issued),
+            'Held back': ({ suppressed }) => <Pairs of={suppressed} />,
+            Switch: may('pause') && (({ rule_id: rule, version, paused }) => (version || paused) && <PauseButton of="rules" name={rule} isPaused={Boolean(paused)} body={{ channel, rule }} ask={ask} />),
+          }} />
+        )}
+      </Loaded>
+    </Panel>
+  )
+}

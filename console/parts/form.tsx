@@ -1,0 +1,19 @@
+import type { ReactNode } from 'react'
+
+/** A form's fields by name, trimmed. An empty one is left out. */
+export type Entries = Partial<Record<string, string>>
+
+export function Form({ onSend, children }: { onSend(entries: Entries): void; children: ReactNode }): ReactNode {
+  return (
+    <form
+      autoComplete="off"
+      onSubmit={(event) => {
+        event.preventDefault()
+        const all = [...new FormData(event.currentTarget)].map(([name, value]) => [name, `${value}`.trim()])
+        onSend(Object.fromEntries(all.filter(([, value]) => value)))
+      }}
+    >
+      {children}
+    </form>
+  )
+}

@@ -1,0 +1,31 @@
+import { Anchor, Skeleton } from '@mantine/core'
+import type { ReactNode } from 'react'
+import { Notice } from './page.tsx'
+
+/** The node's messages are written to follow "pulse: ". */
+export const sentence = (text: string): string => text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase())
+
+export function Failure({ error, onRetry }: { error: Error | null; onRetry?(): void }): ReactNode {
+  if (!error) return null
+  return (
+    <Notice tone="bad">
+      {sentence(error.message)}
+      {onRetry && <Anchor component="button" type="button" underline="always" ml="sm" onClick={() => onRetry()}>Try again</Anchor>}
+    </Notice>
+  )
+}
+
+interface Props<T> {
+  query: { data: T | undefined; error: Error | null; refetch(): unknown }
+  children(data: T): ReactNode
+}
+
+/** What was loaded stays in view when a later read fails, under the reason why it may be out of date. */
+export function Loaded<T>({ query: { data, error, refetch }, children }: Props<T>): ReactNode {
+  return (
+    <>
+      <Failure error={error} onRetry={refetch} />
+      {data === undefined ? !error && <Skeleton h={120} aria-busy /> : children(data)}
+    </>
+  )
+}
