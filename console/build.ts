@@ -35,4 +35,7 @@ const { metafile } = await build({
 const bundled = Object.values(metafile.outputs).flatMap(({ inputs }) => Object.keys(inputs))
 const packages = new Set(bundled.flatMap((path) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? []))
 const notices = await Promise.all([...packages].sort().map(noticeOf))
-await writeFile(join(outdir, 'licences.txt'), `The console includes this software.\n\n${notices.join('\n\n')}`)
+await writeFile(
+  join(outdir, 'licences.txt'),
+  `The console includes this software.\n\n${notices.join('\n\n')}`,
+)

@@ -9,7 +9,12 @@ import { Gate } from './shell/gate.tsx'
 import { cssVariables, styleNonce, theme } from './shell/theme.ts'
 
 createRoot(document.getElementById('root') as HTMLElement).render(
-  <MantineProvider theme={theme} cssVariablesResolver={cssVariables} defaultColorScheme="auto" getStyleNonce={() => styleNonce}>
+  <MantineProvider
+    theme={theme}
+    cssVariablesResolver={cssVariables}
+    defaultColorScheme="auto"
+    getStyleNonce={() => styleNonce}
+  >
     <QueryClientProvider client={queries}>
       <Router hook={useHashLocation}>
         <Gate />

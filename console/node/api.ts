@@ -1,4 +1,10 @@
-import { QueryClient, type UseMutationResult, type UseQueryResult, useMutation, useQuery } from '@tanstack/react-query'
+import {
+  QueryClient,
+  type UseMutationResult,
+  type UseQueryResult,
+  useMutation,
+  useQuery,
+} from '@tanstack/react-query'
 import type { Pass } from '../../daemon/admin/passes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 
@@ -45,7 +51,11 @@ async function request(path: string, { body, signal, secret }: Call): Promise<Re
   if (response.status === 401 && secret === undefined) leave()
   // A proxy in between has error pages of its own.
   const { error } = await response.json().catch(() => ({}))
-  throw new PulseError(error?.code ?? 'unreachable', error?.message ?? `the answer was HTTP ${response.status}`, error?.answer)
+  throw new PulseError(
+    error?.code ?? 'unreachable',
+    error?.message ?? `the answer was HTTP ${response.status}`,
+    error?.answer,
+  )
 }
 
 export async function call<T>(path: string, options: Call = {}): Promise<T> {
@@ -83,14 +93,24 @@ export function useRead<T>(
   path: string,
   { body, ...options }: { body?: object; refetchInterval?: number; enabled?: boolean } = {},
 ): UseQueryResult<T> {
-  return useQuery({ queryKey: [path, body], queryFn: ({ signal }) => call<T>(path, { body, signal }), ...options })
+  return useQuery({
+    queryKey: [path, body],
+    queryFn: ({ signal }) => call<T>(path, { body, signal }),
+    ...options,
+  })
 }
 
 /** Reads again whatever begins with one of the paths. */
 export function refresh(...paths: string[]): Promise<void> {
-  return queries.invalidateQueries({ predicate: ({ queryKey }) => paths.some((path) => String(queryKey[0]).startsWith(path)) })
+  return queries.invalidateQueries({
+    predicate: ({ queryKey }) => paths.some((path) => String(queryKey[0]).startsWith(path)),
+  })
 }
 
 export function usePost<T>(path: string, ...changes: string[]): UseMutationResult<T, Error, object> {
-  return useMutation({ mutationFn: (body: object) => call<T>(path, { body }), onSettled: () => void refresh(...changes), gcTime: 0 })
+  return useMutation({
+    mutationFn: (body: object) => call<T>(path, { body }),
+    onSettled: () => void refresh(...changes),
+    gcTime: 0,
+  })
 }

@@ -41,7 +41,9 @@ export function BundleInForce({ children }: Showing): ReactNode {
         if (id) return <WithBundle id={id}>{children}</WithBundle>
         return (
           <Empty title={`${channel} has no bundle in force`}>
-            {halt ? 'It is halted. The signers end that with pulse channel resume.' : 'Begin with pulse channel propose.'}
+            {halt
+              ? 'It is halted. The signers end that with pulse channel resume.'
+              : 'Begin with pulse channel propose.'}
           </Empty>
         )
       }}

@@ -7,13 +7,38 @@ import { CanvasRenderer } from 'echarts/renderers'
 import { type ReactNode, useEffect, useRef, useState } from 'react'
 import { theme } from '../shell/theme.ts'
 
-use([BarChart, BoxplotChart, GraphChart, LineChart, SankeyChart, GridComponent, LegendComponent, TooltipComponent, CanvasRenderer])
+use([
+  BarChart,
+  BoxplotChart,
+  GraphChart,
+  LineChart,
+  SankeyChart,
+  GridComponent,
+  LegendComponent,
+  TooltipComponent,
+  CanvasRenderer,
+])
 
-export const COLORS = { blue: '#4c6ef5', teal: '#12b886', amber: '#f59f00', violet: '#9775fa', pink: '#e64980', cyan: '#22b8cf', grey: '#8b93a7', red: '#f0605a' }
+export const COLORS = {
+  blue: '#4c6ef5',
+  teal: '#12b886',
+  amber: '#f59f00',
+  violet: '#9775fa',
+  pink: '#e64980',
+  cyan: '#22b8cf',
+  grey: '#8b93a7',
+  red: '#f0605a',
+}
 
 function looks(isDark: boolean): object {
   const [color, line, paper] = isDark ? ['#b4bacb', '#2a3042', '#202534'] : ['#495064', '#e2e5ee', '#fff']
-  const axis = { axisLine: { lineStyle: { color: line } }, axisTick: { show: false }, axisLabel: { color }, nameTextStyle: { color }, splitLine: { lineStyle: { color: line } } }
+  const axis = {
+    axisLine: { lineStyle: { color: line } },
+    axisTick: { show: false },
+    axisLabel: { color },
+    nameTextStyle: { color },
+    splitLine: { lineStyle: { color: line } },
+  }
   const label = { color, textBorderWidth: 0 }
   return {
     color: Object.values(COLORS),
@@ -59,12 +84,25 @@ export function Chart({ label, option, height = 260, onPick }: Props): ReactNode
 }
 
 /** Bars that lie on their side, the first on top. */
-export function Bars({ label, of, format }: { label: string; of: [string, number | null][]; format(value: number): string }): ReactNode {
+export function Bars({
+  label,
+  of,
+  format,
+}: {
+  label: string
+  of: [string, number | null][]
+  format(value: number): string
+}): ReactNode {
   const option: EChartsOption = {
     grid: { right: 56, top: 0 },
     tooltip: { show: false },
     xAxis: { type: 'value', show: false },
-    yAxis: { type: 'category', inverse: true, data: of.map(([name]) => name), axisLabel: { width: 170, overflow: 'truncate' } },
+    yAxis: {
+      type: 'category',
+      inverse: true,
+      data: of.map(([name]) => name),
+      axisLabel: { width: 170, overflow: 'truncate' },
+    },
     series: {
       type: 'bar',
       data: of.map(([, value]) => value ?? 0),

@@ -28,14 +28,35 @@ function Dialog({ intent, onClose }: { intent: Intent; onClose(): void }): React
   }
   return (
     <Modal opened onClose={() => isPending || onClose()} title={<b>{title}</b>}>
-      <form onSubmit={(event) => { event.preventDefault(); mutate(retype ? body : { ...body, reason: text.trim() }, { onSuccess }) }}>
+      <form
+        onSubmit={(event) => {
+          event.preventDefault()
+          mutate(retype ? body : { ...body, reason: text.trim() }, { onSuccess })
+        }}
+      >
         <Stack fz="sm">
           {details}
-          <TextInput data-autofocus autoComplete="off" label={retype ? 'Type the identity again' : 'Reason'} description={!retype && 'It stays in the audit log for good, so name no person.'} value={text} onChange={({ target }) => setText(target.value)} />
+          <TextInput
+            data-autofocus
+            autoComplete="off"
+            label={retype ? 'Type the identity again' : 'Reason'}
+            description={!retype && 'It stays in the audit log for good, so name no person.'}
+            value={text}
+            onChange={({ target }) => setText(target.value)}
+          />
           <Failure error={error} />
           <Group justify="flex-end">
-            <Button variant="default" disabled={isPending} onClick={onClose}>Back</Button>
-            <Button type="submit" color={isGrave ? 'red.9' : undefined} loading={isPending} disabled={retype ? text !== retype : !text.trim()}>{verb}</Button>
+            <Button variant="default" disabled={isPending} onClick={onClose}>
+              Back
+            </Button>
+            <Button
+              type="submit"
+              color={isGrave ? 'red.9' : undefined}
+              loading={isPending}
+              disabled={retype ? text !== retype : !text.trim()}
+            >
+              {verb}
+            </Button>
           </Group>
         </Stack>
       </form>

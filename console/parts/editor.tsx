@@ -14,14 +14,24 @@ const tint = (share: number): string => `color-mix(in srgb, var(--info) ${share}
 
 const LOOKS = [
   EditorView.theme({
-    '&': { height: '440px', border: '1px solid var(--line)', borderRadius: '8px', background: 'var(--well)', fontSize: '13px' },
+    '&': {
+      height: '440px',
+      border: '1px solid var(--line)',
+      borderRadius: '8px',
+      background: 'var(--well)',
+      fontSize: '13px',
+    },
     '&.cm-focused': { outline: '2px solid var(--info)' },
     '.cm-scroller': { fontFamily: 'var(--mantine-font-family-monospace)', lineHeight: '1.6' },
     '.cm-gutters': { background: 'none', border: 'none', color: 'var(--plain)' },
     '.cm-activeLine, .cm-activeLineGutter': { background: tint(6) },
     '&.cm-editor .cm-scroller .cm-selectionLayer .cm-selectionBackground': { background: tint(25) },
     '.cm-cursor': { borderColor: 'var(--mantine-color-text)' },
-    '.cm-tooltip, .cm-panels': { background: 'var(--mantine-color-body)', color: 'inherit', borderColor: 'var(--line)' },
+    '.cm-tooltip, .cm-panels': {
+      background: 'var(--mantine-color-body)',
+      color: 'inherit',
+      borderColor: 'var(--line)',
+    },
   }),
   syntaxHighlighting(
     HighlightStyle.define([
@@ -52,7 +62,11 @@ interface Props {
 export function Editor({ file, text, problems, complete, onChange }: Props): ReactNode {
   const box = useRef<HTMLDivElement>(null)
   const view = useRef<EditorView>(null)
-  const [firstText, changed, autocomplete] = [useEffectEvent(() => text), useEffectEvent(onChange), useEffectEvent(complete)]
+  const [firstText, changed, autocomplete] = [
+    useEffectEvent(() => text),
+    useEffectEvent(onChange),
+    useEffectEvent(complete),
+  ]
   // biome-ignore lint/correctness/useExhaustiveDependencies: effect events are no dependencies
   useEffect(() => {
     const made = new EditorView({
@@ -73,7 +87,11 @@ export function Editor({ file, text, problems, complete, onChange }: Props): Rea
     const editor = view.current as EditorView
     const marks = problems
       .filter((problem) => problem.file === file)
-      .map((problem) => ({ ...spanAt(editor.state.doc, problem), severity: 'error' as const, message: problem.message }))
+      .map((problem) => ({
+        ...spanAt(editor.state.doc, problem),
+        severity: 'error' as const,
+        message: problem.message,
+      }))
     editor.dispatch(setDiagnostics(editor.state, marks))
   }, [file, problems])
   return <div ref={box} />

@@ -3,7 +3,13 @@ import type { ReactNode } from 'react'
 /** A form's fields by name, trimmed. An empty one is left out. */
 export type Entries = Partial<Record<string, string>>
 
-export function Form({ onSend, children }: { onSend(entries: Entries): void; children: ReactNode }): ReactNode {
+export function Form({
+  onSend,
+  children,
+}: {
+  onSend(entries: Entries): void
+  children: ReactNode
+}): ReactNode {
   return (
     <form
       autoComplete="off"

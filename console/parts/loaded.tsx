@@ -3,14 +3,19 @@ import type { ReactNode } from 'react'
 import { Notice } from './page.tsx'
 
 /** The node's messages are written to follow "pulse: ". */
-export const sentence = (text: string): string => text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase())
+export const sentence = (text: string): string =>
+  text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase())
 
 export function Failure({ error, onRetry }: { error: Error | null; onRetry?(): void }): ReactNode {
   if (!error) return null
   return (
     <Notice tone="bad">
       {sentence(error.message)}
-      {onRetry && <Anchor component="button" type="button" underline="always" ml="sm" onClick={() => onRetry()}>Try again</Anchor>}
+      {onRetry && (
+        <Anchor component="button" type="button" underline="always" ml="sm" onClick={() => onRetry()}>
+          Try again
+        </Anchor>
+      )}
     </Notice>
   )
 }

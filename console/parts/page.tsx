@@ -15,8 +15,14 @@ function Heading({ title, lead, aside, order }: Titled & { order: 1 | 2 }): Reac
   return (
     <Group justify="space-between" align="flex-start" gap="sm">
       <Box flex="1 1 200px" miw={0}>
-        <Title order={order} size={order === 1 ? 'h2' : 'h5'} style={{ overflowWrap: 'anywhere' }}>{title}</Title>
-        {lead && <Text size="sm" c="dimmed" mt={2}>{lead}</Text>}
+        <Title order={order} size={order === 1 ? 'h2' : 'h5'} style={{ overflowWrap: 'anywhere' }}>
+          {title}
+        </Title>
+        {lead && (
+          <Text size="sm" c="dimmed" mt={2}>
+            {lead}
+          </Text>
+        )}
       </Box>
       {aside && <Group gap="xs">{aside}</Group>}
     </Group>
@@ -53,8 +59,12 @@ export function Figures({ of }: { of: Record<string, ReactNode> }): ReactNode {
     <SimpleGrid component="dl" m={0} cols={{ base: 2, md: figures.length }}>
       {figures.map(([name, value]) => (
         <Paper key={name} withBorder px="md" py="sm">
-          <Text component="dt" size="xs" c="dimmed">{name}</Text>
-          <Text component="dd" fz={22} fw={650}>{value}</Text>
+          <Text component="dt" size="xs" c="dimmed">
+            {name}
+          </Text>
+          <Text component="dd" fz={22} fw={650}>
+            {value}
+          </Text>
         </Paper>
       ))}
     </SimpleGrid>
@@ -64,12 +74,18 @@ export function Figures({ of }: { of: Record<string, ReactNode> }): ReactNode {
 export function Facts({ of }: { of: Record<string, ReactNode> }): ReactNode {
   return (
     <Stack component="dl" m={0} gap={6}>
-      {Object.entries(of).filter(([, value]) => value !== undefined && value !== null).map(([name, value]) => (
-        <Group key={name} wrap="nowrap" align="baseline" gap="sm">
-          <Text component="dt" size="sm" c="dimmed" flex="0 0 112px">{name}</Text>
-          <Text component="dd" size="sm" miw={0} style={{ overflowWrap: 'anywhere' }}>{value}</Text>
-        </Group>
-      ))}
+      {Object.entries(of)
+        .filter(([, value]) => value !== undefined && value !== null)
+        .map(([name, value]) => (
+          <Group key={name} wrap="nowrap" align="baseline" gap="sm">
+            <Text component="dt" size="sm" c="dimmed" flex="0 0 112px">
+              {name}
+            </Text>
+            <Text component="dd" size="sm" miw={0} style={{ overflowWrap: 'anywhere' }}>
+              {value}
+            </Text>
+          </Group>
+        ))}
     </Stack>
   )
 }
@@ -79,14 +95,24 @@ export function Empty({ title, children }: Titled): ReactNode {
     <Stack align="center" gap={4} py="lg" ta="center">
       <Inbox size={28} strokeWidth={1.5} color="var(--plain)" />
       <Text fw={600}>{title}</Text>
-      {children && <Text size="sm" c="dimmed" maw={460}>{children}</Text>}
+      {children && (
+        <Text size="sm" c="dimmed" maw={460}>
+          {children}
+        </Text>
+      )}
     </Stack>
   )
 }
 
 export function Notice({ tone, children }: { tone: Tone; children: ReactNode }): ReactNode {
   return (
-    <Box className="tone notice" role={tone === 'bad' ? 'alert' : 'status'} style={{ '--tone': `var(--${tone})` }}>{children}</Box>
+    <Box
+      className="tone notice"
+      role={tone === 'bad' ? 'alert' : 'status'}
+      style={{ '--tone': `var(--${tone})` }}
+    >
+      {children}
+    </Box>
   )
 }
 
@@ -94,14 +120,24 @@ export function Notice({ tone, children }: { tone: Tone; children: ReactNode }):
 export function Views({ of }: { of: Record<string, ReactNode> }): ReactNode {
   const [place, go] = useLocation()
   const [, page, chosen] = place.split('/')
-  const views = Object.entries(of).filter(([, view]) => view).map(([title, view]) => ({ title, view, value: title.toLowerCase().replaceAll(' ', '-') }))
+  const views = Object.entries(of)
+    .filter(([, view]) => view)
+    .map(([title, view]) => ({ title, view, value: title.toLowerCase().replaceAll(' ', '-') }))
   const { value } = views.find((each) => each.value === chosen) ?? views[0] ?? {}
   return (
     <Tabs value={value} onChange={(next) => go(`/${page}/${next}`)}>
       <Tabs.List mb="md">
-        {views.map(({ title, value }) => <Tabs.Tab key={value} value={value}>{title}</Tabs.Tab>)}
+        {views.map(({ title, value }) => (
+          <Tabs.Tab key={value} value={value}>
+            {title}
+          </Tabs.Tab>
+        ))}
       </Tabs.List>
-      {views.map(({ view, value }) => <Tabs.Panel key={value} value={value}><Stack>{view}</Stack></Tabs.Panel>)}
+      {views.map(({ view, value }) => (
+        <Tabs.Panel key={value} value={value}>
+          <Stack>{view}</Stack>
+        </Tabs.Panel>
+      ))}
     </Tabs>
   )
 }

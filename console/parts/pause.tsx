@@ -15,7 +15,12 @@ export function PauseButton({ of, name, isPaused, body, ask }: Props): ReactNode
   const title = `${verb} ${name}`
   const details = 'This takes effect at once, with no signatures. What has been decided is still delivered.'
   return (
-    <Button size="compact-sm" variant="default" aria-label={title} onClick={() => ask({ title, verb, details, path: `${of}/${verb.toLowerCase()}`, body, changes: [of] })}>
+    <Button
+      size="compact-sm"
+      variant="default"
+      aria-label={title}
+      onClick={() => ask({ title, verb, details, path: `${of}/${verb.toLowerCase()}`, body, changes: [of] })}
+    >
       {verb}
     </Button>
   )

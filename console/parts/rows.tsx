@@ -19,17 +19,29 @@ export function Rows<T>({ label, of, columns, empty, atFirst = 50 }: Props<T>): 
       <Box className="rows" role="group" aria-label={label} tabIndex={0}>
         <Table verticalSpacing={8} borderColor="var(--line)" miw={shown.length * 105}>
           <Table.Thead>
-            <Table.Tr>{shown.map(({ heading }) => <Table.Th key={heading}>{heading}</Table.Th>)}</Table.Tr>
+            <Table.Tr>
+              {shown.map(({ heading }) => (
+                <Table.Th key={heading}>{heading}</Table.Th>
+              ))}
+            </Table.Tr>
           </Table.Thead>
           <Table.Tbody>
             {of.slice(0, limit).map((row, index) => (
               // biome-ignore lint/suspicious/noArrayIndexKey: a cell keeps no state that belongs to its row
-              <Table.Tr key={index}>{shown.map(({ heading, cell }) => <Table.Td key={heading}>{cell(row)}</Table.Td>)}</Table.Tr>
+              <Table.Tr key={index}>
+                {shown.map(({ heading, cell }) => (
+                  <Table.Td key={heading}>{cell(row)}</Table.Td>
+                ))}
+              </Table.Tr>
             ))}
           </Table.Tbody>
         </Table>
       </Box>
-      {of.length > limit && <Button variant="default" onClick={() => setLimit(4 * limit)}>Show more of the {of.length}</Button>}
+      {of.length > limit && (
+        <Button variant="default" onClick={() => setLimit(4 * limit)}>
+          Show more of the {of.length}
+        </Button>
+      )}
     </>
   )
 }

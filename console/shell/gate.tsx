@@ -15,7 +15,10 @@ if (code) history.replaceState(null, '', location.pathname)
 // A link that is pasted into an open console changes only the fragment.
 addEventListener('hashchange', () => CODE.test(location.hash) && location.reload())
 
-const SPENT = new PulseError('unauthorised', 'that link has been used or has expired; pulse console prints a new one')
+const SPENT = new PulseError(
+  'unauthorised',
+  'that link has been used or has expired; pulse console prints a new one',
+)
 
 function SignedIn(): ReactNode {
   return <Loaded query={useRead<Caller>('session')}>{(caller) => <Frame caller={caller} />}</Loaded>
@@ -23,28 +26,53 @@ function SignedIn(): ReactNode {
 
 export function Gate(): ReactNode {
   const [token, setToken] = useState('')
-  const { mutate, error, variables, isIdle, isPending } = useMutation({ mutationFn: signIn, onSuccess: () => setToken('') })
+  const { mutate, error, variables, isIdle, isPending } = useMutation({
+    mutationFn: signIn,
+    onSuccess: () => setToken(''),
+  })
   useEffect(() => {
     if (code) mutate(code)
   }, [mutate])
 
   if (code && (isIdle || (isPending && variables === code)))
-    return <Center h="100dvh"><Loader role="status" aria-label="Signing in" /></Center>
+    return (
+      <Center h="100dvh">
+        <Loader role="status" aria-label="Signing in" />
+      </Center>
+    )
   if (hasSession()) return <SignedIn />
   return (
     <Center component="main" mih="100dvh" p="md">
       <Paper withBorder shadow="sm" p="xl" w={420} maw="100%">
-        <form onSubmit={(event) => { event.preventDefault(); mutate(token.trim()) }}>
+        <form
+          onSubmit={(event) => {
+            event.preventDefault()
+            mutate(token.trim())
+          }}
+        >
           <Stack>
             <Group gap="sm">
               <img src="console/icon.svg" alt="" width={36} />
-              <Title order={1} size="h3">Sign in to Pulse</Title>
+              <Title order={1} size="h3">
+                Sign in to Pulse
+              </Title>
             </Group>
-            <PasswordInput label="Admin token" autoComplete="off" required withAsterisk={false} autoFocus value={token} onChange={({ target }) => setToken(target.value)} />
+            <PasswordInput
+              label="Admin token"
+              autoComplete="off"
+              required
+              withAsterisk={false}
+              autoFocus
+              value={token}
+              onChange={({ target }) => setToken(target.value)}
+            />
             <Failure error={error && variables === code ? SPENT : error} />
-            <Button type="submit" loading={isPending}>Sign in</Button>
+            <Button type="submit" loading={isPending}>
+              Sign in
+            </Button>
             <Text size="sm" c="dimmed">
-              Or open the link that <code>pulse console --dir FOLDER</code> prints. The console never asks for a signing key.
+              Or open the link that <code>pulse console --dir FOLDER</code> prints. The console never asks for
+              a signing key.
             </Text>
           </Stack>
         </form>

@@ -11,11 +11,24 @@ export const theme = createTheme({
   fontFamily: 'system-ui, -apple-system, "Segoe UI", Roboto, sans-serif',
   headings: { fontWeight: '650' },
   colors: {
-    dark: ['#e4e7f0', '#b4bacb', '#99a1b7', '#6b738a', '#363d52', '#2a3042', '#202534', '#191d2a', '#131722', '#10131c'],
+    dark: [
+      '#e4e7f0',
+      '#b4bacb',
+      '#99a1b7',
+      '#6b738a',
+      '#363d52',
+      '#2a3042',
+      '#202534',
+      '#191d2a',
+      '#131722',
+      '#10131c',
+    ],
   },
   components: {
     // Locking the scroll adds a style element with no nonce.
-    Modal: { defaultProps: { lockScroll: false, centered: true, closeButtonProps: { 'aria-label': 'Close' } } },
+    Modal: {
+      defaultProps: { lockScroll: false, centered: true, closeButtonProps: { 'aria-label': 'Close' } },
+    },
     Anchor: { defaultProps: { inherit: true } },
     Tabs: { defaultProps: { keepMounted: false } },
   },

@@ -5,7 +5,10 @@ import { Queue } from './queue.tsx'
 
 export default function DeadLetters(): ReactNode {
   return (
-    <Page title="Dead letters" lead="Actions that could not be delivered. A retry keeps the idempotency key, so the target can tell a repeat.">
+    <Page
+      title="Dead letters"
+      lead="Actions that could not be delivered. A retry keeps the idempotency key, so the target can tell a repeat."
+    >
       <Queue
         state="dead"
         takes="operate"
@@ -13,8 +16,16 @@ export default function DeadLetters(): ReactNode {
           { route: 'retry', label: 'Retry', done: 'queued again' },
           { route: 'cancel', label: 'Cancel', done: 'cancelled', isGrave: true },
         ]}
-        columns={{ Target: ({ target }) => target, Error: ({ last_error }) => <Mono>{last_error}</Mono>, Attempts: ({ attempts }) => attempts }}
-        empty={<Empty title="No dead letters">An action comes here when its target refuses it, or stays down for too long.</Empty>}
+        columns={{
+          Target: ({ target }) => target,
+          Error: ({ last_error }) => <Mono>{last_error}</Mono>,
+          Attempts: ({ attempts }) => attempts,
+        }}
+        empty={
+          <Empty title="No dead letters">
+            An action comes here when its target refuses it, or stays down for too long.
+          </Empty>
+        }
       />
     </Page>
   )

@@ -35,21 +35,50 @@ export function Queue({ state, takes: role, verbs, columns, empty }: Props): Rea
   const [outcome, setOutcome] = useState<string>()
   const query = useInfiniteQuery({
     queryKey: ['actions', state],
-    queryFn: ({ pageParam: after }) => call<{ actions: ShownAction[]; next: string | null }>(withQuery('actions', { state, after })),
+    queryFn: ({ pageParam: after }) =>
+      call<{ actions: ShownAction[]; next: string | null }>(withQuery('actions', { state, after })),
     initialPageParam: '',
     getNextPageParam: ({ next }) => next,
     ...LIVE,
   })
-  const pass = ({ route, label, done, isGrave }: Verb, { decision_id, action_type, params, subject_id }: ShownAction): void =>
+  const pass = (
+    { route, label, done, isGrave }: Verb,
+    { decision_id, action_type, params, subject_id }: ShownAction,
+  ): void =>
     ask<{ count: number }>({
-      ...{ title: `${label} ${action_type}`, verb: label, isGrave, path: `actions/${route}`, changes: ['actions'] },
+      ...{
+        title: `${label} ${action_type}`,
+        verb: label,
+        isGrave,
+        path: `actions/${route}`,
+        changes: ['actions'],
+      },
       body: { decision_ids: [decision_id] },
-      details: <Facts of={{ Decision: <Mono>{decision_id}</Mono>, Person: subject_id && <ShortId id={subject_id} />, Parameters: params && <Pairs of={params} /> }} />,
-      onDone: ({ count }) => setOutcome(count > 0 ? `${action_type} is ${done}.` : 'Somebody else had already dealt with it.'),
+      details: (
+        <Facts
+          of={{
+            Decision: <Mono>{decision_id}</Mono>,
+            Person: subject_id && <ShortId id={subject_id} />,
+            Parameters: params && <Pairs of={params} />,
+          }}
+        />
+      ),
+      onDone: ({ count }) =>
+        setOutcome(count > 0 ? `${action_type} is ${done}.` : 'Somebody else had already dealt with it.'),
     })
   const buttons = (action: ShownAction): ReactNode => (
     <Group gap={6} wrap="nowrap">
-      {verbs.map((verb) => <Button key={verb.route} size="compact-sm" variant={verb.isGrave ? 'default' : 'filled'} disabled={verb.isBarred?.(action)} onClick={() => pass(verb, action)}>{verb.label}</Button>)}
+      {verbs.map((verb) => (
+        <Button
+          key={verb.route}
+          size="compact-sm"
+          variant={verb.isGrave ? 'default' : 'filled'}
+          disabled={verb.isBarred?.(action)}
+          onClick={() => pass(verb, action)}
+        >
+          {verb.label}
+        </Button>
+      ))}
     </Group>
   )
   return (
@@ -59,16 +88,39 @@ export function Queue({ state, takes: role, verbs, columns, empty }: Props): Rea
       <Panel title="Waiting" lead={may(role) ? 'The oldest first' : `Acting on these takes the role ${role}`}>
         <Loaded query={query}>
           {({ pages }) => (
-            <Rows label="Actions" of={pages.flatMap(({ actions }) => actions)} empty={empty} columns={{
-              Action: ({ action_type, params }) => <><Text size="sm" fw={600}>{action_type}</Text><Pairs of={params} /></>,
-              Decision: ({ decision_id: id }) => (may(...READERS) ? <To path={`/audit/record/${id}`}><Mono>{shorten(id)}</Mono></To> : <ShortId id={id} />),
-              ...columns,
-              Decided: ({ decided_at }) => <Time at={decided_at} />,
-              Verdict: may(role) && buttons,
-            }} />
+            <Rows
+              label="Actions"
+              of={pages.flatMap(({ actions }) => actions)}
+              empty={empty}
+              columns={{
+                Action: ({ action_type, params }) => (
+                  <>
+                    <Text size="sm" fw={600}>
+                      {action_type}
+                    </Text>
+                    <Pairs of={params} />
+                  </>
+                ),
+                Decision: ({ decision_id: id }) =>
+                  may(...READERS) ? (
+                    <To path={`/audit/record/${id}`}>
+                      <Mono>{shorten(id)}</Mono>
+                    </To>
+                  ) : (
+                    <ShortId id={id} />
+                  ),
+                ...columns,
+                Decided: ({ decided_at }) => <Time at={decided_at} />,
+                Verdict: may(role) && buttons,
+              }}
+            />
           )}
         </Loaded>
-        {query.hasNextPage && <Button variant="default" onClick={() => query.fetchNextPage()}>Load later ones</Button>}
+        {query.hasNextPage && (
+          <Button variant="default" onClick={() => query.fetchNextPage()}>
+            Load later ones
+          </Button>
+        )}
       </Panel>
     </>
   )

@@ -14,7 +14,10 @@ export default function AuditExplorer(): ReactNode {
   if (record) return <RecordView key={record.id} id={record.id} />
   if (subject) return <SubjectView id={subject.id} />
   return (
-    <Page title="Audit Explorer" lead="Every decision and change, in the audit classes that your roles may read">
+    <Page
+      title="Audit Explorer"
+      lead="Every decision and change, in the audit classes that your roles may read"
+    >
       <Views of={{ Search: <Searching />, 'Why not': may('developer') && <WhyNot /> }} />
     </Page>
   )

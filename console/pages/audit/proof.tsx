@@ -20,8 +20,12 @@ import { ShortId, Time } from '../../parts/values.tsx'
 async function verify({ record_id, salt, body }: FoundRecord, network: string) {
   const receipt = await call<AuditReceipt>(`audit/receipts/${record_id}`)
   const checked = checkReceipt(receipt, parse(Id, network, 'the network id'))
-  if (checked.decision_id !== record_id) throw new PulseError('invalid', 'the node sent the receipt of another record')
-  if (body && idFromDigest(hashBody(hex.decode(salt ?? ''), canonicalText(body))) !== receipt.header.body_hash)
+  if (checked.decision_id !== record_id)
+    throw new PulseError('invalid', 'the node sent the receipt of another record')
+  if (
+    body &&
+    idFromDigest(hashBody(hex.decode(salt ?? ''), canonicalText(body))) !== receipt.header.body_hash
+  )
     throw new PulseError('invalid', 'the body shown here is not the one that was sealed')
   return { receipt, ...checked }
 }
@@ -29,31 +33,60 @@ async function verify({ record_id, salt, body }: FoundRecord, network: string) {
 export function Proof({ record }: { record: FoundRecord }): ReactNode {
   const viewer = useViewer()
   const [network, setNetwork] = useState<string>(viewer.network)
-  const { mutate, reset, data, error, isPending } = useMutation({ mutationFn: () => verify(record, network.trim()) })
+  const { mutate, reset, data, error, isPending } = useMutation({
+    mutationFn: () => verify(record, network.trim()),
+  })
   const sealing = usePost('audit/seal', 'audit/search')
   return (
     <Panel title="Proof" lead="Checked in this browser, from the network id alone">
       <Form onSend={() => mutate()}>
         <Stack gap="sm">
-          <TextInput label="Network id" description="The node filled this in. Paste your own copy to check it too." classNames={{ input: 'mono' }} value={network} onChange={({ target }) => { setNetwork(target.value); reset() }} />
+          <TextInput
+            label="Network id"
+            description="The node filled this in. Paste your own copy to check it too."
+            classNames={{ input: 'mono' }}
+            value={network}
+            onChange={({ target }) => {
+              setNetwork(target.value)
+              reset()
+            }}
+          />
           {!record.is_sealed && <Notice tone="info">It can be proved once its epoch is sealed.</Notice>}
           <Group gap="sm">
-            <Button type="submit" loading={isPending} disabled={!record.is_sealed}>Verify proof</Button>
-            {!record.is_sealed && viewer.may('operate') && <Button variant="default" loading={sealing.isPending} onClick={() => sealing.mutate({})}>Seal the epoch now</Button>}
-            {data && <Button variant="default" onClick={() => download(`receipt-${record.record_id}.json`, data.receipt)}>Download receipt</Button>}
+            <Button type="submit" loading={isPending} disabled={!record.is_sealed}>
+              Verify proof
+            </Button>
+            {!record.is_sealed && viewer.may('operate') && (
+              <Button variant="default" loading={sealing.isPending} onClick={() => sealing.mutate({})}>
+                Seal the epoch now
+              </Button>
+            )}
+            {data && (
+              <Button
+                variant="default"
+                onClick={() => download(`receipt-${record.record_id}.json`, data.receipt)}
+              >
+                Download receipt
+              </Button>
+            )}
           </Group>
         </Stack>
       </Form>
       <Failure error={error ?? sealing.error} />
       {data && (
         <>
-          <Notice tone="good">The proof holds. This record{record.body && ', with the body shown here,'} is in epoch {data.epoch} of the audit log.</Notice>
-          <Facts of={{
-            Sealed: <Time at={data.sealed_at} />,
-            'Signed root': <ShortId id={data.root} />,
-            Path: `${data.receipt.proof.length} hashes, from record ${data.index}`,
-            Keys: `as of registry ${data.as_of_registry}`,
-          }} />
+          <Notice tone="good">
+            The proof holds. This record{record.body && ', with the body shown here,'} is in epoch{' '}
+            {data.epoch} of the audit log.
+          </Notice>
+          <Facts
+            of={{
+              Sealed: <Time at={data.sealed_at} />,
+              'Signed root': <ShortId id={data.root} />,
+              Path: `${data.receipt.proof.length} hashes, from record ${data.index}`,
+              Keys: `as of registry ${data.as_of_registry}`,
+            }}
+          />
         </>
       )}
     </Panel>

@@ -13,7 +13,14 @@ export function RecordView({ id }: { id: string }): ReactNode {
   const [record] = found.data?.records ?? []
   const title = record ? kindOf(record).replace(/^./, (first) => first.toUpperCase()) : 'Record'
   return (
-    <Page title={title} lead={<><To path="/audit">Audit Explorer</To> / <Mono>{id}</Mono></>}>
+    <Page
+      title={title}
+      lead={
+        <>
+          <To path="/audit">Audit Explorer</To> / <Mono>{id}</Mono>
+        </>
+      }
+    >
       <Loaded query={found}>
         {() =>
           record ? (
@@ -21,13 +28,28 @@ export function RecordView({ id }: { id: string }): ReactNode {
               {record.body?.kind === 'decision' && <Decision id={record.record_id} />}
               <Pair>
                 <Proof record={record} />
-                <Panel title="Audit body" lead={<>Record {record.index}, of <Time at={record.recorded_at} /></>}>
-                  {record.body ? <JsonText of={record.body} /> : <Empty title="The body has expired">Its header stays in the log, and can still be proved.</Empty>}
+                <Panel
+                  title="Audit body"
+                  lead={
+                    <>
+                      Record {record.index}, of <Time at={record.recorded_at} />
+                    </>
+                  }
+                >
+                  {record.body ? (
+                    <JsonText of={record.body} />
+                  ) : (
+                    <Empty title="The body has expired">
+                      Its header stays in the log, and can still be proved.
+                    </Empty>
+                  )}
                 </Panel>
               </Pair>
             </>
           ) : (
-            <Empty title="No such record">The log does not hold it, or your roles may not read its class.</Empty>
+            <Empty title="No such record">
+              The log does not hold it, or your roles may not read its class.
+            </Empty>
           )
         }
       </Loaded>

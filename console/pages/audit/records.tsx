@@ -14,20 +14,32 @@ const textAt = ({ body }: FoundRecord, ...path: string[]): string => String(valu
 export const kindOf = (record: FoundRecord): string => words(textAt(record, 'kind')) || 'expired record'
 
 function gistOf(record: FoundRecord): string {
-  const rule = textAt(record, 'decision_context', 'layers_consulted', '0', 'rules_matched', '0').replace(/\.[^.]*$/, '')
+  const rule = textAt(record, 'decision_context', 'layers_consulted', '0', 'rules_matched', '0').replace(
+    /\.[^.]*$/,
+    '',
+  )
   const actor = textAt(record, 'actor')
-  const others = ['route', 'rule_id', 'experiment_id', 'model', 'job_type', 'status', 'reason'].map((key) => textAt(record, key))
-  return [textAt(record, 'action', 'type'), ...others, (rule || actor) && `by ${rule || actor}`].filter(Boolean).join(' ')
+  const others = ['route', 'rule_id', 'experiment_id', 'model', 'job_type', 'status', 'reason'].map((key) =>
+    textAt(record, key),
+  )
+  return [textAt(record, 'action', 'type'), ...others, (rule || actor) && `by ${rule || actor}`]
+    .filter(Boolean)
+    .join(' ')
 }
 
 export function SubjectLink({ id }: { id: string }): ReactNode {
-  return <To path={`/audit/subject/${id}`}><Mono>{shorten(id)}</Mono></To>
+  return (
+    <To path={`/audit/subject/${id}`}>
+      <Mono>{shorten(id)}</Mono>
+    </To>
+  )
 }
 
 export function Records({ search }: { search: Search }): ReactNode {
   const query = useInfiniteQuery({
     queryKey: ['audit/search', 'pages', search],
-    queryFn: ({ pageParam: before, signal }) => call<Found>('audit/search', { body: { ...search, before }, signal }),
+    queryFn: ({ pageParam: before, signal }) =>
+      call<Found>('audit/search', { body: { ...search, before }, signal }),
     initialPageParam: undefined as number | undefined,
     getNextPageParam: ({ next }) => next,
   })
@@ -40,17 +52,30 @@ export function Records({ search }: { search: Search }): ReactNode {
             label="Audit records"
             of={pages.flatMap(({ records }) => records)}
             atFirst={Infinity}
-            empty={<Empty title={hasNextPage ? 'Nothing among the latest records' : 'No record matches'}>The log knows people only by pseudonym, and you see only the classes that your roles may read.</Empty>}
+            empty={
+              <Empty title={hasNextPage ? 'Nothing among the latest records' : 'No record matches'}>
+                The log knows people only by pseudonym, and you see only the classes that your roles may read.
+              </Empty>
+            }
             columns={{
               Record: (record) => <To path={`/audit/record/${record.record_id}`}>{kindOf(record)}</To>,
               About: gistOf,
-              Person: (record) => textAt(record, 'subject_id') && <SubjectLink id={textAt(record, 'subject_id')} />,
-              Class: ({ audit_class }) => <Text size="sm" c="dimmed">{words(audit_class)}</Text>,
+              Person: (record) =>
+                textAt(record, 'subject_id') && <SubjectLink id={textAt(record, 'subject_id')} />,
+              Class: ({ audit_class }) => (
+                <Text size="sm" c="dimmed">
+                  {words(audit_class)}
+                </Text>
+              ),
               Recorded: ({ recorded_at }) => <Time at={recorded_at} />,
               Epoch: ({ is_sealed }) => <State>{is_sealed ? 'sealed' : 'not sealed'}</State>,
             }}
           />
-          {hasNextPage && <Button variant="default" loading={isFetching} onClick={() => fetchNextPage()}>Look further back</Button>}
+          {hasNextPage && (
+            <Button variant="default" loading={isFetching} onClick={() => fetchNextPage()}>
+              Look further back
+            </Button>
+          )}
         </>
       )}
     </Loaded>

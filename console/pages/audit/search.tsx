@@ -27,7 +27,13 @@ export function Searching(): ReactNode {
     <Panel title="Records" lead="The newest first">
       <Form onSend={look}>
         <Group align="flex-end" gap="sm">
-          <TextInput name="text" type="search" flex="3 1 260px" label="Id, rule, action, pseudonym or token name" maxLength={200} />
+          <TextInput
+            name="text"
+            type="search"
+            flex="3 1 260px"
+            label="Id, rule, action, pseudonym or token name"
+            maxLength={200}
+          />
           <TextInput name="audit_class" flex="1 1 130px" label="Audit class" placeholder="any" />
           <TextInput name="from" type="date" flex="1 1 130px" label="From" max="9999-12-30" />
           <TextInput name="to" type="date" flex="1 1 130px" label="To" max="9999-12-30" />

@@ -21,13 +21,31 @@ function leavesOf(condition: Explained | undefined): Leaf[] {
 function Answer({ why }: { why: Why }): ReactNode {
   const { rule_id, outcome, trigger, at, decision_id, outranked_by } = why
   const conditions = (['cohort', 'applies_when', 'forbidden_when'] as const).flatMap((clause) =>
-    leavesOf(why[clause]).filter(({ source }) => !['true', 'false'].includes(source)).map((leaf) => ({ clause, ...leaf })),
+    leavesOf(why[clause])
+      .filter(({ source }) => !['true', 'false'].includes(source))
+      .map((leaf) => ({ clause, ...leaf })),
   )
   return (
     <Panel
       title={rule_id}
-      lead={trigger && <>For {trigger}, at <Time at={at} />{outranked_by && `; ${outranked_by} won instead`}</>}
-      aside={<>{decision_id && <Text size="sm"><To path={`/audit/record/${decision_id}`}>The decision</To></Text>}<State>{outcome}</State></>}
+      lead={
+        trigger && (
+          <>
+            For {trigger}, at <Time at={at} />
+            {outranked_by && `; ${outranked_by} won instead`}
+          </>
+        )
+      }
+      aside={
+        <>
+          {decision_id && (
+            <Text size="sm">
+              <To path={`/audit/record/${decision_id}`}>The decision</To>
+            </Text>
+          )}
+          <State>{outcome}</State>
+        </>
+      }
     >
       {trigger && <Conditions of={conditions} />}
     </Panel>
@@ -44,13 +62,21 @@ export function WhyNot(): ReactNode {
           <Group align="flex-end" gap="sm">
             <TextInput name="identity" flex="2 1 220px" label="Identity" required withAsterisk={false} />
             <TextInput name="rule" flex="1 1 160px" label="Rule" placeholder="all" />
-            <Button type="submit" loading={isPending}>Explain</Button>
+            <Button type="submit" loading={isPending}>
+              Explain
+            </Button>
           </Group>
         </Form>
         <Failure error={error} />
-        {data && <Text size="sm">Their timeline: <SubjectLink id={data.subject_id} /></Text>}
+        {data && (
+          <Text size="sm">
+            Their timeline: <SubjectLink id={data.subject_id} />
+          </Text>
+        )}
       </Panel>
-      {data?.rules.map((why) => <Answer key={why.rule_id} why={why} />)}
+      {data?.rules.map((why) => (
+        <Answer key={why.rule_id} why={why} />
+      ))}
     </>
   )
 }

@@ -14,18 +14,27 @@ type Turn = Answer & { question: string }
 function Exchange({ question, answer, drafts, tools }: Turn): ReactNode {
   return (
     <Stack gap="xs" style={{ whiteSpace: 'pre-wrap', overflowWrap: 'anywhere' }}>
-      <Paper className="tone" px="md" py="xs" ml="auto" maw="85%" fz="sm" style={{ '--tone': 'var(--info)' }}>{question}</Paper>
-      <Text size="sm" maw="85%">{answer}</Text>
+      <Paper className="tone" px="md" py="xs" ml="auto" maw="85%" fz="sm" style={{ '--tone': 'var(--info)' }}>
+        {question}
+      </Paper>
+      <Text size="sm" maw="85%">
+        {answer}
+      </Text>
       {drafts.map(({ kind, id, yaml, review }) => (
         <Stack key={`${kind} ${id}`} gap="xs">
-          <Text size="sm">A draft of the {kind} <b>{id}</b>. Paste it into <To path="/studio">Rule Studio</To> to try and propose it.</Text>
+          <Text size="sm">
+            A draft of the {kind} <b>{id}</b>. Paste it into <To path="/studio">Rule Studio</To> to try and
+            propose it.
+          </Text>
           <Well>{yaml}</Well>
           {review.length > 0 && <Notice tone="warn">{review.join('\n')}</Notice>}
         </Stack>
       ))}
       {tools.length > 0 && (
         <details>
-          <Text component="summary" size="xs" c="dimmed">It looked up: {tools.map(({ name }) => name).join(', ')}</Text>
+          <Text component="summary" size="xs" c="dimmed">
+            It looked up: {tools.map(({ name }) => name).join(', ')}
+          </Text>
           <JsonText of={tools} />
         </details>
       )}
@@ -48,18 +57,39 @@ export default function Chat(): ReactNode {
     mutate({ channel, question, history: turns.at(-1)?.history }, { onSuccess })
   }
   return (
-    <Page title="Pulse Chat" lead="Ask in plain words. The model reads and drafts, and cannot act." aside={gateway && <State tone="plain">{`${count(gateway.tokens_left)} tokens left today`}</State>}>
-      <Panel title="Conversation" lead={gateway && `It goes to ${gateway.model} at ${gateway.provider}, with known identities removed. Leaving this page ends it.`}>
+    <Page
+      title="Pulse Chat"
+      lead="Ask in plain words. The model reads and drafts, and cannot act."
+      aside={gateway && <State tone="plain">{`${count(gateway.tokens_left)} tokens left today`}</State>}
+    >
+      <Panel
+        title="Conversation"
+        lead={
+          gateway &&
+          `It goes to ${gateway.model} at ${gateway.provider}, with known identities removed. Leaving this page ends it.`
+        }
+      >
         <Stack gap="lg" role="log" aria-label="Messages">
-          {turns.length === 0 && <Empty title="Ask about your rules, metrics or experiments">For example: how many people ordered last month?</Empty>}
+          {turns.length === 0 && (
+            <Empty title="Ask about your rules, metrics or experiments">
+              For example: how many people ordered last month?
+            </Empty>
+          )}
           {/* biome-ignore lint/suspicious/noArrayIndexKey: turns are only ever added */}
-          {turns.map((turn, index) => <Exchange key={index} {...turn} />)}
+          {turns.map((turn, index) => (
+            <Exchange key={index} {...turn} />
+          ))}
         </Stack>
         <Failure error={error} />
         <Form onSend={send}>
           <Group align="flex-end" gap="sm">
             <Textarea
-              flex="1 1 240px" label="Question" rows={2} maxLength={4000} value={question} readOnly={isPending}
+              flex="1 1 240px"
+              label="Question"
+              rows={2}
+              maxLength={4000}
+              value={question}
+              readOnly={isPending}
               onChange={({ target }) => setQuestion(target.value)}
               onKeyDown={(event) => {
                 if (event.key !== 'Enter' || event.shiftKey || event.nativeEvent.isComposing) return
@@ -67,7 +97,9 @@ export default function Chat(): ReactNode {
                 send()
               }}
             />
-            <Button type="submit" loading={isPending} disabled={!question.trim()}>Ask</Button>
+            <Button type="submit" loading={isPending} disabled={!question.trim()}>
+              Ask
+            </Button>
           </Group>
         </Form>
       </Panel>

@@ -16,8 +16,12 @@ const declared = (entry: Json, key: string): string => (isMapping(entry) ? Strin
 function described(name: string, description: string | undefined): ReactNode {
   return (
     <>
-      <Text size="sm" fw={600}>{name}</Text>
-      <Text size="xs" c="dimmed" maw={360}>{description}</Text>
+      <Text size="sm" fw={600}>
+        {name}
+      </Text>
+      <Text size="xs" c="dimmed" maw={360}>
+        {description}
+      </Text>
     </>
   )
 }
@@ -25,23 +29,49 @@ function described(name: string, description: string | undefined): ReactNode {
 function listed(fields: readonly Field[]): ReactNode {
   return fields.map(({ name, typeText, required, pii }) => (
     <div key={name}>
-      <Mono>{name}{required ? '' : '?'}: <Text span inherit c="dimmed">{typeText}</Text></Mono> {pii && <State tone="warn">personal, stripped</State>}
+      <Mono>
+        {name}
+        {required ? '' : '?'}:{' '}
+        <Text span inherit c="dimmed">
+          {typeText}
+        </Text>
+      </Mono>{' '}
+      {pii && <State tone="warn">personal, stripped</State>}
     </div>
   ))
 }
 
 export function Events({ bundle }: Of): ReactNode {
   const [filter, setFilter] = useState('')
-  const events = [...bundle.events.values()].filter(({ name, purpose }) => `${name} ${purpose}`.toLowerCase().includes(filter.trim().toLowerCase()))
+  const events = [...bundle.events.values()].filter(({ name, purpose }) =>
+    `${name} ${purpose}`.toLowerCase().includes(filter.trim().toLowerCase()),
+  )
   return (
-    <Panel title="Event types" lead="Any other event or field is refused" aside={<TextInput type="search" aria-label="Filter by name or purpose" placeholder="Filter" value={filter} onChange={({ target }) => setFilter(target.value)} />}>
-      <Rows label="Event types" of={events} empty={<Empty title="No event type matches" />} columns={{
-        Event: ({ name, description }) => described(name, description),
-        Fields: ({ fields }) => listed(fields.values()),
-        Purpose: ({ purpose }) => purpose,
-        Sources: ({ allowedSources }) => allowedSources.join(', '),
-        Kept: ({ retentionDays }) => `${retentionDays}\u00a0days`,
-      }} />
+    <Panel
+      title="Event types"
+      lead="Any other event or field is refused"
+      aside={
+        <TextInput
+          type="search"
+          aria-label="Filter by name or purpose"
+          placeholder="Filter"
+          value={filter}
+          onChange={({ target }) => setFilter(target.value)}
+        />
+      }
+    >
+      <Rows
+        label="Event types"
+        of={events}
+        empty={<Empty title="No event type matches" />}
+        columns={{
+          Event: ({ name, description }) => described(name, description),
+          Fields: ({ fields }) => listed(fields.values()),
+          Purpose: ({ purpose }) => purpose,
+          Sources: ({ allowedSources }) => allowedSources.join(', '),
+          Kept: ({ retentionDays }) => `${retentionDays}\u00a0days`,
+        }}
+      />
     </Panel>
   )
 }
@@ -50,27 +80,50 @@ export function Meanings({ bundle: { metrics, globalMetrics, dimensions, cohorts
   return (
     <>
       <Panel title="Metrics">
-        <Rows label="Metrics" of={[...metrics.values(), ...globalMetrics.values()]} empty={<Empty title="This bundle has no metrics" />} columns={{
-          Metric: (metric) => described(metric.key, declared(metric.declared, 'description')),
-          'Made by': (metric) => <Mono>{declared(metric.declared, 'aggregation') || metric.formula?.source}</Mono>,
-          From: ({ aggregate }) => aggregate?.events.join(', '),
-          Window: (metric) => declared(metric.declared, 'window'),
-          Purposes: ({ purposes }) => purposes.join(', '),
-        }} />
+        <Rows
+          label="Metrics"
+          of={[...metrics.values(), ...globalMetrics.values()]}
+          empty={<Empty title="This bundle has no metrics" />}
+          columns={{
+            Metric: (metric) => described(metric.key, declared(metric.declared, 'description')),
+            'Made by': (metric) => (
+              <Mono>{declared(metric.declared, 'aggregation') || metric.formula?.source}</Mono>
+            ),
+            From: ({ aggregate }) => aggregate?.events.join(', '),
+            Window: (metric) => declared(metric.declared, 'window'),
+            Purposes: ({ purposes }) => purposes.join(', '),
+          }}
+        />
       </Panel>
       <Panel title="Dimensions">
-        <Rows label="Dimensions" of={[...dimensions.values()]} empty={<Empty title="This bundle has no dimensions" />} columns={{
-          Dimension: (each) => described(each.name, declared(each.declared, 'description')),
-          Keeps: ({ aggregate }) => `the ${aggregate.kind}`,
-          From: ({ aggregate }) => aggregate.events.join(', '),
-          Purposes: ({ purposes }) => purposes.join(', '),
-        }} />
+        <Rows
+          label="Dimensions"
+          of={[...dimensions.values()]}
+          empty={<Empty title="This bundle has no dimensions" />}
+          columns={{
+            Dimension: (each) => described(each.name, declared(each.declared, 'description')),
+            Keeps: ({ aggregate }) => `the ${aggregate.kind}`,
+            From: ({ aggregate }) => aggregate.events.join(', '),
+            Purposes: ({ purposes }) => purposes.join(', '),
+          }}
+        />
       </Panel>
       <Panel title="Cohorts">
-        <Rows label="Cohorts" of={[...cohorts.values()]} empty={<Empty title="This bundle has no cohorts" />} columns={{
-          Cohort: (each) => described(each.name, declared(each.declared, 'description')),
-          Definition: ({ definition, declared: entry }) => <Mono>{'source' in definition ? definition.source : JSON.stringify(isMapping(entry) && entry.definition)}</Mono>,
-        }} />
+        <Rows
+          label="Cohorts"
+          of={[...cohorts.values()]}
+          empty={<Empty title="This bundle has no cohorts" />}
+          columns={{
+            Cohort: (each) => described(each.name, declared(each.declared, 'description')),
+            Definition: ({ definition, declared: entry }) => (
+              <Mono>
+                {'source' in definition
+                  ? definition.source
+                  : JSON.stringify(isMapping(entry) && entry.definition)}
+              </Mono>
+            ),
+          }}
+        />
       </Panel>
     </>
   )
@@ -80,19 +133,34 @@ export function Actions({ bundle: { actions, purposes } }: Of): ReactNode {
   return (
     <>
       <Panel title="Action types" lead="A rule can propose only these">
-        <Rows label="Action types" of={[...actions.values()]} empty={<Empty title="This bundle has no actions" />} columns={{
-          Action: ({ name, description }) => described(name, description),
-          Parameters: ({ parameters }) => listed(parameters.values()),
-          Target: ({ target }) => words(target),
-          Needs: ({ requiresConsent, requiresHumanApproval }) => <>{requiresConsent} {requiresHumanApproval && <State tone="warn">approval</State>}</>,
-        }} />
+        <Rows
+          label="Action types"
+          of={[...actions.values()]}
+          empty={<Empty title="This bundle has no actions" />}
+          columns={{
+            Action: ({ name, description }) => described(name, description),
+            Parameters: ({ parameters }) => listed(parameters.values()),
+            Target: ({ target }) => words(target),
+            Needs: ({ requiresConsent, requiresHumanApproval }) => (
+              <>
+                {requiresConsent} {requiresHumanApproval && <State tone="warn">approval</State>}
+              </>
+            ),
+          }}
+        />
       </Panel>
       <Panel title="Purposes">
-        <Rows label="Purposes" of={[...purposes.values()]} columns={{
-          Purpose: ({ name, description }) => described(name, description),
-          'Legal basis': ({ legalBasis }) => words(legalBasis),
-          'Until a person answers': ({ defaultGranted }) => <State>{defaultGranted ? 'granted' : 'not granted'}</State>,
-        }} />
+        <Rows
+          label="Purposes"
+          of={[...purposes.values()]}
+          columns={{
+            Purpose: ({ name, description }) => described(name, description),
+            'Legal basis': ({ legalBasis }) => words(legalBasis),
+            'Until a person answers': ({ defaultGranted }) => (
+              <State>{defaultGranted ? 'granted' : 'not granted'}</State>
+            ),
+          }}
+        />
       </Panel>
     </>
   )
@@ -103,7 +171,18 @@ export function Documents({ bundle }: Of): ReactNode {
   const [picked, setPicked] = useState('')
   const file = files.has(picked) ? picked : 'telemetry.yaml'
   return (
-    <Panel title={file} lead="As it was signed. Comments and layout are no part of that." aside={<NativeSelect aria-label="Document" data={[...files.keys()].sort()} value={file} onChange={({ target }) => setPicked(target.value)} />}>
+    <Panel
+      title={file}
+      lead="As it was signed. Comments and layout are no part of that."
+      aside={
+        <NativeSelect
+          aria-label="Document"
+          data={[...files.keys()].sort()}
+          value={file}
+          onChange={({ target }) => setPicked(target.value)}
+        />
+      }
+    >
       <Well>{files.get(file)}</Well>
     </Panel>
   )

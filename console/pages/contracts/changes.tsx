@@ -24,22 +24,37 @@ function patchesOf(before: Bundle, after: Bundle): { file: string; lines: string
 }
 
 export function Changes({ before, after }: { before: Bundle; after: Bundle }): ReactNode {
-  const [{ changes }, patches] = useMemo(() => [diffBundles(before, after), patchesOf(before, after)] as const, [before, after])
+  const [{ changes }, patches] = useMemo(
+    () => [diffBundles(before, after), patchesOf(before, after)] as const,
+    [before, after],
+  )
   if (before.id === after.id) return <Empty title="Nothing differs" />
   return (
     <>
-      <Rows label="Changes" of={changes} columns={{
-        Class: (change) => <State>{change.class}</State>,
-        Verdict: ({ verdict }) => <State>{verdict}</State>,
-        Change: ({ message, suggestion }) => (suggestion ? `${message}; ${suggestion}` : message),
-      }} />
+      <Rows
+        label="Changes"
+        of={changes}
+        columns={{
+          Class: (change) => <State>{change.class}</State>,
+          Verdict: ({ verdict }) => <State>{verdict}</State>,
+          Change: ({ message, suggestion }) => (suggestion ? `${message}; ${suggestion}` : message),
+        }}
+      />
       {patches.map(({ file, lines }) => (
         <details key={file} open={patches.length < 4 && lines.length < MAX_LINES}>
-          <Text component="summary" size="sm" fw={600} py={4}>{file}</Text>
+          <Text component="summary" size="sm" fw={600} py={4}>
+            {file}
+          </Text>
           <Well>
             {lines.slice(0, MAX_LINES).map((line, index) => (
               // biome-ignore lint/suspicious/noArrayIndexKey: a line is known by its place
-              <Box key={index} className={TONES[line.charAt(0)] && 'tone'} style={{ '--tone': TONES[line.charAt(0)] }}>{line}</Box>
+              <Box
+                key={index}
+                className={TONES[line.charAt(0)] && 'tone'}
+                style={{ '--tone': TONES[line.charAt(0)] }}
+              >
+                {line}
+              </Box>
             ))}
             {lines.length > MAX_LINES && `… and ${lines.length - MAX_LINES} more lines`}
           </Well>

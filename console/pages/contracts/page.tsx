@@ -23,11 +23,24 @@ function Comparison({ versions, version }: { versions: Version[]; version: Versi
   const [picked, setPicked] = useState<string>()
   const others = versions.filter((each) => each !== version)
   const old = others.find(({ value }) => value === picked) ?? others[versions.indexOf(version)] ?? others[0]
-  if (!old) return <Empty title="There is only one version">The next bundle can be compared with this one.</Empty>
+  if (!old)
+    return <Empty title="There is only one version">The next bundle can be compared with this one.</Empty>
   return (
-    <Panel title={`From pointer ${old.value} to ${version.value}`} aside={<NativeSelect aria-label="Compare with" data={others} value={old.value} onChange={({ target }) => setPicked(target.value)} />}>
+    <Panel
+      title={`From pointer ${old.value} to ${version.value}`}
+      aside={
+        <NativeSelect
+          aria-label="Compare with"
+          data={others}
+          value={old.value}
+          onChange={({ target }) => setPicked(target.value)}
+        />
+      }
+    >
       <WithBundle id={old.id}>
-        {(before) => <WithBundle id={version.id}>{(after) => <Changes before={before} after={after} />}</WithBundle>}
+        {(before) => (
+          <WithBundle id={version.id}>{(after) => <Changes before={before} after={after} />}</WithBundle>
+        )}
       </WithBundle>
     </Panel>
   )
@@ -40,32 +53,59 @@ export default function Contracts(): ReactNode {
   const { history = [], inForce } = ledger.data?.channel(channel, Date.now()) ?? {}
   const versions = history.toReversed().flatMap((pointer): Version[] => {
     const { monotonic_seq: number, current_contract: id } = pointer.payload
-    return id ? [{ id, value: `${number}`, label: `Pointer ${number}, ${pointer === inForce ? 'in force' : shorten(id)}` }] : []
+    return id
+      ? [
+          {
+            id,
+            value: `${number}`,
+            label: `Pointer ${number}, ${pointer === inForce ? 'in force' : shorten(id)}`,
+          },
+        ]
+      : []
   })
-  const version = versions.find(({ value }) => value === (picked ?? `${inForce?.payload.monotonic_seq}`)) ?? versions[0]
+  const version =
+    versions.find(({ value }) => value === (picked ?? `${inForce?.payload.monotonic_seq}`)) ?? versions[0]
   return (
     <Page
       title="Contracts"
       lead={`What may be collected, computed and done on ${channel}`}
-      aside={version && <NativeSelect aria-label="Version" data={versions} value={version.value} onChange={({ target }) => setPicked(target.value)} />}
+      aside={
+        version && (
+          <NativeSelect
+            aria-label="Version"
+            data={versions}
+            value={version.value}
+            onChange={({ target }) => setPicked(target.value)}
+          />
+        )
+      }
     >
       <Loaded query={ledger}>
         {() =>
           version ? (
             <WithBundle id={version.id}>
               {(bundle) => (
-                <Views of={{
-                  Events: <>{profile === 'central' && may(...READERS, 'operate') && <Traffic />}<Events bundle={bundle} /></>,
-                  Metrics: <Meanings bundle={bundle} />,
-                  Actions: <Actions bundle={bundle} />,
-                  Lineage: <Lineage bundle={bundle} />,
-                  Compare: <Comparison versions={versions} version={version} />,
-                  Documents: <Documents bundle={bundle} />,
-                }} />
+                <Views
+                  of={{
+                    Events: (
+                      <>
+                        {profile === 'central' && may(...READERS, 'operate') && <Traffic />}
+                        <Events bundle={bundle} />
+                      </>
+                    ),
+                    Metrics: <Meanings bundle={bundle} />,
+                    Actions: <Actions bundle={bundle} />,
+                    Lineage: <Lineage bundle={bundle} />,
+                    Compare: <Comparison versions={versions} version={version} />,
+                    Documents: <Documents bundle={bundle} />,
+                  }}
+                />
               )}
             </WithBundle>
           ) : (
-            <Empty title={`Nothing has been published on ${channel}`}>Begin with pulse channel propose.</Empty>
+            <Empty title={`Nothing has been published on ${channel}`}>
+              Begin with pulse channel propose.
+            </Empty>
           )
         }
       </Loaded>

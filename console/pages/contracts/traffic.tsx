@@ -13,12 +13,18 @@ import { count } from '../../parts/values.tsx'
 
 type Outcome = 'accepted' | 'rejected'
 
-const total = (counts: MinuteCount[], outcome: Outcome): number => counts.reduce((sum, each) => sum + each[outcome], 0)
+const total = (counts: MinuteCount[], outcome: Outcome): number =>
+  counts.reduce((sum, each) => sum + each[outcome], 0)
 
 function byMinute(counts: MinuteCount[], now: number): EChartsOption {
   const minutes = Array.from({ length: 60 }, (_, index) => instant(now - (59 - index) * MINUTE).slice(11, 16))
   const bars = (name: Outcome, color: string) => {
-    const data = minutes.map((at) => total(counts.filter(({ minute }) => minute.slice(11, 16) === at), name))
+    const data = minutes.map((at) =>
+      total(
+        counts.filter(({ minute }) => minute.slice(11, 16) === at),
+        name,
+      ),
+    )
     return { type: 'bar' as const, stack: 'all', name, color, data }
   }
   return {
@@ -37,13 +43,17 @@ function Rejections(): ReactNode {
   if (rows.length === 0) return null
   return (
     <Panel title="Why events were rejected" lead="The last seven days, on all replicas">
-      <Rows label="Rejections" of={rows} columns={{
-        Day: ({ day }) => day,
-        Source: ({ source }) => source,
-        Event: ({ event_type }) => event_type || '–',
-        Reason: ({ reason, detail }) => (detail ? `${reason}: ${detail}` : reason),
-        Count: (row) => count(row.count),
-      }} />
+      <Rows
+        label="Rejections"
+        of={rows}
+        columns={{
+          Day: ({ day }) => day,
+          Source: ({ source }) => source,
+          Event: ({ event_type }) => event_type || '–',
+          Reason: ({ reason, detail }) => (detail ? `${reason}: ${detail}` : reason),
+          Count: (row) => count(row.count),
+        }}
+      />
     </Panel>
   )
 }
@@ -52,21 +62,39 @@ export function Traffic(): ReactNode {
   const { channel, may } = useViewer()
   return (
     <>
-      <Panel title="Live counts" lead="What this replica has taken in over the last hour, by the minute in UTC">
+      <Panel
+        title="Live counts"
+        lead="What this replica has taken in over the last hour, by the minute in UTC"
+      >
         <Loaded query={useRead<{ as_of: string; counts: MinuteCount[] }>('events/counts', LIVE)}>
           {({ as_of, counts: all }) => {
             const counts = all.filter((each) => each.channel === channel)
-            if (counts.length === 0) return <Empty title="No event has come in the last hour">Send some with pulse emit, or from an app with the SDK.</Empty>
-            const types = [...Map.groupBy(counts, ({ event_type }) => event_type)].sort(([a], [b]) => a.localeCompare(b))
+            if (counts.length === 0)
+              return (
+                <Empty title="No event has come in the last hour">
+                  Send some with pulse emit, or from an app with the SDK.
+                </Empty>
+              )
+            const types = [...Map.groupBy(counts, ({ event_type }) => event_type)].sort(([a], [b]) =>
+              a.localeCompare(b),
+            )
             return (
               <Pair>
-                <Chart label="Accepted and rejected events by the minute" option={byMinute(counts, Date.parse(as_of))} height={220} />
+                <Chart
+                  label="Accepted and rejected events by the minute"
+                  option={byMinute(counts, Date.parse(as_of))}
+                  height={220}
+                />
                 <div>
-                  <Rows label="Counts by event type" of={types} columns={{
-                    Event: ([name]) => name || 'no known type',
-                    Accepted: ([, own]) => count(total(own, 'accepted')),
-                    Rejected: ([, own]) => count(total(own, 'rejected')),
-                  }} />
+                  <Rows
+                    label="Counts by event type"
+                    of={types}
+                    columns={{
+                      Event: ([name]) => name || 'no known type',
+                      Accepted: ([, own]) => count(total(own, 'accepted')),
+                      Rejected: ([, own]) => count(total(own, 'rejected')),
+                    }}
+                  />
                 </div>
               </Pair>
             )

@@ -17,12 +17,30 @@ export default function Experiments(): ReactNode {
   const [, chosen] = useRoute('/experiments/:id')
   const [dialog, ask] = useConfirm()
   const shared = {
-    State: ({ status, paused }: ExperimentSummary | FlagSummary) => <><State>{status}</State> {paused?.reason}</>,
+    State: ({ status, paused }: ExperimentSummary | FlagSummary) => (
+      <>
+        <State>{status}</State> {paused?.reason}
+      </>
+    ),
     Rollout: ({ rollout }: ExperimentSummary | FlagSummary) => percent(rollout),
-    Switch: may('pause') && (({ id, status, paused }: ExperimentSummary | FlagSummary) => status !== 'ended' && <PauseButton of="experiments" name={id} isPaused={Boolean(paused)} body={{ channel, id }} ask={ask} />),
+    Switch:
+      may('pause') &&
+      (({ id, status, paused }: ExperimentSummary | FlagSummary) =>
+        status !== 'ended' && (
+          <PauseButton
+            of="experiments"
+            name={id}
+            isPaused={Boolean(paused)}
+            body={{ channel, id }}
+            ask={ask}
+          />
+        )),
   }
   return (
-    <Page title="Experiments" lead="What a change really does, against a control. Groups under 20 people are hidden.">
+    <Page
+      title="Experiments"
+      lead="What a change really does, against a control. Groups under 20 people are hidden."
+    >
       {dialog}
       <Loaded query={useRead<Overview>(withQuery('experiments', { channel }))}>
         {({ experiments, flags }) => {
@@ -30,17 +48,39 @@ export default function Experiments(): ReactNode {
           return (
             <>
               <Panel title="All experiments">
-                <Rows label="Experiments" of={experiments} empty={<Empty title="The bundle has no experiment">An experiment is a document of the bundle. It starts once the signers have signed it.</Empty>} columns={{
-                  Experiment: (each) => (may(...READERS) && each.id !== id ? <To path={`/experiments/${each.id}`}>{each.id}</To> : <b>{each.id}</b>),
-                  Hypothesis: ({ hypothesis }) => hypothesis,
-                  Ends: ({ ends_at }) => ends_at.slice(0, 10),
-                  ...shared,
-                }} />
+                <Rows
+                  label="Experiments"
+                  of={experiments}
+                  empty={
+                    <Empty title="The bundle has no experiment">
+                      An experiment is a document of the bundle. It starts once the signers have signed it.
+                    </Empty>
+                  }
+                  columns={{
+                    Experiment: (each) =>
+                      may(...READERS) && each.id !== id ? (
+                        <To path={`/experiments/${each.id}`}>{each.id}</To>
+                      ) : (
+                        <b>{each.id}</b>
+                      ),
+                    Hypothesis: ({ hypothesis }) => hypothesis,
+                    Ends: ({ ends_at }) => ends_at.slice(0, 10),
+                    ...shared,
+                  }}
+                />
               </Panel>
               {id && may(...READERS) && <Results id={id} />}
               {flags.length > 0 && (
                 <Panel title="Feature flags">
-                  <Rows label="Feature flags" of={flags} columns={{ Flag: (flag) => <b>{flag.id}</b>, Description: ({ description }) => description, ...shared }} />
+                  <Rows
+                    label="Feature flags"
+                    of={flags}
+                    columns={{
+                      Flag: (flag) => <b>{flag.id}</b>,
+                      Description: ({ description }) => description,
+                      ...shared,
+                    }}
+                  />
                 </Panel>
               )}
             </>

@@ -17,11 +17,15 @@ const VERDICTS: Record<Report['verdict'], [Tone, string]> = {
   too_early: ['info', 'It is too early: too few people have been through their whole window.'],
   undecided: ['info', 'No variant is surely better yet.'],
   winner: ['good', 'wins, by a test that holds however often you look.'],
-  sample_ratio_mismatch: ['bad', 'The variants have other sizes than their weights should give, so the figures cannot be trusted.'],
+  sample_ratio_mismatch: [
+    'bad',
+    'The variants have other sizes than their weights should give, so the figures cannot be trusted.',
+  ],
   guardrail_breached: ['bad', 'A guardrail is past its signed limit.'],
 }
 
-const span = (interval: Interval | null | undefined, format: Format): string => interval?.map(format).join(' to ') ?? '–'
+const span = (interval: Interval | null | undefined, format: Format): string =>
+  interval?.map(format).join(' to ') ?? '–'
 
 /** A box for each variant's interval, with its mean as the line inside. */
 function intervalsOf({ variants }: Readout, format: Format): EChartsOption {
@@ -44,29 +48,61 @@ function overTime(times: string[], lines: [string, (number | undefined)[]][], fo
     tooltip: { trigger: 'axis', valueFormatter: (value) => format(Number(value)) },
     xAxis: { type: 'category', data: times },
     yAxis: { type: 'value', scale: true, axisLabel: { formatter: format } },
-    series: lines.map(([name, data], index) => ({ type: 'line', name, data, color: index === 0 ? COLORS.grey : undefined })),
+    series: lines.map(([name, data], index) => ({
+      type: 'line',
+      name,
+      data,
+      color: index === 0 ? COLORS.grey : undefined,
+    })),
   }
 }
 
 function Metric({ readout, series }: { readout: Readout; series?: Report['series'] }): ReactNode {
   const { metric, goal, is_rate, variants } = readout
   const format = is_rate ? percent : decimal
-  const lead = `${series ? 'The primary metric. ' : ''}${goal === 'increase' ? 'Higher' : 'Lower'} is better.${series ? " Each box is a 95% interval." : ""}`
+  const lead = `${series ? 'The primary metric. ' : ''}${goal === 'increase' ? 'Higher' : 'Lower'} is better.${series ? ' Each box is a 95% interval.' : ''}`
   if (variants.every(({ mean }) => mean === null))
-    return series && <Panel title={metric}><Empty title="No figures yet">People count once their window has closed, and a variant shows from 20 of them.</Empty></Panel>
+    return (
+      series && (
+        <Panel title={metric}>
+          <Empty title="No figures yet">
+            People count once their window has closed, and a variant shows from 20 of them.
+          </Empty>
+        </Panel>
+      )
+    )
   return (
     <Panel title={metric} lead={lead}>
-      {series && <Chart label={`${metric} by variant`} option={intervalsOf(readout, format)} height={60 + 48 * variants.length} />}
-      <Rows label={metric} of={variants} columns={{
-        Variant: ({ variant }) => <b>{variant}</b>,
-        People: ({ people }) => count(people),
-        [is_rate ? 'Rate' : 'Mean']: ({ mean }) => format(mean),
-        Lift: ({ against_control }) => percent(against_control?.lift),
-        'Difference, always valid': ({ against_control }) => span(against_control?.sequential?.interval, format),
-        'Chance to beat control': ({ against_control }) => percent(against_control?.bayesian?.chance_to_beat),
-      }} />
+      {series && (
+        <Chart
+          label={`${metric} by variant`}
+          option={intervalsOf(readout, format)}
+          height={60 + 48 * variants.length}
+        />
+      )}
+      <Rows
+        label={metric}
+        of={variants}
+        columns={{
+          Variant: ({ variant }) => <b>{variant}</b>,
+          People: ({ people }) => count(people),
+          [is_rate ? 'Rate' : 'Mean']: ({ mean }) => format(mean),
+          Lift: ({ against_control }) => percent(against_control?.lift),
+          'Difference, always valid': ({ against_control }) =>
+            span(against_control?.sequential?.interval, format),
+          'Chance to beat control': ({ against_control }) =>
+            percent(against_control?.bayesian?.chance_to_beat),
+        }}
+      />
       {series && series.length > 1 && (
-        <Chart label={`${metric} as the days went by`} option={overTime(series.map(({ day }) => day), variants.map(({ variant }, at) => [variant, series.map((point) => point.variants[at]?.mean)]), format)} />
+        <Chart
+          label={`${metric} as the days went by`}
+          option={overTime(
+            series.map(({ day }) => day),
+            variants.map(({ variant }, at) => [variant, series.map((point) => point.variants[at]?.mean)]),
+            format,
+          )}
+        />
       )}
     </Panel>
   )
@@ -79,26 +115,53 @@ export function Results({ id }: { id: string }): ReactNode {
       {({ verdict, winner, as_of, is_final, exposed, metrics, series, guardrails, weights }) => (
         <>
           <Notice tone={VERDICTS[verdict][0]}>
-            <b>{id}: {verdict === 'winner' && `${winner} `}{VERDICTS[verdict][1]}</b>
+            <b>
+              {id}: {verdict === 'winner' && `${winner} `}
+              {VERDICTS[verdict][1]}
+            </b>
             <br />
-            Exposed: {exposed.map(({ variant, people }) => `${variant} ${count(people)}`).join(', ')}. {is_final ? 'Final' : 'So far'}, as of <Time at={as_of} />.
+            Exposed: {exposed.map(({ variant, people }) => `${variant} ${count(people)}`).join(', ')}.{' '}
+            {is_final ? 'Final' : 'So far'}, as of <Time at={as_of} />.
           </Notice>
-          {metrics.map((readout, index) => <Metric key={readout.metric} readout={readout} series={index === 0 ? series : undefined} />)}
+          {metrics.map((readout, index) => (
+            <Metric key={readout.metric} readout={readout} series={index === 0 ? series : undefined} />
+          ))}
           {weights.length > 0 && (
             <Panel title="The bandit's weights">
-              <Chart label="Each variant's share over time" option={overTime(weights.map(({ since }) => since.slice(0, 16)), exposed.map(({ variant }, at) => [variant, weights.map((change) => change.weights[at] as number / change.weights.reduce((a, b) => a + b))]), percent)} />
+              <Chart
+                label="Each variant's share over time"
+                option={overTime(
+                  weights.map(({ since }) => since.slice(0, 16)),
+                  exposed.map(({ variant }, at) => [
+                    variant,
+                    weights.map(
+                      (change) => (change.weights[at] as number) / change.weights.reduce((a, b) => a + b),
+                    ),
+                  ]),
+                  percent,
+                )}
+              />
             </Panel>
           )}
           {guardrails.length > 0 && (
-            <Panel title="Guardrails" lead="Central stops the experiment by itself once one is surely past its limit">
-              <Rows label="Guardrails" of={guardrails} columns={{
-                Metric: ({ metric }) => metric,
-                Variant: ({ variant }) => variant,
-                Within: ({ hours }) => `${decimal(hours)} h`,
-                Limit: ({ harm, limit }) => `${harm} of ${decimal(Math.abs(limit))}`,
-                Difference: ({ sequential }) => span(sequential?.interval, decimal),
-                State: ({ is_breached, sequential }) => <State>{is_breached ? 'breached' : sequential ? 'holds' : 'too early'}</State>,
-              }} />
+            <Panel
+              title="Guardrails"
+              lead="Central stops the experiment by itself once one is surely past its limit"
+            >
+              <Rows
+                label="Guardrails"
+                of={guardrails}
+                columns={{
+                  Metric: ({ metric }) => metric,
+                  Variant: ({ variant }) => variant,
+                  Within: ({ hours }) => `${decimal(hours)} h`,
+                  Limit: ({ harm, limit }) => `${harm} of ${decimal(Math.abs(limit))}`,
+                  Difference: ({ sequential }) => span(sequential?.interval, decimal),
+                  State: ({ is_breached, sequential }) => (
+                    <State>{is_breached ? 'breached' : sequential ? 'holds' : 'too early'}</State>
+                  ),
+                }}
+              />
             </Panel>
           )}
         </>

@@ -14,29 +14,56 @@ function Channel({ name, ledger }: { name: string; ledger: Ledger }): ReactNode 
   const { status, history, inForce, pending } = state
   const { threshold, keys = [] } = ledger.registry?.channels[name] ?? {}
   const named = ledger.registries.flatMap(({ payload }) => payload.channels[name]?.keys ?? [])
-  const nameOf = (signer: string): string => named.findLast(({ key }) => key === signer)?.name ?? shorten(signer)
+  const nameOf = (signer: string): string =>
+    named.findLast(({ key }) => key === signer)?.name ?? shorten(signer)
   const daysLeft = Math.floor((Date.parse(inForce?.payload.expires ?? '') - now) / DAY)
   const rule = `It takes ${threshold} of ${keys.length} signers.`
   return (
     <Panel
       title={name}
-      lead={history.length > 0 ? `${rule} This browser has checked every signature below.` : `${rule} Nothing has been published on it.`}
+      lead={
+        history.length > 0
+          ? `${rule} This browser has checked every signature below.`
+          : `${rule} Nothing has been published on it.`
+      }
       aside={
         <>
-          {status === 'active' && <State tone={expiresSoon(state, now) ? 'warn' : 'plain'}>{`expires in ${daysLeft} d`}</State>}
+          {status === 'active' && (
+            <State tone={expiresSoon(state, now) ? 'warn' : 'plain'}>{`expires in ${daysLeft} d`}</State>
+          )}
           <State>{status}</State>
         </>
       }
     >
-      <Rows label={`History of ${name}`} of={history.toReversed()} columns={{
-        Pointer: ({ payload }) => payload.monotonic_seq,
-        State: (pointer) => <State>{pointer === inForce ? status : pending.includes(pointer) ? 'pending' : 'superseded'}</State>,
-        Bundle: ({ payload: { current_contract: id, rollback } }) => (id ? <>{rollback && 'back to '}<ShortId id={id} /></> : 'none: a halt'),
-        From: ({ payload }) => <Time at={payload.effective_from} />,
-        Expires: ({ payload }) => payload.expires?.slice(0, 10) ?? '–',
-        'Signed by': ({ signatures }) => signatures.map(({ signer }) => nameOf(signer)).sort().join(', '),
-        Reason: ({ payload }) => payload.reason,
-      }} />
+      <Rows
+        label={`History of ${name}`}
+        of={history.toReversed()}
+        columns={{
+          Pointer: ({ payload }) => payload.monotonic_seq,
+          State: (pointer) => (
+            <State>
+              {pointer === inForce ? status : pending.includes(pointer) ? 'pending' : 'superseded'}
+            </State>
+          ),
+          Bundle: ({ payload: { current_contract: id, rollback } }) =>
+            id ? (
+              <>
+                {rollback && 'back to '}
+                <ShortId id={id} />
+              </>
+            ) : (
+              'none: a halt'
+            ),
+          From: ({ payload }) => <Time at={payload.effective_from} />,
+          Expires: ({ payload }) => payload.expires?.slice(0, 10) ?? '–',
+          'Signed by': ({ signatures }) =>
+            signatures
+              .map(({ signer }) => nameOf(signer))
+              .sort()
+              .join(', '),
+          Reason: ({ payload }) => payload.reason,
+        }}
+      />
     </Panel>
   )
 }
@@ -46,7 +73,9 @@ export function Channels(): ReactNode {
     <Loaded query={useLedger()}>
       {(ledger) => {
         const isEmpty = (name: string): number => Number(ledger.chain(name)?.height === 0)
-        return ledger.channelNames.sort((a, b) => isEmpty(a) - isEmpty(b)).map((name) => <Channel key={name} name={name} ledger={ledger} />)
+        return ledger.channelNames
+          .sort((a, b) => isEmpty(a) - isEmpty(b))
+          .map((name) => <Channel key={name} name={name} ledger={ledger} />)
       }}
     </Loaded>
   )

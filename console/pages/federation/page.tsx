@@ -10,16 +10,32 @@ import { Channels } from './channels.tsx'
 import { Peers } from './peers.tsx'
 
 function Conflicts({ of }: { of: Status['conflicts'] }): ReactNode {
-  const ids = (all: string[]): ReactNode => all.map((id) => <div key={id}><ShortId id={id} /></div>)
+  const ids = (all: string[]): ReactNode =>
+    all.map((id) => (
+      <div key={id}>
+        <ShortId id={id} />
+      </div>
+    ))
   return (
-    <Panel title="Conflicts" lead={of.length > 0 ? 'Valid records that contradict each other. pulse conflict export saves the evidence.' : 'None: this node holds no two signed records that contradict each other.'}>
-      <Rows label="Conflicts" of={of} columns={{
-        Chain: ({ chain }) => chain,
-        Position: ({ position }) => position,
-        State: ({ open }) => <State>{open ? 'open' : 'settled'}</State>,
-        Records: (conflict) => ids(conflict.ids),
-        'Signed twice by': ({ signed_twice }) => ids(signed_twice),
-      }} />
+    <Panel
+      title="Conflicts"
+      lead={
+        of.length > 0
+          ? 'Valid records that contradict each other. pulse conflict export saves the evidence.'
+          : 'None: this node holds no two signed records that contradict each other.'
+      }
+    >
+      <Rows
+        label="Conflicts"
+        of={of}
+        columns={{
+          Chain: ({ chain }) => chain,
+          Position: ({ position }) => position,
+          State: ({ open }) => <State>{open ? 'open' : 'settled'}</State>,
+          Records: (conflict) => ids(conflict.ids),
+          'Signed twice by': ({ signed_twice }) => ids(signed_twice),
+        }}
+      />
     </Panel>
   )
 }
@@ -27,30 +43,55 @@ function Conflicts({ of }: { of: Status['conflicts'] }): ReactNode {
 export default function Federation(): ReactNode {
   const { network } = useViewer()
   return (
-    <Page title="Federation" lead={<>The network <ShortId id={network} />, as this node sees it</>}>
+    <Page
+      title="Federation"
+      lead={
+        <>
+          The network <ShortId id={network} />, as this node sees it
+        </>
+      }
+    >
       <Loaded query={useRead<Status>('status', LIVE)}>
         {(status) => (
           <>
-            <Figures of={{
-              Health: <span style={{ color: `var(--${status.health === 'LIVE' ? 'good' : 'warn'})` }}>{status.health}</span>,
-              'Connected peers': count(status.peers),
-              'Queued batches': count(status.queue_depth),
-              'Open calls': count(status.open_calls),
-              'Sealed epochs': count(status.epoch),
-            }} />
-            {status.problems.map(({ message }) => <Notice key={message} tone="bad">{sentence(message)}</Notice>)}
-            {status.warnings.map(({ message }) => <Notice key={message} tone="warn">{sentence(message)}</Notice>)}
+            <Figures
+              of={{
+                Health: (
+                  <span style={{ color: `var(--${status.health === 'LIVE' ? 'good' : 'warn'})` }}>
+                    {status.health}
+                  </span>
+                ),
+                'Connected peers': count(status.peers),
+                'Queued batches': count(status.queue_depth),
+                'Open calls': count(status.open_calls),
+                'Sealed epochs': count(status.epoch),
+              }}
+            />
+            {status.problems.map(({ message }) => (
+              <Notice key={message} tone="bad">
+                {sentence(message)}
+              </Notice>
+            ))}
+            {status.warnings.map(({ message }) => (
+              <Notice key={message} tone="warn">
+                {sentence(message)}
+              </Notice>
+            ))}
             <Peers />
             <Channels />
             {status.edge_rules.length > 0 && (
               <Panel title="Edge rules" lead="What this node's own rules have done since it started">
-                <Rows label="Edge rules" of={status.edge_rules} columns={{
-                  Rule: ({ rule_id }) => rule_id,
-                  Channel: ({ channel }) => channel,
-                  Action: ({ action }) => action,
-                  Fired: (rule) => count(rule.count),
-                  Last: ({ last_fired_at }) => <Time at={last_fired_at} />,
-                }} />
+                <Rows
+                  label="Edge rules"
+                  of={status.edge_rules}
+                  columns={{
+                    Rule: ({ rule_id }) => rule_id,
+                    Channel: ({ channel }) => channel,
+                    Action: ({ action }) => action,
+                    Fired: (rule) => count(rule.count),
+                    Last: ({ last_fired_at }) => <Time at={last_fired_at} />,
+                  }}
+                />
               </Panel>
             )}
             <Conflicts of={status.conflicts} />

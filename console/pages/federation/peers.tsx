@@ -23,7 +23,9 @@ function mapOf(all: KnownPeer[]): EChartsOption {
       x: 1.4 * radius * Math.cos(angle),
       y: radius * Math.sin(angle),
       symbolSize: link === 'self' ? 44 : peers.length > MAX_NAMED ? 14 : 28,
-      itemStyle: { color: link === 'known' ? COLORS.grey : profile === 'central' ? COLORS.blue : COLORS.teal },
+      itemStyle: {
+        color: link === 'known' ? COLORS.grey : profile === 'central' ? COLORS.blue : COLORS.teal,
+      },
       label: {
         show: link === 'self' || profile === 'central' || peers.length <= MAX_NAMED,
         formatter: link === 'self' ? 'this node' : `${profile} ${peer_id.slice(-6)}`,
@@ -33,13 +35,27 @@ function mapOf(all: KnownPeer[]): EChartsOption {
   const links = peers.flatMap(({ link }, target) => (link === 'connected' ? [{ source: 0, target }] : []))
   const lineStyle = { color: COLORS.grey, width: 1.5 }
   return {
-    series: { type: 'graph', data, links, lineStyle, preserveAspect: true, label: { position: 'bottom' }, top: 24, bottom: 44, left: 56, right: 56 },
+    series: {
+      type: 'graph',
+      data,
+      links,
+      lineStyle,
+      preserveAspect: true,
+      label: { position: 'bottom' },
+      top: 24,
+      bottom: 44,
+      left: 56,
+      right: 56,
+    },
   }
 }
 
 export function Peers(): ReactNode {
   return (
-    <Panel title="Peers" lead="Lines are this node's own connections. Grey nodes are known only by their records.">
+    <Panel
+      title="Peers"
+      lead="Lines are this node's own connections. Grey nodes are known only by their records."
+    >
       <Loaded query={useRead<{ peers: KnownPeer[] }>('peers', LIVE)}>
         {({ peers }) => (
           <Grid align="center">
@@ -47,13 +63,20 @@ export function Peers(): ReactNode {
               <Chart label={`A map of ${peers.length} nodes`} option={mapOf(peers)} height={210} />
             </Grid.Col>
             <Grid.Col span={{ base: 12, lg: 8 }}>
-              <Rows label="Known nodes" of={peers} columns={{
-                Node: ({ peer_id }) => <ShortId id={peer_id} />,
-                Profile: ({ profile }) => profile,
-                Link: ({ link }) => (link === 'self' ? <State tone="info">this node</State> : <State>{link}</State>),
-                Channels: ({ channels }) => channels.join(', '),
-                Address: ({ addresses }) => <Mono>{addresses[0]?.replace(/\/p2p\/\w+$/, '') ?? 'none'}</Mono>,
-              }} />
+              <Rows
+                label="Known nodes"
+                of={peers}
+                columns={{
+                  Node: ({ peer_id }) => <ShortId id={peer_id} />,
+                  Profile: ({ profile }) => profile,
+                  Link: ({ link }) =>
+                    link === 'self' ? <State tone="info">this node</State> : <State>{link}</State>,
+                  Channels: ({ channels }) => channels.join(', '),
+                  Address: ({ addresses }) => (
+                    <Mono>{addresses[0]?.replace(/\/p2p\/\w+$/, '') ?? 'none'}</Mono>
+                  ),
+                }}
+              />
             </Grid.Col>
           </Grid>
         )}

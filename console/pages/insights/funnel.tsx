@@ -18,22 +18,51 @@ export function FunnelView({ bundle }: { bundle: Bundle }): ReactNode {
       {...{ kind: 'funnel', title: 'People who took each step, in order', bundle, first }}
       fields={
         <>
-          {STEPS.map((step) => <Choice key={step} name={step} label={`Step ${step}`} of={bundle.events.keys()} first={first[step]} none="none" />)}
-          <TextInput name="within_days" type="number" min={1} max={365} required withAsterisk={false} label="Within days" defaultValue={first.within_days} />
+          {STEPS.map((step) => (
+            <Choice
+              key={step}
+              name={step}
+              label={`Step ${step}`}
+              of={bundle.events.keys()}
+              first={first[step]}
+              none="none"
+            />
+          ))}
+          <TextInput
+            name="within_days"
+            type="number"
+            min={1}
+            max={365}
+            required
+            withAsterisk={false}
+            label="Within days"
+            defaultValue={first.within_days}
+          />
         </>
       }
-      bodyOf={(entries) => ({ steps: STEPS.flatMap((step) => entries[step] ?? []), within_days: Number(entries.within_days) })}
+      bodyOf={(entries) => ({
+        steps: STEPS.flatMap((step) => entries[step] ?? []),
+        within_days: Number(entries.within_days),
+      })}
       isEmpty={({ steps }) => steps[0]?.people === null}
     >
       {({ steps }) => (
         <>
-          <Bars label="People" of={steps.map(({ event, people }, index) => [`${index + 1}. ${event}`, people])} format={count} />
-          <Rows label="Steps" of={steps} columns={{
-            Step: ({ event }) => event,
-            People: ({ people }) => count(people),
-            'Of the first': ({ of_first }) => percent(of_first),
-            'Of the step before': ({ of_previous }) => percent(of_previous),
-          }} />
+          <Bars
+            label="People"
+            of={steps.map(({ event, people }, index) => [`${index + 1}. ${event}`, people])}
+            format={count}
+          />
+          <Rows
+            label="Steps"
+            of={steps}
+            columns={{
+              Step: ({ event }) => event,
+              People: ({ people }) => count(people),
+              'Of the first': ({ of_first }) => percent(of_first),
+              'Of the step before': ({ of_previous }) => percent(of_previous),
+            }}
+          />
         </>
       )}
     </Question>

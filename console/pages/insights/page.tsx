@@ -7,9 +7,20 @@ import { RetentionView } from './retention.tsx'
 
 export default function Insights(): ReactNode {
   return (
-    <Page title="Insights" lead="Figures about groups, never about one person. Counts are rounded to tens, and those under ten are hidden.">
+    <Page
+      title="Insights"
+      lead="Figures about groups, never about one person. Counts are rounded to tens, and those under ten are hidden."
+    >
       <BundleInForce>
-        {(bundle) => <Views of={{ Funnel: <FunnelView bundle={bundle} />, Retention: <RetentionView bundle={bundle} />, Attribution: <AttributionView bundle={bundle} /> }} />}
+        {(bundle) => (
+          <Views
+            of={{
+              Funnel: <FunnelView bundle={bundle} />,
+              Retention: <RetentionView bundle={bundle} />,
+              Attribution: <AttributionView bundle={bundle} />,
+            }}
+          />
+        )}
       </BundleInForce>
     </Page>
   )

@@ -17,8 +17,27 @@ export function likelyEvents({ events, metrics, dimensions }: Bundle): { arrival
   return { arrival: firstTouch?.aggregate.events[0] ?? goal, goal }
 }
 
-export function Choice({ name, label, of, first, none }: { name: string; label: string; of: Iterable<string>; first?: string; none?: string }): ReactNode {
-  return <NativeSelect name={name} label={label} defaultValue={first} data={[...(none ? [{ value: '', label: none }] : []), ...[...of].sort()]} />
+export function Choice({
+  name,
+  label,
+  of,
+  first,
+  none,
+}: {
+  name: string
+  label: string
+  of: Iterable<string>
+  first?: string
+  none?: string
+}): ReactNode {
+  return (
+    <NativeSelect
+      name={name}
+      label={label}
+      defaultValue={first}
+      data={[...(none ? [{ value: '', label: none }] : []), ...[...of].sort()]}
+    />
+  )
 }
 
 interface Props<T> {
@@ -33,7 +52,16 @@ interface Props<T> {
   children(answer: T): ReactNode
 }
 
-export function Question<T extends Coverage>({ kind, title, bundle, fields, first, bodyOf, isEmpty, children }: Props<T>): ReactNode {
+export function Question<T extends Coverage>({
+  kind,
+  title,
+  bundle,
+  fields,
+  first,
+  bodyOf,
+  isEmpty,
+  children,
+}: Props<T>): ReactNode {
   const { channel } = useViewer()
   const [entries, setEntries] = useState(first)
   const { from, to, cohort } = entries
@@ -42,20 +70,37 @@ export function Question<T extends Coverage>({ kind, title, bundle, fields, firs
     <>
       <Panel title="Question">
         <Form onSend={setEntries}>
-          <SimpleGrid cols={{ base: 2, md: 4 }} spacing="sm" verticalSpacing="xs" style={{ alignItems: 'end' }}>
+          <SimpleGrid
+            cols={{ base: 2, md: 4 }}
+            spacing="sm"
+            verticalSpacing="xs"
+            style={{ alignItems: 'end' }}
+          >
             {fields}
             <Choice name="cohort" label="Among" of={bundle.cohorts.keys()} none="everyone" />
             <TextInput name="from" type="date" label="From" />
             <TextInput name="to" type="date" label="To" />
-            <Button type="submit" loading={query.isFetching}>Show</Button>
+            <Button type="submit" loading={query.isFetching}>
+              Show
+            </Button>
           </SimpleGrid>
         </Form>
       </Panel>
       <Loaded query={query}>
         {(answer) => (
           <Panel title={title} lead={`${answer.from} to ${answer.to}, in UTC`}>
-            {answer.caveats.map((caveat) => <Notice key={caveat} tone="warn">{caveat}</Notice>)}
-            {isEmpty(answer) ? <Empty title="Too few people to show">No group has ten people. Try a longer period, or other events.</Empty> : children(answer)}
+            {answer.caveats.map((caveat) => (
+              <Notice key={caveat} tone="warn">
+                {caveat}
+              </Notice>
+            ))}
+            {isEmpty(answer) ? (
+              <Empty title="Too few people to show">
+                No group has ten people. Try a longer period, or other events.
+              </Empty>
+            ) : (
+              children(answer)
+            )}
           </Panel>
         )}
       </Loaded>

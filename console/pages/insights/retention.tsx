@@ -10,19 +10,45 @@ type Row = Retention['rows'][number]
 
 /** A table that is shaded as a heat map, so that it serves every reader. */
 function Triangle({ rows, interval }: Retention): ReactNode {
-  const longest = rows.reduce<Row['returned']>((most, { returned }) => (returned.length > most.length ? returned : most), [])
-  const cell = (index: number) => ({ returned }: Row): ReactNode => {
-    const share = returned[index]?.share
-    if (share === undefined) return null
-    if (share === null) return <Box ta="center" c="dimmed">hidden</Box>
-    return <Box ta="center" py={4} my={-4} bdrs={6} bg={`color-mix(in srgb, #4c6ef5 ${10 + 60 * share}%, transparent)`}>{percent(share)}</Box>
-  }
+  const longest = rows.reduce<Row['returned']>(
+    (most, { returned }) => (returned.length > most.length ? returned : most),
+    [],
+  )
+  const cell =
+    (index: number) =>
+    ({ returned }: Row): ReactNode => {
+      const share = returned[index]?.share
+      if (share === undefined) return null
+      if (share === null)
+        return (
+          <Box ta="center" c="dimmed">
+            hidden
+          </Box>
+        )
+      return (
+        <Box
+          ta="center"
+          py={4}
+          my={-4}
+          bdrs={6}
+          bg={`color-mix(in srgb, #4c6ef5 ${10 + 60 * share}%, transparent)`}
+        >
+          {percent(share)}
+        </Box>
+      )
+    }
   return (
-    <Rows label="Retention" of={rows} columns={{
-      Started: ({ started }) => started,
-      People: ({ people }) => count(people),
-      ...Object.fromEntries(longest.map((_, index) => [`${interval === 'day' ? 'Day' : 'Week'} ${index + 1}`, cell(index)])),
-    }} />
+    <Rows
+      label="Retention"
+      of={rows}
+      columns={{
+        Started: ({ started }) => started,
+        People: ({ people }) => count(people),
+        ...Object.fromEntries(
+          longest.map((_, index) => [`${interval === 'day' ? 'Day' : 'Week'} ${index + 1}`, cell(index)]),
+        ),
+      }}
+    />
   )
 }
 
@@ -30,7 +56,12 @@ export function RetentionView({ bundle }: { bundle: Bundle }): ReactNode {
   const { goal } = likelyEvents(bundle)
   return (
     <Question<Retention>
-      {...{ kind: 'retention', title: 'The share who came back', bundle, first: { start: goal, interval: 'week' } }}
+      {...{
+        kind: 'retention',
+        title: 'The share who came back',
+        bundle,
+        first: { start: goal, interval: 'week' },
+      }}
       fields={
         <>
           <Choice name="start" label="First did" of={bundle.events.keys()} first={goal} />

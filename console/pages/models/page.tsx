@@ -14,32 +14,61 @@ function Model({ model, state, live, candidates, drift, erased_since, failure }:
   return (
     <>
       {failure && <Notice tone="bad">The last daily check failed: {failure}</Notice>}
-      {erased_since > 0 && <Notice tone="warn">It may have learnt from people who have been erased since: {count(erased_since)}. Retraining leaves them out.</Notice>}
-      {report && !live && <Notice tone="info">These are the newest candidate's figures. It scores nobody until a signed bundle holds it.</Notice>}
-      {report?.outputs.map((output) => <Quality key={output.name} output={output} />)}
+      {erased_since > 0 && (
+        <Notice tone="warn">
+          It may have learnt from people who have been erased since: {count(erased_since)}. Retraining leaves
+          them out.
+        </Notice>
+      )}
+      {report && !live && (
+        <Notice tone="info">
+          These are the newest candidate's figures. It scores nobody until a signed bundle holds it.
+        </Notice>
+      )}
+      {report?.outputs.map((output) => (
+        <Quality key={output.name} output={output} />
+      ))}
       {!report && (
         <Empty title={state === 'computed' ? `${model} needs no training` : `${model} has not been trained`}>
-          {state === 'computed' ? 'Its score is worked out for each person when a rule asks for it.' : `Make a candidate with: pulse model train ${model}`}
+          {state === 'computed'
+            ? 'Its score is worked out for each person when a rule asks for it.'
+            : `Make a candidate with: pulse model train ${model}`}
         </Empty>
       )}
       {drift && drift.inputs.length > 0 && (
-        <Panel title="Drift" lead={<>How far each input has moved since training, over {count(drift.people)} people at <Time at={drift.measured_at} /></>}>
-          <Rows label="Drift" of={drift.inputs} columns={{
-            Input: ({ input }) => <Mono>{input}</Mono>,
-            'Stability index': ({ psi }) => decimal(psi),
-            State: ({ input }) => <State>{drift.drifted.includes(input) ? 'drifted' : 'holds'}</State>,
-          }} />
+        <Panel
+          title="Drift"
+          lead={
+            <>
+              How far each input has moved since training, over {count(drift.people)} people at{' '}
+              <Time at={drift.measured_at} />
+            </>
+          }
+        >
+          <Rows
+            label="Drift"
+            of={drift.inputs}
+            columns={{
+              Input: ({ input }) => <Mono>{input}</Mono>,
+              'Stability index': ({ psi }) => decimal(psi),
+              State: ({ input }) => <State>{drift.drifted.includes(input) ? 'drifted' : 'holds'}</State>,
+            }}
+          />
         </Panel>
       )}
       {candidates.length > 0 && (
         <Panel title="Candidates" lead="pulse model add puts one in a bundle, for the signers">
-          <Rows label="Candidates" of={candidates} columns={{
-            Candidate: ({ id }) => <ShortId id={id} />,
-            Trained: ({ trained_at }) => <Time at={trained_at} />,
-            Cause: ({ cause }) => cause,
-            People: ({ people }) => count(people),
-            AUC: ({ outputs }) => outputs.map(({ auc }) => decimal(auc)).join(', '),
-          }} />
+          <Rows
+            label="Candidates"
+            of={candidates}
+            columns={{
+              Candidate: ({ id }) => <ShortId id={id} />,
+              Trained: ({ trained_at }) => <Time at={trained_at} />,
+              Cause: ({ cause }) => cause,
+              People: ({ people }) => count(people),
+              AUC: ({ outputs }) => outputs.map(({ auc }) => decimal(auc)).join(', '),
+            }}
+          />
         </Panel>
       )}
     </>
@@ -53,17 +82,32 @@ export default function Models(): ReactNode {
     <Page title="Models" lead="A model gives a score, and never acts. Only a signed rule does.">
       <Loaded query={useRead<{ models: Standing[] }>(withQuery('models', { channel }))}>
         {({ models }) => {
-          const shown = models.find(({ model }) => model === chosen?.name) ?? models.find(({ live }) => live) ?? models[0]
+          const shown =
+            models.find(({ model }) => model === chosen?.name) ?? models.find(({ live }) => live) ?? models[0]
           return (
             <>
               <Panel title="All models">
-                <Rows label="Models" of={models} empty={<Empty title="The bundle has no model">Define one in the bundle, then run pulse model train.</Empty>} columns={{
-                  Model: (each) => (each === shown ? <b>{each.model}</b> : <To path={`/models/${each.model}`}>{each.model}</To>),
-                  Kind: ({ kind }) => kind,
-                  State: ({ state }) => <State>{state}</State>,
-                  Trained: ({ live }) => <Time at={live?.trained_at} />,
-                  'Needs consent to': ({ purposes }) => purposes.join(', '),
-                }} />
+                <Rows
+                  label="Models"
+                  of={models}
+                  empty={
+                    <Empty title="The bundle has no model">
+                      Define one in the bundle, then run pulse model train.
+                    </Empty>
+                  }
+                  columns={{
+                    Model: (each) =>
+                      each === shown ? (
+                        <b>{each.model}</b>
+                      ) : (
+                        <To path={`/models/${each.model}`}>{each.model}</To>
+                      ),
+                    Kind: ({ kind }) => kind,
+                    State: ({ state }) => <State>{state}</State>,
+                    Trained: ({ live }) => <Time at={live?.trained_at} />,
+                    'Needs consent to': ({ purposes }) => purposes.join(', '),
+                  }}
+                />
               </Panel>
               {shown && <Model {...shown} />}
             </>

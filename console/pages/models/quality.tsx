@@ -15,30 +15,73 @@ function curveOf(bands: Band[]): EChartsOption {
     xAxis: { ...axis, name: 'predicted', nameGap: 26 },
     yAxis: axis,
     series: [
-      { type: 'line', name: 'observed', symbolSize: 8, data: bands.map(({ predicted, observed }) => [predicted, observed]) },
-      { type: 'line', name: 'perfect', color: COLORS.grey, showSymbol: false, lineStyle: { type: 'dashed', width: 1 }, data: bands.map(({ predicted }) => [predicted, predicted]) },
+      {
+        type: 'line',
+        name: 'observed',
+        symbolSize: 8,
+        data: bands.map(({ predicted, observed }) => [predicted, observed]),
+      },
+      {
+        type: 'line',
+        name: 'perfect',
+        color: COLORS.grey,
+        showSymbol: false,
+        lineStyle: { type: 'dashed', width: 1 },
+        data: bands.map(({ predicted }) => [predicted, predicted]),
+      },
     ],
   }
 }
 
 /** All of it is measured on people whom the model did not learn from. */
 export function Quality({ output }: { output: OutputReport }): ReactNode {
-  const { name, people, auc, brier, brier_baseline, calibration_error, qini, beats_random, calibration, importance } = output
-  const skill = qini === undefined ? { AUC: decimal(auc), [`Brier, against ${decimal(brier_baseline)} for a guess`]: decimal(brier) } : { Qini: decimal(qini), 'Random rankings beaten': percent(beats_random) }
+  const {
+    name,
+    people,
+    auc,
+    brier,
+    brier_baseline,
+    calibration_error,
+    qini,
+    beats_random,
+    calibration,
+    importance,
+  } = output
+  const skill =
+    qini === undefined
+      ? { AUC: decimal(auc), [`Brier, against ${decimal(brier_baseline)} for a guess`]: decimal(brier) }
+      : { Qini: decimal(qini), 'Random rankings beaten': percent(beats_random) }
   return (
     <>
-      <Figures of={{ 'People held out': count(people), ...skill, 'Calibration error': percent(calibration_error) }} />
+      <Figures
+        of={{ 'People held out': count(people), ...skill, 'Calibration error': percent(calibration_error) }}
+      />
       <Pair>
         <Panel title={`Calibration of ${name}`} lead="Whether a score of 70% comes true 70% of the time">
-          <Chart label="Observed against predicted, as in the table beside it" option={curveOf(calibration)} height={320} />
+          <Chart
+            label="Observed against predicted, as in the table beside it"
+            option={curveOf(calibration)}
+            height={320}
+          />
         </Panel>
         <Panel title={`What ${name} goes by`} lead="Each input's part of what the model learnt">
-          <Bars label="Importance" of={importance.slice(0, 10).map(({ input, share }) => [input.replace(/^subject\.(features\.)?/, ''), share])} format={percent} />
-          <Rows label={`Bands of ${name}`} of={calibration} columns={{
-            Predicted: ({ predicted }) => percent(predicted),
-            Observed: ({ observed, low, high }) => `${percent(observed)} (${percent(low)} to ${percent(high)})`,
-            People: (band) => count(band.people),
-          }} />
+          <Bars
+            label="Importance"
+            of={importance
+              .slice(0, 10)
+              .map(({ input, share }) => [input.replace(/^subject\.(features\.)?/, ''), share])}
+            format={percent}
+          />
+          <Rows
+            label={`Bands of ${name}`}
+            of={calibration}
+            columns={{
+              Predicted: ({ predicted }) => percent(predicted),
+              Observed: ({ observed, low, high }) =>
+                `${percent(observed)} (${percent(low)} to ${percent(high)})`,
+              People: (band) => count(band.people),
+            }}
+          />
         </Panel>
       </Pair>
     </>

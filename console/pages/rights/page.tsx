@@ -11,16 +11,24 @@ import { Person } from './person.tsx'
 
 function Erasures(): ReactNode {
   return (
-    <Panel title="Erasures" lead="The latest hundred. The register says that somebody was erased, and never who.">
+    <Panel
+      title="Erasures"
+      lead="The latest hundred. The register says that somebody was erased, and never who."
+    >
       <Loaded query={useRead<{ erasures: RegisteredErasure[] }>('subjects/erasures', LIVE)}>
         {({ erasures }) => (
-          <Rows label="Erasures" of={erasures} empty={<Empty title="Nobody has been erased" />} columns={{
-            Erasure: ({ erasure_id }) => <ShortId id={erasure_id} />,
-            State: ({ completed_at }) => <State>{completed_at ? 'completed' : 'pending'}</State>,
-            By: ({ actor }) => actor,
-            Requested: ({ requested_at }) => <Time at={requested_at} />,
-            Completed: ({ completed_at }) => <Time at={completed_at} />,
-          }} />
+          <Rows
+            label="Erasures"
+            of={erasures}
+            empty={<Empty title="Nobody has been erased" />}
+            columns={{
+              Erasure: ({ erasure_id }) => <ShortId id={erasure_id} />,
+              State: ({ completed_at }) => <State>{completed_at ? 'completed' : 'pending'}</State>,
+              By: ({ actor }) => actor,
+              Requested: ({ requested_at }) => <Time at={requested_at} />,
+              Completed: ({ completed_at }) => <Time at={completed_at} />,
+            }}
+          />
         )}
       </Loaded>
     </Panel>
@@ -30,7 +38,10 @@ function Erasures(): ReactNode {
 export default function Rights(): ReactNode {
   const { may } = useViewer()
   return (
-    <Page title="Rights requests" lead="Answer a person who asks what is held of them, withdraws consent, or wants to be forgotten">
+    <Page
+      title="Rights requests"
+      lead="Answer a person who asks what is held of them, withdraws consent, or wants to be forgotten"
+    >
       <Person />
       {may('erase', 'compliance') && <Erasures />}
       {may('compliance') && (

@@ -14,20 +14,46 @@ import { State, Time } from '../../parts/values.tsx'
 
 const changes = ['audit/search', 'subjects/erasures']
 
-function Consent({ report, onWithdraw }: { report: ConsentReport; onWithdraw?(purpose: string): void }): ReactNode {
+function Consent({
+  report,
+  onWithdraw,
+}: {
+  report: ConsentReport
+  onWithdraw?(purpose: string): void
+}): ReactNode {
   return (
     <Pair>
-      <Rows label="Consent today" of={Object.entries(report.purposes)} columns={{
-        Purpose: ([purpose]) => purpose,
-        Consent: ([, holds]) => <State>{holds ? 'granted' : 'not granted'}</State>,
-        Change: onWithdraw ? ([purpose, holds]) => holds && <Button size="compact-xs" variant="default" aria-label={`Withdraw ${purpose}`} onClick={() => onWithdraw(purpose)}>Withdraw</Button> : false,
-      }} />
-      <Rows label="History of consent" of={report.history.toReversed()} columns={{
-        When: ({ changed_at, recorded_at }) => <Time at={changed_at ?? recorded_at} />,
-        Purpose: ({ purpose }) => purpose,
-        Change: ({ change }) => change,
-        Source: ({ source }) => source,
-      }} />
+      <Rows
+        label="Consent today"
+        of={Object.entries(report.purposes)}
+        columns={{
+          Purpose: ([purpose]) => purpose,
+          Consent: ([, holds]) => <State>{holds ? 'granted' : 'not granted'}</State>,
+          Change: onWithdraw
+            ? ([purpose, holds]) =>
+                holds && (
+                  <Button
+                    size="compact-xs"
+                    variant="default"
+                    aria-label={`Withdraw ${purpose}`}
+                    onClick={() => onWithdraw(purpose)}
+                  >
+                    Withdraw
+                  </Button>
+                )
+            : false,
+        }}
+      />
+      <Rows
+        label="History of consent"
+        of={report.history.toReversed()}
+        columns={{
+          When: ({ changed_at, recorded_at }) => <Time at={changed_at ?? recorded_at} />,
+          Purpose: ({ purpose }) => purpose,
+          Change: ({ change }) => change,
+          Source: ({ source }) => source,
+        }}
+      />
     </Pair>
   )
 }
@@ -72,15 +98,44 @@ export function Person(): ReactNode {
     <Panel title="A person" lead="Each of these is recorded in the audit log, with your token's name.">
       {dialog}
       <Group align="flex-end" gap="sm">
-        <TextInput flex="1 1 260px" label="Identity" placeholder="As your product knows them, exactly" autoComplete="off" value={identity} onChange={({ target }) => { setIdentity(target.value); reset() }} />
-        {may('support', 'compliance') && <Button disabled={disabled} onClick={() => mutate('consent')}>Show consent</Button>}
-        {may('compliance') && <Button variant="default" disabled={disabled} onClick={() => mutate('export')}>Export</Button>}
-        {may('erase') && <Button color="red.9" disabled={disabled} onClick={erase}>Erase</Button>}
+        <TextInput
+          flex="1 1 260px"
+          label="Identity"
+          placeholder="As your product knows them, exactly"
+          autoComplete="off"
+          value={identity}
+          onChange={({ target }) => {
+            setIdentity(target.value)
+            reset()
+          }}
+        />
+        {may('support', 'compliance') && (
+          <Button disabled={disabled} onClick={() => mutate('consent')}>
+            Show consent
+          </Button>
+        )}
+        {may('compliance') && (
+          <Button variant="default" disabled={disabled} onClick={() => mutate('export')}>
+            Export
+          </Button>
+        )}
+        {may('erase') && (
+          <Button color="red.9" disabled={disabled} onClick={erase}>
+            Erase
+          </Button>
+        )}
       </Group>
       <Failure error={error} />
       {consent && <Consent report={consent} onWithdraw={may('support') ? withdraw : undefined} />}
-      {erased?.found && <Notice tone="good">The person is erased. The erasure's id is {erased.erasure_id}.</Notice>}
-      {erased?.found === false && <Notice tone="warn">Central held nothing under that identity; check its spelling. Anything still on its way for it will be refused.</Notice>}
+      {erased?.found && (
+        <Notice tone="good">The person is erased. The erasure's id is {erased.erasure_id}.</Notice>
+      )}
+      {erased?.found === false && (
+        <Notice tone="warn">
+          Central held nothing under that identity; check its spelling. Anything still on its way for it will
+          be refused.
+        </Notice>
+      )}
     </Panel>
   )
 }

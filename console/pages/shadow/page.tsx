@@ -8,18 +8,30 @@ import { Empty, Notice, Page, Pair, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { decimal, Pairs, ShortId, State, Time, words } from '../../parts/values.tsx'
 
-type Listed = Pick<Candidate, 'signal' | 'key'> & { status: string; is_active: boolean } & Candidate['measures']
+type Listed = Pick<Candidate, 'signal' | 'key'> & {
+  status: string
+  is_active: boolean
+} & Candidate['measures']
 
 function Candidates(): ReactNode {
   return (
     <Loaded query={useRead<{ week: string; candidates: Listed[] }>('shadow/candidates')}>
       {({ week, candidates }) => (
-        <Panel title={`Shadow candidates of ${week}`} lead="A repeated search is a proxy. Its text never reaches Pulse.">
-          <Rows label="Candidates" of={candidates} atFirst={10} empty={<Empty title="None in the last closed week" />} columns={{
-            Signal: ({ signal }) => words(signal),
-            Key: ({ key }) => <ShortId id={key} />,
-            Measures: ({ signal, key, status, is_active, ...measures }) => <Pairs of={measures} />,
-          }} />
+        <Panel
+          title={`Shadow candidates of ${week}`}
+          lead="A repeated search is a proxy. Its text never reaches Pulse."
+        >
+          <Rows
+            label="Candidates"
+            of={candidates}
+            atFirst={10}
+            empty={<Empty title="None in the last closed week" />}
+            columns={{
+              Signal: ({ signal }) => words(signal),
+              Key: ({ key }) => <ShortId id={key} />,
+              Measures: ({ signal, key, status, is_active, ...measures }) => <Pairs of={measures} />,
+            }}
+          />
         </Panel>
       )}
     </Loaded>
@@ -30,13 +42,20 @@ function Quality(): ReactNode {
   return (
     <Loaded query={useRead<Report>('shadow/report')}>
       {({ weeks, checks }) => (
-        <Panel title="Shadow data quality" lead={`${weeks[0]} to ${weeks.at(-1)}. Meeting every threshold activates nothing.`}>
-          <Rows label="Checks" of={checks} columns={{
-            Check: ({ name }) => words(name),
-            Value: ({ value }) => decimal(value),
-            'At least': ({ at_least }) => at_least,
-            State: ({ met }) => <State>{met ? 'met' : 'unmet'}</State>,
-          }} />
+        <Panel
+          title="Shadow data quality"
+          lead={`${weeks[0]} to ${weeks.at(-1)}. Meeting every threshold activates nothing.`}
+        >
+          <Rows
+            label="Checks"
+            of={checks}
+            columns={{
+              Check: ({ name }) => words(name),
+              Value: ({ value }) => decimal(value),
+              'At least': ({ at_least }) => at_least,
+              State: ({ met }) => <State>{met ? 'met' : 'unmet'}</State>,
+            }}
+          />
         </Panel>
       )}
     </Loaded>
@@ -49,16 +68,40 @@ export default function Shadow(): ReactNode {
       <Loaded query={useRead<{ labels: string[]; mode: string; runs: RunView[] }>('shadow/runs')}>
         {({ labels, mode, runs }) => (
           <>
-            <Notice tone="warn"><b>{labels.join('\n')}</b></Notice>
-            {runs.length > 0 && <Pair><Quality /><Candidates /></Pair>}
+            <Notice tone="warn">
+              <b>{labels.join('\n')}</b>
+            </Notice>
+            {runs.length > 0 && (
+              <Pair>
+                <Quality />
+                <Candidates />
+              </Pair>
+            )}
             <Panel title="Shadow runs" aside={<State tone="plain">{`mode: ${mode}`}</State>}>
-              <Rows label="Runs" of={runs} empty={<Empty title="Nothing has run">Set central.shadow.mode to shadow. Runs then come weekly, or with pulse shadow run.</Empty>} columns={{
-                Week: ({ week }) => <span style={{ whiteSpace: 'nowrap' }}>{week}</span>,
-                Job: ({ job_type }) => words(job_type),
-                State: ({ status, reason }) => <><State>{status}</State> {reason && words(reason)}</>,
-                Counted: ({ counters }) => Object.entries(counters).filter(([, value]) => value > 0).map(([name, value]) => `${words(name)} ${value}`).join(', '),
-                Opened: ({ opened_at }) => <Time at={opened_at} />,
-              }} />
+              <Rows
+                label="Runs"
+                of={runs}
+                empty={
+                  <Empty title="Nothing has run">
+                    Set central.shadow.mode to shadow. Runs then come weekly, or with pulse shadow run.
+                  </Empty>
+                }
+                columns={{
+                  Week: ({ week }) => <span style={{ whiteSpace: 'nowrap' }}>{week}</span>,
+                  Job: ({ job_type }) => words(job_type),
+                  State: ({ status, reason }) => (
+                    <>
+                      <State>{status}</State> {reason && words(reason)}
+                    </>
+                  ),
+                  Counted: ({ counters }) =>
+                    Object.entries(counters)
+                      .filter(([, value]) => value > 0)
+                      .map(([name, value]) => `${words(name)} ${value}`)
+                      .join(', '),
+                  Opened: ({ opened_at }) => <Time at={opened_at} />,
+                }}
+              />
             </Panel>
           </>
         )}

@@ -7,13 +7,38 @@ const named = (names: Iterable<string>, type: string, detail?: string): Completi
   [...names].map((label) => ({ label, type, detail }))
 
 function readables(bundle: Bundle, event: string): Completion[] {
-  const fields = bundle.events.get(event)?.fields.values().filter(({ pii }) => !pii) ?? []
+  const fields =
+    bundle.events
+      .get(event)
+      ?.fields.values()
+      .filter(({ pii }) => !pii) ?? []
   return [
-    ...fields.map(({ name, typeText }) => ({ label: `event.${name}`, type: 'variable', detail: typeText, boost: 1 })),
-    ...named([...bundle.metrics.keys()].map((key) => `subject.features.${key}`), 'variable', 'metric'),
-    ...named([...bundle.dimensions.keys()].map((name) => `subject.${name}`), 'variable', 'dimension'),
-    ...named(bundle.scores.values().map(({ key }) => `ml.${key}`), 'variable', 'score'),
-    ...Object.entries({ ...PURE_FUNCTIONS, ...CLOCK_FUNCTIONS }).map(([label, { example }]) => ({ label, type: 'function', detail: example })),
+    ...fields.map(({ name, typeText }) => ({
+      label: `event.${name}`,
+      type: 'variable',
+      detail: typeText,
+      boost: 1,
+    })),
+    ...named(
+      [...bundle.metrics.keys()].map((key) => `subject.features.${key}`),
+      'variable',
+      'metric',
+    ),
+    ...named(
+      [...bundle.dimensions.keys()].map((name) => `subject.${name}`),
+      'variable',
+      'dimension',
+    ),
+    ...named(
+      bundle.scores.values().map(({ key }) => `ml.${key}`),
+      'variable',
+      'score',
+    ),
+    ...Object.entries({ ...PURE_FUNCTIONS, ...CLOCK_FUNCTIONS }).map(([label, { example }]) => ({
+      label,
+      type: 'function',
+      detail: example,
+    })),
     { label: 'rate_limit_hit', type: 'function', detail: 'rate_limit_hit("R0001", subject, 30d)' },
   ]
 }
@@ -23,7 +48,9 @@ function optionsAt(bundle: Bundle, text: string, lineSoFar: string): Completion[
   const valueFor = (key: string): string => new RegExp(`\\b${key}:\\s*["']?([\\w.]+)`).exec(text)?.[1] ?? ''
   if (/^\s*\w*$/.test(lineSoFar)) {
     const params = bundle.actions.get(valueFor('propose_action'))?.parameters.values() ?? []
-    const keys = /^ {0,3}\w*$/.test(lineSoFar) ? RULE_KEYS : ['type', 'propose_action', 'params', 'all', 'any', ...params.map(({ name }) => name)]
+    const keys = /^ {0,3}\w*$/.test(lineSoFar)
+      ? RULE_KEYS
+      : ['type', 'propose_action', 'params', 'all', 'any', ...params.map(({ name }) => name)]
     return /^rule:/m.test(text) ? keys.map((label) => ({ label, type: 'property', apply: `${label}: ` })) : []
   }
   const byKey = new Map<string, Iterable<string>>([
@@ -48,5 +75,9 @@ export const completionFrom =
     const word = context.matchBefore(/[\w.@]*/)
     if (!word || (!word.text && !explicit)) return null
     const lineSoFar = state.sliceDoc(state.doc.lineAt(pos).from, pos)
-    return { from: word.from, options: optionsAt(bundle, state.doc.toString(), lineSoFar), validFor: /^[\w.@]*$/ }
+    return {
+      from: word.from,
+      options: optionsAt(bundle, state.doc.toString(), lineSoFar),
+      validFor: /^[\w.@]*$/,
+    }
   }

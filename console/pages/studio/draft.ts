@@ -33,7 +33,11 @@ function check(files: Map<string, string>): Pick<Draft, 'compiled' | 'problems'>
 /** Edits lie over whichever bundle is in force, so a draft undoes no change to another file. They last as long as the tab. */
 export function useDraft(inForce: Bundle): Draft {
   const { channel, name } = useViewer()
-  const [edits, setEdits] = useSessionStorage<Edits>({ key: `pulse-draft ${name} ${channel}`, defaultValue: {}, getInitialValueInEffect: false })
+  const [edits, setEdits] = useSessionStorage<Edits>({
+    key: `pulse-draft ${name} ${channel}`,
+    defaultValue: {},
+    getInitialValueInEffect: false,
+  })
   const signed = useMemo(() => sourcesOf(inForce), [inForce])
   const files = useMemo(() => {
     const all = new Map(signed)
@@ -54,7 +58,9 @@ export function useDraft(inForce: Bundle): Draft {
     write: (file, text) =>
       setEdits(({ [file]: earlier, ...others }) => {
         const current = signed.get(file) ?? null
-        return text === current ? others : { ...others, [file]: { text, base: earlier ? earlier.base : current } }
+        return text === current
+          ? others
+          : { ...others, [file]: { text, base: earlier ? earlier.base : current } }
       }),
     discard: () => setEdits({}),
   }
@@ -62,7 +68,10 @@ export function useDraft(inForce: Bundle): Draft {
 
 /** A rule that compiles as soon as it has its parameters. */
 export function newRule(id: string, { events, actions }: Bundle): string {
-  const [event, action] = [[...events.keys()][0], [...actions.values()].find(({ movesMoney, target }) => !movesMoney && target !== 'pulse')]
+  const [event, action] = [
+    [...events.keys()][0],
+    [...actions.values()].find(({ movesMoney, target }) => !movesMoney && target !== 'pulse'),
+  ]
   const params = action?.parameters.values().filter(({ required }) => required) ?? []
   return [
     'rule:',

@@ -17,14 +17,34 @@ export function Outcomes(): ReactNode {
       {dialog}
       <Loaded query={useRead<{ rules: RuleStats[] }>(withQuery('rules', { channel }), LIVE)}>
         {({ rules }) => (
-          <Rows label="Rules" of={rules} empty={<Empty title="The bundle has no rules yet" />} columns={{
-            Rule: ({ rule_id }) => <b>{rule_id}</b>,
-            State: ({ version, paused }) => <><State>{paused ? 'paused' : version ? 'active' : 'removed'}</State> {paused?.reason}</>,
-            Matched: ({ matched }) => count(matched),
-            Issued: ({ issued }) => count(issued),
-            'Held back': ({ suppressed }) => <Pairs of={suppressed} />,
-            Switch: may('pause') && (({ rule_id: rule, version, paused }) => (version || paused) && <PauseButton of="rules" name={rule} isPaused={Boolean(paused)} body={{ channel, rule }} ask={ask} />),
-          }} />
+          <Rows
+            label="Rules"
+            of={rules}
+            empty={<Empty title="The bundle has no rules yet" />}
+            columns={{
+              Rule: ({ rule_id }) => <b>{rule_id}</b>,
+              State: ({ version, paused }) => (
+                <>
+                  <State>{paused ? 'paused' : version ? 'active' : 'removed'}</State> {paused?.reason}
+                </>
+              ),
+              Matched: ({ matched }) => count(matched),
+              Issued: ({ issued }) => count(issued),
+              'Held back': ({ suppressed }) => <Pairs of={suppressed} />,
+              Switch:
+                may('pause') &&
+                (({ rule_id: rule, version, paused }) =>
+                  (version || paused) && (
+                    <PauseButton
+                      of="rules"
+                      name={rule}
+                      isPaused={Boolean(paused)}
+                      body={{ channel, rule }}
+                      ask={ask}
+                    />
+                  )),
+            }}
+          />
         )}
       </Loaded>
     </Panel>

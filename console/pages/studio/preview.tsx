@@ -9,7 +9,15 @@ import { Well } from '../../parts/values.tsx'
 
 const pairsIn = (text: string): string[] => text.split(';').flatMap((pair) => pair.trim() || [])
 
-function Message({ bundle, template, sample }: { bundle: Bundle; template: Template; sample: Sample }): ReactNode {
+function Message({
+  bundle,
+  template,
+  sample,
+}: {
+  bundle: Bundle
+  template: Template
+  sample: Sample
+}): ReactNode {
   try {
     const { subject, text, html } = sampleMessage(bundle, template, sample)
     return (
@@ -35,12 +43,29 @@ export function Preview({ template, bundle }: { template: Template; bundle: Bund
   return (
     <Panel title="Preview" lead="With values of your choosing. Images and inline styles are left out.">
       <SimpleGrid cols={{ base: 1, sm: 3 }}>
-        <NativeSelect label="Language" data={[...template.locales.keys()]} value={locale} onChange={({ target }) => setLocale(target.value)} />
-        <TextInput label="Parameters" placeholder="name=value; name=value" value={params} onChange={({ target }) => setParams(target.value)} />
-        <TextInput label="The person's dimensions" placeholder="name=value; name=value" value={subject} onChange={({ target }) => setSubject(target.value)} />
+        <NativeSelect
+          label="Language"
+          data={[...template.locales.keys()]}
+          value={locale}
+          onChange={({ target }) => setLocale(target.value)}
+        />
+        <TextInput
+          label="Parameters"
+          placeholder="name=value; name=value"
+          value={params}
+          onChange={({ target }) => setParams(target.value)}
+        />
+        <TextInput
+          label="The person's dimensions"
+          placeholder="name=value; name=value"
+          value={subject}
+          onChange={({ target }) => setSubject(target.value)}
+        />
       </SimpleGrid>
       <Message bundle={bundle} template={template} sample={sample} />
-      {template.questions.size > 0 && <Notice tone="info">{['The signers will be asked:', ...template.questions].join('\n')}</Notice>}
+      {template.questions.size > 0 && (
+        <Notice tone="info">{['The signers will be asked:', ...template.questions].join('\n')}</Notice>
+      )}
     </Panel>
   )
 }

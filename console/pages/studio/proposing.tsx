@@ -22,8 +22,14 @@ export function Proposing({ draft, inForce }: { draft: Bundle | undefined; inFor
       const ledger = await fetchLedger(network)
       // Otherwise it would undo a change, or lift a halt, that its author has not seen.
       if (ledger.channel(channel, Date.now()).history.at(-1)?.payload.current_contract !== inForce.id)
-        throw new PulseError('overtaken', `${channel} has a later pointer than the one that this draft is based on; see Federation`)
-      const proposal = await proposalFor({ ledger, bundle: fetchArtifacts }, channel, { bundle, reason: reason.trim() || undefined })
+        throw new PulseError(
+          'overtaken',
+          `${channel} has a later pointer than the one that this draft is based on; see Federation`,
+        )
+      const proposal = await proposalFor({ ledger, bundle: fetchArtifacts }, channel, {
+        bundle,
+        reason: reason.trim() || undefined,
+      })
       requireCompatible(examine(proposal, bundle).succession)
       const file = `proposal-${proposal.payload.monotonic_seq}.json`
       download(file, proposal)
@@ -31,17 +37,35 @@ export function Proposing({ draft, inForce }: { draft: Bundle | undefined; inFor
     },
   })
   return (
-    <Panel title="Proposal" lead="A file for the signers, who sign on their own machines. A published bundle is public and permanent, so keep secrets out of it.">
-      <form onSubmit={(event) => { event.preventDefault(); if (draft) mutate(draft) }}>
+    <Panel
+      title="Proposal"
+      lead="A file for the signers, who sign on their own machines. A published bundle is public and permanent, so keep secrets out of it."
+    >
+      <form
+        onSubmit={(event) => {
+          event.preventDefault()
+          if (draft) mutate(draft)
+        }}
+      >
         <Group align="flex-end">
-          <TextInput flex="1 1 240px" label="Reason for the change" maxLength={1000} value={reason} onChange={({ target }) => setReason(target.value)} />
-          <Button type="submit" disabled={!draft} loading={isPending}>Download proposal</Button>
+          <TextInput
+            flex="1 1 240px"
+            label="Reason for the change"
+            maxLength={1000}
+            value={reason}
+            onChange={({ target }) => setReason(target.value)}
+          />
+          <Button type="submit" disabled={!draft} loading={isPending}>
+            Download proposal
+          </Button>
         </Group>
       </form>
       <Failure error={error} />
       {data && (
         <>
-          <Notice tone="good">Saved as {data.file}. It needs {data.signers} signatures:</Notice>
+          <Notice tone="good">
+            Saved as {data.file}. It needs {data.signers} signatures:
+          </Notice>
           <Well>{`pulse sign ${data.file} --key KEY\npulse publish ${data.file} --network ${network} --peer ADDRESS`}</Well>
         </>
       )}

@@ -17,25 +17,42 @@ const EXAMPLES = 10
 function decided(decisions: Difference['draft']): ReactNode {
   if (decisions.length === 0) return 'nothing'
   return decisions.map(({ rule_id, action_type, params }) => (
-    <div key={rule_id}><b>{rule_id}</b> {action_type} <Pairs of={params} /></div>
+    <div key={rule_id}>
+      <b>{rule_id}</b> {action_type} <Pairs of={params} />
+    </div>
   ))
 }
 
 function Result({ summary, examples }: { summary: Summary; examples: Difference[] }): ReactNode {
   return (
     <>
-      <Figures of={{ People: count(summary.subjects), Events: count(summary.events), 'Other outcomes': count(summary.different), 'People affected': count(summary.subjects_affected) }} />
-      <Rows label="Decisions by rule" of={Object.entries(summary.rules).filter(([, { current, draft }]) => current !== draft)} columns={{
-        Rule: ([id]) => id,
-        'Decisions today': ([, { current }]) => count(current),
-        'With the draft': ([, { draft }]) => count(draft),
-      }} />
-      <Rows label="Examples" of={examples} columns={{
-        Person: ({ subject_id }) => <ShortId id={subject_id} />,
-        When: ({ at }) => <Time at={at} />,
-        Today: ({ current }) => decided(current),
-        'With the draft': ({ draft }) => decided(draft),
-      }} />
+      <Figures
+        of={{
+          People: count(summary.subjects),
+          Events: count(summary.events),
+          'Other outcomes': count(summary.different),
+          'People affected': count(summary.subjects_affected),
+        }}
+      />
+      <Rows
+        label="Decisions by rule"
+        of={Object.entries(summary.rules).filter(([, { current, draft }]) => current !== draft)}
+        columns={{
+          Rule: ([id]) => id,
+          'Decisions today': ([, { current }]) => count(current),
+          'With the draft': ([, { draft }]) => count(draft),
+        }}
+      />
+      <Rows
+        label="Examples"
+        of={examples}
+        columns={{
+          Person: ({ subject_id }) => <ShortId id={subject_id} />,
+          When: ({ at }) => <Time at={at} />,
+          Today: ({ current }) => decided(current),
+          'With the draft': ({ draft }) => decided(draft),
+        }}
+      />
     </>
   )
 }
@@ -59,7 +76,20 @@ export function Simulation({ draft }: { draft: Bundle | undefined }): ReactNode 
     },
   })
   return (
-    <Panel title="Simulation" lead="Runs both bundles over the stored events, and changes nothing" aside={<Button variant="default" disabled={!draft} loading={isPending} onClick={() => draft && mutate(draft)}>Simulate</Button>}>
+    <Panel
+      title="Simulation"
+      lead="Runs both bundles over the stored events, and changes nothing"
+      aside={
+        <Button
+          variant="default"
+          disabled={!draft}
+          loading={isPending}
+          onClick={() => draft && mutate(draft)}
+        >
+          Simulate
+        </Button>
+      }
+    >
       {isPending && <Progress aria-label="Progress of the simulation" value={progress} />}
       <Failure error={error} />
       {data && <Result {...data} />}

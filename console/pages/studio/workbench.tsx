@@ -14,13 +14,28 @@ import { Simulation } from './simulation.tsx'
 
 const MAX_PROBLEMS = 8
 
-function Problems({ draft: { problems, files }, onOpen }: { draft: Draft; onOpen(file: string): void }): ReactNode {
+function Problems({
+  draft: { problems, files },
+  onOpen,
+}: {
+  draft: Draft
+  onOpen(file: string): void
+}): ReactNode {
   if (problems.length === 0) return <Notice tone="good">The bundle compiles.</Notice>
   return (
     <Notice tone="bad">
       {problems.slice(0, MAX_PROBLEMS).map(({ file, line, column, message }) => (
         <div key={`${file} ${line} ${column} ${message}`}>
-          <Anchor component="button" c="inherit" underline="always" disabled={!files.has(file)} onClick={() => onOpen(file)}>{file}:{line}:{column}</Anchor> {message}
+          <Anchor
+            component="button"
+            c="inherit"
+            underline="always"
+            disabled={!files.has(file)}
+            onClick={() => onOpen(file)}
+          >
+            {file}:{line}:{column}
+          </Anchor>{' '}
+          {message}
         </div>
       ))}
       {problems.length > MAX_PROBLEMS && `… and ${problems.length - MAX_PROBLEMS} more`}
@@ -34,7 +49,9 @@ export function Workbench({ inForce }: { inForce: Bundle }): ReactNode {
   const { files, edits, compiled, problems, overtaken } = draft
   const [picked, setPicked] = useState(Object.keys(edits)[0] ?? '')
   const paths = [...files.keys()].sort()
-  const file = files.has(picked) ? picked : (paths.find((path) => path.startsWith('rules/')) ?? (paths[0] as string))
+  const file = files.has(picked)
+    ? picked
+    : (paths.find((path) => path.startsWith('rules/')) ?? (paths[0] as string))
   // Completion and the preview go on from the last text that compiled.
   const [sound, setSound] = useState(inForce)
   if (compiled && compiled !== sound) setSound(compiled)
@@ -51,12 +68,19 @@ export function Workbench({ inForce }: { inForce: Bundle }): ReactNode {
     draft.write(`rules/${id}.yaml`, newRule(id, sound))
     setPicked(`rules/${id}.yaml`)
   }
-  const template = sound.templates.get([...sound.templates.values()].find(({ place }) => place.source.file === file)?.id ?? '')
+  const template = sound.templates.get(
+    [...sound.templates.values()].find(({ place }) => place.source.file === file)?.id ?? '',
+  )
   const isEdited = Object.keys(edits).length > 0
 
   return (
     <>
-      {overtaken.length > 0 && <Notice tone="warn">A newer bundle has changed {overtaken.join(', ')} too. Your text would replace that change; look under Changes.</Notice>}
+      {overtaken.length > 0 && (
+        <Notice tone="warn">
+          A newer bundle has changed {overtaken.join(', ')} too. Your text would replace that change; look
+          under Changes.
+        </Notice>
+      )}
       <Grid>
         <Grid.Col span={{ base: 12, md: 4, lg: 3 }}>
           <Files draft={draft} open={file} onOpen={setPicked} onAdd={add} />
@@ -66,12 +90,31 @@ export function Workbench({ inForce }: { inForce: Bundle }): ReactNode {
             title={file}
             aside={
               <>
-                {file.includes('/') && <Button size="compact-sm" variant="default" onClick={() => draft.write(file, null)}>Remove file</Button>}
-                {isEdited && <Button size="compact-sm" variant="default" onClick={() => confirm('Discard every edit?') && discard()}>Discard draft</Button>}
+                {file.includes('/') && (
+                  <Button size="compact-sm" variant="default" onClick={() => draft.write(file, null)}>
+                    Remove file
+                  </Button>
+                )}
+                {isEdited && (
+                  <Button
+                    size="compact-sm"
+                    variant="default"
+                    onClick={() => confirm('Discard every edit?') && discard()}
+                  >
+                    Discard draft
+                  </Button>
+                )}
               </>
             }
           >
-            <Editor key={`${inForce.id} ${discards}`} file={file} text={files.get(file) as string} problems={problems} complete={completionFrom(sound)} onChange={(text) => draft.write(file, text)} />
+            <Editor
+              key={`${inForce.id} ${discards}`}
+              file={file}
+              text={files.get(file) as string}
+              problems={problems}
+              complete={completionFrom(sound)}
+              onChange={(text) => draft.write(file, text)}
+            />
             <Problems draft={draft} onOpen={setPicked} />
           </Panel>
         </Grid.Col>
@@ -82,8 +125,14 @@ export function Workbench({ inForce }: { inForce: Bundle }): ReactNode {
           <Panel title="Changes" lead="From the bundle in force to the last draft that compiled">
             <Changes before={inForce} after={sound} />
           </Panel>
-          {profile === 'central' && may('developer') && <Simulation key={`simulation ${sound.id}`} draft={compiled} />}
-          <Proposing key={`proposal ${sound.id}`} draft={compiled?.id === inForce.id ? undefined : compiled} inForce={inForce} />
+          {profile === 'central' && may('developer') && (
+            <Simulation key={`simulation ${sound.id}`} draft={compiled} />
+          )}
+          <Proposing
+            key={`proposal ${sound.id}`}
+            draft={compiled?.id === inForce.id ? undefined : compiled}
+            inForce={inForce}
+          />
         </>
       )}
     </>
