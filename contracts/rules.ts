@@ -38,6 +38,8 @@ const RULE = {
   notes: Prose,
 }
 
+export const RULE_KEYS: string[] = /* @__PURE__ */ Object.keys(RULE)
+
 const UNSUPPORTED = ['null_handling', 'version']
 
 const DEFAULT_MAX_EVENT_AGE_MS = MS_PER.h

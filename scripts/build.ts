@@ -4,6 +4,7 @@ import { execFile } from 'node:child_process'
 import { rm } from 'node:fs/promises'
 import { promisify } from 'node:util'
 import { bundle } from './bundle.ts'
+import { webConsole } from './console.ts'
 
 /** The exports: plain modules and their types, for an app's own bundler. `npm run typecheck` checks them. */
 const library = () =>
@@ -41,4 +42,4 @@ const browser = () =>
   })
 
 await rm('dist', { recursive: true, force: true })
-await Promise.all([library(), programs(), browser()])
+await Promise.all([library(), programs(), browser(), webConsole()])

@@ -1,6 +1,8 @@
+import { existsSync } from 'node:fs'
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
+import type { Message } from '../../central/dispatch/adapter.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Status } from '../../daemon/status.ts'
 import { PulseError } from '../../protocols/errors.ts'
@@ -10,16 +12,18 @@ import { callAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
 import { type CheckOptions, readCheckedBundle } from '../checking.ts'
-import { commandsToTry, configPath, runDemo } from '../dev/demo.ts'
+import { commandsToTry, configPath, type Nodes, runDemo } from '../dev/demo.ts'
 import { type Mail, type Mailbox, routeMailTo, startMailbox } from '../dev/mailbox.ts'
 import { type DevNetwork, foundNetwork, publishBundle } from '../dev/network.ts'
 import { type Receiver, startReceiver } from '../dev/receiver.ts'
 import { type Shop, startShop } from '../dev/shop.ts'
+import { fillShowcase, isRefused, observeInShadow, showcaseFolder } from '../dev/showcase.ts'
 import { type DevNode, Supervisor } from '../dev/supervisor.ts'
 import { stampOf, watchBundle } from '../dev/watch.ts'
 import { aligned } from '../output.ts'
 import type { Action } from '../program.ts'
 import { stopSignal, untilAborted } from '../signals.ts'
+import { consoleLink } from './console.ts'
 
 const MAX_EDGES = 32
 const SETTLE_TIMEOUT = 60 * SECOND
@@ -78,7 +82,11 @@ export const dev: Action<Options> = async (output, options) => {
     throw wrongUsage('--strict, --allow-unknown and --solver-steps are for --watch')
   const say = (text: string): void => (output.json ? output.note(text) : output.result({}, text))
   const stopping = stopSignal()
-  const folder = options.bundle ?? configPath('bundle')
+  const isShowcase = options.demo && !options.once
+  // The starter bundle would take from a filled folder the events and actions that its data rests on.
+  const filled =
+    options.demo && options.dir && existsSync(showcaseFolder(options.dir)) && showcaseFolder(options.dir)
+  const folder = options.bundle ?? (filled || configPath('bundle'))
   const stamp = await stampOf(folder)
   const bundle = await (options.watch ? readCheckedBundle(output, folder, options) : readBundleFolder(folder))
   const dir = options.dir ? resolve(options.dir) : await mkdtemp(join(tmpdir(), 'pulse-dev-'))
@@ -95,11 +103,14 @@ export const dev: Action<Options> = async (output, options) => {
   try {
     const founded = await foundNetwork(dir)
     const { network, keys } = founded
-    const arrived = { actions: new Set<string>(), mails: [] as Mail[] }
-    receiver = await startReceiver(dir, founded.centralDir, ({ decision_id, action_type, params }) => {
-      if (options.demo) arrived.actions.add(decision_id)
+    const arrived = { actions: new Map<string, Message>(), mails: [] as Mail[] }
+    const onAction = (action: Message): void => {
+      const { decision_id, action_type, params } = action
+      if (options.demo && !isTelling) arrived.actions.set(decision_id, action)
       if (isTelling) say(`The webhook received ${decision_id}  ${action_type} ${JSON.stringify(params)}`)
-    })
+    }
+    receiver = await startReceiver(dir, founded.centralDir, onAction, options.demo ? isRefused : undefined)
+    if (isShowcase) await observeInShadow(founded.centralDir)
     mailbox = await startMailbox(dir, (mail) => {
       if (options.demo) arrived.mails.push(mail)
       if (isTelling) say(`The mailbox received ${JSON.stringify(mail.subject)} for ${mail.to}`)
@@ -120,7 +131,17 @@ export const dev: Action<Options> = async (output, options) => {
     await settled(nodes, sequence, stopping)
     say(`Pointer ${sequence} of ${MAIN_CHANNEL}, signed by 2 of 3, is in force on every node.`)
 
-    if (options.demo) await runDemo(dir, founded, nodes as [DevNode, DevNode, DevNode], arrived, say)
+    const publish = async (next: Bundle, waitFor: DevNode[]): Promise<number> => {
+      const reached = await publishBundle(federation, keys.signers, next, true)
+      await settled(waitFor, reached, stopping)
+      return reached
+    }
+    if (options.demo) await runDemo(dir, founded, nodes as Nodes, arrived, say)
+    if (isShowcase) {
+      const showcase = { dir, network: founded, nodes: nodes as Nodes, arrived: arrived.actions, say }
+      await fillShowcase({ ...showcase, publish: (next) => publish(next, nodes) })
+    }
+    const link = options.once ? undefined : await consoleLink({ dir: founded.centralDir })
     const addresses = nodes.map((node, index) => [index === 0 ? 'central' : `edge-${index}`, node.multiaddr])
     const webhook = { url: receiver.url, file: receiver.file }
     output.result(
@@ -131,6 +152,7 @@ export const dev: Action<Options> = async (output, options) => {
         webhook,
         mailbox: { url: mailbox.url, dir: mailbox.dir },
         shop: { url: shop.url },
+        console: link,
       },
       aligned({
         network,
@@ -139,18 +161,15 @@ export const dev: Action<Options> = async (output, options) => {
         actions: webhook.file,
         mailbox: mailbox.url,
         shop: shop.url,
+        console: link?.url,
       }),
     )
     isTelling = !output.json
     if (options.once) return
-    say(commandsToTry(dir, founded, nodes, resolve(folder)))
-    const publish = async (saved: Bundle): Promise<number> => {
-      const reached = await publishBundle(federation, keys.signers, saved, true)
-      // Edges follow by themselves, and one that was stopped must not hold up a save.
-      await settled(nodes.slice(0, 1), reached, stopping)
-      return reached
-    }
-    if (options.watch) await watchBundle(output, { dir: folder, stamp, options, publish }, stopping)
+    say(commandsToTry(dir, founded, nodes, isShowcase ? showcaseFolder(dir) : resolve(folder)))
+    // Edges follow by themselves, and one that was stopped must not hold up a save.
+    const onSave = (saved: Bundle): Promise<number> => publish(saved, nodes.slice(0, 1))
+    if (options.watch) await watchBundle(output, { dir: folder, stamp, options, publish: onSave }, stopping)
     await untilAborted(stopping)
   } finally {
     await supervisor.stop()

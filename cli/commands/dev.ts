@@ -15,7 +15,10 @@ export function addDevCommand(program: Command): void {
     )
     .option('--bundle <folder>', 'the bundle to put in force (default: the starter bundle)')
     .option('--edges <count>', 'how many edges to run', wholeNumber, 2)
-    .option('--demo', 'send events, show the decisions and audit them')
+    .option(
+      '--demo',
+      'send events, audit the decisions and, without --once, fill the console with synthetic data',
+    )
     .option('--once', 'stop when done, instead of staying up')
     .option('--watch', 'check and publish the --bundle folder on every save')
   withDatabases(withAnalysis(dev))

@@ -4,6 +4,7 @@ import { promisify } from 'node:util'
 import { packageFile } from '../../daemon/package.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { pause } from '../../protocols/time.ts'
+import { callAdmin } from '../admin-client.ts'
 import type { Mail } from './mailbox.ts'
 import type { DevNetwork } from './network.ts'
 import { type DevNode, programPath } from './supervisor.ts'
@@ -21,17 +22,11 @@ function expect(isSo: boolean, what: string): void {
   if (!isSo) throw new PulseError('demo_failed', `the demo expected ${what}`)
 }
 
-type Nodes = [central: DevNode, first: DevNode, second: DevNode]
+export type Nodes = [central: DevNode, first: DevNode, second: DevNode]
 
-/** Walks through the product with its real commands, and throws unless each does what it should. */
-export async function runDemo(
-  dir: string,
-  { network, keys }: DevNetwork,
-  [central, first, second]: Nodes,
-  arrived: { actions: ReadonlySet<string>; mails: readonly Mail[] },
-  say: (text: string) => void,
-): Promise<void> {
-  const pulse = async <T>(peer: DevNode, ...args: string[]): Promise<T[]> => {
+/** Runs `pulse` against one peer, and gives its lines of JSON. */
+export function runner(network: string) {
+  return async <T>(peer: DevNode, ...args: string[]): Promise<T[]> => {
     const env = { ...process.env, PULSE_NETWORK: network, PULSE_PEER: peer.multiaddr }
     const { stdout } = await promisify(execFile)(
       process.execPath,
@@ -45,6 +40,26 @@ export async function runDemo(
     })
     return stdout.split('\n').flatMap((line) => (line ? [JSON.parse(line)] : []))
   }
+}
+
+/** Waits until the outbox has nothing left to send. */
+export async function delivered({ dir }: DevNode): Promise<void> {
+  const waiting = () => callAdmin<{ actions: unknown[] }>({ dir }, '/api/actions?state=pending')
+  for (let looks = 1; (await waiting()).actions.length > 0; looks++) {
+    expect(looks < 600, 'every action to be delivered')
+    await pause(100)
+  }
+}
+
+/** Walks through the product with its real commands, and throws unless each does what it should. */
+export async function runDemo(
+  dir: string,
+  { network, keys }: DevNetwork,
+  [central, first, second]: Nodes,
+  arrived: { actions: ReadonlyMap<string, unknown>; mails: readonly Mail[] },
+  say: (text: string) => void,
+): Promise<void> {
+  const pulse = runner(network)
 
   say('\n1. Five orders go through the first edge, signed and sealed.')
   type Counts = { accepted: number; duplicate: number; rejected: { consent_missing?: number } }
@@ -73,13 +88,7 @@ export async function runDemo(
   }
   const hasFired = (rule: string): boolean => decisions.some(({ rule_id }) => rule_id === rule)
   expect(hasFired('R0001') && hasFired('R0002'), 'a decision by each of the two rules')
-  // A folder that is used again also lists the decisions of earlier runs, which have left the outbox.
-  const waiting = (): Promise<unknown[]> =>
-    pulse(central, 'action', 'list', '--state', 'pending', '--dir', central.dir)
-  for (let looks = 1; (await waiting()).length > 0; looks++) {
-    expect(looks < 30, 'every action to be delivered')
-    await pause(250)
-  }
+  await delivered(central)
   say(
     `   ${arrived.actions.size} actions reached the webhook on this machine, which checked their signatures`,
   )
@@ -118,6 +127,7 @@ export function commandsToTry(
     `export PULSE_NETWORK=${network}`,
     `export PULSE_PEER=${edge.multiaddr}`,
     `npx pulse-node status --dir ${typed(edge.dir)}`,
+    `npx pulse console --dir ${typed(central.dir)}`,
     'npx pulse channel show pulse/main',
     `npx pulse emit ${typed(configPath('events.ndjson'))} --key ${typed(keys.service)}`,
     `npx pulse decision list --dir ${typed(central.dir)}`,

@@ -48,6 +48,7 @@ export async function startReceiver(
   dir: string,
   centralDir: string,
   onAction: (action: Message) => void,
+  refuses: (action: Message) => boolean = () => false,
 ): Promise<Receiver> {
   // It stays, because a target that was pointed elsewhere may still use it.
   const secretFile = join(centralDir, SECRET_FILE)
@@ -60,6 +61,7 @@ export async function startReceiver(
     try {
       const headers = request.headers as Record<string, string>
       const { data } = new Webhook(secret).verify(await text(request), headers) as { data: Message }
+      if (refuses(data)) return void response.writeHead(410).end()
       failure = 500
       await appendFile(file, `${JSON.stringify(data)}\n`, { mode: 0o600 })
       onAction(data)

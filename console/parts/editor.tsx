@@ -67,7 +67,6 @@ export function Editor({ file, text, problems, complete, onChange }: Props): Rea
     useEffectEvent(onChange),
     useEffectEvent(complete),
   ]
-  // biome-ignore lint/correctness/useExhaustiveDependencies: effect events are no dependencies
   useEffect(() => {
     const made = new EditorView({
       parent: box.current as HTMLElement,

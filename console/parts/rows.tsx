@@ -27,7 +27,6 @@ export function Rows<T>({ label, of, columns, empty, atFirst = 50 }: Props<T>): 
           </Table.Thead>
           <Table.Tbody>
             {of.slice(0, limit).map((row, index) => (
-              // biome-ignore lint/suspicious/noArrayIndexKey: a cell keeps no state that belongs to its row
               <Table.Tr key={index}>
                 {shown.map(({ heading, cell }) => (
                   <Table.Td key={heading}>{cell(row)}</Table.Td>

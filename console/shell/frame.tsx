@@ -139,7 +139,7 @@ export function Frame({ caller }: { caller: Caller }): ReactNode {
         </AppShell.Header>
         <AppShell.Navbar p="sm" visibleFrom={isMenuOpen ? undefined : 'sm'} style={{ overflowY: 'auto' }}>
           <Menu pages={pages} current={page} onPick={enterPage} />
-          <Anchor href="console/licences.txt" target="_blank" fz="xs" c="dimmed" px="sm" mt="auto">
+          <Anchor href="console/licenses.txt" target="_blank" fz="xs" c="dimmed" px="sm" mt="auto">
             Licences
           </Anchor>
         </AppShell.Navbar>

@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto'
 import { readFile } from 'node:fs/promises'
-import { createRequire } from 'node:module'
-import { extname, join } from 'node:path'
+import { extname } from 'node:path'
 import * as z from 'zod'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Api } from '../http.ts'
+import { packageFile } from '../package.ts'
 
 const TYPES: Record<string, string> = {
   '.js': 'text/javascript',
@@ -31,8 +31,7 @@ const policyWith = (nonce: string): string =>
   ].join('; ')
 
 function built(file: string): Promise<Buffer> {
-  const root = createRequire(import.meta.url).resolve('kontinuum-pulse/package.json')
-  return readFile(join(root, '../dist/console', file)).catch(() => {
+  return readFile(packageFile('dist/console', file)).catch(() => {
     throw new PulseError('not_found', `the console has no ${file}; in a checkout, run: npm run build`)
   })
 }

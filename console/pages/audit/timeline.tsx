@@ -33,7 +33,6 @@ export function SubjectView({ id }: { id: string }): ReactNode {
               {steps.length === 0 && <Empty title="Nothing that your roles may read" />}
               <Track bulletSize={26} lineWidth={2} mt="xs">
                 {steps.map(({ kind, at, name, details, decision }, index) => (
-                  // biome-ignore lint/suspicious/noArrayIndexKey: two steps may be alike in every way
                   <Track.Item
                     key={index}
                     mt={index > 0 ? 'md' : 0}

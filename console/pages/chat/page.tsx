@@ -75,7 +75,6 @@ export default function Chat(): ReactNode {
               For example: how many people ordered last month?
             </Empty>
           )}
-          {/* biome-ignore lint/suspicious/noArrayIndexKey: turns are only ever added */}
           {turns.map((turn, index) => (
             <Exchange key={index} {...turn} />
           ))}

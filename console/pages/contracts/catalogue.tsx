@@ -129,7 +129,7 @@ export function Meanings({ bundle: { metrics, globalMetrics, dimensions, cohorts
   )
 }
 
-export function Actions({ bundle: { actions, purposes } }: Of): ReactNode {
+export function Actions({ bundle: { actions, purposes, places } }: Of): ReactNode {
   return (
     <>
       <Panel title="Action types" lead="A rule can propose only these">
@@ -154,7 +154,8 @@ export function Actions({ bundle: { actions, purposes } }: Of): ReactNode {
           label="Purposes"
           of={[...purposes.values()]}
           columns={{
-            Purpose: ({ name, description }) => described(name, description),
+            Purpose: ({ name }) =>
+              described(name, declared(places.purposes.at('purposes').at(name).value ?? null, 'description')),
             'Legal basis': ({ legalBasis }) => words(legalBasis),
             'Until a person answers': ({ defaultGranted }) => (
               <State>{defaultGranted ? 'granted' : 'not granted'}</State>

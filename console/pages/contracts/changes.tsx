@@ -47,7 +47,6 @@ export function Changes({ before, after }: { before: Bundle; after: Bundle }): R
           </Text>
           <Well>
             {lines.slice(0, MAX_LINES).map((line, index) => (
-              // biome-ignore lint/suspicious/noArrayIndexKey: a line is known by its place
               <Box
                 key={index}
                 className={TONES[line.charAt(0)] && 'tone'}

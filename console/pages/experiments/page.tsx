@@ -12,6 +12,10 @@ import { Rows } from '../../parts/rows.tsx'
 import { percent, State, To } from '../../parts/values.tsx'
 import { Results } from './results.tsx'
 
+/** Those that run come first, and of them the one that ends soonest. */
+const byUrgency = (a: ExperimentSummary, b: ExperimentSummary): number =>
+  Number(b.status === 'running') - Number(a.status === 'running') || a.ends_at.localeCompare(b.ends_at)
+
 export default function Experiments(): ReactNode {
   const { channel, may } = useViewer()
   const [, chosen] = useRoute('/experiments/:id')
@@ -43,7 +47,8 @@ export default function Experiments(): ReactNode {
     >
       {dialog}
       <Loaded query={useRead<Overview>(withQuery('experiments', { channel }))}>
-        {({ experiments, flags }) => {
+        {({ experiments: all, flags }) => {
+          const experiments = all.toSorted(byUrgency)
           const id = chosen?.id ?? experiments[0]?.id
           return (
             <>

@@ -7,6 +7,7 @@ import { Figures, Notice, Page, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { count, ShortId, State, Time } from '../../parts/values.tsx'
 import { Channels } from './channels.tsx'
+import { Fleet } from './fleet.tsx'
 import { Peers } from './peers.tsx'
 
 function Conflicts({ of }: { of: Status['conflicts'] }): ReactNode {
@@ -41,7 +42,7 @@ function Conflicts({ of }: { of: Status['conflicts'] }): ReactNode {
 }
 
 export default function Federation(): ReactNode {
-  const { network } = useViewer()
+  const { network, profile } = useViewer()
   return (
     <Page
       title="Federation"
@@ -78,6 +79,7 @@ export default function Federation(): ReactNode {
               </Notice>
             ))}
             <Peers />
+            {profile === 'central' && <Fleet />}
             <Channels />
             {status.edge_rules.length > 0 && (
               <Panel title="Edge rules" lead="What this node's own rules have done since it started">

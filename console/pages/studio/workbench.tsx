@@ -53,7 +53,7 @@ export function Workbench({ inForce }: { inForce: Bundle }): ReactNode {
     ? picked
     : (paths.find((path) => path.startsWith('rules/')) ?? (paths[0] as string))
   // Completion and the preview go on from the last text that compiled.
-  const [sound, setSound] = useState(inForce)
+  const [sound, setSound] = useState(compiled ?? inForce)
   if (compiled && compiled !== sound) setSound(compiled)
   const [discards, setDiscards] = useState(0)
   const discard = (): void => {
@@ -68,9 +68,7 @@ export function Workbench({ inForce }: { inForce: Bundle }): ReactNode {
     draft.write(`rules/${id}.yaml`, newRule(id, sound))
     setPicked(`rules/${id}.yaml`)
   }
-  const template = sound.templates.get(
-    [...sound.templates.values()].find(({ place }) => place.source.file === file)?.id ?? '',
-  )
+  const template = [...sound.templates.values()].find(({ place }) => place.position.file === file)
   const isEdited = Object.keys(edits).length > 0
 
   return (

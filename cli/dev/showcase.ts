@@ -1,0 +1,113 @@
+import { existsSync } from 'node:fs'
+import { cp, readdir, readFile, writeFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { isMap, parseDocument, type YAMLMap } from 'yaml'
+import type { Message } from '../../central/dispatch/adapter.ts'
+import { startOfWeek, WEEK } from '../../central/insights/period.ts'
+import { nameOfWeek } from '../../central/shadow/week.ts'
+import type { Bundle } from '../../contracts/bundle.ts'
+import type { Experiment } from '../../contracts/experiments/experiment.ts'
+import { pause } from '../../protocols/time.ts'
+import { callAdmin } from '../admin-client.ts'
+import { readBundleFolder } from '../bundle-folder.ts'
+import { PRIVATE, replaceFile } from '../files.ts'
+import { withSettings } from '../node-config.ts'
+import { NodeFolder } from '../node-folder.ts'
+import { CUSTOMERS, Customers, customer } from './customers.ts'
+import { configPath, delivered, type Nodes, runner } from './demo.ts'
+import type { DevNetwork } from './network.ts'
+
+const MODEL = 'churn_prob_14d'
+
+/** The starter bundle with the demo's additions. It is there once a folder has been filled. */
+export const showcaseFolder = (dir: string): string => join(dir, 'demo-bundle')
+
+/** The one action that the demo's webhook turns away. */
+export const isRefused = ({ action_type }: Message): boolean => action_type === 'chase_courier'
+
+/** Call it before central starts. */
+export async function observeInShadow(centralDir: string): Promise<void> {
+  const { config } = new NodeFolder(centralDir)
+  const settings = { 'central.shadow.mode': 'shadow' }
+  await replaceFile(config, withSettings(await readFile(config, 'utf8'), settings), PRIVATE)
+}
+
+function merge(into: YAMLMap, from: YAMLMap): void {
+  for (const pair of from.items) {
+    const held = into.get(pair.key)
+    if (isMap(held) && isMap(pair.value)) merge(held, pair.value)
+    else into.add(pair)
+  }
+}
+
+async function writeBundle(folder: string): Promise<void> {
+  await cp(configPath('bundle'), folder, { recursive: true })
+  await cp(configPath('demo'), folder, { recursive: true, force: false })
+  for (const name of (await readdir(configPath('demo'))).filter((each) => each.endsWith('.yaml'))) {
+    const read = async (dir: string) => parseDocument(await readFile(join(dir, name), 'utf8'))
+    const starter = await read(folder)
+    merge(starter.contents as YAMLMap, (await read(configPath('demo'))).contents as YAMLMap)
+    await writeFile(join(folder, name), starter.toString({ lineWidth: 0 }))
+  }
+}
+
+interface Showcase {
+  dir: string
+  network: DevNetwork
+  nodes: Nodes
+  /** What has reached the webhook, by decision. */
+  arrived: ReadonlyMap<string, Message>
+  publish(bundle: Bundle): Promise<unknown>
+  say(text: string): void
+}
+
+/** Gives every page of the console something to show. All of it comes from events that an edge relays. */
+export async function fillShowcase({
+  dir,
+  network,
+  nodes: [central, edge],
+  arrived,
+  publish,
+  say,
+}: Showcase): Promise<void> {
+  const folder = showcaseFolder(dir)
+  if (existsSync(folder)) return
+  const [pulse, customers] = [runner(network.network), new Customers()]
+  const admin = (path: string, body: object): Promise<unknown> =>
+    callAdmin({ dir: central.dir }, `/api/${path}`, body)
+  const emit = async (name: string, lines: object[]): Promise<number> => {
+    const file = join(dir, `synthetic-${name}.ndjson`)
+    await writeFile(
+      file,
+      lines.map((line) => `${JSON.stringify(line)}\n`),
+    )
+    const [sent] = await pulse<{ accepted: number }>(edge, 'emit', file, '--key', network.keys.service)
+    return sent?.accepted ?? 0
+  }
+
+  say(`Now the console is filled, by ${CUSTOMERS} synthetic customers. This takes about half a minute.`)
+  await writeBundle(folder)
+  const bundle = await readBundleFolder(folder)
+  await publish(bundle)
+  say(`   ${await emit('past', customers.past(Date.now()))} events tell of their last twelve weeks`)
+
+  await emit('today', customers.today(Date.now()))
+  const windowEnds = Date.now() + (bundle.experiments.get('basket_gift') as Experiment).windowMs
+  await delivered(central)
+  const gifted = new Set([...arrived.values()].flatMap(({ params }) => params.basket ?? []))
+  await emit('checkouts', customers.checkouts(gifted, Date.now()))
+  say(`   an experiment put a gift in ${gifted.size} baskets; late parcels left approvals and a dead letter`)
+
+  await pulse(central, 'model', 'train', MODEL, '--dir', central.dir)
+  await pulse(central, 'model', 'add', MODEL, folder, '--dir', central.dir)
+  await publish(await readBundleFolder(folder))
+  say(`   ${MODEL} is trained, signed and in force`)
+
+  for (const weeksAgo of [4, 3, 2, 1])
+    await admin('shadow/run', { week: nameOfWeek(startOfWeek(Date.now()) - weeksAgo * WEEK) })
+  await admin('subjects/erase', { identity: customer(CUSTOMERS - 1) })
+  await delivered(central)
+  await admin('audit/seal', {})
+  await pause(Math.max(0, windowEnds - Date.now()))
+  say('   four weeks are observed in the shadow, and one person is erased\n')
+}

@@ -1,0 +1,4 @@
+cohorts:
+  customers:
+    description: Has ordered at least once
+    definition: subject.features.order_count@v1 >= 1

@@ -1,0 +1,103 @@
+import { Anchor, Button, Modal, Text } from '@mantine/core'
+import { type ReactNode, useState } from 'react'
+import type { NodeView } from '../../../central/fleet/roster.ts'
+import type { ReceivedReport } from '../../../central/fleet/routes.ts'
+import { LIVE, usePost, useRead, withQuery } from '../../node/api.ts'
+import { useViewer } from '../../node/caller.ts'
+import { Failure, Loaded } from '../../parts/loaded.tsx'
+import { Empty, Panel } from '../../parts/page.tsx'
+import { Rows } from '../../parts/rows.tsx'
+import { Pairs, ShortId, State, shorten, Time, words } from '../../parts/values.tsx'
+
+function Reports({ peer_id }: { peer_id: string }): ReactNode {
+  return (
+    <Loaded query={useRead<{ reports: ReceivedReport[] }>(withQuery('fleet/reports', { peer_id }))}>
+      {({ reports }) => (
+        <Rows
+          label="Reports"
+          of={reports}
+          empty={<Empty title="It has not reported yet" />}
+          columns={{
+            Occurred: ({ occurred_at }) => <Time at={occurred_at} />,
+            Type: ({ event_type }) => words(event_type),
+            Says: ({ payload }) => <Pairs of={payload} />,
+          }}
+        />
+      )}
+    </Loaded>
+  )
+}
+
+/** A name is a stranger's word, so the key and the standing are always beside it. */
+export function Fleet(): ReactNode {
+  const { may } = useViewer()
+  const [opened, setOpened] = useState<string>()
+  const admission = usePost('fleet/admit', 'fleet')
+  return (
+    <Panel
+      title="Fleet"
+      lead="What nodes report of themselves to central. Anyone can be a guest; a report grants no authority."
+    >
+      <Loaded query={useRead<{ nodes: NodeView[] }>('fleet', LIVE)}>
+        {({ nodes }) => (
+          <Rows
+            label="Fleet"
+            of={nodes}
+            empty={<Empty title="No node has reported yet" />}
+            columns={{
+              Node: ({ name, peer_id }) => (
+                <>
+                  <Text span inherit fw={600} mr="xs">
+                    {name}
+                  </Text>
+                  <ShortId id={peer_id} />
+                </>
+              ),
+              State: ({ state, reason_code }) => (
+                <>
+                  <State>{state}</State> {reason_code && words(reason_code.toLowerCase())}
+                </>
+              ),
+              Standing: ({ standing, peer_id }) => (
+                <>
+                  {standing}{' '}
+                  {standing === 'guest' && may('operate') && (
+                    <Button
+                      size="compact-xs"
+                      variant="default"
+                      aria-label={`Admit ${shorten(peer_id)}`}
+                      onClick={() => admission.mutate({ peer_id })}
+                    >
+                      Admit
+                    </Button>
+                  )}
+                </>
+              ),
+              Queued: ({ queue_depth }) => queue_depth ?? '–',
+              'Clock skew': ({ clock_skew_ms }) => (clock_skew_ms === null ? '–' : `${clock_skew_ms} ms`),
+              'Last heard': ({ peer_id, last_heartbeat_at }) => (
+                <Anchor
+                  component="button"
+                  underline="always"
+                  title="Its reports"
+                  onClick={() => setOpened(peer_id)}
+                >
+                  <Time at={last_heartbeat_at} />
+                </Anchor>
+              ),
+            }}
+          />
+        )}
+      </Loaded>
+      <Failure error={admission.error} />
+      <Modal
+        opened={Boolean(opened)}
+        onClose={() => setOpened(undefined)}
+        size="70rem"
+        title={<b>Reports of {shorten(opened ?? '')}</b>}
+      >
+        {opened && <Reports peer_id={opened} />}
+      </Modal>
+    </Panel>
+  )
+}
