@@ -1,5 +1,9 @@
 # "pulse dev --demo" lays this folder over the starter bundle. A file of the same name is merged into it.
 categories:
+  app:
+    events:
+      installed:
+        allowed_sources: [client, billing]
   shop:
     events:
       basket_filled:
