@@ -110,7 +110,12 @@ describe.for(DATABASES)('the app target, on $name', ({ isMissing, urls }) => {
     expect(JSON.parse(Buffer.from(body)).params).toMatchObject({ decision_id, status: 'success' })
 
     const { state } = await polling(phone, [], () => laptop.send([tap('a')]))
-    expect(state.snapshot).toEqual({ contract_id: bundle.id, features: { 'taps@v1': 1 }, subject: {} })
+    expect(state.snapshot).toEqual({
+      contract_id: bundle.id,
+      features: { 'taps@v1': 1 },
+      subject: {},
+      history: expect.stringContaining('R1'),
+    })
     expect([await federation.rows('outbox'), central.status().warnings]).toEqual([[], []])
   })
 })
