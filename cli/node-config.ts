@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises'
 import { parseDocument } from 'yaml'
 import type * as z from 'zod'
 import { CentralConfig } from '../central/config.ts'
+import { FleetConfig } from '../central/fleet/config.ts'
 import { IdentityConfig } from '../central/identity/config.ts'
 import { LlmConfig } from '../central/llm/config.ts'
 import { ShadowConfig } from '../central/shadow/config.ts'
@@ -25,6 +26,7 @@ const SECTIONS: Record<string, z.ZodObject> = {
   websocket_tls: TlsConfig,
   'central.public_tls': TlsConfig,
   'central.identity': IdentityConfig,
+  'central.fleet': FleetConfig,
   'central.llm': LlmConfig,
   'central.shadow': ShadowConfig,
   'central.shadow.thresholds': ShadowConfig.shape.thresholds.unwrap(),

@@ -26,6 +26,7 @@ it('an edge that goes turns STALE, then OFFLINE, and LIVE on its return, when it
   const types = async () =>
     [...new Set((await reportsOf(central, id)).map(({ event_type }) => event_type))].sort()
   await expect.poll(types).toContain('scan_summary')
+  await expect.poll(state).toBe('LIVE')
   await expect.poll(() => edge.status().reports_waiting).toBe(0)
   expect((await desk(federation, central).run(`fleet --url ${central.adminUrl}`)).lines).toMatchObject([
     {
