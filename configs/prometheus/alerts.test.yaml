@@ -5,8 +5,14 @@ tests:
   - name: a pointer warns 14 days ahead, and is critical in its last two
     interval: 1m
     input_series:
-      - { series: 'pulse_pointer_expiry_timestamp_seconds{instance="a", channel="pulse/far"}', values: 1300000x5 }
-      - { series: 'pulse_pointer_expiry_timestamp_seconds{instance="a", channel="pulse/near"}', values: 1200000x5 }
+      - {
+          series: 'pulse_pointer_expiry_timestamp_seconds{instance="a", channel="pulse/far"}',
+          values: 1300000x5,
+        }
+      - {
+          series: 'pulse_pointer_expiry_timestamp_seconds{instance="a", channel="pulse/near"}',
+          values: 1200000x5,
+        }
       - { series: 'pulse_pointer_expiry_timestamp_seconds{instance="a", channel="pulse/past"}', values: 10x5 }
       - { series: 'pulse_pointer_expiry_timestamp_seconds{instance="b", channel="pulse/past"}', values: 10x5 }
     promql_expr_test:
@@ -20,14 +26,38 @@ tests:
   - name: two slow batches in a hundred break the ingest budget, and one in two hundred does not
     interval: 1m
     input_series:
-      - { series: 'pulse_ingest_latency_seconds_bucket{instance="slow", size="small", le="0.05"}', values: 0+98x20 }
-      - { series: 'pulse_ingest_latency_seconds_bucket{instance="slow", size="small", le="0.4"}', values: 0+98x20 }
-      - { series: 'pulse_ingest_latency_seconds_bucket{instance="slow", size="small", le="1"}', values: 0+100x20 }
-      - { series: 'pulse_ingest_latency_seconds_bucket{instance="slow", size="small", le="+Inf"}', values: 0+100x20 }
-      - { series: 'pulse_ingest_latency_seconds_bucket{instance="fine", size="small", le="0.05"}', values: 0+199x20 }
-      - { series: 'pulse_ingest_latency_seconds_bucket{instance="fine", size="small", le="0.4"}', values: 0+199x20 }
-      - { series: 'pulse_ingest_latency_seconds_bucket{instance="fine", size="small", le="1"}', values: 0+200x20 }
-      - { series: 'pulse_ingest_latency_seconds_bucket{instance="fine", size="small", le="+Inf"}', values: 0+200x20 }
+      - {
+          series: 'pulse_ingest_latency_seconds_bucket{instance="slow", size="small", le="0.05"}',
+          values: 0+98x20,
+        }
+      - {
+          series: 'pulse_ingest_latency_seconds_bucket{instance="slow", size="small", le="0.4"}',
+          values: 0+98x20,
+        }
+      - {
+          series: 'pulse_ingest_latency_seconds_bucket{instance="slow", size="small", le="1"}',
+          values: 0+100x20,
+        }
+      - {
+          series: 'pulse_ingest_latency_seconds_bucket{instance="slow", size="small", le="+Inf"}',
+          values: 0+100x20,
+        }
+      - {
+          series: 'pulse_ingest_latency_seconds_bucket{instance="fine", size="small", le="0.05"}',
+          values: 0+199x20,
+        }
+      - {
+          series: 'pulse_ingest_latency_seconds_bucket{instance="fine", size="small", le="0.4"}',
+          values: 0+199x20,
+        }
+      - {
+          series: 'pulse_ingest_latency_seconds_bucket{instance="fine", size="small", le="1"}',
+          values: 0+200x20,
+        }
+      - {
+          series: 'pulse_ingest_latency_seconds_bucket{instance="fine", size="small", le="+Inf"}',
+          values: 0+200x20,
+        }
     promql_expr_test:
       - expr: &firing count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -37,7 +67,10 @@ tests:
     interval: 1m
     input_series:
       - { series: 'pulse_ingest_items_total{instance="a", status="accepted"}', values: 0+1000x20 }
-      - { series: 'pulse_ingest_items_total{instance="a", status="rejected", reason="consent_missing"}', values: 0+500x20 }
+      - {
+          series: 'pulse_ingest_items_total{instance="a", status="rejected", reason="consent_missing"}',
+          values: 0+500x20,
+        }
       - { series: 'pulse_queue_fill_ratio{instance="a"}', values: 0x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 20m, exp_samples: [] }
@@ -46,7 +79,10 @@ tests:
     interval: 1m
     input_series:
       - { series: 'pulse_ingest_items_total{instance="a", status="accepted"}', values: 0+1000x20 }
-      - { series: 'pulse_ingest_items_total{instance="a", status="rejected", reason="schema_violation"}', values: 0+1x20 }
+      - {
+          series: 'pulse_ingest_items_total{instance="a", status="rejected", reason="schema_violation"}',
+          values: 0+1x20,
+        }
       - { series: 'pulse_queue_fill_ratio{instance="a"}', values: 0.5x20 }
     promql_expr_test:
       - expr: *firing

@@ -197,7 +197,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "An erasure has been unfinished for over 24 hours"
-          description: "Look for \"cannot finish an erasure\" in central's log."
+          description: 'Look for "cannot finish an erasure" in central''s log.'
 
       - alert: PulseCpuHigh
         expr: rate(process_cpu_seconds_total{job="pulse"}[5m]) > 0.85
