@@ -122,14 +122,15 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       clock,
       log,
     })
+    // The peer stops together with the other parts, so that none of them waits on the network.
+    const parts: { start(): void; stop(): Promise<void> }[] = []
+    closers.push(() => Promise.all([peer, ...parts].map((part) => part.stop())))
     peer.records.subscribe((records) => logRecords(log, records))
     if (init.genesis) await peer.publish({ record: init.genesis, artifacts: [] })
 
     const context = { peer, level, clock, log }
     const role = await init.createRole(context)
-    // The peer stops together with the other parts, so that none of them waits on the network.
-    const parts: { start(): void; stop(): Promise<void> }[] = [role]
-    closers.push(() => Promise.all([peer, ...parts].map((part) => part.stop())))
+    parts.push(role)
     const policy = new EdgePolicy(context, config, role.loadOf)
     const disk = new DiskWatch(init.dir, level, init.freeBytes)
     const witness = new Witness(context)

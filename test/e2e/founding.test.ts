@@ -1,4 +1,4 @@
-import { readFileSync, statSync, writeFileSync } from 'node:fs'
+import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
 import { pulseProgram } from '../../cli/commands/pulse.ts'
@@ -34,6 +34,14 @@ it('a network is founded from public keys and an encrypted anchor key, and start
   })
   const signed = await run(`${sign} --yes --passphrase-file passphrase.txt`, 'not this one')
   expect(signed).toMatchObject({ json: { complete: true }, stderr: expect.stringContaining('"sam"') })
+
+  // A start that fails after it has taken up the registry must still end.
+  writeFileSync(join(dir, 'database.id'), 'another database')
+  expect(await pulseNode(['start', '--dir', dir, '--genesis', genesis])).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('not the database'),
+  })
+  rmSync(join(dir, 'database.id'))
 
   const central = await startNodeProcess(dir, '--genesis', genesis)
   expect((await pulseNode(['status', '--dir', dir, '--json'])).json).toMatchObject({
