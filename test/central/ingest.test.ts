@@ -115,7 +115,7 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     ])
   })
 
-  test("deletes a revoked purpose's events, features and decision inputs, stored or in the same batch", async () => {
+  test("deletes a revoked purpose's events, features and decision inputs, stored or in the same batch (invariant: right to erasure)", async () => {
     const { federation, send, fired } = await setUp()
     const crash = { identity: 'ann', event_type: 'shop.crash', event_id: 'c' }
     await send(grant('ann'), order('ann', 'a', 7771), order('ann', 'b', 7772), crash)
