@@ -74,7 +74,7 @@ export function Chart({ label, option, height = 260, onPick }: Props): ReactNode
   }, [isDark])
   useEffect(() => {
     if (!chart || chart.isDisposed()) return
-    const grid = { left: 8, right: 24, top: 16, bottom: option.legend ? 44 : 8, ...option.grid }
+    const grid = { left: 8, right: 24, top: option.legend ? 36 : 16, bottom: 8, ...option.grid }
     // Drawn on the canvas, so that no name is ever read as markup.
     const tooltip = { ...option.tooltip, renderMode: 'richText', confine: true }
     chart.setOption({ animation: false, useUTC: true, ...option, grid, tooltip }, { replaceMerge: 'series' })

@@ -2,9 +2,11 @@ import { Anchor, Skeleton } from '@mantine/core'
 import type { ReactNode } from 'react'
 import { Notice } from './page.tsx'
 
-/** The node's messages are written to follow "pulse: ". */
-export const sentence = (text: string): string =>
-  text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase())
+/** The node's messages are written to follow "error: ", with commands in backticks. */
+export function sentence(text: string): ReactNode {
+  const parts = text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).split('`')
+  return parts.map((part, index) => (index % 2 ? <code key={index} className="mono">{part}</code> : part))
+}
 
 export function Failure({ error, onRetry }: { error: Error | null; onRetry?(): void }): ReactNode {
   if (!error) return null

@@ -27,14 +27,14 @@ function SignedIn(): ReactNode {
 export function Gate(): ReactNode {
   const [token, setToken] = useState('')
   const { mutate, error, variables, isIdle, isPending } = useMutation({
-    mutationFn: signIn,
+    mutationFn: (by: 'link' | 'token') => signIn(by === 'link' ? (code as string) : token.trim()),
     onSuccess: () => setToken(''),
   })
   useEffect(() => {
-    if (code) mutate(code)
+    if (code) mutate('link')
   }, [mutate])
 
-  if (code && (isIdle || (isPending && variables === code)))
+  if (code && (isIdle || (isPending && variables === 'link')))
     return (
       <Center h="100dvh">
         <Loader role="status" aria-label="Signing in" />
@@ -47,7 +47,7 @@ export function Gate(): ReactNode {
         <form
           onSubmit={(event) => {
             event.preventDefault()
-            mutate(token.trim())
+            mutate('token')
           }}
         >
           <Stack>
@@ -66,7 +66,7 @@ export function Gate(): ReactNode {
               value={token}
               onChange={({ target }) => setToken(target.value)}
             />
-            <Failure error={error && variables === code ? SPENT : error} />
+            <Failure error={error instanceof PulseError && error.code === 'unauthorised' && variables === 'link' ? SPENT : error} />
             <Button type="submit" loading={isPending}>
               Sign in
             </Button>

@@ -41,7 +41,7 @@ export function Changes({ before, after }: { before: Bundle; after: Bundle }): R
         }}
       />
       {patches.map(({ file, lines }) => (
-        <details key={file} open={patches.length < 4 && lines.length < MAX_LINES}>
+        <details key={file} open={patches.length < 4 && lines.length < 50}>
           <Text component="summary" size="sm" fw={600} py={4}>
             {file}
           </Text>

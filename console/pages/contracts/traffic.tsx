@@ -9,7 +9,7 @@ import { Chart, COLORS } from '../../parts/chart.tsx'
 import { Loaded } from '../../parts/loaded.tsx'
 import { Empty, Pair, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
-import { count } from '../../parts/values.tsx'
+import { count, Day } from '../../parts/values.tsx'
 
 type Outcome = 'accepted' | 'rejected'
 
@@ -28,7 +28,7 @@ function byMinute(counts: MinuteCount[], now: number): EChartsOption {
     return { type: 'bar' as const, stack: 'all', name, color, data }
   }
   return {
-    legend: {},
+    legend: { top: 0 },
     tooltip: { trigger: 'axis' },
     xAxis: { type: 'category', data: minutes },
     yAxis: { type: 'value', minInterval: 1 },
@@ -47,7 +47,7 @@ function Rejections(): ReactNode {
         label="Rejections"
         of={rows}
         columns={{
-          Day: ({ day }) => day,
+          Day: ({ day }) => <Day at={day} />,
           Source: ({ source }) => source,
           Event: ({ event_type }) => event_type || '–',
           Reason: ({ reason, detail }) => (detail ? `${reason}: ${detail}` : reason),

@@ -9,7 +9,7 @@ import { Loaded } from '../../parts/loaded.tsx'
 import { Empty, Page, Panel } from '../../parts/page.tsx'
 import { PauseButton } from '../../parts/pause.tsx'
 import { Rows } from '../../parts/rows.tsx'
-import { percent, State, To } from '../../parts/values.tsx'
+import { Day, percent, State, To } from '../../parts/values.tsx'
 import { Results } from './results.tsx'
 
 /** Those that run come first, and of them the one that ends soonest. */
@@ -69,7 +69,7 @@ export default function Experiments(): ReactNode {
                         <b>{each.id}</b>
                       ),
                     Hypothesis: ({ hypothesis }) => hypothesis,
-                    Ends: ({ ends_at }) => ends_at.slice(0, 10),
+                    Ends: ({ ends_at }) => <Day at={ends_at} />,
                     ...shared,
                   }}
                 />

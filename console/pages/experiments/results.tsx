@@ -27,6 +27,12 @@ const VERDICTS: Record<Report['verdict'], [Tone, string]> = {
 const span = (interval: Interval | null | undefined, format: Format): string =>
   interval?.map(format).join(' to ') ?? '–'
 
+/** Rounding must not make it a certainty. */
+function chance(value: number | undefined): string {
+  if (value === undefined || (value >= 0.001 && value <= 0.999)) return percent(value)
+  return value > 0.5 ? 'over 99.9%' : 'under 0.1%'
+}
+
 /** A box for each variant's interval, with its mean as the line inside. */
 function intervalsOf({ variants }: Readout, format: Format): EChartsOption {
   const data = variants.map(({ mean, interval }, index) => {
@@ -44,7 +50,7 @@ function intervalsOf({ variants }: Readout, format: Format): EChartsOption {
 
 function overTime(times: string[], lines: [string, (number | undefined)[]][], format: Format): EChartsOption {
   return {
-    legend: {},
+    legend: { top: 0 },
     tooltip: { trigger: 'axis', valueFormatter: (value) => format(Number(value)) },
     xAxis: { type: 'category', data: times },
     yAxis: { type: 'value', scale: true, axisLabel: { formatter: format } },
@@ -91,7 +97,7 @@ function Metric({ readout, series }: { readout: Readout; series?: Report['series
           'Difference, always valid': ({ against_control }) =>
             span(against_control?.sequential?.interval, format),
           'Chance to beat control': ({ against_control }) =>
-            percent(against_control?.bayesian?.chance_to_beat),
+            chance(against_control?.bayesian?.chance_to_beat),
         }}
       />
       {series && series.length > 1 && (
@@ -154,7 +160,7 @@ export function Results({ id }: { id: string }): ReactNode {
                 columns={{
                   Metric: ({ metric }) => metric,
                   Variant: ({ variant }) => variant,
-                  Within: ({ hours }) => `${decimal(hours)} h`,
+                  Within: ({ hours }) => (hours < 1 ? `${decimal(3600 * hours)} s` : `${decimal(hours)} h`),
                   Limit: ({ harm, limit }) => `${harm} of ${decimal(Math.abs(limit))}`,
                   Difference: ({ sequential }) => span(sequential?.interval, decimal),
                   State: ({ is_breached, sequential }) => (

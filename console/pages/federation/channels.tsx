@@ -6,7 +6,7 @@ import { useLedger } from '../../node/ledger.ts'
 import { Loaded } from '../../parts/loaded.tsx'
 import { Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
-import { ShortId, State, shorten, Time } from '../../parts/values.tsx'
+import { Day, ShortId, State, shorten, Time } from '../../parts/values.tsx'
 
 function Channel({ name, ledger }: { name: string; ledger: Ledger }): ReactNode {
   const now = Date.now()
@@ -55,7 +55,7 @@ function Channel({ name, ledger }: { name: string; ledger: Ledger }): ReactNode 
               'none: a halt'
             ),
           From: ({ payload }) => <Time at={payload.effective_from} />,
-          Expires: ({ payload }) => payload.expires?.slice(0, 10) ?? '–',
+          Expires: ({ payload }) => <Day at={payload.expires} />,
           'Signed by': ({ signatures }) =>
             signatures
               .map(({ signer }) => nameOf(signer))

@@ -58,7 +58,8 @@ export function Fleet(): ReactNode {
                   <State>{state}</State> {reason_code && words(reason_code.toLowerCase())}
                 </>
               ),
-              Standing: ({ standing, peer_id }) => (
+              Profile: ({ profile, engine_version }) => [profile, engine_version].filter(Boolean).join(' '),
+ Standing: ({ standing, peer_id }) => (
                 <>
                   {standing}{' '}
                   {standing === 'guest' && may('operate') && (

@@ -71,7 +71,7 @@ export function Question<T extends Coverage>({
       <Panel title="Question">
         <Form onSend={setEntries}>
           <SimpleGrid
-            cols={{ base: 2, md: 4 }}
+            cols={{ base: 2, md: 5 }}
             spacing="sm"
             verticalSpacing="xs"
             style={{ alignItems: 'end' }}

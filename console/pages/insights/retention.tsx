@@ -3,7 +3,7 @@ import type { ReactNode } from 'react'
 import type { Retention } from '../../../central/insights/retention.ts'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import { Rows } from '../../parts/rows.tsx'
-import { count, percent } from '../../parts/values.tsx'
+import { count, Day, percent } from '../../parts/values.tsx'
 import { Choice, likelyEvents, Question } from './question.tsx'
 
 type Row = Retention['rows'][number]
@@ -42,7 +42,7 @@ function Triangle({ rows, interval }: Retention): ReactNode {
       label="Retention"
       of={rows}
       columns={{
-        Started: ({ started }) => started,
+        Started: ({ started }) => <Day at={started} />,
         People: ({ people }) => count(people),
         ...Object.fromEntries(
           longest.map((_, index) => [`${interval === 'day' ? 'Day' : 'Week'} ${index + 1}`, cell(index)]),

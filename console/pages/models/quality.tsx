@@ -8,9 +8,9 @@ import { Rows } from '../../parts/rows.tsx'
 import { count, decimal, percent } from '../../parts/values.tsx'
 
 function curveOf(bands: Band[]): EChartsOption {
-  const axis = { type: 'value', axisLabel: { formatter: percent }, nameLocation: 'middle' } as const
+  const axis = { type: 'value', scale: true, axisLabel: { formatter: percent }, nameLocation: 'middle' } as const
   return {
-    legend: {},
+    legend: { top: 0 },
     tooltip: { trigger: 'axis', valueFormatter: (value) => percent(Number(value)) },
     xAxis: { ...axis, name: 'predicted', nameGap: 26 },
     yAxis: axis,
@@ -61,7 +61,7 @@ export function Quality({ output }: { output: OutputReport }): ReactNode {
           <Chart
             label="Observed against predicted, as in the table beside it"
             option={curveOf(calibration)}
-            height={320}
+            height={420}
           />
         </Panel>
         <Panel title={`What ${name} goes by`} lead="Each input's part of what the model learnt">

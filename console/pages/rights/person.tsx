@@ -50,8 +50,7 @@ function Consent({
         columns={{
           When: ({ changed_at, recorded_at }) => <Time at={changed_at ?? recorded_at} />,
           Purpose: ({ purpose }) => purpose,
-          Change: ({ change }) => change,
-          Source: ({ source }) => source,
+          Change: ({ change, source }) => `${change}, by ${source}`,
         }}
       />
     </Pair>

@@ -4,7 +4,7 @@ import type { RunView } from '../../../central/shadow/ledger.ts'
 import type { Report } from '../../../central/shadow/report.ts'
 import { useRead } from '../../node/api.ts'
 import { Loaded } from '../../parts/loaded.tsx'
-import { Empty, Notice, Page, Pair, Panel } from '../../parts/page.tsx'
+import { Empty, Notice, Page, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { decimal, Pairs, ShortId, State, Time, words } from '../../parts/values.tsx'
 
@@ -72,10 +72,7 @@ export default function Shadow(): ReactNode {
               <b>{labels.join('\n')}</b>
             </Notice>
             {runs.length > 0 && (
-              <Pair>
-                <Quality />
-                <Candidates />
-              </Pair>
+              <><Candidates /><Quality /></>
             )}
             <Panel title="Shadow runs" aside={<State tone="plain">{`mode: ${mode}`}</State>}>
               <Rows
