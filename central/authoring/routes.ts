@@ -20,6 +20,7 @@ import { setPause } from '../decisions/pauses.ts'
 import type { IdentityClients } from '../identity/callers.ts'
 import type { SubjectId } from '../identity/names.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
+import { analysisRoutes } from './analysis.ts'
 import { simulate } from './simulate.ts'
 import { ruleStats } from './stats.ts'
 import { tail } from './tail.ts'
@@ -73,6 +74,7 @@ function centralRule(bundle: Bundle, id: string): Rule {
 
 export function authoringRoutes(admin: Api, init: AuthoringInit): void {
   const { database, feed, bundleInForce, bundleNamed, blocker, clock } = init
+  analysisRoutes(admin)
 
   admin.get(
     '/api/tail',

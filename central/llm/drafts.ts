@@ -1,5 +1,4 @@
 import * as z from 'zod'
-import type { PlacedFinding } from '../../contracts/analysis.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { compileBundle } from '../../contracts/compile.ts'
 import { ContractError, type Diagnostic } from '../../contracts/diagnostics.ts'
@@ -8,7 +7,7 @@ import { Label } from '../../contracts/vocabulary.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { partsOf } from '../../protocols/manifest.ts'
-import { Threads } from '../threads.ts'
+import { solvers } from '../authoring/analysis.ts'
 
 /** A file that passed every check that a program can make. It goes to the caller, and nowhere else. */
 export interface Draft {
@@ -75,9 +74,6 @@ export function compileDraft(
     throw error instanceof ContractError ? new Rejection(id, error.diagnostics) : error
   }
 }
-
-/** One for the process, since each solver takes much memory. */
-const solvers = new Threads<Files, PlacedFinding[]>('solver-thread.js')
 
 /** What the solver finds about a rule. It throws what would keep `channel propose` from taking the bundle. */
 export async function solverWarnings(files: Files, id: string, signal: AbortSignal): Promise<string[]> {

@@ -40,7 +40,7 @@ function merge(into: YAMLMap, from: YAMLMap): void {
   }
 }
 
-async function writeBundle(folder: string): Promise<void> {
+export async function writeBundle(folder: string): Promise<void> {
   await cp(configPath('bundle'), folder, { recursive: true })
   await cp(configPath('demo'), folder, { recursive: true, force: false })
   for (const name of (await readdir(configPath('demo'))).filter((each) => each.endsWith('.yaml'))) {

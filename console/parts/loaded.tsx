@@ -5,7 +5,15 @@ import { Notice } from './page.tsx'
 /** The node's messages are written to follow "error: ", with commands in backticks. */
 export function sentence(text: string): ReactNode {
   const parts = text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).split('`')
-  return parts.map((part, index) => (index % 2 ? <code key={index} className="mono">{part}</code> : part))
+  return parts.map((part, index) =>
+    index % 2 ? (
+      <code key={index} className="mono">
+        {part}
+      </code>
+    ) : (
+      part
+    ),
+  )
 }
 
 export function Failure({ error, onRetry }: { error: Error | null; onRetry?(): void }): ReactNode {

@@ -48,9 +48,11 @@ export function Time({ at }: { at: string | null | undefined }): ReactNode {
 }
 
 export const Day = ({ at }: { at: string | null }): ReactNode => (
-<span style={{ whiteSpace: 'nowrap' }}>{at?.slice(0, 10) ?? '–'}</span>)
+  <span style={{ whiteSpace: 'nowrap' }}>{at?.slice(0, 10) ?? '–'}</span>
+)
 
-export const shorten = (id: string): string => (id.length > 16 ? `${id.slice(0, 8)}…\u2060${id.slice(-6)}` : id)
+export const shorten = (id: string): string =>
+  id.length > 16 ? `${id.slice(0, 8)}…\u2060${id.slice(-6)}` : id
 
 export function ShortId({ id }: { id: string }): ReactNode {
   return (

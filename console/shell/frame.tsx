@@ -100,7 +100,8 @@ export function Frame({ caller }: { caller: Caller }): ReactNode {
         Skip to the page
       </Button>
       <AppShell
-        header={{ height: 56 }} transitionDuration={0}
+        header={{ height: 56 }}
+        transitionDuration={0}
         navbar={{ width: 220, breakpoint: 'sm', collapsed: { mobile: !isMenuOpen } }}
         padding={{ base: 'sm', sm: 'xl' }}
       >

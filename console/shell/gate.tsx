@@ -66,7 +66,13 @@ export function Gate(): ReactNode {
               value={token}
               onChange={({ target }) => setToken(target.value)}
             />
-            <Failure error={error instanceof PulseError && error.code === 'unauthorised' && variables === 'link' ? SPENT : error} />
+            <Failure
+              error={
+                error instanceof PulseError && error.code === 'unauthorised' && variables === 'link'
+                  ? SPENT
+                  : error
+              }
+            />
             <Button type="submit" loading={isPending}>
               Sign in
             </Button>

@@ -52,6 +52,7 @@ export const PAGES: PageEntry[] = [
     section: 'Decisions',
     icon: PencilRuler,
     roles: [...READERS, 'pause'],
+    needs: 'central',
     View: lazy(() => import('../pages/studio/page.tsx')),
   },
   {

@@ -67,8 +67,13 @@ async function writesARuleAndSeesItFire({ owner, federation, central }) {
   for (const key of ['Home', 'Shift+End']) await page.keyboard.press(key)
   await page.keyboard.type('- subject.features.or')
   await page.getByRole('option', { name: 'subject.features.orders@v1' }).click()
-  await page.keyboard.insertText(' == 3')
+  await page.keyboard.insertText(' == 0.3')
   await sees('The bundle compiles.')
+  await button('Download proposal').click()
+  await sees('No proposal was made')
+  await editor.getByText('0.3').click()
+  for (const key of ['End', 'ArrowLeft', 'Backspace', 'Backspace']) await page.keyboard.press(key)
+  await owner.panel('Changes').getByText('== 3').waitFor()
 
   await button('Simulate').click()
   const simulated = page.getByRole('group', { name: 'Decisions by rule' }).getByRole('cell')
@@ -251,7 +256,7 @@ it.skipIf(!executablePath)(
     await looksAtTheOtherPages(world)
 
     await owner.page.goto((await pulse('console', edge)).json.url)
-    await expect.poll(owner.menu).toEqual(['Federation', 'Contracts', 'Rule Studio'])
+    await expect.poll(owner.menu).toEqual(['Federation', 'Contracts'])
     expect(owner.faults).toEqual([])
     await isNoUseToAnotherOrigin(world)
   },

@@ -11,7 +11,8 @@ import { Mono, State, shorten, Time, To, words } from '../../parts/values.tsx'
 
 const textAt = ({ body }: FoundRecord, ...path: string[]): string => String(valueAt(body, path) ?? '')
 
-export const kindOf = (record: FoundRecord): string => words(textAt(record, 'kind').replace('.', ' ')) || 'expired record'
+export const kindOf = (record: FoundRecord): string =>
+  words(textAt(record, 'kind').replace('.', ' ')) || 'expired record'
 
 function gistOf(record: FoundRecord): string {
   const rule = textAt(record, 'decision_context', 'layers_consulted', '0', 'rules_matched', '0').replace(

@@ -1,6 +1,7 @@
 import type { ReactNode } from 'react'
 import { useRoute } from 'wouter'
 import type { ExperimentSummary, FlagSummary, Overview } from '../../../central/experiments/overview.ts'
+import { MIN_GROUP } from '../../../contracts/disclosure.ts'
 import { READERS } from '../../../protocols/roles.ts'
 import { useRead, withQuery } from '../../node/api.ts'
 import { useViewer } from '../../node/caller.ts'
@@ -43,7 +44,7 @@ export default function Experiments(): ReactNode {
   return (
     <Page
       title="Experiments"
-      lead="What a change really does, against a control. Groups under 20 people are hidden."
+      lead={`What a change really does, against a control. Groups under ${MIN_GROUP} people are hidden.`}
     >
       {dialog}
       <Loaded query={useRead<Overview>(withQuery('experiments', { channel }))}>

@@ -3,6 +3,7 @@ import type { ReactNode } from 'react'
 import type { Report } from '../../../central/experiments/report.ts'
 import type { Interval } from '../../../central/experiments/statistics/contrast.ts'
 import type { Readout } from '../../../central/experiments/statistics/readout.ts'
+import { MIN_GROUP } from '../../../contracts/disclosure.ts'
 import { useRead, withQuery } from '../../node/api.ts'
 import { useViewer } from '../../node/caller.ts'
 import { Chart, COLORS } from '../../parts/chart.tsx'
@@ -72,7 +73,7 @@ function Metric({ readout, series }: { readout: Readout; series?: Report['series
       series && (
         <Panel title={metric}>
           <Empty title="No figures yet">
-            People count once their window has closed, and a variant shows from 20 of them.
+            People count once their window has closed, and a variant shows from {MIN_GROUP} of them.
           </Empty>
         </Panel>
       )

@@ -59,7 +59,7 @@ export function Fleet(): ReactNode {
                 </>
               ),
               Profile: ({ profile, engine_version }) => [profile, engine_version].filter(Boolean).join(' '),
- Standing: ({ standing, peer_id }) => (
+              Standing: ({ standing, peer_id }) => (
                 <>
                   {standing}{' '}
                   {standing === 'guest' && may('operate') && (

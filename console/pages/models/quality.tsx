@@ -8,7 +8,12 @@ import { Rows } from '../../parts/rows.tsx'
 import { count, decimal, percent } from '../../parts/values.tsx'
 
 function curveOf(bands: Band[]): EChartsOption {
-  const axis = { type: 'value', scale: true, axisLabel: { formatter: percent }, nameLocation: 'middle' } as const
+  const axis = {
+    type: 'value',
+    scale: true,
+    axisLabel: { formatter: percent },
+    nameLocation: 'middle',
+  } as const
   return {
     legend: { top: 0 },
     tooltip: { trigger: 'axis', valueFormatter: (value) => percent(Number(value)) },

@@ -72,7 +72,10 @@ export default function Shadow(): ReactNode {
               <b>{labels.join('\n')}</b>
             </Notice>
             {runs.length > 0 && (
-              <><Candidates /><Quality /></>
+              <>
+                <Candidates />
+                <Quality />
+              </>
             )}
             <Panel title="Shadow runs" aside={<State tone="plain">{`mode: ${mode}`}</State>}>
               <Rows

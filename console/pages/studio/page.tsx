@@ -1,4 +1,5 @@
 import type { ReactNode } from 'react'
+import { READERS } from '../../../protocols/roles.ts'
 import { BundleInForce } from '../../node/bundles.tsx'
 import { useViewer } from '../../node/caller.ts'
 import { Page, Views } from '../../parts/page.tsx'
@@ -6,7 +7,7 @@ import { Outcomes } from './outcomes.tsx'
 import { Workbench } from './workbench.tsx'
 
 export default function Studio(): ReactNode {
-  const { profile } = useViewer()
+  const { may } = useViewer()
   return (
     <Page
       title="Rule Studio"
@@ -14,8 +15,10 @@ export default function Studio(): ReactNode {
     >
       <Views
         of={{
-          Edit: <BundleInForce>{(bundle) => <Workbench inForce={bundle} />}</BundleInForce>,
-          'Rules in force': profile === 'central' && <Outcomes />,
+          Edit: may(...READERS) && (
+            <BundleInForce>{(bundle) => <Workbench inForce={bundle} />}</BundleInForce>
+          ),
+          'Rules in force': <Outcomes />,
         }}
       />
     </Page>

@@ -1,11 +1,13 @@
 import { Button, Group, TextInput } from '@mantine/core'
 import { useMutation } from '@tanstack/react-query'
 import { type ReactNode, useState } from 'react'
+import type { PlacedFinding } from '../../../contracts/analysis.ts'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import { proposalFor } from '../../../contracts/proposals/pointer.ts'
 import { examine } from '../../../contracts/proposals/proposal.ts'
 import { requireCompatible } from '../../../contracts/proposals/succession.ts'
 import { PulseError } from '../../../protocols/errors.ts'
+import { call } from '../../node/api.ts'
 import { fetchArtifacts } from '../../node/bundles.tsx'
 import { useViewer } from '../../node/caller.ts'
 import { fetchLedger } from '../../node/ledger.ts'
@@ -14,11 +16,38 @@ import { Failure } from '../../parts/loaded.tsx'
 import { Notice, Panel } from '../../parts/page.tsx'
 import { Well } from '../../parts/values.tsx'
 
-export function Proposing({ draft, inForce }: { draft: Bundle | undefined; inForce: Bundle }): ReactNode {
+interface Props {
+  draft: Bundle | undefined
+  /** What `draft` was compiled from. */
+  files: Map<string, string>
+  inForce: Bundle
+}
+
+function Finding({ file, line, severity, message, example }: PlacedFinding): ReactNode {
+  return (
+    <Notice tone={severity === 'warning' ? 'warn' : 'bad'}>
+      {file}:{line} {message}
+      {example && `\nFor example: ${JSON.stringify(example)}`}
+    </Notice>
+  )
+}
+
+/** It makes the checks of `pulse channel propose`. The solver's are central's to run, and the rest run here. */
+export function Proposing({ draft, files, inForce }: Props): ReactNode {
+  const [findings, setFindings] = useState<PlacedFinding[]>([])
   const { network, channel } = useViewer()
   const [reason, setReason] = useState('')
   const { mutate, data, error, isPending } = useMutation({
     async mutationFn(bundle: Bundle) {
+      const analysed = await call<{ findings: PlacedFinding[] }>('rules/analyse', {
+        body: { files: [...files] },
+      })
+      setFindings(analysed.findings)
+      if (analysed.findings.some(({ severity }) => severity !== 'warning'))
+        throw new PulseError(
+          'unsound',
+          'no proposal was made: a rule can never fire, or the solver could not tell',
+        )
       const ledger = await fetchLedger(network)
       // Otherwise it would undo a change, or lift a halt, that its author has not seen.
       if (ledger.channel(channel, Date.now()).history.at(-1)?.payload.current_contract !== inForce.id)
@@ -60,6 +89,9 @@ export function Proposing({ draft, inForce }: { draft: Bundle | undefined; inFor
           </Button>
         </Group>
       </form>
+      {findings.map((finding) => (
+        <Finding key={JSON.stringify(finding)} {...finding} />
+      ))}
       <Failure error={error} />
       {data && (
         <>

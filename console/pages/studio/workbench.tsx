@@ -44,7 +44,7 @@ function Problems({
 }
 
 export function Workbench({ inForce }: { inForce: Bundle }): ReactNode {
-  const { profile, may } = useViewer()
+  const { may } = useViewer()
   const draft = useDraft(inForce)
   const { files, edits, compiled, problems, overtaken } = draft
   const [picked, setPicked] = useState(Object.keys(edits)[0] ?? '')
@@ -123,13 +123,12 @@ export function Workbench({ inForce }: { inForce: Bundle }): ReactNode {
           <Panel title="Changes" lead="From the bundle in force to the last draft that compiled">
             <Changes before={inForce} after={sound} />
           </Panel>
-          {profile === 'central' && may('developer') && (
-            <Simulation key={`simulation ${sound.id}`} draft={compiled} />
-          )}
+          {may('developer') && <Simulation key={`simulation ${sound.id}`} draft={compiled} />}
           <Proposing
             key={`proposal ${sound.id}`}
             draft={compiled?.id === inForce.id ? undefined : compiled}
             inForce={inForce}
+            files={files}
           />
         </>
       )}
