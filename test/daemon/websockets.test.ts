@@ -10,13 +10,27 @@ import { MAX_MESSAGE_BYTES, Socket, transports } from '../../dht/transports/node
 import { Visitor } from '../../dht/visitor.ts'
 import { webSocketTransport } from '../../dht/websockets.ts'
 import { Federation } from '../support/federation.ts'
-import { portOf } from '../support/proxy.ts'
+import { delayProxy, portOf } from '../support/proxy.ts'
 import { key } from '../support/records.ts'
 
 async function registryAt({ network, clock }, { address }, dialWith = transports()) {
   const visitor = await Visitor.start({ network, clock, peers: [multiaddr(address)], transports: dialWith })
   return visitor.refresh().finally(() => visitor.stop())
 }
+
+// Pulse reaches into private parts of @libp2p/websockets, and these tests are what fails if an upgrade moves one:
+// `_connect`, and the listener's `wsServer`, `server` and `https`.
+
+it('dials with its own sockets, and closes one whose dial is cancelled', async () => {
+  const [silent, sockets, cancel] = [await delayProxy(), [], new AbortController()]
+  const create = (url) => sockets[sockets.push(new Socket(url)) - 1]
+  const transport = webSocketTransport(create)({ logger: { forComponent: () => () => {} } })
+  const dialling = transport.dial(multiaddr(`${silent.address}/ws`), { signal: cancel.signal })
+  await expect.poll(silent.open).toBe(1)
+  cancel.abort()
+  await expect(dialling).rejects.toThrow()
+  await expect.poll(() => [silent.open(), sockets.length]).toEqual([0, 1])
+})
 
 it('a WebSocket listener is in the node record, and loses only the socket to bad input', async () => {
   const federation = await Federation.found()
@@ -25,12 +39,17 @@ it('a WebSocket listener is in the node record, and loses only the socket to bad
 
   const url = `ws://127.0.0.1:${portOf(node.address)}`
   const invalidOpcode = (socket) => socket._socket.write(Uint8Array.of(0x8f, 0x80, 0, 0, 0, 0))
-  for (const misuse of [invalidOpcode, (socket) => socket.send(Buffer.alloc(MAX_MESSAGE_BYTES + 1))]) {
+  // Only the header of a long frame: no limit but that of `ws` can refuse it so soon, and with this code.
+  const header = Buffer.from([0x82, 0xff, ...Array(12).fill(0)])
+  header.writeBigUInt64BE(BigInt(MAX_MESSAGE_BYTES + 1), 2)
+  const codes = []
+  for (const misuse of [invalidOpcode, (socket) => socket._socket.write(header)]) {
     const socket = new WebSocket(url).on('error', () => {})
     await once(socket, 'open')
     misuse(socket)
-    await new Promise((closed) => socket.once('close', closed))
+    codes.push(await new Promise((closed) => socket.once('close', closed)))
   }
+  expect(codes).toEqual([1002, 1009])
   const mute = connect(portOf(node.address), '127.0.0.1').on('error', () => {})
   onTestFinished(() => mute.destroy())
   expect(await registryAt(federation, node)).toEqual(federation.first)

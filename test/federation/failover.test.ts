@@ -1,4 +1,5 @@
-import { expect, it, vi } from 'vitest'
+import { expect, it, onTestFinished, vi } from 'vitest'
+import { SILENCE } from '../../client/core/line.ts'
 import { federationTransport } from '../../client/federation/transport.ts'
 import { transports } from '../../dht/transports/node.ts'
 import { plainAnswer } from '../../protocols/exchanges/delivery.ts'
@@ -20,6 +21,25 @@ async function drained(client) {
   await expect.poll(async () => (await client.flush({ timeout: 30_000 })).waiting).toBe(0)
 }
 
+/** Notes the waits for an answer that begin from now on. The function that it returns has them run out. */
+function silences() {
+  const [set, clear] = ['setTimeout', 'clearTimeout'].map((name) => vi.spyOn(globalThis, name))
+  const restore = () => {
+    for (const spy of [set, clear]) spy.mockRestore()
+  }
+  onTestFinished(restore)
+  return () => {
+    const cleared = new Set(clear.mock.calls.flat())
+    const timers = set.mock.calls.map(([end, delay], at) => ({
+      end,
+      delay,
+      timer: set.mock.results[at].value,
+    }))
+    restore()
+    for (const { end, delay, timer } of timers) if (delay === SILENCE && !cleared.has(timer)) end()
+  }
+}
+
 it('scenario 22: the fastest of three edges freezes in mid-stream, the next dies, and each event counts once and in order', async () => {
   const { federation, central, member } = await withClients()
   const edges = await Promise.all(
@@ -37,6 +57,8 @@ it('scenario 22: the fastest of three edges freezes in mid-stream, the next dies
     edge.role.receive = async (...args) => {
       carried.push(edge.name)
       const count = carried.filter((name) => name === edge.name).length
+      // The last choice that distance decides has been made.
+      if (edge === middle) middle.proxy.delay = far.proxy.delay = 0
       if (edge === near && count === 2 && isBuying) {
         near.proxy.isFrozen = true
         late = thaw.promise.then(() => receive(...args))
@@ -98,14 +120,22 @@ it('a relay that drops, alters, replays or falsely acknowledges, or serves an ol
   }
   expect(seen.size).toBe(people.length)
 
+  // Every client has chosen the relay.
+  honest.proxy.delay = 0
   const asker = people.pop().client
-  relay.role.call = never
-  relay.role.receive = (sender, ...rest) =>
-    people.find((each) => each.sender === sender).misdeed(sender, ...rest)
+  const wronged = new Set()
+  relay.role.call = () => wronged.add(asker) && never()
+  relay.role.receive = (sender, ...rest) => {
+    const { client, misdeed } = people.find((each) => each.sender === sender)
+    wronged.add(client)
+    return misdeed(sender, ...rest)
+  }
+  const runOut = silences()
   for (const { client } of people) buy(client, 101, 102, 103)
   await Promise.all([
     expect(asker.export()).rejects.toThrow('no answer'),
     ...people.map(({ client }) => drained(client)),
+    vi.waitUntil(() => wronged.size > people.length, { timeout: 30_000 }).then(runOut),
   ])
   expect(await ordersOf(asker)).toEqual([])
   for (const { client, banners } of people) {
@@ -120,6 +150,7 @@ it('a relay that drops, alters, replays or falsely acknowledges, or serves an ol
   await Promise.all([asker, ...people.map(({ client }) => client)].map((client) => client.shutdown()))
 
   Object.assign(relay.role, { receive, call })
+  honest.proxy.delay = 30
   vi.spyOn(relay.peer.records, 'admit').mockResolvedValue([])
   const next = appBundle((shop) => {
     shop.events.order.fields.coupon = { type: 'string', pii: false, required: false }

@@ -1,5 +1,6 @@
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { onTestFinished } from 'vitest'
 
 export const portOf = (address) => Number(/\/tcp\/(\d+)/.exec(address)[1])
@@ -7,9 +8,12 @@ export const portOf = (address) => Number(/\/tcp\/(\d+)/.exec(address)[1])
 /** A TCP proxy on loopback that delays each chunk. Frozen, it keeps its connections and passes nothing on. */
 export async function delayProxy(delay = 0) {
   const sockets = new Set()
-  const proxy = { target: undefined, isFrozen: false, open: () => sockets.size }
+  const proxy = { delay, target: undefined, isFrozen: false, open: () => sockets.size }
   const pass = (from, to) => {
-    const later = (act) => setTimeout(act, delay)
+    let last
+    const later = (act) => {
+      last = Promise.all([last, proxy.delay && sleep(proxy.delay)]).then(act)
+    }
     sockets.add(from.setNoDelay())
     from.on('data', (chunk) => later(() => proxy.isFrozen || to.write(chunk)))
     from.on('error', () => {})
