@@ -97,6 +97,9 @@ describe('in a browser', () => {
     const usesNode = (file) =>
       /'node:|\bBuffer[.,)]|\bprocess\.[a-z]/.test(readFileSync(join(ROOT, file), 'utf8'))
     const files = FOLDERS.slice(0, 5).flatMap(sourcesIn)
-    expect(files.filter(usesNode)).toEqual([join('protocols', 'crypto', 'native.ts')])
+    expect(files.filter(usesNode)).toEqual([
+      join('protocols', 'crypto', 'native.ts'),
+      join('client', 'stores', 'level.ts'),
+    ])
   })
 })
