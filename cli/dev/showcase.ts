@@ -98,16 +98,17 @@ export async function fillShowcase({
   await emit('checkouts', customers.checkouts(gifted, Date.now()))
   say(`   an experiment put a gift in ${gifted.size} baskets; late parcels left approvals and a dead letter`)
 
+  // Before the training, which would otherwise be out of date at once.
+  await admin('subjects/erase', { identity: customer(CUSTOMERS - 1) })
   await pulse(central, 'model', 'train', MODEL, '--dir', central.dir)
   await pulse(central, 'model', 'add', MODEL, folder, '--dir', central.dir)
   await publish(await readBundleFolder(folder))
-  say(`   ${MODEL} is trained, signed and in force`)
+  say(`   one person is erased; ${MODEL} is trained, signed and in force`)
 
   for (const weeksAgo of [4, 3, 2, 1])
     await admin('shadow/run', { week: nameOfWeek(startOfWeek(Date.now()) - weeksAgo * WEEK) })
-  await admin('subjects/erase', { identity: customer(CUSTOMERS - 1) })
   await delivered(central)
   await admin('audit/seal', {})
   await pause(Math.max(0, windowEnds - Date.now()))
-  say('   four weeks are observed in the shadow, and one person is erased\n')
+  say('   four weeks are observed in the shadow\n')
 }

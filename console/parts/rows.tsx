@@ -8,16 +8,18 @@ interface Props<T> {
   columns: Record<string, false | ((row: T) => ReactNode)>
   empty?: ReactNode
   atFirst?: number
+  /** Figures are compared down their columns, so on a narrow screen they scroll rather than stack. */
+  areFigures?: boolean
 }
 
-export function Rows<T>({ label, of, columns, empty, atFirst = 50 }: Props<T>): ReactNode {
+export function Rows<T>({ label, of, columns, empty, atFirst = 50, areFigures }: Props<T>): ReactNode {
   const [limit, setLimit] = useState(atFirst)
   const shown = Object.entries(columns).flatMap(([heading, cell]) => (cell ? [{ heading, cell }] : []))
   if (of.length === 0) return empty
   return (
     <>
-      <Box className="rows" role="group" aria-label={label} tabIndex={0}>
-        <Table verticalSpacing={8} borderColor="var(--line)" miw={shown.length * 105}>
+      <Box className={areFigures ? 'rows' : 'rows stacking'} role="group" aria-label={label} tabIndex={0}>
+        <Table verticalSpacing={8} borderColor="var(--line)" miw={{ sm: shown.length * 105 }}>
           <Table.Thead>
             <Table.Tr>
               {shown.map(({ heading }) => (
@@ -29,7 +31,9 @@ export function Rows<T>({ label, of, columns, empty, atFirst = 50 }: Props<T>): 
             {of.slice(0, limit).map((row, index) => (
               <Table.Tr key={index}>
                 {shown.map(({ heading, cell }) => (
-                  <Table.Td key={heading}>{cell(row)}</Table.Td>
+                  <Table.Td key={heading} data-heading={heading}>
+                    <div>{cell(row)}</div>
+                  </Table.Td>
                 ))}
               </Table.Tr>
             ))}

@@ -46,7 +46,7 @@ export default function Chat(): ReactNode {
   const { channel } = useViewer()
   const [turns, setTurns] = useState<Turn[]>([])
   const [question, setQuestion] = useState('')
-  const { data: gateway } = useRead<{ provider: string; model: string; tokens_left: number }>('llm')
+  const { data: gateway } = useRead<{ model: string; tokens_left: number }>('llm')
   const { mutate, error, isPending } = usePost<Answer>('llm/ask', 'llm')
   const send = (): void => {
     if (isPending || !question.trim()) return
@@ -65,8 +65,7 @@ export default function Chat(): ReactNode {
       <Panel
         title="Conversation"
         lead={
-          gateway &&
-          `It goes to ${gateway.model} at ${gateway.provider}, with known identities removed. Leaving this page ends it.`
+          gateway && `It goes to ${gateway.model}, with known identities removed. Leaving this page ends it.`
         }
       >
         <Stack gap="lg" role="log" aria-label="Messages">

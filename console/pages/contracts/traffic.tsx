@@ -88,6 +88,7 @@ export function Traffic(): ReactNode {
                 <div>
                   <Rows
                     label="Counts by event type"
+                    areFigures
                     of={types}
                     columns={{
                       Event: ([name]) => name || 'no known type',

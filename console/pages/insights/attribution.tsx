@@ -60,6 +60,7 @@ export function AttributionView({ bundle }: { bundle: Bundle }): ReactNode {
           />
           <Rows
             label="Sources"
+            areFigures
             of={[...rows, { ...other, value: 'all others' }]}
             columns={{
               'Came by': ({ value }) => value,

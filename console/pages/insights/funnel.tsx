@@ -55,6 +55,7 @@ export function FunnelView({ bundle }: { bundle: Bundle }): ReactNode {
           />
           <Rows
             label="Steps"
+            areFigures
             of={steps}
             columns={{
               Step: ({ event }) => event,

@@ -40,6 +40,7 @@ function Triangle({ rows, interval }: Retention): ReactNode {
   return (
     <Rows
       label="Retention"
+      areFigures
       of={rows}
       columns={{
         Started: ({ started }) => <Day at={started} />,

@@ -79,6 +79,7 @@ export function Quality({ output }: { output: OutputReport }): ReactNode {
           />
           <Rows
             label={`Bands of ${name}`}
+            areFigures
             of={calibration}
             columns={{
               Predicted: ({ predicted }) => percent(predicted),

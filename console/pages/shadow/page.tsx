@@ -48,6 +48,7 @@ function Quality(): ReactNode {
         >
           <Rows
             label="Checks"
+            areFigures
             of={checks}
             columns={{
               Check: ({ name }) => words(name),

@@ -36,6 +36,7 @@ function Result({ summary, examples }: { summary: Summary; examples: Difference[
       />
       <Rows
         label="Decisions by rule"
+        areFigures
         of={Object.entries(summary.rules).filter(([, { current, draft }]) => current !== draft)}
         columns={{
           Rule: ([id]) => id,
