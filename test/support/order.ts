@@ -1,0 +1,12 @@
+import { BaseSequencer } from 'vitest/node'
+
+/** The folders whose files take longest, slowest first. */
+const SLOW = ['e2e', 'federation', 'cli', 'central']
+
+/** Starts the slow files first, so that the run does not end with one core waiting for the last of them. */
+export class SlowFirst extends BaseSequencer {
+  async sort(files) {
+    const rank = ({ moduleId }) => [...SLOW, ''].findIndex((name) => moduleId.includes(`/test/${name}`))
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b))
+  }
+}
