@@ -1,45 +1,73 @@
 import '../cli/runtime.ts'
 import { parseArgs } from 'node:util'
+import { SECOND } from '../protocols/time.ts'
 import { action } from './action.ts'
 import { analysis } from './analysis.ts'
-import { ingest } from './ingest.ts'
-import { measure } from './measure.ts'
+import { auditVerify } from './audit-verify.ts'
+import { budgets, footprint, type Reading } from './budgets.ts'
+import { ingest, ingestPostgres, ingestSmall } from './ingest.ts'
+import { measure, type Result, type Row } from './measure.ts'
 import { erasing, exporting, pseudonymise } from './people.ts'
-import { halt, haltDegraded, stopNodes } from './propagation.ts'
+import { halt, haltDegraded, propagation } from './propagation.ts'
+import { relay } from './relay.ts'
 import { rules } from './rules.ts'
+import { SCALING } from './scaling.ts'
 import { scores } from './scores.ts'
 import { emit } from './sdk.ts'
+import { readingTable, resultTable } from './tables.ts'
 
-const ROWS = [
-  ingest,
-  pseudonymise,
-  exporting,
-  erasing,
-  rules,
-  scores,
-  analysis,
-  halt,
-  haltDegraded,
-  emit,
-  action,
-]
+const MAIN = [ingest, ingestSmall, ingestPostgres, relay, rules, auditVerify, propagation]
+const GAUGES = [budgets, footprint]
+const OTHERS = [pseudonymise, exporting, erasing, scores, analysis, halt, haltDegraded, emit, action]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
-const unknown = positionals.find((name) => !ROWS.some((row) => row.name === name))
-if (unknown)
-  throw new Error(`there is no row "${unknown}"; the rows are ${ROWS.map(({ name }) => name).join(', ')}`)
-
-const figure = (rate: number, spread: number): string =>
-  `${rate.toLocaleString('en')} (spread ${Math.round(100 * spread)}%)`
-
-for (const row of ROWS.filter(({ name }) => positionals.length === 0 || positionals.includes(name))) {
-  const result = await measure(row)
-  const text = [
-    `${result.name}, in ${result.unit}: ratio ${result.ratio}`,
-    `  ${figure(result.pulse, result.pulse_spread)}  Pulse`,
-    `  ${figure(result.baseline, result.baseline_spread)}  ${result.against}`,
-    ...Object.entries(result.figures).map(([name, value]) => `  ${value}  ${name.replaceAll('_', ' ')}`),
-  ]
-  console.log(values.json ? JSON.stringify(result) : text.join('\n'))
+const names = [...MAIN, ...GAUGES, ...SCALING, ...OTHERS].map(({ name }) => name)
+const unknown = positionals.find((name) => !names.includes(name))
+if (unknown) {
+  console.error(`there is no row "${unknown}"; the rows are ${names.join(', ')}`)
+  process.exit(2)
 }
-await stopNodes()
+
+const isChosen = ({ name }: { name: string }): boolean =>
+  positionals.length === 0 || positionals.includes(name)
+
+function noted<T extends Result | Reading>(result: T): T {
+  if (values.json) console.log(JSON.stringify(result))
+  else console.error(`${Math.round(performance.now() / SECOND)} s: ${result.name}`)
+  return result
+}
+
+function show(table: string): void {
+  if (table && !values.json) console.log(table)
+}
+
+/** A row that fails its checks has no figure, and fails the run. The others are still measured. */
+function failed(name: string, error: unknown): void {
+  console.error(`${name} failed:`, error)
+  process.exitCode = 1
+}
+
+async function measureAll(all: Row[]): Promise<Result[]> {
+  const [rows, results]: [Row[], Result[]] = [all.filter(isChosen), []]
+  for (const [index, row] of rows.entries()) {
+    await measure(row).then(
+      (result) => results.push(noted(result)),
+      (error) => failed(row.name, error),
+    )
+    if (rows[index + 1]?.fixture !== row.fixture) await row.fixture?.release()
+  }
+  return results
+}
+
+show(resultTable(await measureAll(MAIN)))
+const readings: Reading[] = []
+for (const gauge of GAUGES.filter(isChosen)) {
+  try {
+    for await (const reading of gauge.read()) readings.push(noted(reading))
+  } catch (error) {
+    failed(gauge.name, error)
+  }
+}
+show(readingTable(readings))
+show(resultTable(await measureAll(SCALING), ['large', 'usual']))
+show(resultTable(await measureAll(OTHERS)))

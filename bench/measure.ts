@@ -6,6 +6,8 @@ export interface Row {
   unit: string
   /** What Pulse is compared with. */
   baseline: string
+  /** The ratio that is wanted. */
+  aim?: number
   /** Set where less is better. */
   isDuration?: boolean
   rounds?: number
@@ -13,6 +15,7 @@ export interface Row {
   baselineRounds?: number
   /** False where setting up has run the same code already. */
   warmsUp?: boolean
+  fixture?: { release(): Promise<void> }
   /** `figures` gives other measures of the round that has just ended. */
   setup(): Promise<{
     pulse: Side
@@ -30,7 +33,9 @@ function summarise(rates: number[]): { median: number; spread: number } {
   return { median, spread: ((sorted.at(-1) as number) - (sorted[0] as number)) / median }
 }
 
-const rounded = (value: number): number => Number(value.toPrecision(3))
+export const rounded = (value: number): number => Number(value.toPrecision(3))
+
+export type Result = Awaited<ReturnType<typeof measure>>
 
 /** The sides alternate after a warm-up round each, so that a busy machine slows both alike. */
 export async function measure(row: Row) {
@@ -61,6 +66,7 @@ export async function measure(row: Row) {
     pulse_spread: rounded(pulse.spread),
     baseline_spread: rounded(baseline.spread),
     ratio: rounded(row.isDuration ? baseline.median / pulse.median : pulse.median / baseline.median),
+    aim: row.aim,
     against: row.baseline,
     figures: Object.fromEntries(Object.keys(figures.at(-1) ?? {}).map((name) => [name, medianOf(name)])),
   }

@@ -7,7 +7,7 @@ import { openStore } from '../daemon/node.ts'
 import { Peer } from '../dht/peer.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { SECOND } from '../protocols/time.ts'
-import { any, SIZE, Traffic } from './traffic.ts'
+import { any, Traffic } from './traffic.ts'
 
 const ignore = (): void => {}
 
@@ -21,10 +21,10 @@ export class Mesh {
   }
 
   /** Each node is given one earlier node, and finds the rest by itself. */
-  async found(network: Id, registry: Uint8Array): Promise<void> {
+  async found(network: Id, registry: Uint8Array, size: number): Promise<void> {
     await this.#join(network)
     await any(this.peers).publish({ record: registry, artifacts: [] })
-    while (this.peers.length < SIZE) await this.#join(network)
+    while (this.peers.length < size) await this.#join(network)
     await this.traffic.quiet(1.5 * SECOND)
   }
 

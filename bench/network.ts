@@ -4,9 +4,9 @@ import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { createInterface } from 'node:readline'
-import { fileURLToPath } from 'node:url'
+import { setUpNode } from '../cli/actions/node-init.ts'
 import type { DevNetwork } from '../cli/dev/network.ts'
-import type { DevNode } from '../cli/dev/supervisor.ts'
+import { type DevNode, programPath } from '../cli/dev/supervisor.ts'
 
 export interface BenchNetwork extends Pick<DevNetwork, 'network' | 'keys'> {
   dir: string
@@ -14,16 +14,24 @@ export interface BenchNetwork extends Pick<DevNetwork, 'network' | 'keys'> {
   stop(): Promise<void>
 }
 
+export type Databases = Record<'database' | 'identityDatabase', string>
+
 /** Runs the built `pulse dev` in a temporary folder, with the given bundle in force. */
-export async function startNetwork(files: Map<string, string>, edges: number): Promise<BenchNetwork> {
+export async function startNetwork(
+  files: Map<string, string>,
+  edges: number,
+  databases?: Databases,
+): Promise<BenchNetwork> {
   const dir = await mkdtemp(join(tmpdir(), 'pulse-bench-'))
   for (const [path, text] of files) {
     await mkdir(dirname(join(dir, 'bundle', path)), { recursive: true })
     await writeFile(join(dir, 'bundle', path), text)
   }
-  const program = fileURLToPath(new URL('../dist/cli/pulse.js', import.meta.url))
+  if (databases) await setUpNode({ dir: join(dir, 'central'), profile: 'central', ...databases })
   const flags = ['--dir', dir, '--bundle', join(dir, 'bundle'), '--edges', `${edges}`, '--json']
-  const child = spawn(process.execPath, [program, 'dev', ...flags], { stdio: ['ignore', 'pipe', 'ignore'] })
+  const child = spawn(process.execPath, [programPath('pulse'), 'dev', ...flags], {
+    stdio: ['ignore', 'pipe', 'ignore'],
+  })
   const stop = async (): Promise<void> => {
     if (child.kill()) await once(child, 'exit')
     await rm(dir, { recursive: true })

@@ -1,54 +1,35 @@
 import { type ChildProcess, fork } from 'node:child_process'
-import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
+import type { Bundle } from '../contracts/bundle.ts'
+import { compileBundle } from '../contracts/compile.ts'
 import type { Peer } from '../dht/peer.ts'
 import { fromUtf8 } from '../protocols/bytes.ts'
 import { type Id, idOf } from '../protocols/canonical.ts'
-import { signingKey } from '../protocols/crypto/keys.ts'
 import { Pointer } from '../protocols/records/pointer.ts'
-import { Registry } from '../protocols/records/registry.ts'
-import { encodeRecord, sign } from '../protocols/records/signed.ts'
-import { instant, pause, SECOND } from '../protocols/time.ts'
+import { MAIN_CHANNEL } from '../protocols/records/registry.ts'
+import { DAY, instant, pause, SECOND } from '../protocols/time.ts'
+import { firstRegistry, signed } from './authority.ts'
+import { Fixture } from './fixture.ts'
 import type { Row } from './measure.ts'
 import { Mesh } from './mesh.ts'
+import { benchBundleFiles } from './rule-set.ts'
 import type { Order, Outcome } from './stock-dht.ts'
-import { any, mean, SIZE } from './traffic.ts'
+import { any, mean } from './traffic.ts'
 
-const CHANNEL = 'pulse/main'
-const keys = ['one', 'two'].map((name) => ({ name, pair: signingKey(randomBytes(32)) }))
-const signed = (payload: Registry | Pointer): Uint8Array =>
-  encodeRecord(sign(payload, ...keys.map(({ pair }) => pair)))
-
-function firstRegistry(): Registry {
-  const quorum = { threshold: 2, keys: keys.map(({ name, pair }) => ({ name, key: pair.publicKey })) }
-  const [peer, action_key, audit_key] = [1, 2, 3].map(() => signingKey(randomBytes(32)).publicKey)
-  return Registry.parse({
-    type: 'registry',
-    version: 1,
-    number: 1,
-    previous_hash: null,
-    issued_at: instant(Date.now()),
-    anchors: quorum,
-    channels: { [CHANNEL]: quorum },
-    central: { peer_keys: [peer], action_key, audit_key, sealing_key: `x25519:${'09'.padEnd(64, '0')}` },
-    witnesses: { threshold: 0, keys: [] },
-    services: [],
-  })
-}
-
-function haltAfter(network: Id, previous: Pointer | undefined): Pointer {
+/** Without a contract, it is a halt. */
+function pointerAfter(network: Id, previous: Pointer | undefined, contract: Id | null): Pointer {
   return Pointer.parse({
     type: 'pointer',
     version: 1,
     network,
-    channel: CHANNEL,
+    channel: MAIN_CHANNEL,
     monotonic_seq: (previous?.monotonic_seq ?? 0) + 1,
     previous_hash: previous ? idOf(previous) : null,
-    current_contract: null,
-    previous_contract: null,
+    current_contract: contract,
+    previous_contract: previous?.current_contract ?? null,
     effective_from: instant(Date.now()),
-    expires: null,
-    halt: true,
+    expires: contract && instant(Date.now() + DAY),
+    halt: !contract,
     rollback: false,
     reason: 'a benchmark',
   })
@@ -56,10 +37,10 @@ function haltAfter(network: Id, previous: Pointer | undefined): Pointer {
 
 function inForce(peer: Peer, id: Id): Promise<void> {
   return new Promise((resolve, reject) => {
-    const late = setTimeout(() => reject(new Error('a node did not get the halt')), 30 * SECOND)
+    const late = setTimeout(() => reject(new Error('a node did not get the pointer')), 30 * SECOND)
     const unsubscribe = peer.records.subscribe(() => {
-      const state = peer.ledger.channel(CHANNEL, Date.now())
-      if (state.status !== 'halted' || state.inForce?.id !== id) return
+      const state = peer.ledger.channel(MAIN_CHANNEL, Date.now())
+      if (state.inForce?.id !== id) return
       clearTimeout(late)
       unsubscribe()
       resolve()
@@ -67,38 +48,41 @@ function inForce(peer: Peer, id: Id): Promise<void> {
   })
 }
 
-/** Both sides' nodes. Joining takes longer than measuring, so the second row goes on with those of the first. */
-let sides: { network: Id; mesh: Mesh; stock: ChildProcess; halt?: Pointer } | undefined
+interface Sides {
+  network: Id
+  mesh: Mesh
+  stock: ChildProcess
+  last?: Pointer
+  stop(): Promise<void>
+}
 
-async function startSides(): Promise<NonNullable<typeof sides>> {
+async function startSides(size: number): Promise<Sides> {
   const [registry, mesh] = [firstRegistry(), new Mesh()]
-  const stock = fork(new URL('stock-dht.ts', import.meta.url))
+  const stock = fork(new URL('stock-dht.ts', import.meta.url), [`${size}`])
   stock.on('exit', (code) => code && stock.emit('error', new Error('the baseline failed')))
-  const began = performance.now()
-  await Promise.all([mesh.found(idOf(registry), signed(registry)), once(stock, 'message')])
-  console.error(`both sides' ${SIZE} nodes joined in ${Math.round((performance.now() - began) / SECOND)} s`)
-  return { network: idOf(registry), mesh, stock }
+  await Promise.all([mesh.found(idOf(registry), signed(registry), size), once(stock, 'message')])
+  const stop = (): Promise<void> => {
+    stock.disconnect()
+    return mesh.shrinkTo(0)
+  }
+  return { network: idOf(registry), mesh, stock, stop }
 }
 
-export async function stopNodes(): Promise<void> {
-  sides?.stock.disconnect()
-  await sides?.mesh.shrinkTo(0)
-}
+const [twenty, fifty] = [new Fixture(() => startSides(20)), new Fixture(() => startSides(50))]
 
-/** The time from handing a halt to one node until all that are running hold it. */
-function spreading(name: string, running: number): Row {
+/** The time from handing a pointer to one node until it is in force on all that are running. */
+function spreading(name: string, sides: Fixture<Sides>, running: number, bundle?: () => Bundle): Row {
   return {
     name,
-    unit: `ms until in force on ${running} of ${SIZE} nodes`,
+    unit: `ms until in force on ${running} nodes`,
     baseline: 'a stock kad-dht put, then a get by each node',
     isDuration: true,
     rounds: 5,
-    baselineRounds: 1,
-    warmsUp: false,
+    fixture: sides,
     async setup() {
-      sides ??= await startSides()
-      const state = sides
+      const state = await sides.get()
       const { network, mesh, stock } = state
+      const contract = bundle?.()
       const order = async (message: Order): Promise<Outcome> => {
         stock.send(message)
         return (await once(stock, 'message'))[0]
@@ -108,12 +92,14 @@ function spreading(name: string, running: number): Row {
       const figures: Record<string, number> = {}
       return {
         async pulse() {
-          const halt = haltAfter(network, state.halt)
-          state.halt = halt
-          const record = signed(halt)
-          const arrivals = peers.map((peer) => inForce(peer, idOf(halt)))
+          const pointer = pointerAfter(network, state.last, contract?.id ?? null)
+          // Later pointers renew the first, whose bundle the network then has.
+          const artifacts = state.last ? [] : [...(contract?.artifacts.values() ?? [])]
+          state.last = pointer
+          const record = signed(pointer)
+          const arrivals = peers.map((peer) => inForce(peer, idOf(pointer)))
           const [sent, began] = [traffic.since(peers.map(({ host }) => host.libp2p)), performance.now()]
-          await Promise.all([any(peers).publish({ record, artifacts: [] }), ...arrivals])
+          await Promise.all([any(peers).publish({ record, artifacts }), ...arrivals])
           const took = performance.now() - began
           // The publisher's DHT put follows after a second, and counts too.
           await pause(1.2 * SECOND - took)
@@ -123,7 +109,7 @@ function spreading(name: string, running: number): Row {
           return took
         },
         async baseline() {
-          const outcome = await order({ running, value: fromUtf8(signed(state.halt as Pointer)) })
+          const outcome = await order({ running, value: fromUtf8(signed(state.last as Pointer)) })
           Object.assign(figures, outcome.figures)
           return outcome.took
         },
@@ -133,5 +119,12 @@ function spreading(name: string, running: number): Row {
   }
 }
 
-export const halt = spreading('halt', SIZE)
-export const haltDegraded = spreading('halt-degraded', SIZE - Math.ceil(SIZE / 3))
+export const propagation: Row = {
+  ...spreading('propagation', twenty, 20, () => compileBundle(benchBundleFiles())),
+  aim: 5,
+}
+
+// At this size one round of the baseline takes seconds.
+const brief = { baselineRounds: 1, warmsUp: false }
+export const halt: Row = { ...spreading('halt', fifty, 50), ...brief }
+export const haltDegraded: Row = { ...spreading('halt-degraded', fifty, 33), ...brief }

@@ -22,7 +22,7 @@ interface Outcome {
 }
 
 /** What central would hand to the rules, with features and past decisions growing event by event. */
-function snapshotsOf(bundle: Bundle): Snapshot[] {
+export function snapshotsOf(bundle: Bundle): Snapshot[] {
   const now = Date.UTC(2026, 0, 1)
   const subjects = Array.from({ length: SUBJECTS }, () => ({
     running: new RunningFeatures(bundle, undefined),
@@ -103,6 +103,7 @@ export const rules: Row = {
   name: 'rules',
   unit: 'events/s',
   baseline: 'json-logic-engine, compiled, and also indexed by event type',
+  aim: 2,
   async setup() {
     const bundle = compileBundle(benchBundleFiles())
     const snapshots = snapshotsOf(bundle)

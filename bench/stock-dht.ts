@@ -8,9 +8,9 @@ import { createLibp2p, type Libp2p } from 'libp2p'
 import { connectionStack } from '../dht/stack.ts'
 import { toUtf8 } from '../protocols/bytes.ts'
 import { SECOND } from '../protocols/time.ts'
-import { any, SIZE, Traffic } from './traffic.ts'
+import { any, Traffic } from './traffic.ts'
 
-// The baseline of the halt rows. It is a process of its own, so that its leftover queries slow no other side.
+// The baseline of the rows that spread a pointer. It is a process of its own, so that its leftover queries slow no other side.
 
 export interface Order {
   /** How many nodes are to be running. */
@@ -70,7 +70,7 @@ async function putThenGet(value: Uint8Array): Promise<Outcome> {
   return outcome
 }
 
-while (nodes.length < SIZE) await join()
+while (nodes.length < Number(process.argv[2])) await join()
 await traffic.quiet(1.5 * SECOND)
 process.on('disconnect', () => process.exit())
 process.on('message', async ({ running, value }: Order) => {

@@ -1,8 +1,6 @@
 import type { Libp2p } from '@libp2p/interface'
 import { pause, SECOND } from '../protocols/time.ts'
 
-export const SIZE = 50
-
 export const any = <T>(items: T[]): T => items[Math.floor(Math.random() * items.length)] as T
 
 export const mean = (values: number[]): number => values.reduce((sum, each) => sum + each) / values.length

@@ -1,0 +1,75 @@
+import assert from 'node:assert/strict'
+import { multiaddr } from '@multiformats/multiaddr'
+import type { DevNode } from '../cli/dev/supervisor.ts'
+import { transports } from '../dht/transports/node.ts'
+import { Visitor } from '../dht/visitor.ts'
+import { fromUtf8 } from '../protocols/bytes.ts'
+import { seal } from '../protocols/crypto/sealing.ts'
+import { openLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
+import { hello } from '../protocols/exchanges/negotiation.ts'
+import { MAIN_CHANNEL } from '../protocols/records/registry.ts'
+import { signMessage, verifyMessage } from '../protocols/telemetry/message.ts'
+import { SECOND } from '../protocols/time.ts'
+import type { Row } from './measure.ts'
+import { checkReceipts, type Unsigned } from './posting.ts'
+import { Shop } from './shop.ts'
+import { timed } from './timing.ts'
+
+const ROUND = 12_800
+
+export function visitorOf({ federation: { network } }: Shop, node: DevNode): Promise<Visitor> {
+  const peers = [multiaddr(node.multiaddr)]
+  return Visitor.start({ network, peers, transports: transports(), clock: Date.now })
+}
+
+/** A round ends with central's last receipt. Sealing before it and opening after it are outside the timing. */
+async function sendingTo(shop: Shop, node: DevNode) {
+  const visitor = await visitorOf(shop, node)
+  const { sealing_key, action_key } = (await visitor.refresh()).central
+  const offer = hello([MAIN_CHANNEL], () => [shop.contract])
+  const link = await visitor.host.withStream(visitor.peers[0] ?? assert.fail(), TELEMETRY, (stream) =>
+    openLink(stream, offer),
+  )
+  const head = { channel: MAIN_CHANNEL, contract_id: shop.contract, sealed_for: sealing_key }
+  let sequence = 0
+
+  const sealAll = (batches: Unsigned[]) =>
+    Promise.all(batches.map(({ key, body }) => seal(sealing_key, signMessage('batch', key, body))))
+
+  async function round(): Promise<number> {
+    const senders = await Promise.all(shop.batches(shop.events(ROUND)).map(sealAll))
+    const replies: (() => Uint8Array)[] = []
+    const sending = async (own: (typeof senders)[number], sender: number): Promise<void> => {
+      for (const { sealed, openReply } of own) {
+        const lane = String(sender).padStart(32, '0')
+        const { reply, reason } = await link.deliver({ ...head, lane, sequence: ++sequence, sealed })
+        replies.push(() => openReply(reply ?? assert.fail(`${reason}`)))
+      }
+    }
+    const ms = await timed(() => Promise.all(senders.map(sending)))
+    const receipts = replies.map((open) => verifyMessage('receipt', (key) => key === action_key, open()).body)
+    checkReceipts(receipts.map(fromUtf8), ROUND)
+    return (SECOND * ROUND) / ms
+  }
+  return { round, visitor }
+}
+
+export const relay: Row = {
+  name: 'relay',
+  unit: 'events/s',
+  baseline: 'the same sealed batches, straight to central over libp2p',
+  aim: 0.8,
+  async setup() {
+    // Both sides feed one central, so it has twice the usual customers.
+    const shop = await Shop.open({ edges: 1, people: 20_000 })
+    const [relayed, straight] = [await sendingTo(shop, shop.edge), await sendingTo(shop, shop.central)]
+    return {
+      pulse: relayed.round,
+      baseline: straight.round,
+      async close() {
+        for (const { visitor } of [relayed, straight]) await visitor.stop()
+        await shop.checkAndStop()
+      },
+    }
+  },
+}
