@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import { unlockKey } from '../cli/key-file.ts'
 import { createClient, type PulseClient, pairingToken } from '../client/index.ts'
 import { createClient as createLightClient } from '../client/light.ts'
+import { compileBundle } from '../contracts/compile.ts'
 import { pause } from '../protocols/time.ts'
 import type { Row, Side } from './measure.ts'
 import { startNetwork } from './network.ts'
@@ -84,7 +85,7 @@ export const action: Row = {
     const files = Object.entries(DOCUMENTS).map(
       ([name, value]) => [`${name}.json`, JSON.stringify(value)] as const,
     )
-    const { network, nodes, keys, dir, stop } = await startNetwork(new Map(files), 1)
+    const { network, nodes, keys, dir, stop } = await startNetwork(compileBundle(new Map(files)), 1)
     const key = await unlockKey({ key: keys.service })
     const clients = {
       edge: createClient({ network, dir: join(dir, 'app-edge'), peers: [`${nodes[1]?.websocket}`] }),

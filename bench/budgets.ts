@@ -135,7 +135,7 @@ export const footprint: Gauge = {
         assert(execFileSync(process.execPath, [programPath(name), '--help']).includes('Usage'))
       yield reading(`${name} --help`, 'ms', await inTurn(20, help), { p50: 150 })
     }
-    const { nodes, stop } = await startNetwork(benchBundleFiles(), 1)
+    const { nodes, stop } = await startNetwork(compileBundle(benchBundleFiles()), 1)
     const megabytes: number[] = []
     await pause(5 * SECOND)
     await atRate(4, 20, () => {

@@ -1,12 +1,10 @@
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
-import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises'
+import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
-import { dirname, join } from 'node:path'
-import { createInterface } from 'node:readline'
-import { setUpNode } from '../cli/actions/node-init.ts'
-import type { DevNetwork } from '../cli/dev/network.ts'
-import { type DevNode, programPath } from '../cli/dev/supervisor.ts'
+import { join } from 'node:path'
+import { type DevNetwork, foundNetwork, publishBundle } from '../cli/dev/network.ts'
+import { type Databases, settled, startNodes } from '../cli/dev/nodes.ts'
+import { type DevNode, Supervisor } from '../cli/dev/supervisor.ts'
+import type { Bundle } from '../contracts/bundle.ts'
 
 export interface BenchNetwork extends Pick<DevNetwork, 'network' | 'keys'> {
   dir: string
@@ -14,28 +12,34 @@ export interface BenchNetwork extends Pick<DevNetwork, 'network' | 'keys'> {
   stop(): Promise<void>
 }
 
-export type Databases = Record<'database' | 'identityDatabase', string>
-
-/** Runs the built `pulse dev` in a temporary folder, with the given bundle in force. */
+/** Runs the built `pulse-node` with its stock settings in a temporary folder, with the bundle in force. */
 export async function startNetwork(
-  files: Map<string, string>,
+  bundle: Bundle,
   edges: number,
   databases?: Databases,
 ): Promise<BenchNetwork> {
   const dir = await mkdtemp(join(tmpdir(), 'pulse-bench-'))
-  for (const [path, text] of files) {
-    await mkdir(dirname(join(dir, 'bundle', path)), { recursive: true })
-    await writeFile(join(dir, 'bundle', path), text)
+  const supervisor = new Supervisor((nodeDir) => console.error(`the node in ${nodeDir} has stopped`))
+  const founded = await foundNetwork(dir)
+  const { network, keys } = founded
+  try {
+    const nodes = (await startNodes(supervisor, dir, founded, {
+      edges,
+      ...databases,
+    })) as BenchNetwork['nodes']
+    await settled(
+      nodes,
+      await publishBundle({ network, peer: [nodes[0].multiaddr] }, keys.signers, bundle, false),
+    )
+    return {
+      network,
+      keys,
+      dir,
+      nodes,
+      stop: () => supervisor.stop().then(() => rm(dir, { recursive: true })),
+    }
+  } catch (error) {
+    await supervisor.stop()
+    throw error
   }
-  if (databases) await setUpNode({ dir: join(dir, 'central'), profile: 'central', ...databases })
-  const flags = ['--dir', dir, '--bundle', join(dir, 'bundle'), '--edges', `${edges}`, '--json']
-  const child = spawn(process.execPath, [programPath('pulse'), 'dev', ...flags], {
-    stdio: ['ignore', 'pipe', 'ignore'],
-  })
-  const stop = async (): Promise<void> => {
-    if (child.kill()) await once(child, 'exit')
-    await rm(dir, { recursive: true })
-  }
-  for await (const line of createInterface(child.stdout)) return { ...JSON.parse(line), dir, stop }
-  throw new Error(`pulse dev did not start; its logs are in ${dir}`)
 }

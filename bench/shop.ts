@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { callAdmin } from '../cli/admin-client.ts'
+import type { Databases } from '../cli/dev/nodes.ts'
 import type { DevNode } from '../cli/dev/supervisor.ts'
 import { unlockKey } from '../cli/key-file.ts'
 import { compileBundle } from '../contracts/compile.ts'
@@ -8,7 +9,7 @@ import type { SigningKey } from '../protocols/crypto/keys.ts'
 import { MAIN_CHANNEL } from '../protocols/records/registry.ts'
 import type { Identity } from '../protocols/telemetry/batch.ts'
 import { instant } from '../protocols/time.ts'
-import { type BenchNetwork, type Databases, startNetwork } from './network.ts'
+import { type BenchNetwork, startNetwork } from './network.ts'
 import { drive, forCentral, type Unsigned } from './posting.ts'
 import { benchBundleFiles, benchEvents } from './rule-set.ts'
 import { times } from './timing.ts'
@@ -39,10 +40,10 @@ export class Shop {
   ) {}
 
   static async open({ people = PEOPLE, edges = 0, databases = undefined as Databases | undefined } = {}) {
-    const files = benchBundleFiles()
-    const federation = await startNetwork(files, edges, databases)
+    const bundle = compileBundle(benchBundleFiles())
+    const federation = await startNetwork(bundle, edges, databases)
     const key = await unlockKey({ key: federation.keys.service })
-    const shop = new Shop(federation, key, compileBundle(files).id, people)
+    const shop = new Shop(federation, key, bundle.id, people)
     const consent = { 'analytics.usage': true, personalization: true }
     await shop.send(
       times(people, (index) => ({ identity: `customer-${index}`, consent })),

@@ -4,17 +4,14 @@ import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
 import type { Message } from '../../central/dispatch/adapter.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
-import type { Status } from '../../daemon/status.ts'
-import { PulseError } from '../../protocols/errors.ts'
 import { MAIN_CHANNEL } from '../../protocols/records/registry.ts'
-import { pause, SECOND } from '../../protocols/time.ts'
-import { callAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
 import { type CheckOptions, readCheckedBundle } from '../checking.ts'
 import { commandsToTry, configPath, type Nodes, runDemo } from '../dev/demo.ts'
 import { type Mail, type Mailbox, routeMailTo, startMailbox } from '../dev/mailbox.ts'
-import { type DevNetwork, foundNetwork, publishBundle } from '../dev/network.ts'
+import { foundNetwork, publishBundle } from '../dev/network.ts'
+import { type Databases, settled, startNodes } from '../dev/nodes.ts'
 import { type Receiver, startReceiver } from '../dev/receiver.ts'
 import { type Shop, startShop } from '../dev/shop.ts'
 import { fillShowcase, isRefused, observeInShadow, showcaseFolder } from '../dev/showcase.ts'
@@ -26,49 +23,14 @@ import { stopSignal, untilAborted } from '../signals.ts'
 import { consoleLink } from './console.ts'
 
 const MAX_EDGES = 32
-const SETTLE_TIMEOUT = 60 * SECOND
 
-interface Options extends CheckOptions {
+interface Options extends CheckOptions, Databases {
   dir?: string
   bundle?: string
   edges: number
   demo?: boolean
   once?: boolean
   watch?: boolean
-  database?: string
-  identityDatabase?: string
-}
-
-async function startNodes(
-  supervisor: Supervisor,
-  dir: string,
-  { network, genesis, centralDir }: DevNetwork,
-  { edges, database, identityDatabase }: Options,
-): Promise<DevNode[]> {
-  const central = await supervisor.start(centralDir, [
-    ...['--genesis', genesis],
-    ...(database ? ['--database', database] : []),
-    ...(identityDatabase ? ['--identity-database', identityDatabase] : []),
-  ])
-  const starting = Array.from({ length: edges }, (_, index) =>
-    supervisor.start(join(dir, `edge-${index + 1}`), ['--network', network, '--peer', central.multiaddr]),
-  )
-  return [central, ...(await Promise.all(starting))]
-}
-
-/** Waits until every node holds the pointer and its bundle, and the edges have found each other. */
-async function settled(nodes: DevNode[], sequence: number, signal: AbortSignal): Promise<void> {
-  const deadline = performance.now() + SETTLE_TIMEOUT
-  const isReady = ({ channels, problems, peers }: Status): boolean =>
-    (channels[MAIN_CHANNEL]?.monotonic_seq ?? 0) >= sequence &&
-    peers >= Math.min(2, nodes.length - 1) &&
-    !problems.some(({ code }) => code === 'bundle_missing')
-  for (const { dir } of nodes) {
-    while (!isReady(await callAdmin({ dir }, '/api/status'))) {
-      if (performance.now() > deadline) throw new PulseError('timeout', `the node in ${dir} did not catch up`)
-      await pause(50, signal)
-    }
-  }
 }
 
 export const dev: Action<Options> = async (output, options) => {
