@@ -122,6 +122,9 @@ export function commandsToTry(
 ): string {
   const [central, edge] = [nodes[0] as DevNode, nodes.at(-1) as DevNode]
   const proposal = typed(join(dir, 'proposal.json'))
+  // The starter bundle is part of the installed package, so it is a copy that gets edited.
+  const isStarter = bundle === configPath('bundle')
+  const editable = typed(isStarter ? join(dir, 'my-bundle') : bundle)
   return [
     '\nTry these in another terminal. Ctrl-C stops the network.\n',
     `export PULSE_NETWORK=${network}`,
@@ -134,8 +137,9 @@ export function commandsToTry(
     `npx pulse action list --dir ${typed(central.dir)}`,
     `npx pulse audit seal --dir ${typed(central.dir)}`,
     'npx pulse audit verify --deep',
-    `\n# Edit a rule in ${typed(bundle)}, then put it in force:`,
-    `npx pulse channel propose pulse/main --bundle ${typed(bundle)} --out ${proposal}`,
+    ...(isStarter ? [`npx pulse contract init ${editable}`] : []),
+    `\n# Edit a rule in ${editable}, then put it in force:`,
+    `npx pulse channel propose pulse/main --bundle ${editable} --out ${proposal}`,
     ...keys.signers.slice(0, 2).map((key) => `npx pulse sign ${proposal} --key ${typed(key)}`),
     `npx pulse publish ${proposal}`,
   ].join('\n')
