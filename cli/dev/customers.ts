@@ -90,7 +90,7 @@ export class Customers {
     return {
       identity,
       event_type,
-      event_id: `synthetic-${this.#events++}`,
+      event_id: `event-${this.#events++}`,
       emitted_at: instant(Math.floor(at)),
       fields,
     }

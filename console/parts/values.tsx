@@ -84,11 +84,11 @@ export const JsonText = ({ of }: { of: unknown }): ReactNode => <Well>{JSON.stri
 /** An object's entries on one line. */
 export function Pairs({ of }: { of: unknown }): ReactNode {
   return (
-    <Mono>
+    <span className="mono" style={{ overflowWrap: 'anywhere' }}>
       {Object.entries(of ?? {})
         .map(([name, value]) => `${name}: ${JSON.stringify(value)}`)
         .join(', ')}
-    </Mono>
+    </span>
   )
 }
 
