@@ -6,21 +6,13 @@ import { describe, expect, it } from 'vitest'
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url))
 const FOLDERS = ['protocols', 'policy', 'contracts', 'dht', 'client', 'daemon', 'central', 'cli']
-const CAPABILITIES = [
-  'db',
-  'audit',
-  'identity',
-  'subjects',
-  'features',
-  'actions',
-  'assignments',
-  'scores',
-  'decisions',
-  'retention',
-  'devices',
-  'ingest',
-  'rights',
-]
+/** What ingest and rights are made of. `core.ts` joins these, so none of them may import it. */
+const CORE =
+  'db audit identity subjects features actions assignments scores decisions retention devices ingest rights'
+/** What plugs into the core. */
+const PLUGGED_IN =
+  'authoring people dispatch referrals app experiments models insights llm shadow fleet monitoring reporting'
+const CAPABILITIES = `${CORE} ${PLUGGED_IN}`.split(' ')
 
 const sourcesIn = (folder) =>
   readdirSync(join(ROOT, folder), { recursive: true })
@@ -45,9 +37,19 @@ describe('the import order', () => {
   })
 
   it("holds among central's capabilities too", () => {
-    const rank = ([, folder]) => (CAPABILITIES.includes(folder) ? CAPABILITIES.indexOf(folder) : Infinity)
+    const folders = readdirSync(join(ROOT, 'central')).filter((name) => !name.endsWith('.ts'))
+    expect(folders.sort()).toEqual(CAPABILITIES.toSorted())
+    const rank = ([, name]) =>
+      name.endsWith('.ts') ? CORE.split(' ').length - 0.5 : CAPABILITIES.indexOf(name)
     const inside = imports.filter(({ from, to }) => from[0] === 'central' && to[0] === 'central')
-    expect(inside.filter(({ from, to }) => rank(to) > rank(from))).toEqual([])
+    // The files at the top wire the folders together, so they may import any.
+    expect(inside.filter(({ from, to }) => from.length > 2 && rank(to) > rank(from))).toEqual([])
+  })
+
+  it('is the one that docs/architecture.md gives', () => {
+    const page = readFileSync(join(ROOT, 'docs/architecture.md'), 'utf8')
+    const listed = [...page.matchAll(/^\| `([a-z]+)\/` \|/gm)].map(([, folder]) => folder)
+    expect(listed).toEqual([...FOLDERS, 'console', ...CAPABILITIES])
   })
 
   it('keeps the database drivers in central/db', () => {

@@ -1,6 +1,6 @@
-import type { Caller } from '../app/caller.ts'
 import type { Core } from '../core.ts'
-import { issueCode, useCode } from './referrals.ts'
+import { issueCode, useCode } from '../referrals/referrals.ts'
+import type { Caller } from './caller.ts'
 
 export const referralCalls = (core: Core) => ({
   referral_code: async ({ valid_days }: { valid_days: number }, caller: Caller) =>
