@@ -30,6 +30,7 @@ export class NodeFolder {
   readonly peerKey: string
   readonly adminToken: string
   readonly running: string
+  readonly genesis: string
   readonly centralKey: string
   readonly centralPublic: string
   readonly identityKey: string
@@ -41,6 +42,7 @@ export class NodeFolder {
     this.peerKey = join(dir, 'peer.key')
     this.adminToken = join(dir, 'admin.token')
     this.running = join(dir, 'running.json')
+    this.genesis = join(dir, 'genesis.json')
     this.centralKey = join(dir, 'central.key')
     this.centralPublic = join(dir, 'central.pub.json')
     this.identityKey = join(dir, 'identity.key')

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs'
 import { isWebSocket } from '../../dht/websockets.ts'
 import { type Id, idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
@@ -27,9 +28,11 @@ async function readGenesis(file: string): Promise<{ network: Id; record: Uint8Ar
 
 export const start: Action<NodeFlags & { genesis?: string }> = async (output, options) => {
   const stopping = stopSignal()
-  const genesis = options.genesis ? await readGenesis(options.genesis) : undefined
+  const folder = new NodeFolder(options.dir)
+  // A service manager gives every start the same flags, so the first registry may also lie in the folder.
+  const file = options.genesis ?? (!options.network && existsSync(folder.genesis) && folder.genesis)
+  const genesis = file ? await readGenesis(file) : undefined
   const flags = { ...options, network: genesis?.network ?? options.network }
-  const folder = new NodeFolder(flags.dir)
   if (!folder.isSetUp) {
     if (!flags.network) throw wrongUsage(NO_NETWORK)
     await setUpNode(flags)

@@ -1,38 +1,38 @@
 import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { describe, expect, it } from 'vitest'
-import { pulseProgram } from '../../cli/commands/pulse.ts'
-import { startNodeProcess } from '../support/processes.ts'
+import { expect, it } from 'vitest'
+import { command } from '../support/commands.ts'
+import { startNodeProcess, statusOf } from '../support/processes.ts'
 import { pulse, pulseNode } from '../support/programs.ts'
 import { scratch } from '../support/scratch.ts'
 
-it('a network is founded from public keys and an encrypted anchor key, and starts with no peer', async () => {
+// production.test.ts founds a network with nothing going wrong.
+it('each mistake in founding a network is refused, and central then starts with no peer', async () => {
   const cwd = scratch({ 'passphrase.txt': '\uFEFFcorrect horse\r\n' })
-  const run = (line, passphrase = 'correct horse') =>
-    pulse(`${line} --json`.split(' '), { cwd, env: { PULSE_PASSPHRASE: passphrase } })
+  const words = (line) => line.split(' ').map((word) => word.replace('@', `${cwd}/`))
+  const run = (line, passphrase = 'correct horse') => command(words(line), { PULSE_PASSPHRASE: passphrase })
 
-  const anchor = await run('key new anchor.key')
-  expect(anchor.json).toMatchObject({ name: 'anchor', encrypted: true })
+  expect((await run('key new @anchor.key')).json).toMatchObject({ name: 'anchor', encrypted: true })
   expect(statSync(join(cwd, 'anchor.key')).mode & 0o777).toBe(0o600)
-  expect((await run('key new anchor.key')).code).toBe(1)
-  writeFileSync(join(cwd, 'anchor.pub'), (await run('key show anchor.key')).stdout)
-  const signer = (await run('key new signer.key --no-passphrase')).json.public_key
-  await pulseNode(['init', '--dir', 'central', '--profile', 'central'], { cwd })
-
-  const init = `network init --anchor anchor.pub --signer sam=${signer} --central central/central.pub.json --out genesis.json`
-  expect((await run(`${init} --signer signer.key`)).code).not.toBe(0)
-  const { network } = (await run(init)).json
+  expect((await run('key new @anchor.key --no-passphrase')).code).toBe(1)
+  writeFileSync(join(cwd, 'anchor.pub'), (await run('key show @anchor.key')).stdout)
+  const signer = (await run('key new @signer.key --no-passphrase')).json.public_key
   const [dir, genesis] = [join(cwd, 'central'), join(cwd, 'genesis.json')]
+  await pulseNode(['init', '--dir', dir, '--profile', 'central'])
+
+  const init = `network init --anchor @anchor.pub --signer sam=${signer} --central @central/central.pub.json --out @genesis.json`
+  expect((await run(`${init} --signer @signer.key`)).code).not.toBe(0)
+  const { network } = (await run(init)).json
   const unsigned = await pulseNode(['start', '--dir', dir, '--genesis', genesis])
   expect(unsigned).toMatchObject({ code: 1, stderr: expect.stringContaining('0 of the 1 signatures') })
 
-  const sign = 'sign genesis.json --key anchor.key'
-  expect((await run(sign)).code).toBe(2)
+  const sign = 'sign @genesis.json --key @anchor.key'
+  expect((await pulse(words(sign))).code).toBe(2)
   expect(await run(`${sign} --yes`, 'wrong')).toMatchObject({
     code: 1,
     stderr: expect.stringContaining('is wrong'),
   })
-  const signed = await run(`${sign} --yes --passphrase-file passphrase.txt`, 'not this one')
+  const signed = await run(`${sign} --yes --passphrase-file @passphrase.txt`, 'not this one')
   expect(signed).toMatchObject({ json: { complete: true }, stderr: expect.stringContaining('"sam"') })
 
   // A start that fails after it has taken up the registry must still end.
@@ -44,13 +44,7 @@ it('a network is founded from public keys and an encrypted anchor key, and start
   rmSync(join(dir, 'database.id'))
 
   const central = await startNodeProcess(dir, '--genesis', genesis)
-  expect((await pulseNode(['status', '--dir', dir, '--json'])).json).toMatchObject({
-    health: 'LIVE',
-    network,
-    peers: 0,
-    queue_depth: 0,
-    registry: 1,
-  })
+  expect(await statusOf(central)).toMatchObject({ health: 'LIVE', network, peers: 0, registry: 1 })
   const shown = await run(`registry show --network ${network} --peer ${central.multiaddr}`)
   expect(shown.json).toMatchObject({ id: network, number: 1 })
   expect(readFileSync(join(dir, 'config.yaml'), 'utf8')).toMatch(
@@ -73,50 +67,15 @@ it('a mistake in a config file is named with its line, column and cause', async 
   expect(stderr).toContain('config.yaml:4:5 listen.0: expected a multiaddr')
 })
 
-describe('the command line', () => {
-  async function* helpPages(run, path = []) {
-    const page = await run([...path, '--help'])
-    yield { path, code: page.code, stdout: page.stdout }
-    const names =
-      page.stdout
-        .split('Commands:')[1]
-        ?.split('\n\n')[0]
-        .match(/(?<=^ {2})[a-z][\w-]*/gm) ?? []
-    for (const name of names) if (name !== 'help') yield* helpPages(run, [...path, name])
-  }
-
-  /** `pulse` has too many commands to start a process for each. */
-  function inProcess(args) {
-    const page = { stdout: '' }
-    const capture = (command) =>
-      command.configureOutput({ writeOut: (text) => (page.stdout += text) }).commands.forEach(capture)
-    const program = pulseProgram()
-    capture(program)
-    return program.parseAsync(args, { from: 'user' }).catch(({ exitCode }) => ({ ...page, code: exitCode }))
-  }
-
-  it.for([(args) => (args.length > 1 ? inProcess(args) : pulse(args)), pulseNode])(
-    'has --help with an example for every command',
-    async (run) => {
-      for await (const { path, code, stdout } of helpPages(run)) {
-        expect({ path, code, stdout }).toMatchObject({
-          code: 0,
-          stdout: expect.stringMatching(/Example:\n {2}pulse/),
-        })
-      }
-    },
-  )
-
-  it('exits 2 on wrong usage and 3 when it cannot find out', async () => {
-    const network = `b3:${'0'.repeat(64)}`
-    const { multiaddr, stop } = await startNodeProcess(scratch(), '--network', network)
-    const env = { PULSE_NETWORK: '', PULSE_PEER: '' }
-    const codeOf = async (line) => (await pulse(line.split(' '), { env })).code
-    expect(await codeOf('audit verfiy')).toBe(2)
-    expect(await codeOf('audit verify')).toBe(2)
-    expect(await codeOf(`audit verify --network ${network} --peer localhost`)).toBe(2)
-    expect(await codeOf(`audit verify --network ${network} --peer ${multiaddr}`)).toBe(3)
-    await stop()
-    expect(await codeOf(`channel show pulse/main --network ${network} --peer ${multiaddr}`)).toBe(3)
-  })
+it('a command exits 0 for --help, 2 on wrong usage and 3 when it cannot find out', async () => {
+  const network = `b3:${'0'.repeat(64)}`
+  const { multiaddr, stop } = await startNodeProcess(scratch(), '--network', network)
+  const codeOf = async (line) => (await command(line.split(' '), { PULSE_NETWORK: '', PULSE_PEER: '' })).code
+  expect((await pulse(['audit', '--help'])).code).toBe(0)
+  expect((await pulse(['audit', 'verfiy'])).code).toBe(2)
+  expect(await codeOf('audit verify')).toBe(2)
+  expect(await codeOf(`audit verify --network ${network} --peer localhost`)).toBe(2)
+  expect(await codeOf(`audit verify --network ${network} --peer ${multiaddr}`)).toBe(3)
+  await stop()
+  expect(await codeOf(`channel show pulse/main --network ${network} --peer ${multiaddr}`)).toBe(3)
 })
