@@ -1,73 +1,9 @@
 #!/usr/bin/env node
 import './runtime.ts'
-import { type Command, Option } from 'commander'
-import { addUpkeepCommands } from './commands/upkeep.ts'
-import { repeatable, wholeNumber, withAdmin, withDatabases } from './options.ts'
-import { addCommand, createProgram, runProgram } from './program.ts'
+import { pulseNodeProgram } from './commands/pulse-node.ts'
+import { runProgram } from './program.ts'
 
 // Databases and stores create their own files, and none of them is for other users.
 process.umask(0o077)
 
-const JOIN = 'pulse-node start --dir edge --network "$NETWORK" --peer /dns4/pulse.example.org/tcp/7400'
-const program = createProgram('pulse-node', 'Run a node of a Pulse network.', JOIN)
-
-function withSettings(command: Command): Command {
-  command
-    .requiredOption('--dir <folder>', "the node's folder")
-    .addOption(
-      new Option('--profile <name>', 'what the node does (default: edge)').choices([
-        'edge',
-        'central',
-        'identity',
-      ]),
-    )
-    .option('--network <id>', 'the network to join')
-    .option('--peer <multiaddr>', 'a node to stay connected to; repeatable', repeatable)
-    .option('--listen <multiaddr>', 'where to accept peers; repeatable (default: loopback)', repeatable)
-    .option('--announce <multiaddr>', 'an address to tell others instead; repeatable', repeatable)
-    .option('--reachable-via <multiaddr>', 'behind NAT, a node to be reached through; repeatable', repeatable)
-    .option('--circuits-for <peer id>', 'a node that may be reached through this one; repeatable', repeatable)
-    .option('--tier <tier>', "0 or 1; or 2 for a third party's node, which relays no events", wholeNumber)
-    .option('--archive', "keep the audit log's headers, for proofs with central gone")
-    .option('--admin-listen <host:port>', 'where to serve the admin API (default: loopback)')
-    .option(
-      '--public-listen <host:port>',
-      'where central takes events, or identity mapping calls (default: loopback)',
-    )
-    .option('--identity-url <url>', 'for central, the identity mapping that runs by itself')
-    .option('--callers <file>', "for identity mapping, central's callers.pub.json")
-  return withDatabases(command).addHelpText('after', "\nThese flags are saved in the folder's config.yaml.")
-}
-
-withSettings(
-  addCommand(program, {
-    usage: 'init',
-    description: "set up a node's folder: its keys and a commented config file",
-    example: 'pulse-node init --dir central --profile central',
-    load: async () => (await import('./actions/by-profile.ts')).init,
-  }),
-)
-
-withSettings(
-  addCommand(program, {
-    usage: 'start',
-    description: 'run a node until it is told to stop, setting up an empty folder first',
-    example: JOIN,
-    load: async () => (await import('./actions/by-profile.ts')).start,
-  }),
-).addOption(
-  new Option('--genesis <file>', 'the signed first registry, to found a network').conflicts('network'),
-)
-
-withAdmin(
-  addCommand(program, {
-    usage: 'status',
-    description: "print a running node's health, peers, queue and channels",
-    example: 'pulse-node status --dir edge',
-    load: async () => (await import('./actions/admin.ts')).status,
-  }),
-)
-
-addUpkeepCommands(program)
-
-await runProgram(program)
+await runProgram(pulseNodeProgram())

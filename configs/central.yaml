@@ -13,25 +13,30 @@ central:
     key:
     proxies: []
 
-  # The address by which others reach it, such as https://pulse.example.org, if it is not public_listen.
+  # The address by which others reach the public API, such as https://pulse.example.org, if it is not public_listen.
   public_url:
 
-  # PostgreSQL URLs. Each that is left empty means a SQLite file in this folder.
-  # PULSE_DATABASE and PULSE_IDENTITY_DATABASE override them, and keep passwords out of this file.
+  # A PostgreSQL URL. Left empty, it means a SQLite file in the node's folder.
+  # PULSE_DATABASE overrides it, and keeps the password out of this file.
   database:
+
+  # The same for identity mapping's database. PULSE_IDENTITY_DATABASE overrides it.
   identity_database:
 
   # A PostgreSQL role for BI tools, such as pulse_bi. Central keeps read-only views for it. See docs/monitoring.md.
   reporting_role:
 
+  # Identity mapping. See docs/identity.md.
   identity:
-    # While it runs inside central: how many calls each caller may make, and how long the access log is kept.
+    # While it runs inside central, how many calls each caller may make.
     calls_per_minute: 60000
+    # While it runs inside central, how long the access log is kept.
     access_log_days: 365
-    # Where it is, if it runs by itself (--profile identity), such as https://identity.internal:7480.
+    # Where it is, if it runs by itself (`--profile identity`), such as https://identity.internal:7480.
     # url:
+
   # Where revocations and erasures are also written, so that a restore cannot undo them. Backups need it. It must
-  # survive whatever destroys this folder, and must never be restored from a backup itself.
+  # survive whatever destroys the node's folder, and must never be restored from a backup itself.
   journal_dir:
 
   # How often an epoch of the audit log is sealed.
@@ -41,20 +46,25 @@ central:
   devices:
     # The web origins whose pages may call the public API, such as https://shop.example.org.
     allowed_origins: []
-    # One more signs out the person's device that was seen longest ago.
+    # How many devices a person may have. One more signs out the one that was seen longest ago.
     max_per_person: 20
     # How long an action waits for a device, unless its own expires_at comes first.
     action_max_age_hours: 72
-    # For each key, on each replica. An empty one is no limit. Revocations always pass.
+    # For each key, on each replica. One with no default is no limit until it is set. Revocations always pass.
     limits:
+      # Events and consent from one device.
       device_items_per_minute: 6000
+      # Calls from one device, such as polls and acks.
       device_calls_per_minute: 1200
+      # Events, consent and addresses from one service key.
       service_items_per_minute:
+      # Calls from one service key.
       service_calls_per_minute:
       # By event type, such as `app.screen_viewed: 600`.
       events_per_minute: {}
 
   # Where actions go, by the `target` that the bundle gives them. One whose target is missing here waits.
+  # docs/dispatch.md explains the settings of a webhook, and docs/mail.md those of mail and push.
   # targets:
   #   billing:
   #     type: webhook
@@ -78,20 +88,25 @@ central:
 
   # When a node that reports counts as STALE, OFFLINE or DEGRADED. Nodes learn these from central. See docs/fleet.md.
   fleet:
+    # How often a node reports its health.
     heartbeat_seconds: 30
+    # The silence after which it is STALE.
     stale_after_seconds: 90
+    # The silence after which it is OFFLINE.
     offline_after_seconds: 300
+    # How far its clock may be from central's before it is DEGRADED.
     max_clock_skew_ms: 5000
     # Places for nodes that neither the registry names nor `pulse fleet admit` has vouched for.
     max_guests: 64
 
+  # The daily check of trained models. See docs/models.md.
   models:
     # Whether drift or an erasure trains a candidate for the signers. Either way, status warns of them.
     retrain: true
     # An input has drifted when its population stability index is above this.
     drift_threshold: 0.25
 
-  # The language model behind "pulse ask". Without this section nothing is ever sent. docs/llm.md has the limits.
+  # The language model behind "pulse ask". Without this section nothing is ever sent. docs/llm.md explains each setting.
   # llm:
   #   provider: anthropic # or openai, or compatible for a local server
   #   url: https://api.anthropic.com # or https://api.openai.com/v1, or http://127.0.0.1:11434/v1
@@ -101,7 +116,13 @@ central:
 
   # Weekly observation of searches and cohorts, which changes no decision. See docs/shadow.md.
   shadow:
-    mode: "off" # or shadow. Any other word fails each run.
+    # "off" or "shadow". Any other word fails each run.
+    mode: "off"
+    # The event type of a search.
     search_event: search.performed
+    # Its field with the query's keyed hash.
     query_field: query_hmac
+    # The fewest active members with which a cohort is observed.
     cohort_sample_floor: 30
+    # What the report of four weeks is held to. docs/shadow.md explains each.
+    # thresholds:

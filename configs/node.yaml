@@ -1,8 +1,10 @@
 # A Pulse node. Flags given to `pulse-node init` or `start` are saved here.
 # A setting with no value takes its default. Changes apply at the next start.
+
+# The version of this file's format.
 version: 1
 
-# edge: keeps and spreads records, and relays events. central: also ingests and decides.
+# An edge keeps and spreads records, and relays events. Central also ingests and decides.
 profile: edge
 
 # What `pulse fleet` calls this node, such as edge-berlin-1.
@@ -13,7 +15,7 @@ network:
 
 # Where other nodes and clients connect. Use /ip4/0.0.0.0/tcp/7400 to be reachable from other machines.
 # An address that ends in /ws or /tls/ws takes WebSockets, which browsers need.
-# Here and below, port 0 is replaced by a free port at the first start.
+# In this and every other address, port 0 is replaced by a free port at the first start.
 listen:
   - /ip4/127.0.0.1/tcp/0
   - /ip4/127.0.0.1/tcp/0/ws
@@ -29,7 +31,7 @@ websocket_tls:
   key:
   proxies: []
 
-# Each connected client or node takes one. Keep it below the process's limit of open files.
+# The most clients and nodes that may be connected at once. Keep it below the process's limit of open files.
 max_connections: 4096
 
 # Nodes to stay connected to. One is enough: the rest are found through it, and remembered.
@@ -56,10 +58,10 @@ archive: false
 # Whether to tell central how this node is, in codes and counts. By default yes, but no at tier 2.
 reports:
 
-# The admin API. Every request needs the token in admin.token, or one from `pulse token create`.
+# The admin API and the console. A request needs the token in admin.token, or one from `pulse token create`.
 admin_listen: "127.0.0.1:0"
 
-# Beyond loopback it needs a certificate chain and its key, as PEM files, or the addresses of the proxies
+# Beyond loopback the admin API needs a certificate chain and its key, as PEM files, or the addresses of the proxies
 # that end TLS for it, such as [10.0.0.0/24]. With proxies, nobody else can connect.
 admin_tls:
   certificate:
@@ -69,9 +71,10 @@ admin_tls:
 # Disk space for batches that wait for central. When it is full, senders are told to try later.
 queue_mib: 512
 
-# debug, info, warn, error or silent. Logs go to standard error, one JSON object a line.
+# How much to log. Logs go to standard error, one JSON object a line.
 log_level: info
 
+# Encrypted backups. See docs/backup.md.
 backup:
   # Where backups go. Choose another disk, or a folder that is copied off this machine.
   dir:
@@ -79,7 +82,7 @@ backup:
   # Operators' sealing keys, as `pulse key show` prints them. Any one of them opens a backup.
   keys: []
 
-  # On central, at least two more. It takes any two of them together to open identity mapping's part.
+  # On central, the sealing keys of at least two operators. It takes any two of them together to open identity mapping's part.
   identity_keys: []
 
   # Back up this often. By default, only when `pulse-node backup` asks.
@@ -87,4 +90,6 @@ backup:
 
   # When backups are removed. After two days, only the first of each day is kept.
   keep_days: 30
+
+  # When identity mapping's part of a backup is removed.
   identity_keep_days: 90

@@ -23,14 +23,24 @@ export function addInsightCommands(program: Command): void {
     'funnel <event...>',
     'count the people who took these steps in order',
     'shop.order_placed shop.order_placed',
-  ).option('--within-days <count>', 'from the first step to the last (default: 7)', wholeNumber)
+  ).option(
+    '--within-days <count>',
+    'the longest time from the first step to the last (default: 7)',
+    wholeNumber,
+  )
   add('retention <event>', 'count who came back, by when they first did this', 'shop.order_placed')
     .option('--returning <event>', 'what counts as coming back (default: the same event)')
-    .addOption(new Option('--interval <unit>', 'default: week').choices(['day', 'week']))
-    .option('--intervals <count>', 'how many to follow (default: 8)', wholeNumber)
+    .addOption(
+      new Option('--interval <unit>', 'the length of one interval (default: week)').choices(['day', 'week']),
+    )
+    .option('--intervals <count>', 'how many intervals to follow (default: 8)', wholeNumber)
   add(
     'attribution <dimension> <conversion>',
     'count conversions by the first value of a dimension',
     'utm_source shop.order_placed',
-  ).option('--within-days <count>', 'from the first touch to the conversion (default: 30)', wholeNumber)
+  ).option(
+    '--within-days <count>',
+    'the longest time from the first touch to the conversion (default: 30)',
+    wholeNumber,
+  )
 }

@@ -17,7 +17,7 @@ export function addKeyCommands(program: Command): void {
       load: async () => (await actions()).create,
     }),
   )
-    .option('--out <file>', 'the file to write, if it is not given first')
+    .option('--out <file>', 'the file to write, in place of the argument')
     .option('--name <name>', "what to call the key (default: the file's name)")
     .option('--no-passphrase', 'leave the key unencrypted, for a service that starts unattended')
 

@@ -23,28 +23,32 @@ export function addRegistryCommands(program: Command): void {
     example: 'pulse registry propose --remove-signer dan --add-signer gina.pub --out registry.json',
     load: async () => (await actions()).propose,
   })
-  const role = (name: string, key = '<key>'): Command =>
+  const role = (name: string, what: string, key = '<key>'): Command =>
     propose
-      .option(`--add-${name} ${key}`, 'repeatable', repeatable)
-      .option(`--remove-${name} <name>`, 'by name or key; repeatable', repeatable)
-  role('anchor').option('--anchor-threshold <count>', 'how many anchors must sign', wholeNumber)
-  role('signer')
+      .option(`--add-${name} ${key}`, `add ${what}; repeatable`, repeatable)
+      .option(`--remove-${name} <name>`, 'remove one, by name or key; repeatable', repeatable)
+  role('anchor', 'a key that governs the registry').option(
+    '--anchor-threshold <count>',
+    'how many anchors must sign',
+    wholeNumber,
+  )
+  role('signer', "a key that signs a channel's pointers")
     .option('--threshold <count>', 'how many signers must sign', wholeNumber)
     .option('--halt-threshold <count>', 'how many signers can halt', wholeNumber)
-    .option(
-      '--channel <name>',
-      'whose signers change, new or not; repeatable (default: see below)',
-      repeatable,
-    )
-    .option('--remove-channel <name>', 'repeatable', repeatable)
+    .option('--channel <name>', 'the channel whose signers change, made if it is new; repeatable', repeatable)
+    .option('--remove-channel <name>', 'remove a channel; repeatable', repeatable)
     .option(
       '--pin-pointer <[channel=]n>',
       "a channel's last good pointer, by sequence or id; repeatable (default: its highest)",
       repeatable,
     )
-  role('service', '<source=key>')
-  role('witness').option('--witness-threshold <count>', 'how many must cosign a root', wholeNumber)
-  role('central-peer')
+  role('service', 'a backend that may send events and consent', '<source=key>')
+  role('witness', 'the peer key of a node that cosigns audit roots').option(
+    '--witness-threshold <count>',
+    'how many witnesses must cosign a root',
+    wholeNumber,
+  )
+  role('central-peer', 'the peer key of a replica of central')
     .option('--central <file>', 'take the action, sealing and audit keys from this central.pub.json')
     .option('--pin-root <epoch>', 'the last good audit root, by epoch or id (default: the highest)')
     .option('--after <number>', 'follow this earlier registry, to disown those after it', wholeNumber)

@@ -16,7 +16,10 @@ export function addTokenCommands(program: Command): void {
     'make a token for one person or program, and print it once',
     'ann --role compliance erase ',
   )
-    .requiredOption('--role <role...>', 'what it may do; a wrong one lists them all')
+    .requiredOption(
+      '--role <role...>',
+      'what it may do, such as monitor, operate or compliance; docs/access.md has all',
+    )
     .option('--days <count>', 'how long it lasts', wholeNumber, 90)
   add('list', 'print every token, without its secret', '')
   add('revoke <name>', 'end a token at once', 'ann ')

@@ -71,10 +71,10 @@ export function addUpkeepCommands(program: Command): void {
       load: async () => (await import('../actions/admin.ts')).recover,
     }),
   )
-    .option('--alone', 'no other node exists that could hold a later root')
+    .option('--alone', "go by the journal's roots, since no other node exists")
     .option(
       '--without-journal',
-      'the journal is gone, and with it the revocations and erasures since the backup',
+      'go on although the journal is gone, and with it the revocations and erasures since the backup',
     )
-    .option('--own-restore', 'you restored the databases by other means')
+    .option('--own-restore', 'recover databases that you restored by other means')
 }
