@@ -12,12 +12,12 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
   return async ({ peer, level, clock, log }) => {
     const queue = await RelayQueue.open(level, queueBytes)
     const forwarder = new Forwarder(peer, queue, clock, log)
-    /** What the queue held when it last had no room. */
-    let fullAt = 0
+    /** What the queue held when it last had no room: for anyone, or for an address that holds too much. */
+    const refusedAt = { full: 0, crowded: 0 }
     // A queue that takes one batch and refuses the next is still full, so it must first drain by a tenth.
-    const isFull = (): boolean => {
-      if (queue.bytes <= 0.9 * fullAt) fullAt = 0
-      return fullAt > queueBytes / 2
+    const is = (state: keyof typeof refusedAt): boolean => {
+      if (queue.bytes <= 0.9 * refusedAt[state]) refusedAt[state] = 0
+      return refusedAt[state] > queueBytes / 2
     }
 
     const refusal = ({ channel, contract_id }: Parcel): string | undefined => {
@@ -29,18 +29,19 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
       peer.host.asker(await peer.reachCentral())(exchange, request)
 
     return {
-      async receive(sender, parcel, onQueued, priority) {
+      async receive(sender, parcel, onQueued, priority, origin) {
         const reason = refusal(parcel)
         if (reason) return plainAnswer('later', reason)
         const answer = Promise.withResolvers<Answer>()
         try {
-          const lane = await queue.add(sender, { parcel, priority, queued_at: clock() }, answer.resolve)
-          if (!lane) {
-            fullAt = queue.bytes
+          const stored = { parcel, priority, queued_at: clock() }
+          const added = await queue.add({ peer: sender, origin }, stored, answer.resolve)
+          if (typeof added === 'string') {
+            refusedAt[added] = queue.bytes
             return plainAnswer('later', 'queue_full')
           }
           onQueued()
-          forwarder.wake(lane)
+          forwarder.wake(added.lane)
         } catch (error) {
           log.error({ error: messageOf(error) }, 'cannot write to the queue')
           return plainAnswer('later', 'queue_full')
@@ -63,7 +64,7 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
           ...(forwarder.isCutOff
             ? [{ code: 'central_unreachable', message: 'batches are waiting for central' }]
             : []),
-          ...(isFull()
+          ...(is('full')
             ? [{ code: 'queue_full', message: 'the relay queue is full, and senders are told to try later' }]
             : []),
         ],
@@ -75,7 +76,11 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
           reason === 'resend' ? 'an earlier batch is missing' : reason,
         )
         const message = `central has put off ${stalls.length} of the senders' streams for over a minute: ${reasons.join(', ')}`
-        return stalls.length > 0 ? [{ code: 'lane_stalled', message }] : []
+        const crowded = 'the relay queue is nearly full, and its heaviest senders are told to try later'
+        return [
+          ...(stalls.length > 0 ? [{ code: 'lane_stalled', message }] : []),
+          ...(is('crowded') ? [{ code: 'queue_crowded', message: crowded }] : []),
+        ]
       },
       start() {
         peer.records.subscribe(() => forwarder.wake())

@@ -8,8 +8,10 @@ import { resolve } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import * as z from 'zod'
 import type { Log } from '../dht/log.ts'
+import type { IsProxy } from '../dht/origins.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { SECOND } from '../protocols/time.ts'
+import { HTTP_LIMITS, limitBodies, limitConnections } from './crowding.ts'
 import type { Api } from './http.ts'
 
 /** `host:port`, with an IPv6 host in brackets. */
@@ -55,16 +57,20 @@ export const isLoopback = (host: string): boolean => /^(localhost|127(\.\d+){3}|
 
 const familyOf = (address: string): 'ipv4' | 'ipv6' => (isIPv6(address) ? 'ipv6' : 'ipv4')
 
-export function admitOnly(server: NetServer, proxies: string[]): void {
-  const allowed = new BlockList()
+export function proxyTest(proxies: string[]): IsProxy {
+  const listed = new BlockList()
   for (const proxy of proxies) {
     const [address = '', prefix] = proxy.split('/')
-    if (prefix) allowed.addSubnet(address, Number(prefix), familyOf(address))
-    else allowed.addAddress(address, familyOf(address))
+    if (prefix) listed.addSubnet(address, Number(prefix), familyOf(address))
+    else listed.addAddress(address, familyOf(address))
   }
+  return (ip) => listed.check(ip, familyOf(ip))
+}
+
+export function admitOnly(server: NetServer, proxies: string[]): void {
+  const isProxy = proxyTest(proxies)
   server.prependListener('connection', (socket: Socket) => {
-    const { remoteAddress = '' } = socket
-    if (!allowed.check(remoteAddress, familyOf(remoteAddress))) socket.destroy()
+    if (!isProxy(socket.remoteAddress ?? '')) socket.destroy()
   })
 }
 
@@ -104,9 +110,14 @@ export async function listen(
   try {
     const server =
       files.length > 0
-        ? renewCertificate(createSecureServer(await readCertificate(files)), files, log)
-        : createServer()
-    Object.assign(server, { requestTimeout: 30 * SECOND, keepAliveTimeout: 72 * SECOND })
+        ? renewCertificate(
+            createSecureServer({ ...HTTP_LIMITS, ...(await readCertificate(files)) }),
+            files,
+            log,
+          )
+        : createServer(HTTP_LIMITS)
+    limitConnections(server, proxyTest(tls.proxies))
+    limitBodies(server)
     if (tls.proxies.length > 0) admitOnly(server, tls.proxies)
     // Node's own list lacks those that have not finished their handshake.
     const sockets = new Set<Socket>()

@@ -36,10 +36,17 @@ export interface RoleContext {
 
 /** What a profile adds to the peer that every node is. */
 export interface Role {
-  /** Handles a parcel from the peer `sender`, and resolves with its last answer. */
-  receive(sender: string, parcel: Parcel, onQueued: () => void, priority: Priority): Promise<Answer>
+  /** Handles a parcel from the peer `sender` at the address `origin`, and resolves with its last answer. */
+  receive(
+    sender: string,
+    parcel: Parcel,
+    onQueued: () => void,
+    priority: Priority,
+    origin: string,
+  ): Promise<Answer>
   /** Answers a client's sealed call, or passes it on. */
   call?: Call
+  /** Takes a peer's id, or an origin. */
   loadOf(sender: string): Load
   audit: AuditSource
   status(): { queue_depth: number; problems: Problem[] }

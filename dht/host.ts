@@ -13,14 +13,15 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type Libp2p, type Libp2pOptions } from 'libp2p'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
-import { type Ask, answer, ask, type Exchange } from '../protocols/exchanges/wire.ts'
+import { type Ask, answer, ask, type ByteStream, type Exchange } from '../protocols/exchanges/wire.ts'
 import type { Clock } from '../protocols/time.ts'
 import { Budget } from './budget.ts'
 import { Circuits, circuitServer } from './circuits.ts'
 import { RecordDatastore } from './datastore.ts'
 import { REQUEST_TIMEOUT, within } from './deadline.ts'
-import { kademlia } from './kademlia.ts'
+import { budgetedKademlia, kademlia } from './kademlia.ts'
 import type { Log } from './log.ts'
+import { type IsProxy, ipOf, originOf, type Sender, shareConnections } from './origins.ts'
 import type { RecordStore } from './record-store.ts'
 import { connectionStack, protocolName, type Transports } from './stack.ts'
 
@@ -34,6 +35,7 @@ export interface HostInit {
     listen: string[]
     announce: string[]
     maxConnections?: number
+    isProxy?: IsProxy
     peerDiscovery: Libp2pOptions['peerDiscovery']
     /** Whether a peer may be reached through this host. */
     grantsSlot(peer: PeerId): boolean
@@ -58,12 +60,13 @@ function listenAddresses({ events, addressManager }: AddressComponents): object 
 /** A libp2p node that speaks one network's protocols. */
 export class Host {
   readonly #stopping = new AbortController()
-  readonly #budget = new Budget()
 
   private constructor(
     readonly libp2p: Libp2p<{ dht: KadDHT }>,
     readonly circuits: Circuits,
     private readonly network: Id,
+    private readonly budget: Budget,
+    private readonly originAt: (address: Multiaddr) => string | undefined,
     private readonly log: Log | undefined,
   ) {
     setMaxListeners(Infinity, this.signal)
@@ -74,6 +77,9 @@ export class Host {
     const { network } = records.ledger
     const circuits = new Circuits()
     const datastore = new RecordDatastore(records, clock)
+    const budget = new Budget()
+    const kad = protocolName(network, 'kad')
+    const originAt = (address: Multiaddr) => originOf(ipOf(address), serving?.isProxy ?? (() => false))
     const libp2p = await createLibp2p({
       ...connectionStack(serving?.maxConnections),
       start: false,
@@ -82,18 +88,21 @@ export class Host {
       addresses: { listen: serving?.listen ?? [], announce: serving?.announce ?? [] },
       peerDiscovery: serving?.peerDiscovery,
       datastore,
-      connectionGater: { denyInboundRelayReservation: (peer) => !serving?.grantsSlot(peer) },
+      connectionGater: {
+        ...(serving?.maxConnections && shareConnections(serving.maxConnections, originAt)),
+        denyInboundRelayReservation: (peer) => !serving?.grantsSlot(peer),
+      },
       services: {
         identify: identify(),
         ping: ping(),
         listenAddresses,
-        dht: kademlia(protocolName(network, 'kad'), records, serving !== undefined),
-        ...(serving && { circuits: circuitServer() }),
+        dht: kademlia(kad, records, serving !== undefined),
+        ...(serving && { circuits: circuitServer(), dhtBudget: budgetedKademlia(kad, budget) }),
       },
     })
     circuits.guard(libp2p)
     datastore.keepPeersOf(libp2p)
-    return new Host(libp2p, circuits, network, serving?.log)
+    return new Host(libp2p, circuits, network, budget, originAt, serving?.log)
   }
 
   /** Aborts when the host stops. */
@@ -125,7 +134,7 @@ export class Host {
         return use(stream)
       })
     } catch (error) {
-      if (error instanceof PulseError) throw error
+      if (error instanceof PulseError && error.code !== 'bad_frame') throw error
       const isStranger = (error as Error).name === 'UnsupportedProtocolError'
       const problem = isStranger ? `it is not a node of the network ${this.network}` : messageOf(error)
       throw new PulseError('unreachable', `${peer} did not answer: ${problem}`, 'unknown')
@@ -134,7 +143,7 @@ export class Host {
 
   asker(peer: PeerId, cancel?: AbortSignal): Ask {
     return (exchange, request) => {
-      const use = (stream: Stream) => this.#budget.spend(stream, (counted) => ask(counted, exchange, request))
+      const use = (stream: Stream) => this.budget.spend(stream, (counted) => ask(counted, exchange, request))
       return this.withStream(peer, exchange.name, use, REQUEST_TIMEOUT, cancel)
     }
   }
@@ -152,6 +161,23 @@ export class Host {
     )
   }
 
+  /** For a stream that stays open and carries large frames. It is reset once `maxUnsent` bytes wait for the peer. */
+  converse(
+    name: string,
+    maxUnsent: number,
+    handler: (stream: ByteStream, sender: Sender) => Promise<void>,
+  ): Promise<void> {
+    return this.handle(name, (stream, peer) => {
+      stream.maxWriteBufferLength = maxUnsent
+      return this.budget.spend(stream, (counted) => handler(counted, this.senderOf(peer)), 'frame')
+    })
+  }
+
+  senderOf(peer: PeerId): Sender {
+    const [connection] = this.libp2p.getConnections(peer)
+    return { peer: `${peer}`, origin: (connection && this.originAt(connection.remoteAddr)) ?? `${peer}` }
+  }
+
   serve<Request, Response>(
     exchange: Exchange<Request, Response>,
     respond: (request: Request, peer: PeerId) => Response | Promise<Response>,
@@ -159,7 +185,7 @@ export class Host {
     return this.handle(exchange.name, (stream, peer) =>
       within(2 * REQUEST_TIMEOUT, this.signal, (signal) => {
         signal.addEventListener('abort', () => stream.abort(signal.reason))
-        return this.#budget.spend(stream, (counted) =>
+        return this.budget.spend(stream, (counted) =>
           answer(counted, exchange, (request) => respond(request, peer)),
         )
       }),

@@ -18,6 +18,7 @@ import { Host } from './host.ts'
 import { Job } from './job.ts'
 import type { Log } from './log.ts'
 import { Neighbours } from './neighbours.ts'
+import type { IsProxy } from './origins.ts'
 import { keyOf } from './peer-keys.ts'
 import { RecordStore } from './record-store.ts'
 import { Replicas } from './replicas.ts'
@@ -41,6 +42,7 @@ export interface PeerInit {
   listen: string[]
   announce: string[]
   maxConnections?: number
+  isProxy?: IsProxy
   peers: Multiaddr[]
   /** The nodes through which this one is reached, if it cannot be dialled. */
   reachableVia: Multiaddr[]
@@ -106,6 +108,7 @@ export class Peer {
       listen,
       announce,
       maxConnections: init.maxConnections,
+      isProxy: init.isProxy,
       peerDiscovery,
       grantsSlot,
       log,

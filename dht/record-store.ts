@@ -3,7 +3,7 @@ import { Id } from '../protocols/canonical.ts'
 import { PublicKey } from '../protocols/crypto/keys.ts'
 import { messageOf } from '../protocols/errors.ts'
 import type { Admissions } from '../protocols/exchanges/catch-up.ts'
-import { parseJson } from '../protocols/parse.ts'
+import { parseFewValues, parseJson } from '../protocols/parse.ts'
 import { AnyRecord, type Linked } from '../protocols/records/any.ts'
 import type { NodeRecord } from '../protocols/records/node.ts'
 import { Pauses } from '../protocols/records/pauses.ts'
@@ -14,7 +14,7 @@ import { judgePauses } from '../protocols/trust/pauses.ts'
 import { Directory, MAX_NODE_RECORDS } from './directory.ts'
 import { type Change, claimStore, type Level, Shelf, sortable } from './storage.ts'
 
-const MAX_RECORD_BYTES = 512 * 1024
+export const MAX_RECORD_BYTES = 512 * 1024
 const MARK = new Uint8Array()
 
 export type Held = Verified<Linked | NodeRecord>
@@ -88,7 +88,8 @@ export class RecordStore {
 
   /** Keeps the list if it is valid and newer. Throws if it is malformed. */
   async admitPauses(bytes: Uint8Array): Promise<Admission<Pauses>> {
-    const admission = judgePauses(parseJson(SignedPauses, bytes, 'the pauses'), this.ledger, this.#pauses)
+    const pauses = parseJson(SignedPauses, bytes, 'the pauses', parseFewValues)
+    const admission = judgePauses(pauses, this.ledger, this.#pauses)
     if (admission.status !== 'stored') return admission
     this.#pauses = admission.record
     this.#note(PAUSED, encodeRecord(admission.record))
@@ -156,7 +157,7 @@ export class RecordStore {
     }
     let record: AnyRecord
     try {
-      record = parseJson(AnyRecord, bytes, 'the record')
+      record = parseJson(AnyRecord, bytes, 'the record', parseFewValues)
     } catch (error) {
       return { status: 'refused', code: 'malformed', message: messageOf(error) }
     }

@@ -13,6 +13,10 @@ export function protocolName(network: Id, name: string): string {
   return `/pulse/${network.slice('b3:'.length)}/${name}/1`
 }
 
+export const MAX_HANDSHAKES = 100
+/** The default admits five, which an office behind NAT exceeds. */
+export const CONNECTIONS_A_SECOND_FROM_ONE_HOST = 100
+
 /** How connections are secured, multiplexed and admitted, on any transport. */
 export function connectionStack(maxConnections?: number): Libp2pOptions {
   return {
@@ -20,11 +24,10 @@ export function connectionStack(maxConnections?: number): Libp2pOptions {
     streamMuxers: [yamux()],
     // Each ping opens a stream, and at the default of ten seconds they are most of an idle node's work.
     connectionMonitor: { pingInterval: 30 * SECOND },
-    // The defaults admit five connections a second from one host, which an office behind NAT exceeds.
     connectionManager: {
       ...(maxConnections && { maxConnections }),
-      inboundConnectionThreshold: 100,
-      maxIncomingPendingConnections: 100,
+      inboundConnectionThreshold: CONNECTIONS_A_SECOND_FROM_ONE_HOST,
+      maxIncomingPendingConnections: MAX_HANDSHAKES,
       addressDialTimeout: 5 * SECOND,
     },
   }

@@ -2,6 +2,7 @@ import canonicalize from 'canonicalize'
 import * as z from 'zod'
 import { blake3 } from '#primitives'
 import { toHex, toUtf8 } from './bytes.ts'
+import { messageOf, PulseError } from './errors.ts'
 
 export type Json = null | boolean | number | string | Json[] | { [key: string]: Json }
 
@@ -14,7 +15,12 @@ export type Id = z.infer<typeof Id>
 
 /** RFC 8785. The value must be JSON data; keys whose value is `undefined` are left out. */
 export function canonicalText(value: unknown): string {
-  return canonicalize(value) as string
+  try {
+    return canonicalize(value) as string
+  } catch (error) {
+    // Sound JSON can hold a lone surrogate, a number that reads as infinity, or more depth than the stack.
+    throw new PulseError('malformed', `the value has no canonical form: ${messageOf(error)}`)
+  }
 }
 
 export function canonicalBytes(value: unknown): Uint8Array {

@@ -1,21 +1,35 @@
-import { type DecodeOptions, decode } from 'cborg'
+import { decode, type Token, Tokenizer } from 'cborg'
 import * as z from 'zod'
 import { messageOf, PulseError } from './errors.ts'
+import { MAX_VALUES } from './parse.ts'
 
 export { encodeCbor } from '#primitives'
 
 export const Bytes = z.custom<Uint8Array>((value) => value instanceof Uint8Array, 'expected bytes')
 
+const STRICT = { strict: true, rejectDuplicateMapKeys: true, allowIndefinite: false, allowBigInt: false }
+
+class CountingTokenizer extends Tokenizer {
+  #count = 0
+
+  constructor(
+    bytes: Uint8Array,
+    private readonly maxValues: number,
+  ) {
+    // As `decode` does by itself, so that the byte strings in a Buffer come out as plain copies.
+    super(new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length), { allowUndefined: true, ...STRICT })
+  }
+
+  override next(): Token {
+    if (++this.#count > this.maxValues) throw new Error(`the CBOR holds over ${this.maxValues} values`)
+    return super.next()
+  }
+}
+
 /** cbor-x also reads cycles, duplicate keys and huge bignums, so what strangers send goes to cborg. */
-export function decodeCbor(bytes: Uint8Array, options: DecodeOptions = {}): unknown {
+export function decodeCbor(bytes: Uint8Array, { useMaps = false, maxValues = MAX_VALUES } = {}): unknown {
   try {
-    return decode(bytes, {
-      strict: true,
-      rejectDuplicateMapKeys: true,
-      allowIndefinite: false,
-      allowBigInt: false,
-      ...options,
-    })
+    return decode(bytes, { ...STRICT, useMaps, tokenizer: new CountingTokenizer(bytes, maxValues) })
   } catch (error) {
     throw new PulseError('malformed', messageOf(error))
   }

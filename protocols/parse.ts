@@ -3,6 +3,9 @@ import { toDotPath } from 'zod/v4/core'
 import { fromUtf8 } from './bytes.ts'
 import { messageOf, PulseError } from './errors.ts'
 
+/** In a frame or a record. A value can be one byte long, and costs hundreds to hold and to find fault with. */
+export const MAX_VALUES = 16_384
+
 /** The version of a format. A newer one is refused by name, so that nobody mistakes it for damage. */
 export function formatVersion<const V extends number>(version: V): z.ZodLiteral<V> {
   return z.literal(version, {
@@ -40,6 +43,17 @@ export function parseJson<S extends z.ZodType>(
     throw new PulseError('malformed', `${what} is not sound JSON in UTF-8: ${messageOf(error)}`)
   }
   return parse(schema, value, what)
+}
+
+/** For `parseJson`, where anyone may have sent the text. A schema would visit every value before it refused. */
+export function parseFewValues(text: string): unknown {
+  const values: unknown[] = [JSON.parse(text)]
+  for (const value of values) {
+    const items = typeof value === 'object' && value !== null ? Object.values(value) : []
+    if (values.length + items.length > MAX_VALUES) throw new Error(`it holds over ${MAX_VALUES} values`)
+    values.push(...items)
+  }
+  return values[0]
 }
 
 function countKeys(value: unknown): number {

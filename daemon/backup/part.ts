@@ -98,7 +98,7 @@ export async function* readPart(file: string, identity: string): AsyncGenerator<
     decrypter.addIdentity(identity)
     const plain = await decrypter.decrypt(toWeb(encrypted))
     for await (const frame of lengthPrefixed.decode(plain, { maxDataLength: MAX_FRAME_BYTES })) {
-      yield decodeCbor(frame.subarray())
+      yield decodeCbor(frame.subarray(), { maxValues: Infinity })
     }
   } catch (error) {
     throw new PulseError('damaged', `cannot read ${file}: ${messageOf(error)}`)

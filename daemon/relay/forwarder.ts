@@ -20,7 +20,7 @@ import { timeHalted } from '../../protocols/trust/channel.ts'
 import type { Entry, RelayQueue } from './queue.ts'
 
 /** How long a parcel waits for central, not counting halts. */
-const KEEP = 7 * DAY
+export const KEEP = 7 * DAY
 const WINDOW = MAX_UNANSWERED / 2
 const ANSWER_TIMEOUT = MINUTE
 const MAX_RETRY_DELAY = 5 * SECOND
@@ -109,15 +109,14 @@ export class Forwarder {
 
   #next(): [string, Entry] | undefined {
     if (this.#inFlight.size >= WINDOW || this.peer.host.signal.aborted) return undefined
-    const { lanes } = this.queue
+    const { lanes, turns } = this.queue
     const halted = this.#halted()
     for (const priority of this.queue.priorities) {
-      for (const [lane, entries] of lanes) {
+      for (const lane of turns) {
         if (performance.now() < (this.#resting.get(lane)?.until ?? 0)) continue
-        const entry = entries.find((each) => !this.#inFlight.has(each))
+        const entry = lanes.get(lane)?.find((each) => !this.#inFlight.has(each))
         if (entry?.priority !== priority || (halted.includes(entry.channel) && !entry.passesHalt)) continue
-        lanes.delete(lane)
-        lanes.set(lane, entries)
+        turns.pass(lane)
         return [lane, entry]
       }
     }

@@ -2,11 +2,11 @@ import { LRUCache } from 'lru-cache'
 import { MINUTE, SECOND } from '../../protocols/time.ts'
 
 const SLOT = 5 * SECOND
-const MAX_SENDERS = 10_000
+export const MAX_SENDERS = 10_000
 
 export interface Usage {
   /** What the sender offered in each few seconds of the last minute, oldest first. */
-  readonly slots: { start: number; batches: number; bytes: number }[]
+  readonly slots: { start: number; batches: number; revocations: number; bytes: number }[]
   /** Under a cap, when the sender has paid for its last batch. */
   freeAt: number
 }
@@ -33,13 +33,14 @@ export class Meter {
     return { usage, senders: this.#senders.size }
   }
 
-  count({ slots }: Usage, bytes: number, now: number): void {
+  count({ slots }: Usage, bytes: number, now: number, isRevocation = false): void {
     let slot = slots.at(-1)
     if (!slot || now >= slot.start + SLOT) {
-      slot = { start: now, batches: 0, bytes: 0 }
+      slot = { start: now, batches: 0, revocations: 0, bytes: 0 }
       slots.push(slot)
     }
     slot.batches++
+    if (isRevocation) slot.revocations++
     slot.bytes += bytes
   }
 }

@@ -1,16 +1,26 @@
 import { loadBundle } from '../../contracts/compile.ts'
 import type { EdgeParams } from '../../contracts/edge-actions.ts'
 import { fetchBundle } from '../../dht/artifact-store.ts'
+import type { Sender } from '../../dht/origins.ts'
 import { decide, type Proposal, type RuleSet } from '../../policy/decide.ts'
 import { edgeSnapshot } from '../../policy/edge.ts'
+import type { EdgeFacts } from '../../policy/snapshot.ts'
+import { KIB } from '../../protocols/bytes.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import type { Parcel } from '../../protocols/exchanges/delivery.ts'
 import { lastContract } from '../../protocols/records/pointer.ts'
-import { instant, MINUTE } from '../../protocols/time.ts'
+import { instant, MINUTE, SECOND } from '../../protocols/time.ts'
 import type { NodeConfig } from '../config.ts'
 import type { Load, Priority, Problem, RoleContext } from '../role.ts'
+import { Accounts } from './accounts.ts'
 import { Meter, type Usage } from './meter.ts'
+
+export const URGENT_REVOCATIONS_PER_MINUTE = 60
+/** Added to a call's size, since even an empty one costs central a decryption. */
+export const CALL_CHARGE = KIB
+/** A client makes several calls at once, so under a cap they may run this far ahead of what is paid for. */
+const CALL_CREDIT = 5 * SECOND
 
 export interface Firing {
   channel: string
@@ -27,11 +37,31 @@ const paramsOf = <Action extends keyof EdgeParams>(proposals: readonly Proposal[
     rule.action === action ? [params as unknown as EdgeParams[Action]] : [],
   )
 
+const sumOf = ({ slots }: Usage, what: 'batches' | 'revocations' | 'bytes'): number =>
+  slots.reduce((sum, slot) => sum + slot[what], 0)
+
+/** Bytes are paid for afterwards, with time, so that a batch larger than the cap still gets through. */
+function fitsCap(
+  usage: Usage,
+  bytes: number,
+  proposals: readonly Proposal[],
+  now: number,
+  credit = 0,
+): boolean {
+  const caps = paramsOf(proposals, 'cap_traffic').map(({ bytes_per_minute }) => bytes_per_minute)
+  if (caps.length === 0) return true
+  if (now + credit < usage.freeAt) return false
+  usage.freeAt = Math.max(now, usage.freeAt) + (MINUTE * bytes) / Math.min(...caps)
+  return true
+}
+
 /** Runs the signed edge rules of a parcel's channel, as they are in force at that moment. */
 export class EdgePolicy {
   /** Set while the rules in force cannot be run. The previous ones then still apply. */
   problem: Problem | undefined
-  readonly #meter = new Meter()
+  readonly #accounts = new Accounts()
+  readonly #batches = new Meter()
+  readonly #calls = new Meter()
   readonly #firings = new Map<string, Firing>()
   readonly #rules = new Map<string, { bundle: Id; compiled: Promise<RuleSet | undefined> }>()
 
@@ -47,46 +77,59 @@ export class EdgePolicy {
   }
 
   /** Rulings come in the order of the calls. */
-  async rule(sender: string, parcel: Parcel): Promise<Ruling> {
-    const { channel, sealed, contract_id } = parcel
+  async rule(sender: Sender, { channel, sealed, contract_id }: Parcel): Promise<Ruling> {
     const rules = await this.#rulesOf(channel)
     const now = this.context.clock()
-    const { usage, senders } = this.#meter.read(sender, now)
-    const { own, total, fill } = this.loadOf(sender)
-    const snapshot = edgeSnapshot(now, {
-      batch: { bytes: sealed.length, channel },
-      peer: {
-        id: sender,
-        batches_last_minute: usage.slots.reduce((sum, { batches }) => sum + batches, 0),
-        bytes_last_minute: usage.slots.reduce((sum, { bytes }) => sum + bytes, 0),
-        queued_bytes: own,
-        queue_share: total > 0 ? Math.min(1, own / total) : 0,
-      },
-      node: { profile: this.node.profile, tier: this.node.tier, queue_fill: Math.min(1, fill), senders },
-    })
-    this.#meter.count(usage, sealed.length, now)
-    const pauses = this.context.peer.records.pauses?.payload
-    const paused = pauses?.channels.includes(channel) ? pauses.rules : undefined
-    const proposals = rules ? decide(rules, { ...snapshot, paused }).proposals : []
+    const isRevocation = contract_id === null
+    const { usage, facts } = this.#measure(this.#batches, sender, now)
+    this.#batches.count(usage, sealed.length, now, isRevocation)
+    const proposals = this.#decide(rules, { ...facts, batch: { bytes: sealed.length, channel } }, now)
     for (const proposal of proposals) this.#note(channel, proposal, now)
 
-    // No rule may stop a revocation. A cap still slows it, since anyone can call a parcel one.
-    const isRevocation = contract_id === null
+    // No rule may stop a revocation. But anyone can call a parcel one, so a cap slows it, and only a few go first.
     const [refusal] = isRevocation ? [] : paramsOf(proposals, 'refuse_batch')
     if (refusal) return { refusal: refusal.reason }
-    if (!this.#fitsCap(usage, sealed.length, paramsOf(proposals, 'cap_traffic'), now))
-      return { refusal: 'capped' }
-    return {
-      priority: paramsOf(proposals, 'priority_route')[0]?.priority ?? (isRevocation ? 'high' : 'normal'),
-    }
+    if (!fitsCap(usage, sealed.length, proposals, now)) return { refusal: 'capped' }
+    const isUrgent = isRevocation && sumOf(usage, 'revocations') <= URGENT_REVOCATIONS_PER_MINUTE
+    return { priority: paramsOf(proposals, 'priority_route')[0]?.priority ?? (isUrgent ? 'high' : 'normal') }
   }
 
-  /** A batch is paid for afterwards, with time, so that one larger than the cap still gets through. */
-  #fitsCap(usage: Usage, bytes: number, caps: EdgeParams['cap_traffic'][], now: number): boolean {
-    if (caps.length === 0) return true
-    if (now < usage.freeAt) return false
-    usage.freeAt = now + (MINUTE * bytes) / Math.min(...caps.map(({ bytes_per_minute }) => bytes_per_minute))
-    return true
+  /** A call names no channel, so the caps of all apply. Calls are counted apart from batches. */
+  async allowsCall(sender: Sender, size: number): Promise<boolean> {
+    const { peer, clock } = this.context
+    const { channels } = peer
+    const rules = await Promise.all(channels.map((channel) => this.#rulesOf(channel)))
+    const [now, bytes] = [clock(), size + CALL_CHARGE]
+    const { usage, facts } = this.#measure(this.#calls, sender, now)
+    this.#calls.count(usage, bytes, now)
+    const proposals = channels.flatMap((channel, index) => {
+      const all = this.#decide(rules[index], { ...facts, batch: { bytes, channel } }, now)
+      const caps = all.filter(({ rule }) => rule.action === 'cap_traffic')
+      for (const cap of caps) this.#note(channel, cap, now)
+      return caps
+    })
+    return fitsCap(usage, bytes, proposals, now, CALL_CREDIT)
+  }
+
+  #measure(meter: Meter, sender: Sender, now: number): { usage: Usage; facts: Omit<EdgeFacts, 'batch'> } {
+    const account = this.#accounts.of(sender, now)
+    const { usage, senders } = meter.read(account, now)
+    const { own, total, fill } = this.loadOf(account)
+    const peer = {
+      id: sender.peer,
+      batches_last_minute: sumOf(usage, 'batches'),
+      bytes_last_minute: sumOf(usage, 'bytes'),
+      queued_bytes: own,
+      queue_share: total > 0 ? Math.min(1, own / total) : 0,
+    }
+    const node = { profile: this.node.profile, tier: this.node.tier, queue_fill: Math.min(1, fill), senders }
+    return { usage, facts: { peer, node } }
+  }
+
+  #decide(rules: RuleSet | undefined, facts: EdgeFacts, now: number): readonly Proposal[] {
+    const pauses = this.context.peer.records.pauses?.payload
+    const paused = pauses?.channels.includes(facts.batch.channel) ? pauses.rules : undefined
+    return rules ? decide(rules, { ...edgeSnapshot(now, facts), paused }).proposals : []
   }
 
   #note(channel: string, { rule: { id, action } }: Proposal, now: number): void {

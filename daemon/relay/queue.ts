@@ -1,9 +1,12 @@
 import * as z from 'zod'
+import type { Sender } from '../../dht/origins.ts'
+import { leavesRoom } from '../../dht/shares.ts'
 import { type Change, type Level, Shelf, sortable } from '../../dht/storage.ts'
 import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
 import { type Answer, Parcel } from '../../protocols/exchanges/delivery.ts'
 import { parse } from '../../protocols/parse.ts'
 import { PRIORITIES, type Priority } from '../role.ts'
+import { Turns } from './turns.ts'
 
 /** Charged to the quota on top of a parcel's size, so that tiny ones cannot fill the memory. */
 const OVERHEAD = 1024
@@ -14,6 +17,8 @@ type Stored = z.infer<typeof Stored>
 /** What is kept in memory of a parcel on the disk. */
 export interface Entry {
   readonly key: string
+  /** Where it came from. Addresses are not kept on the disk, so after a restart this is the sender's id. */
+  readonly origin: string
   readonly sequence: number
   readonly channel: string
   readonly passesHalt: boolean
@@ -25,21 +30,35 @@ export interface Entry {
 }
 
 const laneOf = (key: string): string => key.slice(0, key.lastIndexOf('/'))
+const senderOf = (key: string): string => key.slice(0, key.indexOf('/'))
 
 function entryFor(
   key: string,
+  origin: string,
   { parcel, priority, queued_at: queuedAt }: Stored,
   answer: Entry['answer'],
 ): Entry {
   const { sequence, channel, contract_id, sealed } = parcel
   const size = sealed.length + OVERHEAD
-  return { key, sequence, channel, passesHalt: contract_id === null, priority, size, queuedAt, answer }
+  return {
+    key,
+    origin,
+    sequence,
+    channel,
+    passesHalt: contract_id === null,
+    priority,
+    size,
+    queuedAt,
+    answer,
+  }
 }
 
 /** Sealed parcels on disk, in a lane for each sender's stream, each lane in the order of its sequence. */
 export class RelayQueue {
   readonly lanes = new Map<string, Entry[]>()
+  readonly turns = new Turns()
   readonly #entries = new Map<string, Entry>()
+  /** By sender and by origin, including what is on its way to the disk. */
   readonly #bySender = new Map<string, number>()
   readonly #byPriority = { high: 0, normal: 0, low: 0 }
   /** Bytes on the disk or on their way to it. */
@@ -55,8 +74,13 @@ export class RelayQueue {
   static async open(level: Level, quota: number): Promise<RelayQueue> {
     const queue = new RelayQueue(new Shelf(level, 'queue'), quota)
     for await (const [key, bytes] of queue.shelf.entries()) {
-      const entry = entryFor(key, parse(Stored, decodeCbor(bytes), `the queued parcel ${key}`), () => {})
-      queue.#used += entry.size
+      const entry = entryFor(
+        key,
+        senderOf(key),
+        parse(Stored, decodeCbor(bytes), `the queued parcel ${key}`),
+        () => {},
+      )
+      queue.#charge(entry, 1)
       queue.#insert(entry)
     }
     return queue
@@ -80,28 +104,35 @@ export class RelayQueue {
   }
 
   /**
-   * Resolves with the lane once the parcel is on the disk, or with nothing if the queue is full. It takes
+   * Resolves with the lane once the parcel is on the disk, or with why there is no room. It takes
    * the place of an earlier copy. A lane is named after its sender too, so nobody can replace another's.
    */
-  async add(sender: string, stored: Stored, answer: Entry['answer']): Promise<string | undefined> {
-    const key = `${sender}/${stored.parcel.lane}/${sortable(stored.parcel.sequence)}`
-    const entry = entryFor(key, stored, answer)
-    if (this.#used + entry.size - (this.#entries.get(key)?.size ?? 0) > this.quota) return undefined
-
-    this.#used += entry.size
-    // The old copy goes now, or its answer could delete the new one from the disk.
+  async add(
+    { peer, origin }: Sender,
+    stored: Stored,
+    answer: Entry['answer'],
+  ): Promise<{ lane: string } | 'full' | 'crowded'> {
+    const key = `${peer}/${stored.parcel.lane}/${sortable(stored.parcel.sequence)}`
+    const entry = entryFor(key, origin, stored, answer)
     const old = this.#entries.get(key)
+    const growth = entry.size - (old?.size ?? 0)
+    const free = this.quota - this.#used - growth
+    if (free < 0) return 'full'
+    if (growth > 0 && !leavesRoom(this.bytesOf(origin), free)) return 'crowded'
+
+    this.#charge(entry, 1)
+    // The old copy goes now, or its answer could delete the new one from the disk.
     if (old) this.#forget(old)
     try {
       await this.#write({ type: 'put', key, value: encodeCbor(stored) })
     } catch (error) {
-      this.#used -= entry.size
-      if (old) this.#used += old.size
+      this.#charge(entry, -1)
+      if (old) this.#charge(old, 1)
       if (old) this.#insert(old)
       throw error
     }
     this.#insert(entry)
-    return laneOf(key)
+    return { lane: laneOf(key) }
   }
 
   async read(entry: Entry): Promise<Parcel | undefined> {
@@ -125,27 +156,32 @@ export class RelayQueue {
     const old = this.#entries.get(entry.key)
     if (old) this.#forget(old)
     const lane = this.lanes.get(laneOf(entry.key)) ?? []
+    if (lane.length === 0) this.turns.join(laneOf(entry.key), entry.origin)
     lane.splice(lane.findLastIndex(({ sequence }) => sequence < entry.sequence) + 1, 0, entry)
     this.lanes.set(laneOf(entry.key), lane)
     this.#entries.set(entry.key, entry)
-    this.#account(entry, 1)
+    this.#byPriority[entry.priority]++
   }
 
-  #account({ key, size, priority }: Entry, sign: 1 | -1): void {
-    const sender = key.slice(0, key.indexOf('/'))
-    const bytes = this.bytesOf(sender) + sign * size
-    if (bytes > 0) this.#bySender.set(sender, bytes)
-    else this.#bySender.delete(sender)
-    this.#byPriority[priority] += sign
+  #charge({ key, origin, size }: Entry, sign: 1 | -1): void {
+    for (const name of new Set([senderOf(key), origin])) {
+      const bytes = this.bytesOf(name) + sign * size
+      if (bytes > 0) this.#bySender.set(name, bytes)
+      else this.#bySender.delete(name)
+    }
+    this.#used += sign * size
   }
 
   #forget(entry: Entry): void {
     const lane = this.lanes.get(laneOf(entry.key)) ?? []
     lane.splice(lane.indexOf(entry), 1)
-    if (lane.length === 0) this.lanes.delete(laneOf(entry.key))
+    if (lane.length === 0) {
+      this.lanes.delete(laneOf(entry.key))
+      this.turns.leave(laneOf(entry.key))
+    }
     this.#entries.delete(entry.key)
-    this.#account(entry, -1)
-    this.#used -= entry.size
+    this.#byPriority[entry.priority]--
+    this.#charge(entry, -1)
   }
 
   /** Changes reach the disk in order, and those that arrive during a write share the next one. */

@@ -1,14 +1,15 @@
-import type { Stream } from '@libp2p/interface'
 import { within } from '../../dht/deadline.ts'
+import type { Sender } from '../../dht/origins.ts'
+import { Shares } from '../../dht/shares.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { type Call, MAX_REPLY_BYTES, serveLine } from '../../protocols/exchanges/calls.ts'
-import { KIB, MIB } from '../../protocols/exchanges/wire.ts'
+import { type Call, MAX_REPLY_BYTES, type SealedCall, serveLine } from '../../protocols/exchanges/calls.ts'
+import { type ByteStream, KIB, MIB } from '../../protocols/exchanges/wire.ts'
 import { SECOND } from '../../protocols/time.ts'
 
 /** Longer than central holds a poll. */
-const CALL_TIMEOUT = 90 * SECOND
+export const CALL_TIMEOUT = 90 * SECOND
 /** What an open call is charged on top of its size. */
-const OVERHEAD = 4 * KIB
+export const CALL_OVERHEAD = 4 * KIB
 
 /** In bytes of open calls. A poll costs under 5 KiB. */
 export interface CallLimits {
@@ -22,45 +23,53 @@ export const CALL_LIMITS = {
   central: { eachPeer: 128 * MIB, inAll: 512 * MIB },
 } satisfies Record<string, CallLimits>
 
+type Answer = (call: SealedCall, signal: AbortSignal, caller: Sender) => Promise<Uint8Array>
+
 /** Serves call streams, within limits. It keeps nothing of a call but its size, and logs nothing. */
 export class Switchboard {
   readonly #byPeer = new Map<string, number>()
-  #total = 0
+  readonly #byOrigin: Shares
   #open = 0
 
   constructor(
-    private readonly answer: Call,
+    private readonly answer: Answer,
     private readonly limits: CallLimits,
-  ) {}
+  ) {
+    this.#byOrigin = new Shares(limits.inAll)
+  }
 
   get open(): number {
     return this.#open
   }
 
-  serve(stream: Stream, peer: string): Promise<void> {
-    // Replies pile up for a peer that asks and does not read.
-    stream.maxWriteBufferLength = MAX_REPLY_BYTES + this.limits.eachPeer
-    return serveLine(stream, async (call, signal) => {
-      const size = call.sealed.length + OVERHEAD
-      if (
-        (this.#byPeer.get(peer) ?? 0) + size > this.limits.eachPeer ||
-        this.#total + size > this.limits.inAll
-      )
-        throw new PulseError('too_many_calls', 'too many calls are open', 'unknown')
-      this.#charge(peer, size, 1)
+  /** Replies pile up for a peer that asks and does not read. */
+  get maxUnsent(): number {
+    return MAX_REPLY_BYTES + this.limits.eachPeer
+  }
+
+  serve(stream: ByteStream, caller: Sender): Promise<void> {
+    const { eachPeer } = this.limits
+    const answer: Call = async (call, signal) => {
+      const size = call.sealed.length + CALL_OVERHEAD
+      const fits = (this.#byPeer.get(caller.peer) ?? 0) + size <= eachPeer
+      const release = fits && this.#byOrigin.take(caller.origin, size)
+      if (!release) throw new PulseError('too_many_calls', 'too many calls are open', 'unknown')
+      this.#charge(caller.peer, size, 1)
       try {
-        return await within(CALL_TIMEOUT, signal, (limited) => this.answer(call, limited))
+        return await within(CALL_TIMEOUT, signal, (limited) => this.answer(call, limited, caller))
       } finally {
-        this.#charge(peer, size, -1)
+        release()
+        this.#charge(caller.peer, size, -1)
       }
-    })
+    }
+    // All of a peer's open calls may be answered at once, several times over.
+    return serveLine(stream, answer, (4 * eachPeer) / CALL_OVERHEAD)
   }
 
   #charge(peer: string, size: number, sign: 1 | -1): void {
     const used = (this.#byPeer.get(peer) ?? 0) + sign * size
     if (used > 0) this.#byPeer.set(peer, used)
     else this.#byPeer.delete(peer)
-    this.#total += sign * size
     this.#open += sign
   }
 }

@@ -4,7 +4,7 @@ import { SealingKey } from '../crypto/sealing.ts'
 import { PulseError } from '../errors.ts'
 import { parse } from '../parse.ts'
 import { Position } from '../records/registry.ts'
-import { type ByteStream, KIB, MIB, readFrames, sendFrame, withFrames } from './wire.ts'
+import { type ByteStream, KIB, MIB, readFrames, replier, sendFrame, withFrames } from './wire.ts'
 
 // The call stream: sealed calls one way and sealed replies the other, many at once and in any order.
 // Nothing is queued, so a call ends with its stream.
@@ -95,7 +95,8 @@ export function openLine(stream: ByteStream): Line {
 }
 
 /** The answering end. A call's signal aborts when it is cancelled or the stream ends. */
-export function serveLine(stream: ByteStream, answer: Call): Promise<void> {
+export function serveLine(stream: ByteStream, answer: Call, maxUnread?: number): Promise<void> {
+  const send = replier(stream, maxUnread)
   const open = new Map<number, AbortController>()
   const respond = async (id: number, call: SealedCall, { signal }: AbortController): Promise<void> => {
     const outcome = await answer(call, signal).then(
@@ -104,7 +105,7 @@ export function serveLine(stream: ByteStream, answer: Call): Promise<void> {
     )
     if (signal.aborted) return
     open.delete(id)
-    await sendFrame(stream, { id, ...outcome })
+    send({ id, ...outcome })
   }
   return withFrames(stream, MAX_CALL_BYTES + KIB, async (frames) => {
     try {
@@ -115,7 +116,7 @@ export function serveLine(stream: ByteStream, answer: Call): Promise<void> {
         if (!call) continue
         const controller = new AbortController()
         open.set(id, controller)
-        respond(id, call, controller).catch((error: Error) => stream.abort(error))
+        void respond(id, call, controller)
       }
     } finally {
       for (const controller of open.values()) controller.abort(hungUp())

@@ -13,7 +13,7 @@ import {
   ContractAck,
   ContractHello,
 } from './negotiation.ts'
-import { type ByteStream, KIB, nextFrame, readFrames, sendFrame, withFrames } from './wire.ts'
+import { type ByteStream, KIB, MIB, nextFrame, readFrames, replier, sendFrame, withFrames } from './wire.ts'
 
 // The telemetry stream: ContractHello, ContractAck, then parcels one way and their answers the other.
 
@@ -21,7 +21,9 @@ export const TELEMETRY = 'telemetry'
 
 /** How many parcels a sender may have on one stream with no answer at all. */
 export const MAX_UNANSWERED = 64
-const MAX_FRAME_BYTES = MAX_BATCH_BYTES + 4 * KIB
+/** Room for that many of the largest receipts. */
+export const MAX_UNSENT_ANSWERS = 16 * MIB
+export const MAX_FRAME_BYTES = MAX_BATCH_BYTES + 4 * KIB
 
 /** A sealed batch, and all that a relay learns of it. */
 export const Parcel = z.strictObject({
@@ -126,6 +128,7 @@ export function serveLink(stream: ByteStream, accepted: AcceptedVersions, receiv
     )
 
     const unanswered = new Set<number>()
+    const send = replier(stream)
     const abort = (error: Error): void => stream.abort(error)
     for await (const frame of frames) {
       const { id, parcel } = parse(ParcelFrame, frame, 'a parcel')
@@ -138,7 +141,7 @@ export function serveLink(stream: ByteStream, accepted: AcceptedVersions, receiv
       unanswered.add(id)
       const reply = (answer: Answer): void => {
         unanswered.delete(id)
-        sendFrame(stream, { id, answer }).catch(abort)
+        send({ id, answer })
       }
       receive(parcel, () => reply(plainAnswer('queued'))).then(reply, abort)
     }

@@ -1,7 +1,7 @@
 import * as z from 'zod'
 import { parse } from '../parse.ts'
 import { HEADS, type Head } from './records.ts'
-import { type ByteStream, KIB, sendFrame, withFrames } from './wire.ts'
+import { type ByteStream, KIB, replier, withFrames } from './wire.ts'
 
 // The watch stream: a node sends its heads after each ping from the client, and whenever they change.
 // So one stream shows a client the round trip, that the node is alive, and that there is news.
@@ -29,9 +29,10 @@ export function serveWatch(
   heads: () => Head[],
   subscribe: (onChange: () => void) => () => void,
 ): Promise<void> {
-  const tell = (echo: number | null): Promise<void> => sendFrame(stream, { echo, heads: heads() })
-  const unsubscribe = subscribe(() => void tell(null).catch((error) => stream.abort(error)))
+  const send = replier(stream)
+  const tell = (echo: number | null): void => send({ echo, heads: heads() })
+  const unsubscribe = subscribe(() => tell(null))
   return withFrames(stream, MAX_PING_BYTES, async (pings) => {
-    for await (const ping of pings) await tell(parse(Ping, ping, 'a ping'))
+    for await (const ping of pings) tell(parse(Ping, ping, 'a ping'))
   }).finally(unsubscribe)
 }

@@ -1,9 +1,8 @@
 import * as lengthPrefixed from 'it-length-prefixed'
-import { pipe } from 'it-pipe'
 import type { Uint8ArrayList } from 'uint8arraylist'
 import * as z from 'zod'
 import { decodeCbor, encodeCbor } from '../cbor.ts'
-import { PulseError } from '../errors.ts'
+import { messageOf, PulseError } from '../errors.ts'
 import { parse } from '../parse.ts'
 
 // Every exchange is a series of frames: an unsigned varint length, then that many bytes of CBOR.
@@ -14,6 +13,8 @@ export interface ByteStream extends AsyncIterable<Uint8Array | Uint8ArrayList> {
   onDrain(): Promise<void>
   close(): Promise<void>
   abort(error: Error): void
+  /** Told whenever a whole frame has come in. */
+  onFrame?(): void
 }
 
 export { KIB, MIB } from '../bytes.ts'
@@ -24,15 +25,36 @@ export async function sendFrame(stream: ByteStream, message: unknown): Promise<v
     await stream.onDrain()
 }
 
+export const MAX_UNREAD_FRAMES = 1024
+
+/**
+ * Sends without waiting, since libp2p piles up all that arrives while a reader waits. The stream is reset if the
+ * peer goes on asking and does not read.
+ */
+export function replier(stream: ByteStream, maxUnread = MAX_UNREAD_FRAMES): (message: unknown) => void {
+  let unread = 0
+  const abort = (error: Error): void => stream.abort(error)
+  return (message) => {
+    if (++unread > maxUnread) abort(new PulseError('flood', `over ${maxUnread} answers are unread`))
+    else sendFrame(stream, message).then(() => unread--, abort)
+  }
+}
+
+/** it-length-prefixed and its varint reader name these. Any other error is the connection's. */
+const BAD_LENGTH = /^(Invalid(DataLength|DataLengthLength|MessageLength)|UnexpectedEOF|Range)Error$/
+
 /** Throws as soon as a frame announces more than `maxBytes`, before any of it is buffered. */
-export function readFrames(stream: ByteStream, maxBytes: number): AsyncGenerator<unknown, void> {
-  return pipe(
-    stream,
-    (chunks) => lengthPrefixed.decode(chunks, { maxDataLength: maxBytes }),
-    async function* (frames) {
-      for await (const frame of frames) yield decodeCbor(frame.subarray())
-    },
-  )
+export async function* readFrames(stream: ByteStream, maxBytes: number): AsyncGenerator<unknown, void> {
+  try {
+    for await (const frame of lengthPrefixed.decode(stream, { maxDataLength: maxBytes })) {
+      stream.onFrame?.()
+      yield decodeCbor(frame.subarray())
+    }
+  } catch (error) {
+    if (!BAD_LENGTH.test((error as Error).name)) throw error
+    const problem = `a frame is cut short, or over ${maxBytes} bytes: ${messageOf(error)}`
+    throw new PulseError('bad_frame', problem, 'unknown')
+  }
 }
 
 export async function nextFrame<S extends z.ZodType>(
