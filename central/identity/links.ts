@@ -23,13 +23,21 @@ export async function sealLinks(
   )
   return requests.map(({ text }, index) => {
     const row = rows[index]
-    if (!row) return null
-    const sealed = vault.seal(Buffer.concat([Buffer.from(row.lookup, 'hex'), toUtf8(text)]), PLACE)
-    return Buffer.from(sealed).toString('base64url')
+    return row ? sealLinkToken(vault, { lookup: row.lookup, text }) : null
   })
 }
 
-function open(vault: Vault, token: string): { lookup: string; text: string } | undefined {
+interface Link {
+  lookup: string
+  text: string
+}
+
+export function sealLinkToken(vault: Vault, { lookup, text }: Link): string {
+  const sealed = vault.seal(Buffer.concat([Buffer.from(lookup, 'hex'), toUtf8(text)]), PLACE)
+  return Buffer.from(sealed).toString('base64url')
+}
+
+export function openLinkToken(vault: Vault, token: string): Link | undefined {
   try {
     const bytes = vault.unseal(Buffer.from(token, 'base64url'), PLACE)
     return { lookup: bytes.toString('hex', 0, LOOKUP_BYTES), text: bytes.toString('utf8', LOOKUP_BYTES) }
@@ -47,7 +55,7 @@ export type OpenedLink = Pick<Standing, 'handle' | 'pseudonym'> & { text: string
 export async function openLinks(store: Store, tokens: string[]): Promise<(OpenedLink | null)[]> {
   const opened: (OpenedLink | null)[] = []
   for (const token of tokens) {
-    const link = open(store.vault, token)
+    const link = openLinkToken(store.vault, token)
     opened.push(link ? { ...(await holderOf(store, link.lookup)), text: link.text } : null)
   }
   return opened

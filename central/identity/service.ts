@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import { blake3 } from '#primitives'
 import type { Problem } from '../../daemon/role.ts'
 import { Job } from '../../dht/job.ts'
@@ -8,10 +9,11 @@ import { type Clock, MINUTE, SECOND } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
 import { migrate } from '../db/schema.ts'
 import { AccessLog } from './access-log.ts'
-import { CALLERS, type Call, type Caller } from './callers.ts'
+import { CALLERS, type Call } from './callers.ts'
 import type { MappingConfig } from './config.ts'
 import type { Fact, KeepFacts } from './facts.ts'
 import { restoredFrom } from './generations.ts'
+import { openLinkToken } from './links.ts'
 import { OPERATIONS, type Operation, type OperationName } from './operations.ts'
 import { addSalt, readSalt } from './store.ts'
 import { identitySchema } from './tables.ts'
@@ -19,6 +21,8 @@ import { Vault } from './vault.ts'
 
 /** Each batch or device needs these, and they disclose nobody. Their rows wait up to a second, and so cost it no commit. */
 const ROUTINE = ['admit', 'enrol', 'find', 'describe', 'marks', 'bindKeys', 'sealLinks', 'openLinks']
+
+export const LINKS_A_MINUTE_FOR_ONE_PERSON = 60
 
 export interface ServiceInit {
   database: Database
@@ -28,11 +32,13 @@ export interface ServiceInit {
   log: Log
 }
 
+const overLimit = (message: string): PulseError => new PulseError('rate_limited', message, 'unknown')
+
 /** The only part that sees identities. It has its own database, which is useless without its own key. */
 export class IdentityService {
   readonly #accesses: AccessLog
   readonly #flushing: Job
-  readonly #buckets = new Map<Caller, { tokens: number; at: number }>()
+  readonly #buckets = new LRUCache<string, { tokens: number; at: number }>({ max: 10_000 })
 
   private constructor(
     private readonly init: ServiceInit,
@@ -81,6 +87,26 @@ export class IdentityService {
     const { database, clock } = this.init
     const denial = this.#objection(call, allowed)
     if (denial) return this.deny(call, denial)
+    // Anyone can post a link. Neither junk nor one person's link may use up what everyone's clicks need.
+    if (operation === 'openLinks') {
+      const tokens = input as string[]
+      const people = tokens.flatMap((token) => openLinkToken(this.vault, token)?.lookup ?? [])
+      if (people.length === 0) {
+        this.#accesses.note({
+          at: clock(),
+          caller,
+          operation,
+          reason,
+          count: tokens.length,
+          outcome: 'bad_link',
+        })
+        return tokens.map(() => null)
+      }
+      if (!people.every((person) => this.#takeToken(person, LINKS_A_MINUTE_FOR_ONE_PERSON)))
+        return this.deny(call, overLimit("one person's links are opened too often"))
+    }
+    if (!this.#takeToken(caller, this.init.config.calls_per_minute))
+      return this.deny(call, overLimit(`${caller} is over identity mapping's calls_per_minute`))
 
     const count = Array.isArray(input) ? input.length : 1
     this.#accesses.note({ at: clock(), caller, operation, reason, count, outcome: 'allowed' })
@@ -110,20 +136,14 @@ export class IdentityService {
       return new PulseError('forbidden', `identity mapping does not let ${caller} call ${operation}`)
     const problem = caller !== 'recovery' && this.problem
     if (problem) return new PulseError(problem.code, problem.message, 'unknown')
-    if (!this.#takeToken(caller))
-      return new PulseError(
-        'rate_limited',
-        `${caller} is over identity mapping's calls_per_minute`,
-        'unknown',
-      )
     return undefined
   }
 
-  #takeToken(caller: Caller): boolean {
-    const [now, limit] = [this.init.clock(), this.init.config.calls_per_minute]
-    const { tokens, at } = this.#buckets.get(caller) ?? { tokens: limit, at: now }
+  #takeToken(account: string, limit: number): boolean {
+    const now = this.init.clock()
+    const { tokens, at } = this.#buckets.get(account) ?? { tokens: limit, at: now }
     const left = Math.min(limit, tokens + (Math.max(0, now - at) * limit) / MINUTE)
-    this.#buckets.set(caller, { tokens: left >= 1 ? left - 1 : left, at: now })
+    this.#buckets.set(account, { tokens: left >= 1 ? left - 1 : left, at: now })
     return left >= 1
   }
 }
