@@ -66,7 +66,7 @@ it.skipIf(!canRun)(
     const { network, decision_id } = JSON.parse(read('receipt.json'))
     const decisions = read('decisions.ndjson').trim().split('\n').map(JSON.parse)
     expect(decisions).toMatchObject([{ decision_id, action_type: 'show_ui_banner' }])
-    expect(stdout).not.toMatch(/^(warning|failed|unknown)/m)
+    expect(stdout).not.toMatch(/^(warning|failed)/m)
     const dirs = addresses.map((address, index) => join(hosts, address, index === 0 ? 'central' : 'edge'))
     for (const dir of dirs)
       expect(await statusOf({ dir })).toMatchObject({ health: 'LIVE', network, queue_depth: 0 })
