@@ -1,12 +1,15 @@
+import { createReadStream } from 'node:fs'
 import { mkdir, readFile, stat, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
+import { createInterface } from 'node:readline'
+import { Readable } from 'node:stream'
 import writeFileAtomic from 'write-file-atomic'
 import type * as z from 'zod'
 import { PulseError } from '../protocols/errors.ts'
 import { parseJson, parseUnambiguous } from '../protocols/parse.ts'
 
 export const PRIVATE = 0o600
-const MAX_JSON_BYTES = 32 * 1024 * 1024
+export const MAX_JSON_BYTES = 32 * 1024 * 1024
 
 export const prettyJson = (value: unknown): string => `${JSON.stringify(value, null, 2)}\n`
 
@@ -16,6 +19,21 @@ export async function readJsonFile<S extends z.ZodType>(schema: S, file: string)
   if (stats.size > MAX_JSON_BYTES)
     throw new PulseError('too_large', `${file} is over ${MAX_JSON_BYTES} bytes`)
   return parseJson(schema, await readFile(file), file, parseUnambiguous)
+}
+
+/** For a file of JSON lines, which may be of any length as long as each line is not. */
+export async function* linesOf(file: string): AsyncGenerator<string> {
+  async function* chunks(): AsyncGenerator<Buffer> {
+    let unended = 0
+    for await (const chunk of createReadStream(file) as AsyncIterable<Buffer>) {
+      const end = chunk.lastIndexOf('\n')
+      unended = end < 0 ? unended + chunk.length : chunk.length - end - 1
+      if (unended > MAX_JSON_BYTES)
+        throw new PulseError('too_large', `${file} has a line of over ${MAX_JSON_BYTES} bytes`)
+      yield chunk
+    }
+  }
+  yield* createInterface({ input: Readable.from(chunks()), crlfDelay: Infinity })
 }
 
 /** A crash leaves the old file or the new one, never a part. */

@@ -7,7 +7,7 @@ import { PulseError } from '../../protocols/errors.ts'
 import { checkEvidence } from '../../protocols/trust/evidence.ts'
 import { networkOf, wrongUsage } from '../arguments.ts'
 import { conclude, doubtsFor, type GapOptions, summaryOf } from '../audit-report.ts'
-import { readJsonFile } from '../files.ts'
+import { linesOf, readJsonFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
@@ -35,9 +35,8 @@ export const check: Action<
   }
 
   if (await isExport(file)) {
-    const bodies = options.bodies ? await BodyCheck.read((await open(options.bodies)).readLines()) : undefined
-    const lines = (await open(file)).readLines()
-    const { chain, as_of_registry, lost } = await checkExport(lines, network, undefined, bodies?.see)
+    const bodies = options.bodies ? await BodyCheck.read(linesOf(options.bodies)) : undefined
+    const { chain, as_of_registry, lost } = await checkExport(linesOf(file), network, undefined, bodies?.see)
     holds('export, with every root recomputed from its headers,', as_of_registry)
     output.result({ ...summaryOf(chain), lost_epochs: lost, as_of_registry, bodies: bodies?.matched })
     if (bodies?.unmatched) {

@@ -21,8 +21,9 @@ const watched = (work) => call.runInContext(Object.assign(context, { work }), { 
  */
 export async function fuzz({ sample, mutants, read, judge = () => {}, runs = 150 }) {
   await judge(await read(sample), sample)
-  let refused = 0
+  let [tried, refused] = [0, 0]
   const holds = async (mutant) => {
+    tried++
     let result
     try {
       result = await watched(() => read(mutant))
@@ -37,6 +38,7 @@ export async function fuzz({ sample, mutants, read, judge = () => {}, runs = 150
     ? { numRuns: Infinity, interruptAfterTimeLimit: seconds * SECOND }
     : { numRuns: runs }
   await fc.assert(fc.asyncProperty(mutants, holds), { seed: Number(seed), timeout: HANG, ...length })
+  if (seconds) console.log(`${tried} mutants, ${refused} refused`)
   expect(refused).toBeGreaterThan(0)
 }
 

@@ -156,12 +156,10 @@ it('the bodies of audit records cannot be forged', () => {
       check.see(headers)
       return check.unmatched > 0 ? refuse() : lines.filter((line) => line.trim())
     },
-    judge: (lines) =>
-      expect(bodies).toMatchObject(
-        expect.arrayContaining(
-          lines.map((line) => ({ ...JSON.parse(line), index: Math.abs(JSON.parse(line).index) })),
-        ),
-      ),
+    judge(lines) {
+      for (const { index, ...line } of lines.map((text) => JSON.parse(text)))
+        expect(bodies[index]).toEqual({ ...line, index: Math.abs(index) })
+    },
     runs: 300,
   })
 })
