@@ -5,7 +5,7 @@ import { ContractError, type Diagnostic, type Position } from './diagnostics.ts'
 import type { Part, Path, Source } from './yaml.ts'
 
 /** Placing a mistake and finding its nearest name are searches, so a hopeless bundle is given up on. */
-const MAX_DIAGNOSTICS = 1000
+export const MAX_DIAGNOSTICS = 1000
 
 type Shape = Record<string, z.ZodType>
 

@@ -14,7 +14,7 @@ import type { NodeConfig } from './config.ts'
 import { admitOnly, readCertificate, renewCertificate } from './listener.ts'
 
 /** Connected peers ping each other twice as often. */
-const IDLE_TIMEOUT = 60 * SECOND
+export const IDLE_TIMEOUT = 60 * SECOND
 
 /** The parts of libp2p's listener that it takes no options for. It does not export their type. */
 interface WebSocketListener extends Listener {

@@ -10,8 +10,8 @@ import { MIB } from '../protocols/exchanges/wire.ts'
 // A circuit carries one encrypted connection through a third node, to a node that cannot be dialled.
 
 export const MAX_SLOTS = 128
-const MAX_CIRCUITS_TO_ONE_NODE = 256
-const MAX_CIRCUITS_FROM_ONE_PEER = 16
+export const MAX_CIRCUITS_TO_ONE_NODE = 256
+export const MAX_CIRCUITS_FROM_ONE_PEER = 16
 /** Twice what yamux lets one stream have in flight, so only a sender that ignores its window gets here. */
 export const MAX_BACKLOG = 32 * MIB
 

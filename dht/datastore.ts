@@ -18,7 +18,7 @@ import type { RecordStore } from './record-store.ts'
 const RECORD_PREFIX = '/dht/record/'
 const PROVIDER_PREFIX = '/dht/provider/'
 export const MAX_ENTRIES = 4096
-const MAX_BYTES = 4 * MIB
+export const MAX_BYTES = 4 * MIB
 const MAX_ENTRY_BYTES = 64 * KIB
 
 const entryOf = (peer: PeerId): string => `/peers/${peer.toCID()}`

@@ -25,6 +25,9 @@ import { type IsProxy, ipOf, originOf, type Sender, shareConnections } from './o
 import type { RecordStore } from './record-store.ts'
 import { connectionStack, protocolName, type Transports } from './stack.ts'
 
+/** That one connection may open. */
+export const MAX_STREAMS_OF_A_PROTOCOL = 32
+
 export interface HostInit {
   records: RecordStore
   clock: Clock
@@ -157,7 +160,7 @@ export class Host {
           stream.abort(error)
           this.log?.debug({ peer: `${remotePeer}`, exchange: name, error: error.message }, 'stream dropped')
         }),
-      { runOnLimitedConnection: true },
+      { runOnLimitedConnection: true, maxInboundStreams: MAX_STREAMS_OF_A_PROTOCOL },
     )
   }
 

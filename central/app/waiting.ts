@@ -5,8 +5,8 @@ import type { Core } from '../core.ts'
 import { PAGE_ROWS, type Transaction } from '../db/database.ts'
 import type { Happening } from '../decisions/feed.ts'
 
-const MAX_WAITING = 20_000
-const MAX_WAITING_FOR_ONE = 64
+export const MAX_WAITING = 20_000
+export const MAX_WAITING_FOR_ONE = 64
 /** A round of looking may take a tenth of the time at most. */
 const REST_FACTOR = 9
 

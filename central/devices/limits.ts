@@ -19,10 +19,10 @@ export interface Throttled {
 /** Leaving must always be possible, and a device can do either only once. */
 const NEVER_LIMITED: readonly OperationName[] = ['erase', 'sign_out']
 /** Each of these leaves a record for good. */
-const COSTLY_PER_MINUTE: Partial<Record<OperationName, number>> = { export: 3, rekey: 3, decided: 60 }
+export const COSTLY_PER_MINUTE: Partial<Record<OperationName, number>> = { export: 3, rekey: 3, decided: 60 }
 
 /** Far more than a person has purposes. */
-const WITHDRAWALS_PER_MINUTE = 600
+export const WITHDRAWALS_PER_MINUTE = 600
 
 /** An item of consent costs as much as the changes in it. */
 function weightOf(items: unknown[]): number {

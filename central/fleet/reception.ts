@@ -9,7 +9,7 @@ import { rejection, storeReports } from './store.ts'
 import { unheardOf } from './tables.ts'
 
 /** Each request is a commit that ingest waits behind. Newcomers share theirs, since a new key costs nothing. */
-const REQUESTS_PER_MINUTE = { member: 240, guest: 40, newcomers: 120 }
+export const REQUESTS_PER_MINUTE = { member: 240, guest: 40, newcomers: 120 }
 
 const NOT_ITS_OWN: Flaw = {
   reason_code: 'WRONG_ENGINE',

@@ -7,7 +7,7 @@ import { pseudonymsByLookup, rowsOf, type Store, tuplesOf } from './store.ts'
 import { contacts, suppressions } from './tables.ts'
 import type { Vault } from './vault.ts'
 
-const MAX_PUSH_SLOTS = 64
+export const MAX_PUSH_SLOTS = 64
 
 export const PushSubscription = z.object({
   endpoint: z.url({ protocol: /^https?$/ }).max(2048),

@@ -10,7 +10,7 @@ import type { Vault } from './vault.ts'
 
 /** Changes of the graph take turns, erasures among them. Take it before any person's row. */
 export const GRAPH = 'referrals'
-const MAX_LIVE_CODES = 100
+export const MAX_LIVE_CODES = 100
 
 export const CodeRequest = z.strictObject({ subject: SubjectId, expires_at: z.int() })
 export const CodeUse = z.strictObject({ subject: SubjectId, code: z.string().max(64) })

@@ -11,7 +11,7 @@ import type { Fact, KeepFacts } from './facts.ts'
 import { OPERATIONS, type OperationName } from './operations.ts'
 import type { IdentityService } from './service.ts'
 
-const MAX_CALL_BYTES = 16 * MIB
+export const MAX_CALL_BYTES = 16 * MIB
 
 /** Lets in each call of a listed caller once. */
 export function callRoutes(

@@ -6,7 +6,7 @@ import { SECOND } from '../../protocols/time.ts'
 import { type Incoming, type Outgoing, SlowDown } from '../core/transport.ts'
 
 /** Only an export of a person's data can come near it. */
-const MAX_RESPONSE_BYTES = 64 * 1024 * 1024
+export const MAX_RESPONSE_BYTES = 64 * 1024 * 1024
 /** Less than this fits in one packet anyway. */
 const PACKED_FROM = 1024
 

@@ -4,7 +4,7 @@ import { openDatabase } from '../../central/db/open.ts'
 import { clientsOver } from '../../central/identity/callers.ts'
 import { MappingConfig } from '../../central/identity/config.ts'
 import { lookupIn } from '../../central/identity/names.ts'
-import { IdentityService } from '../../central/identity/service.ts'
+import { IdentityService, LINKS_A_MINUTE_FOR_ONE_PERSON } from '../../central/identity/service.ts'
 import { DAY, MINUTE } from '../../protocols/time.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { seedOf, T0 } from '../support/records.ts'
@@ -126,6 +126,18 @@ describe.for(DATABASES)('identity mapping on $name', ({ isMissing, urls }) => {
     expect(await referrals.countReferrals([ann.subject])).toEqual([
       { referred: 1, was_referred: false, live_codes: 0 },
     ])
+  })
+
+  test("opens a person's link however much junk, or another's link, is posted", async () => {
+    const { dispatch, links, enrol } = await mapping({ calls_per_minute: LINKS_A_MINUTE_FOR_ONE_PERSON + 1 })
+    const people = [await enrol('ann'), await enrol('bob')]
+    const [anns, bobs] = await dispatch.sealLinks(people.map(({ subject }) => ({ subject, text: 'stop' })))
+    for (let click = 0; click < LINKS_A_MINUTE_FOR_ONE_PERSON; click++) {
+      expect(await links.openLinks([`junk${click}`])).toEqual([null])
+      await links.openLinks([bobs])
+    }
+    await expect(links.openLinks([bobs])).rejects.toMatchObject({ code: 'rate_limited' })
+    expect(await links.openLinks([anns])).toMatchObject([{ text: 'stop' }])
   })
 
   test('logs each access and denial without naming anyone, and forgets them in time', async () => {

@@ -11,7 +11,7 @@ import { lockByKeys, REAL } from '../../subjects/subjects.ts'
 import { suppressingReports } from '../tables.ts'
 import { readWebhookKey } from '../webhook.ts'
 
-const MAX_REPORT_BYTES = 64 * 1024
+export const MAX_REPORT_BYTES = 64 * 1024
 
 /** A provider may say more, and that is dropped unread. */
 const Report = z.object({

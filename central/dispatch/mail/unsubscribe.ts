@@ -16,7 +16,7 @@ import { showPage } from './pages.ts'
 const PATH = '/unsubscribe'
 /** What a link's sealed text begins with, before the purpose. */
 const INTENT = 'unsubscribe/1 '
-const MAX_FORM_BYTES = 4096
+export const MAX_FORM_BYTES = 4096
 
 const Token = z.string().regex(/^[\w-]{1,1024}$/)
 /** Mail programs add parameters of their own, and a person with a broken link is owed a page and not JSON. */
