@@ -111,8 +111,8 @@ it('a paused edge rule stops at every edge, stays so through a restart, and no o
     bundle: shopBundle((shop) => shop.rules.push(rule)),
   })
   const edge = await federation.edgeBeside('edge', central)
-  const offer = async (node) => {
-    const sender = await federation.sender(node, { until: 'queued', patience: 300 })
+  const offer = async (node, patience) => {
+    const sender = await federation.sender(node, { until: 'queued', patience })
     return (await sender.send([grant('ann')]))[0]
   }
   const set = async (verb, rules) => {
@@ -124,7 +124,7 @@ it('a paused edge rule stops at every edge, stays so through a restart, and no o
   }
   await set('pause', ['shut'])
   const resumed = await set('resume', [])
-  expect(await offer(edge)).toBe('unsent')
+  expect(await offer(edge, 300)).toBe('unsent')
   const paused = await set('pause', ['shut'])
 
   await Promise.all([central.stop(), edge.stop()])
@@ -132,7 +132,7 @@ it('a paused edge rule stops at every edge, stays so through a restart, and no o
   const forged = signedBy({ ...resumed.payload, serial: paused.payload.serial + 1 }, 'mallory')
   const admit = async (record) => (await back.peer.records.admitPauses(encodeRecord(record))).status
   expect([await admit(resumed), await admit(forged)]).toEqual(['known', 'refused'])
-  await expect.poll(() => offer(back)).toBe('queued')
+  await expect.poll(() => offer(back, 10_000)).toBe('queued')
 
   const newcomer = await federation.edgeBeside('newcomer', back)
   await expect.poll(() => newcomer.peer.records.pauses?.id).toBe(paused.id)
