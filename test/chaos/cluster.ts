@@ -1,0 +1,148 @@
+import { copyFileSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import type { Message } from '../../central/dispatch/adapter.ts'
+import { setUpNode } from '../../cli/actions/node-init.ts'
+import { readBundleFolder } from '../../cli/bundle-folder.ts'
+import { type DevNetwork, foundNetwork, publishBundle } from '../../cli/dev/network.ts'
+import { settled } from '../../cli/dev/nodes.ts'
+import { type Receiver, startReceiver } from '../../cli/dev/receiver.ts'
+import { readKeyFile } from '../../cli/key-file.ts'
+import { type Settings, withSettings } from '../../cli/node-config.ts'
+import type { NodeFolder } from '../../cli/node-folder.ts'
+import { peerIdOf } from '../../dht/peer-keys.ts'
+import { Link } from './link.ts'
+import { NodeProcess } from './node-process.ts'
+import { lastingPort } from './ports.ts'
+import { Postgres } from './postgres.ts'
+
+/** On PostgreSQL there are two replicas, and identity mapping runs by itself. On SQLite one central does it all. */
+export type Arrangement = 'postgres' | 'sqlite'
+
+const local = (port: number): string => `127.0.0.1:${port}`
+const tcp = (port: number): string => `/ip4/127.0.0.1/tcp/${port}`
+
+function configure({ config }: NodeFolder, settings: Settings): void {
+  writeFileSync(config, withSettings(readFileSync(config, 'utf8'), settings))
+}
+
+/** A federation of real processes with two edges, in which every connection goes over a `Link`. */
+export class Cluster {
+  readonly dir = mkdtempSync(join(tmpdir(), 'pulse-chaos-'))
+  readonly centrals: NodeProcess[] = []
+  readonly edges: NodeProcess[] = []
+  /** `>edge-1` is everyone's way to that node, and `central>postgres` one node's way to a service. */
+  readonly links = new Map<string, Link>()
+  /** The peer address of each node, by its name. */
+  readonly addresses = new Map<string, string>()
+  /** What the webhook target has taken, repeats included. */
+  readonly arrivals: Message[] = []
+  identity: NodeProcess | undefined
+  postgres: Postgres | undefined
+  publicUrl = ''
+  founded!: DevNetwork
+  readonly #receivers: Receiver[] = []
+
+  get peers(): NodeProcess[] {
+    return [...this.centrals, ...this.edges]
+  }
+
+  get nodes(): NodeProcess[] {
+    return this.identity ? [...this.peers, this.identity] : this.peers
+  }
+
+  addressesOf(nodes: NodeProcess[]): string[] {
+    return nodes.map(({ name }) => this.addresses.get(name) as string)
+  }
+
+  async start(arrangement: Arrangement, bundleDir: string, settings: Settings = {}): Promise<void> {
+    const identityPort = arrangement === 'postgres' ? await this.#startServices() : undefined
+    const first = await this.#setUpCentral('central', identityPort, settings)
+    if (identityPort) await this.#addReplica(first, identityPort, settings)
+    this.founded = await foundNetwork(this.dir)
+    const { network, genesis, keys } = this.founded
+
+    const [seed, ...replicas] = [...this.addresses.keys()].map((name) => join(this.dir, name))
+    const joining = ['--network', network, '--peer', this.addresses.get('central') as string]
+    this.centrals.push(new NodeProcess(seed as string, ['--genesis', genesis]))
+    this.centrals.push(...replicas.map((dir) => new NodeProcess(dir, joining)))
+    for (const name of ['edge-1', 'edge-2'])
+      this.edges.push(new NodeProcess((await this.#setUpPeer(name, {})).dir, joining))
+    await Promise.all(this.nodes.map((node) => node.start()))
+
+    const federation = { network, peer: this.addressesOf(this.centrals.slice(0, 1)) }
+    const sequence = await publishBundle(federation, keys.signers, await readBundleFolder(bundleDir), false)
+    await settled(this.peers as never, sequence)
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all(this.nodes.map((node) => node.retire()))
+    for (const link of this.links.values()) link.close()
+    for (const receiver of this.#receivers) receiver.stop()
+    await this.postgres?.remove()
+  }
+
+  async #link(name: string, target: number): Promise<number> {
+    const link = await Link.to(target)
+    this.links.set(name, link)
+    return link.port
+  }
+
+  async #database(caller: string, name: string): Promise<string | undefined> {
+    if (!this.postgres) return undefined
+    return `postgres://pulse@${local(await this.#link(`${caller}>postgres`, this.postgres.port))}/${name}`
+  }
+
+  /** Gives the port that identity mapping will have. */
+  async #startServices(): Promise<number> {
+    this.postgres = await Postgres.create(join(this.dir, 'postgres.log'))
+    await this.postgres.start()
+    for (const name of ['central', 'identity']) await this.postgres.query(`create database ${name}`)
+    const port = await lastingPort()
+    this.identity = new NodeProcess(join(this.dir, 'identity'), [
+      ...['--profile', 'identity', '--callers', join(this.dir, 'central', 'callers.pub.json')],
+      ...['--public-listen', local(port), '--database', `${await this.#database('identity', 'identity')}`],
+    ])
+    return port
+  }
+
+  async #setUpPeer(name: string, flags: object): Promise<NodeFolder> {
+    const port = await lastingPort()
+    const announced = tcp(await this.#link(`>${name}`, port))
+    const folder = await setUpNode({
+      dir: join(this.dir, name),
+      listen: [tcp(port)],
+      announce: [announced],
+      adminListen: local(await lastingPort()),
+      ...flags,
+    })
+    this.addresses.set(name, `${announced}/p2p/${peerIdOf((await readKeyFile(folder.peerKey)).public_key)}`)
+    return folder
+  }
+
+  async #setUpCentral(name: string, identityPort: number | undefined, settings: Settings) {
+    const publicListen = local(await lastingPort())
+    this.publicUrl = `http://${publicListen}`
+    const folder = await this.#setUpPeer(name, {
+      profile: 'central',
+      publicListen,
+      database: await this.#database(name, 'central'),
+      identityUrl: identityPort && `http://${local(await this.#link(`${name}>identity`, identityPort))}`,
+    })
+    const receiver = await startReceiver(this.dir, folder.dir, (action) => this.arrivals.push(action))
+    this.#receivers.push(receiver)
+    const target = await this.#link(`${name}>target`, Number(new URL(receiver.url).port))
+    configure(folder, { 'central.targets.app.url': `http://${local(target)}/app`, ...settings })
+    return folder
+  }
+
+  async #addReplica(first: NodeFolder, identityPort: number, settings: Settings): Promise<void> {
+    const dir = join(this.dir, 'replica')
+    mkdirSync(dir, { mode: 0o700 })
+    for (const file of ['central.key', 'callers.key']) copyFileSync(join(first.dir, file), join(dir, file))
+    const replica = await this.#setUpCentral('replica', identityPort, settings)
+    const keys = JSON.parse(readFileSync(first.centralPublic, 'utf8'))
+    keys.peer_keys.push((await readKeyFile(replica.peerKey)).public_key)
+    writeFileSync(first.centralPublic, JSON.stringify(keys))
+  }
+}

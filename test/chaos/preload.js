@@ -1,0 +1,23 @@
+// Loaded into each node ahead of its program, so that a run can move its clock and weigh it from outside.
+
+let offset = Number(process.env.CLOCK_OFFSET)
+
+const { now } = Date
+Date.now = () => now() + offset
+globalThis.Date = new Proxy(Date, {
+  construct: (Real, args, kind) => Reflect.construct(Real, args.length > 0 ? args : [Date.now()], kind),
+})
+
+function weigh() {
+  globalThis.gc()
+  const { heapUsed, external, rss } = process.memoryUsage()
+  return { heap: heapUsed + external, rss, handles: process.getActiveResourcesInfo().length }
+}
+
+process.on('message', (message) => {
+  if (message === 'weigh') process.send(weigh())
+  else offset = message.offset
+})
+// No node outlives its run.
+process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'))
+process.channel?.unref()
