@@ -4,6 +4,7 @@ import { messageOf } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { PAGE_ROWS } from '../db/database.ts'
 import { changeActions } from './changes.ts'
+import { ClockWatch } from './clock-watch.ts'
 import type { Courier, CourierInit } from './courier.ts'
 import { firstIn, isPulled, lanesIn, routeOf } from './lanes.ts'
 
@@ -24,9 +25,11 @@ export class Dispatcher {
     couriers: Courier[],
   ) {
     this.#couriers = couriers
+    const watch = new ClockWatch(init)
     this.#jobs = [
       ...this.#couriers.map((courier) => this.#job(`send to ${courier.target}`, () => courier.round())),
       this.#job('look after the outbox', () => this.#survey()),
+      this.#job('follow the clock', () => watch.pass()),
     ]
   }
 

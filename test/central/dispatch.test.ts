@@ -119,6 +119,36 @@ describe.for(DATABASES)('dispatch on $name', ({ isMissing, urls }) => {
     expect(receiver.got[0]).not.toHaveProperty('identity')
   })
 
+  test('does not wait out the hours by which its clock was ahead, but keeps to a send_after', async () => {
+    const world = await setUp({ urls: await urls() })
+    const { federation, receiver, run, waiting } = world
+    const right = federation.now
+    const reasons = async () => (await waiting()).map(({ waiting_for }) => waiting_for).sort()
+    const putOffWhileAhead = async () => {
+      federation.now = right + 3 * HOUR
+      receiver.answer = () => [429, { 'retry-after': '600' }]
+      await federation.decide(world.central, 1)
+      await expect.poll(reasons).toEqual(['retry', 'send_after'])
+      receiver.answer = () => [204]
+    }
+    await federation.post(world.central, [grant('ann')])
+    const later = JSON.stringify({ banner_id: 'later', send_after: instant(right + DAY) })
+    await run(`issue banner --identity ann --reason test --params ${later}`)
+
+    await putOffWhileAhead()
+    await world.central.stop()
+    federation.now = right
+    await world.restart()
+    await expect.poll(reasons).toEqual(['send_after'])
+
+    await putOffWhileAhead()
+    await world.restart()
+    expect(await reasons()).toEqual(['retry', 'send_after'])
+    federation.now = right
+    await expect.poll(reasons).toEqual(['send_after'])
+    expect(receiver.got.map(({ params }) => params.banner_id)).toEqual(Array(4).fill('R1'))
+  })
+
   test("issues by hand under a rule's checks, and nobody approves their own request", async () => {
     const { federation, central, receiver, run, acks } = await setUp({ urls: await urls() })
     const tokenFor = async (name, ...roles) =>
