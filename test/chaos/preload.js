@@ -18,6 +18,8 @@ process.on('message', (message) => {
   if (message === 'weigh') process.send(weigh())
   else offset = message.offset
 })
+// Past the file size limit a write must only fail, as on a full disk.
+process.on('SIGXFSZ', () => {})
 // No node outlives its run.
 process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'))
 process.channel?.unref()

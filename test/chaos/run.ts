@@ -12,7 +12,10 @@ export function say(text: string): void {
 }
 
 /** Gives `work` a cluster, and ends its processes whatever happens. Only a failed run leaves its folder. */
-export async function withCluster(limit: number, work: (cluster: Cluster) => Promise<void>): Promise<boolean> {
+export async function withCluster(
+  limit: number,
+  work: (cluster: Cluster) => Promise<void>,
+): Promise<boolean> {
   const cluster = new Cluster()
   const cutShort = Promise.race([
     sleep(limit, `the run took over ${limit / SECOND} s`),

@@ -36,7 +36,7 @@ export function scheduleOf(seed: number, count: number, choices: Choice[]): Faul
       targets.filter((name) => !rounds.at(-1)?.some(({ target }) => target === name))
     if (spared().length === 0) rounds.push([])
     const target = spared()[below(spared().length)] as string
-    const [at, lasts] = [below(ROUND), 200 + below(ROUND)]
+    const [at, lasts] = [below(ROUND), SECOND / 2 + below(ROUND)]
     rounds.at(-1)?.push({ kind, target, amount: amounts[below(amounts.length)], at, lasts })
   }
   return rounds.map((round) => round.sort((a, b) => a.at - b.at))

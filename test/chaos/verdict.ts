@@ -57,7 +57,9 @@ async function checkActions({ arrivals }: Cluster, central: NodeProcess, decisio
 }
 
 async function checkChain(cluster: Cluster, central: NodeProcess, decisions: Decision[]) {
-  const { epoch } = await eventually('a last seal', () => central.admin<{ epoch: number }>('/api/audit/seal', {}))
+  const { epoch } = await eventually('a last seal', () =>
+    central.admin<{ epoch: number }>('/api/audit/seal', {}),
+  )
   for (const node of cluster.peers) {
     await eventually(`${node.name} to be LIVE at epoch ${epoch}`, async () => {
       const status = await statusOf(node)
