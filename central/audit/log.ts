@@ -18,9 +18,19 @@ export interface AuditEntry {
   body: object
 }
 
+let unused = Buffer.alloc(0)
+
+/** Asking for random bytes costs far more than making them, so they are drawn many at a time. */
+function freshBytes(count: number): Uint8Array {
+  if (unused.length < count) unused = randomBytes(4096)
+  const fresh = unused.subarray(0, count)
+  unused = unused.subarray(count)
+  return fresh
+}
+
 /** A ULID with 80 fresh random bits. Knowing one is what entitles a person to its proof. */
 export function newRecordId(now: number): string {
-  return encodeTime(now) + base32crockford.encode(randomBytes(10))
+  return encodeTime(now) + base32crockford.encode(freshBytes(10))
 }
 
 export async function readHead(tx: Transaction, lock = false): Promise<Row<typeof auditHead>> {
@@ -36,11 +46,11 @@ type Unplaced = Omit<Row<typeof auditRecords>, 'position' | 'header'> & {
 /** Gives records their places at the end of the chain. */
 export async function chainRecords(tx: Transaction, records: Unplaced[]): Promise<void> {
   const head = await readHead(tx, true)
-  const rows = records.map((record) => {
+  const rows = records.map(({ record_id, audit_class, recorded_at, salt, body, idHash, bodyHash }) => {
     const position = head.size++
-    const header = packHeader(position, head.last_hash, record.idHash, record.bodyHash)
+    const header = packHeader(position, head.last_hash, idHash, bodyHash)
     head.last_hash = hashHeader(header)
-    return { ...record, position, header }
+    return { position, record_id, header, audit_class, recorded_at, salt, body }
   })
   await tx.insert(auditRecords, rows)
   await tx.insert(auditHead, [head], 'replace')
@@ -49,7 +59,7 @@ export async function chainRecords(tx: Transaction, records: Unplaced[]): Promis
 /** Call this last in a transaction: from here to its commit, every other writer waits. */
 export async function appendRecords(tx: Transaction, entries: AuditEntry[]): Promise<void> {
   const records = entries.map(({ id, auditClass, recordedAt, body: value }) => {
-    const [salt, body] = [randomBytes(16), canonicalText(value)]
+    const [salt, body] = [freshBytes(16), canonicalText(value)]
     const [idHash, bodyHash] = [hashRecordId(id), hashBody(salt, body)]
     return { record_id: id, audit_class: auditClass, recorded_at: recordedAt, salt, body, idHash, bodyHash }
   })

@@ -16,6 +16,21 @@ import { vacuum } from './vacuum.ts'
 
 const TYPES = { integer: 'integer', text: 'text', blob: 'bytes' } as const
 
+/** Running a statement costs as much as inserting a row does. */
+const ROWS_AT_ONCE = 20
+
+/** The statement takes `step` rows, and their number is a multiple of that. */
+function runInSteps(statement: Sqlite.Statement, step: number, columns: string[], rows: object[]): void {
+  const values: unknown[] = Array(step * columns.length).fill(null)
+  let filled = 0
+  for (const row of rows as Record<string, unknown>[]) {
+    for (const name of columns) values[filled++] = row[name]
+    if (filled < values.length) continue
+    statement.run(...values)
+    filled = 0
+  }
+}
+
 function connect(file: string, readonly: boolean): Sqlite.Database {
   try {
     return new Sqlite(file, { readonly })
@@ -60,20 +75,29 @@ export function openSqlite(file: string, readonly = false): Database {
     async insert(table, rows, onConflict) {
       if (rows.length === 0) return
       const columns = writtenColumns(table)
-      const statement = prepared(
-        `insert into "${table.name}" (${quoted(columns)}) values (${columns.map(placeholder)}) ` +
-          conflictClause(table, onConflict),
-      )
-      for (const row of rows as Record<string, unknown>[]) statement.run(...columns.map((name) => row[name]))
+      // An error ends the whole transaction, so `or fail` can spare SQLite a journal for each statement.
+      const statementFor = (count: number): Sqlite.Statement =>
+        prepared(
+          `insert or fail into "${table.name}" (${quoted(columns)}) ` +
+            `values ${Array(count).fill(`(${columns.map(placeholder)})`)} ${conflictClause(table, onConflict)}`,
+        )
+      // An update of several rows would need that journal after all.
+      const step = rows.length < ROWS_AT_ONCE || (onConflict && onConflict !== 'keep') ? 1 : ROWS_AT_ONCE
+      const whole = rows.length - (rows.length % step)
+      runInSteps(statementFor(step), step, columns, rows.slice(0, whole))
+      runInSteps(statementFor(1), 1, columns, rows.slice(whole))
     },
     async find(table, conditions, tuples, { columns = Object.keys(table.columns) } = {}) {
+      if (tuples.length === 0) return []
       // One statement for all tuples, and arrays for rows: crossing into SQLite costs more than the lookups.
-      const where = whereClause(conditions, (index) => `given.value ->> ${index}`)
+      const isFlat = conditions.length === 1
+      const where = whereClause(conditions, (index) => (isFlat ? '+given.value' : `given.value ->> ${index}`))
       const selected = columns.map((name) => `found."${name}"`)
       const sql = `select ${selected} from json_each(?) as given cross join "${table.name}" as found where ${where}`
-      return (prepared(sql).raw().all(JSON.stringify(tuples)) as unknown[][]).map((values) => {
+      const given = JSON.stringify(isFlat ? tuples.map((tuple) => tuple[0]) : tuples)
+      return (prepared(sql).raw().all(given) as unknown[][]).map((values) => {
         const row: Record<string, unknown> = {}
-        for (const [index, name] of columns.entries()) row[name] = values[index]
+        for (let index = 0; index < columns.length; index++) row[columns[index] as string] = values[index]
         return row
       }) as never
     },

@@ -39,7 +39,9 @@ async function fillPlaces(store: Store, people: Identity[]): Promise<void> {
 
 export async function admit(store: Store, applicants: Applicant[]): Promise<Standing[]> {
   const { tx, vault } = store
-  const people = applicants.map((each) => ({ ...each, lookup: vault.lookupOf(each.person) }))
+  const people = applicants.map(({ person, enrols, asked_at }) => {
+    return { person, enrols, asked_at, lookup: vault.lookupOf(person) }
+  })
   const lookups = people.map(({ lookup }) => lookup)
   const found = await pseudonymsByLookup(tx, lookups)
   const named = people.filter((each): each is typeof each & { person: Identity } => !isHandle(each.person))

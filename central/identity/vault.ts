@@ -21,7 +21,10 @@ export class Vault {
 
   /** A keyed hash. No identity holds a newline, so that of several parts is nobody's lookup. */
   hash(...parts: string[]): string {
-    return this.hasher.init().update(parts.join('\n')).digest()
+    return this.hasher
+      .init()
+      .update(Buffer.from(parts.join('\n')))
+      .digest()
   }
 
   lookupOf(person: Person): string {

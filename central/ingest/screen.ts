@@ -1,3 +1,4 @@
+import * as z from 'zod'
 import type { Bundle } from '../../contracts/bundle.ts'
 import type { Purpose } from '../../contracts/purposes.ts'
 import { samplesEvent } from '../../contracts/sampling.ts'
@@ -8,7 +9,7 @@ import {
   type Batch,
   type ConsentItem,
   type ContactItem,
-  type EventItem,
+  EventItem,
   parseServiceItem,
   salvageRevocation,
 } from '../../protocols/telemetry/batch.ts'
@@ -79,6 +80,8 @@ export interface ScreenContext {
   vouching?: Vouching | undefined
   now: number
 }
+
+const CompiledEvent = z.compile(EventItem)
 
 const reject = (...args: Parameters<typeof rejected>): Screened => ({
   kind: 'rejected',
@@ -190,7 +193,7 @@ export function screenBatch(batch: Batch, context: ScreenContext): Screened[] {
   return batch.items.map((sent) => {
     // Whatever identity such an item gives, it is about that person.
     const value = context.person ? { ...(sent as object), identity: 'self' } : sent
-    const { data: item, error } = parseServiceItem(value)
+    const { data: item, error } = parseServiceItem(value, CompiledEvent)
     if (error) {
       const revocation = salvageRevocation(value)
       const result = rejected('malformed', describeIssue(error))

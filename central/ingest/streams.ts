@@ -31,6 +31,9 @@ export type Turn =
   | { kind: 'gap'; next: number }
   | { kind: 'superseded' }
 
+/** A detail may quote what was sent, and no erasure could find it among the stored results. */
+const withoutDetail = ({ status, reason }: ItemResult): ItemResult => ({ status, reason })
+
 const slotKey = (stream: string, sequence: number): string => `${stream}/${sequence}`
 
 /** Keeps each sender's batches in order, for the length of one transaction. */
@@ -91,8 +94,7 @@ export class Streams {
   async save(tx: Transaction): Promise<void> {
     const states = [...this.states.values()]
     const rows = Array.from(this.#taken.values(), ({ slot: { id, sequence, fingerprint }, results }) => {
-      // A detail may quote what was sent, and no erasure could find it here.
-      return { stream: id, sequence, fingerprint, results: JSON.stringify(results, ['status', 'reason']) }
+      return { stream: id, sequence, fingerprint, results: JSON.stringify(results.map(withoutDetail)) }
     })
     await tx.insert(streams, states, 'replace')
     await tx.insert(batchResults, rows, 'replace')

@@ -78,11 +78,13 @@ export interface Subject {
   consent: Consent
 }
 
-function subjectOf({ subject_id, origin, consent, ...rest }: Row<typeof subjects>): Subject {
+function subjectOf({ key, subject_id, origin, generation, sandbox, consent }: Row<typeof subjects>): Subject {
   return {
-    ...rest,
+    key,
     id: subject_id as SubjectId,
     origin: origin as SubjectId,
+    generation,
+    sandbox,
     consent: new Consent(consent as string),
   }
 }
@@ -126,9 +128,12 @@ export async function lockSubjects(
   const asked = await aliasesOf(tx, [...wanted.keys()])
   const locked = new Map<string, Subject[]>()
   const lock = async (origins: string[]): Promise<Set<string>> => {
-    for (const origin of origins) locked.set(origin, [])
     const { living, erased } = await lockRows(tx, origins)
-    for (const subject of living) locked.get(subject.origin)?.push(subject)
+    for (const subject of living) {
+      const held = locked.get(subject.origin)
+      if (held) held.push(subject)
+      else locked.set(subject.origin, [subject])
+    }
     return erased
   }
   const erased = await lock(asked.map(({ origin }) => origin))
@@ -136,7 +141,7 @@ export async function lockSubjects(
   const missing: NewRow<typeof subjects>[] = []
   for (const alias of asked) {
     if (erased.has(alias.origin)) continue
-    const held = locked.get(alias.origin) as Subject[]
+    const held = locked.get(alias.origin) ?? []
     for (const sandbox of wanted.get(alias.subject_id as SubjectId) ?? []) {
       if (held.some((subject) => subject.sandbox === sandbox)) continue
       const real = held.find((subject) => subject.sandbox === REAL)
@@ -148,17 +153,19 @@ export async function lockSubjects(
     missing.sort((a, b) => (a.origin < b.origin ? -1 : 1)),
     'keep',
   )
+  for (const { origin } of missing) locked.delete(origin)
   await lock(missing.map(({ origin }) => origin))
 
+  const people = new Map<SubjectId, Subject[]>()
   const renamed = new Set<Subject>()
   for (const { origin, subject_id, generation } of asked) {
-    for (const subject of locked.get(origin) as Subject[])
+    const held = locked.get(origin) ?? []
+    people.set(subject_id as SubjectId, held)
+    for (const subject of held)
       if (subject.generation < generation) renamed.add(Object.assign(subject, { id: subject_id, generation }))
   }
   await tx.insert(existingSubjects, Array.from(renamed, rowOf), 'replace')
-  return new Map(
-    asked.map(({ subject_id, origin }) => [subject_id as SubjectId, locked.get(origin) as Subject[]]),
-  )
+  return people
 }
 
 /** Gives people their new pseudonyms. The old ones still find them. */

@@ -72,15 +72,18 @@ export type ContactItem = z.infer<typeof ContactItem>
 export type Item = EventItem | ConsentItem
 
 /** Picks the schema by the item's shape, so that an error speaks of one kind of item and not of all. */
-export function parseItem(value: unknown): z.ZodSafeParseResult<Item> {
-  return (has(value, 'consent') ? ConsentItem : EventItem).safeParse(value)
+export function parseItem(value: unknown, Event = EventItem): z.ZodSafeParseResult<Item> {
+  return (has(value, 'consent') ? ConsentItem : Event).safeParse(value)
 }
 
 /** A service may also give addresses. */
 export type ServiceItem = Item | ContactItem
 
-export function parseServiceItem(value: unknown): z.ZodSafeParseResult<ServiceItem> {
-  return has(value, 'contact') && !has(value, 'consent') ? ContactItem.safeParse(value) : parseItem(value)
+/** `Event` is for a caller that has compiled that schema. */
+export function parseServiceItem(value: unknown, Event = EventItem): z.ZodSafeParseResult<ServiceItem> {
+  return has(value, 'contact') && !has(value, 'consent')
+    ? ContactItem.safeParse(value)
+    : parseItem(value, Event)
 }
 
 export const StreamPosition = z
