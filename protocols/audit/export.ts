@@ -1,5 +1,5 @@
-import { base64 } from '@scure/base'
 import * as z from 'zod'
+import { fromBase64, toBase64 } from '#primitives'
 import { Id } from '../canonical.ts'
 import { PulseError } from '../errors.ts'
 import { formatVersion, parse, parseUnambiguous } from '../parse.ts'
@@ -38,7 +38,7 @@ export function* openingLines(ledger: Ledger, { roots }: RootChain): Generator<s
 
 /** An empty page stands for an epoch whose headers are lost. */
 export function pageLine(headers: Uint8Array): string {
-  return JSON.stringify({ headers: base64.encode(headers) })
+  return JSON.stringify({ headers: toBase64(headers) })
 }
 
 export interface CheckedExport {
@@ -101,7 +101,7 @@ export async function checkExport(
     withHeaders: (root, check) =>
       check(async ({ from, to }) => {
         const { headers } = await next(Page)
-        const bytes = decoded(() => base64.decode(headers))
+        const bytes = decoded(() => fromBase64(headers))
         if (bytes.length === 0 && isDeclaredLost(chain, root)) throw new PulseError('lost', 'lost', 'unknown')
         if (bytes.length % HEADER_BYTES !== 0 || bytes.length > (to - from) * HEADER_BYTES) {
           throw flaw(`the page does not fit epoch ${root.epoch}`)

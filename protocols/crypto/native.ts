@@ -20,10 +20,32 @@ try {
 
 const hasher = await createBLAKE3()
 
+/** Each `update` costs as much as hashing a short input does, so short parts are put together first. */
+const joined = new Uint8Array(2048)
+
 export function blake3(...parts: Uint8Array[]): Uint8Array {
+  let length = 0
+  for (const part of parts) length += part.length
   hasher.init()
-  for (const part of parts) hasher.update(part)
+  if (length > joined.length) for (const part of parts) hasher.update(part)
+  else {
+    length = 0
+    for (const part of parts) {
+      joined.set(part, length)
+      length += part.length
+    }
+    hasher.update(joined.subarray(0, length))
+  }
   return hasher.digest('binary')
+}
+
+export const toBase64 = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64')
+
+/** Node passes over what is not base64, so the text must be the one that its bytes give. */
+export function fromBase64(text: string): Uint8Array {
+  const bytes = Buffer.from(text, 'base64')
+  if (bytes.toString('base64') !== text) throw new Error('the text is not base64')
+  return new Uint8Array(bytes)
 }
 
 const base64url = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64url')

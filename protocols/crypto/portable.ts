@@ -1,6 +1,7 @@
 import * as ed25519 from '@noble/ed25519'
 import { blake3 as nobleBlake3 } from '@noble/hashes/blake3.js'
 import { sha512 } from '@noble/hashes/sha2.js'
+import { base64 } from '@scure/base'
 import { encode } from 'cborg'
 
 // The reference for `#primitives`: browsers run it, and `native.ts` must agree with it on every input.
@@ -12,6 +13,11 @@ export function blake3(...parts: Uint8Array[]): Uint8Array {
   for (const part of parts) hasher.update(part)
   return hasher.digest()
 }
+
+export const toBase64 = (bytes: Uint8Array): string => base64.encode(bytes)
+
+/** Throws unless the text is padded base64 in its one spelling. */
+export const fromBase64 = (text: string): Uint8Array => base64.decode(text)
 
 export function publicKeyOf(seed: Uint8Array): Uint8Array {
   return ed25519.getPublicKey(seed)

@@ -28,6 +28,21 @@ describe('the native and portable primitives', () => {
     fc.assert(fc.property(seeds, fc.uint8Array({ maxLength: 3000 }), fc.nat(511), agree), { numRuns: 40 })
   })
 
+  it('give the same hash on either side of the length up to which parts are joined', () => {
+    for (const length of [0, 2046, 2047, 2048]) {
+      const parts = [Uint8Array.of(1), new Uint8Array(length).fill(7)]
+      expect(toHex(native.blake3(...parts))).toBe(toHex(portable.blake3(...parts)))
+    }
+  })
+
+  it('read base64 in its one spelling', () => {
+    for (const { fromBase64, toBase64 } of [native, portable]) {
+      expect(toBase64(Uint8Array.of(251, 255))).toBe('+/8=')
+      expect(fromBase64('+/8=')).toEqual(Uint8Array.of(251, 255))
+      for (const text of ['+/8', '-_8=', '+/9=', '+/ 8=', '+/8=A']) expect(() => fromBase64(text)).toThrow()
+    }
+  })
+
   it('both refuse the key for which anyone can sign', () => {
     const identity = Point.ZERO.toBytes()
     expect(both(identity, toUtf8('anything'), concat(identity, new Uint8Array(32)))).toEqual([false, false])
