@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import { newSeed, signingKey } from '../protocols/crypto/keys.ts'
 import { toBase64url } from '../protocols/devices/base64url.ts'
 import { makeCall } from '../protocols/devices/call.ts'
-import { makeConsentToken } from '../protocols/devices/consent-token.ts'
+import { currentConsentToken } from '../protocols/devices/consent-token.ts'
 import { makePairingToken } from '../protocols/devices/pairing.ts'
 import type { Row } from './measure.ts'
 import { startPostgres } from './postgres.ts'
@@ -104,13 +104,12 @@ export const ingestSmall: Row = {
         for (const identity of own) devices.set(identity, await enrolDevice(shop, identity))
       }),
     )
-    // As from the SDK, every batch has a new consent token.
     const fromEachDevice = (): Unsigned[][] =>
       dealt(
         shop.events(DEVICES).map(({ identity, ...event }) => {
           const { key, claim } = devices.get(identity) ?? assert.fail()
           return shop.batch([event], identity, key, {
-            consent_tokens: [makeConsentToken(key, claim, Date.now())],
+            consent_tokens: [currentConsentToken(key, claim, Date.now())],
           })
         }),
       )

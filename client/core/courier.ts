@@ -2,7 +2,7 @@ import { randomBytes } from '@noble/hashes/utils.js'
 import { toHex } from '../../protocols/bytes.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
-import { makeConsentToken } from '../../protocols/devices/consent-token.ts'
+import { currentConsentToken } from '../../protocols/devices/consent-token.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { MAX_BATCH_BYTES } from '../../protocols/telemetry/batch.ts'
 import type { ItemResult } from '../../protocols/telemetry/receipt.ts'
@@ -166,6 +166,6 @@ function tokensFor({ person, answers }: Session, key: SigningKey, purposes: Set<
     const known = Date.parse(person.consent[purpose]?.granted_at ?? '') || 0
     const answer = answers[purpose]
     const granted_at = Math.max(known, answer?.granted ? line.timeOf(answer) : 0) || null
-    return makeConsentToken(key, { ...person, purpose, granted_at }, line.now())
+    return currentConsentToken(key, { ...person, purpose, granted_at }, line.now())
   })
 }

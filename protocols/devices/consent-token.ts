@@ -1,5 +1,5 @@
 import * as z from 'zod'
-import { blake3 } from '#primitives'
+import { blake3, withCache } from '#primitives'
 import { fromHex, toHex, toUtf8 } from '../bytes.ts'
 import { Bytes, decodeCbor, encodeCbor } from '../cbor.ts'
 import { ALG, decodeSign1, EDDSA, encodeSign1, KID } from '../crypto/cose.ts'
@@ -7,7 +7,7 @@ import { bytesOf, type PublicKey, type SigningKey } from '../crypto/keys.ts'
 import { PulseError } from '../errors.ts'
 import { parse } from '../parse.ts'
 import { PurposeName } from '../telemetry/batch.ts'
-import { CLOCK_TOLERANCE, HOUR, SECOND } from '../time.ts'
+import { CLOCK_TOLERANCE, HOUR, MINUTE, SECOND } from '../time.ts'
 import { fromBase64url, toBase64url } from './base64url.ts'
 
 // A device's signed statement that it held consent to a purpose: COSE_Sign1 over deterministic CBOR.
@@ -63,6 +63,12 @@ export function makeConsentToken(deviceKey: SigningKey, claim: ConsentClaim, now
   return toBase64url(encodeSign1(deviceKey, encodeCbor(new Map(Object.entries(claims))), { headers }))
 }
 
+/** The same token for ten minutes, whose signature central then verifies once for all the batches. */
+export function currentConsentToken(deviceKey: SigningKey, claim: ConsentClaim, now: number): string {
+  const since = Math.max(now - (now % (10 * MINUTE)), claim.granted_at ?? 0)
+  return makeConsentToken(deviceKey, claim, Math.min(since, now))
+}
+
 interface Expected extends Pick<ConsentClaim, 'subject_id' | 'generation'> {
   deviceKey: PublicKey
   /** When the batch that carries the token was signed. It may have waited at a relay since. */
@@ -70,24 +76,33 @@ interface Expected extends Pick<ConsentClaim, 'subject_id' | 'generation'> {
   now: number
 }
 
+const bad = (cause: string): PulseError => new PulseError('malformed_token', `the consent token ${cause}`)
+
+/** What holds of a token at any time. A device sends the same one for a while, so that is found out once. */
+const signedClaims = withCache((keyAndToken: string): z.infer<typeof Claims> => {
+  const split = keyAndToken.indexOf(' ')
+  const [deviceKey, token] = [keyAndToken.slice(0, split) as PublicKey, keyAndToken.slice(split + 1)]
+  const { headers, payload, isSignedBy } = decodeSign1(fromBase64url(token, 'the consent token'))
+  const claims = parse(Claims, decodeCbor(payload), 'the consent token')
+  const kid = headers.get(KID)
+  if (!(kid instanceof Uint8Array) || toHex(kid) !== keyIdOf(deviceKey)) throw bad('is of another device')
+  if (headers.get(PURPOSE) !== claims.pur) throw bad('names two different purposes')
+  if (!isSignedBy(deviceKey)) throw bad('has an invalid signature')
+  return claims
+})
+
 /** Returns the purpose and the time of the grant that the token vouches for, or throws with the cause. */
 export function verifyConsentToken(
   token: string,
   expected: Expected,
 ): { purpose: string; grantedAt: number } {
   const { deviceKey, subject_id, generation, signedAt, now } = expected
-  const bad = (cause: string): PulseError => new PulseError('malformed_token', `the consent token ${cause}`)
-  const { headers, payload, isSignedBy } = decodeSign1(fromBase64url(token, 'the consent token'))
-  const { exp, gat, gen, iat, nbf = iat, pur, sub } = parse(Claims, decodeCbor(payload), 'the consent token')
-  const kid = headers.get(KID)
-  if (!(kid instanceof Uint8Array) || toHex(kid) !== keyIdOf(deviceKey)) throw bad('is of another device')
-  if (headers.get(PURPOSE) !== pur) throw bad('names two different purposes')
+  const { exp, gat, gen, iat, nbf = iat, pur, sub } = signedClaims(`${deviceKey} ${token}`)
   // A new salt unlinks the earlier pseudonyms, so a token from before it rests on its key alone.
   if (gen > generation || (gen === generation && toHex(sub) !== toHex(digestOf(subject_id))))
     throw bad('is for another subject')
   if (exp <= iat || (exp - iat) * SECOND > CONSENT_TOKEN_LIFE) throw bad('must live, and an hour at most')
   if (Math.max(iat, nbf) * SECOND > Math.min(now, signedAt) + CLOCK_TOLERANCE) throw bad('is not valid yet')
   if (exp * SECOND <= signedAt - CLOCK_TOLERANCE) throw bad('had expired when the batch was signed')
-  if (!isSignedBy(deviceKey)) throw bad('has an invalid signature')
   return { purpose: pur, grantedAt: gat * SECOND }
 }

@@ -9,7 +9,11 @@ import { signingKey } from '../../protocols/crypto/keys.ts'
 import { SignedAction, signAction, verifyAction } from '../../protocols/devices/action.ts'
 import { toBase64url } from '../../protocols/devices/base64url.ts'
 import { makeCall } from '../../protocols/devices/call.ts'
-import { makeConsentToken } from '../../protocols/devices/consent-token.ts'
+import {
+  currentConsentToken,
+  makeConsentToken,
+  verifyConsentToken,
+} from '../../protocols/devices/consent-token.ts'
 import { makePairingToken, verifyPairingToken } from '../../protocols/devices/pairing.ts'
 import { signMessage } from '../../protocols/telemetry/message.ts'
 import { DAY, instant, MINUTE } from '../../protocols/time.ts'
@@ -41,6 +45,29 @@ describe('a consent token', () => {
     const [headers, , payload] = decode(Buffer.from(valid, 'base64url').subarray(1), { useMaps: true })
     for (const bytes of [headers, payload])
       expect(toHex(encode(decode(bytes, { useMaps: true }), rfc8949EncodeOptions))).toBe(toHex(bytes))
+  })
+
+  it('is sent again for some minutes, and is judged anew for its key and its time at each use', () => {
+    const claim = { subject_id, generation, purpose: 'analytics', granted_at: null }
+    const tokenAt = (minutes) =>
+      currentConsentToken(signingKey(fromHex(corpus.seed)), claim, T0 + minutes * MINUTE)
+    expect(tokenAt(9)).toBe(tokenAt(0))
+    expect(tokenAt(10)).not.toBe(tokenAt(0))
+    const use =
+      (minutes, deviceKey = device_key) =>
+      () => {
+        const time = T0 + minutes * MINUTE
+        return verifyConsentToken(tokenAt(0), {
+          deviceKey,
+          subject_id,
+          generation,
+          signedAt: time,
+          now: time,
+        })
+      }
+    expect(use(9)()).toEqual({ purpose: 'analytics', grantedAt: 0 })
+    expect(use(62)).toThrow('had expired')
+    expect(use(9, key('another').publicKey)).toThrow('another device')
   })
 
   it('outlasts a new salt, and no change to any of its bytes', () => {
