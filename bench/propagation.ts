@@ -93,13 +93,14 @@ function spreading(name: string, sides: Fixture<Sides>, running: number, bundle?
       return {
         async pulse() {
           const pointer = pointerAfter(network, state.last, contract?.id ?? null)
-          // Later pointers renew the first, whose bundle the network then has.
-          const artifacts = state.last ? [] : [...(contract?.artifacts.values() ?? [])]
+          const artifacts = [...(contract?.artifacts.values() ?? [])]
+          // The warm-up leaves the bundle with one node, and the later pointers renew it there.
+          const publisher = contract ? (peers.at(-1) as Peer) : any(peers)
           state.last = pointer
           const record = signed(pointer)
           const arrivals = peers.map((peer) => inForce(peer, idOf(pointer)))
           const [sent, began] = [traffic.since(peers.map(({ host }) => host.libp2p)), performance.now()]
-          await Promise.all([any(peers).publish({ record, artifacts }), ...arrivals])
+          await Promise.all([publisher.publish({ record, artifacts }), ...arrivals])
           const took = performance.now() - began
           // The publisher's DHT put follows after a second, and counts too.
           await pause(1.2 * SECOND - took)
