@@ -91,6 +91,8 @@ export function openPostgres(url: string): Database {
     // A stall must become an error that status shows and senders retry.
     lock_timeout: 20 * SECOND,
     query_timeout: 300 * SECOND,
+    // A replica that froze or lost power would otherwise keep its locks, and stop all the others, for hours.
+    idle_in_transaction_session_timeout: 30 * SECOND,
   })
   // A lost connection fails its own query and leaves the pool. Unheard, these events would end the process.
   pool.on('error', () => {}).on('connect', (client) => client.on('error', () => {}))
@@ -103,6 +105,8 @@ export function openPostgres(url: string): Database {
       const client = await pool.connect()
       try {
         await client.query('begin isolation level repeatable read read only')
+        // Whoever takes the pages may be slow, and nobody waits for this reader.
+        await client.query('set local idle_in_transaction_session_timeout = 0')
         for (const table of tables) {
           const columns = Object.keys(table.columns)
           await client.query(`declare page cursor for select ${quoted(columns)} from "${table.name}"`)

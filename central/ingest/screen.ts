@@ -107,7 +107,8 @@ function screenEvent(
   const checked = type.validate(item.fields ?? {})
   if ('problem' in checked) return reject('schema_violation', checked.problem)
 
-  const emittedAt = item.emitted_at === undefined ? signedAt : Date.parse(item.emitted_at)
+  // An event that names no time is not lost because the two clocks differ.
+  const emittedAt = item.emitted_at === undefined ? Math.min(signedAt, now) : Date.parse(item.emitted_at)
   const age = now - emittedAt
   if (age < -CLOCK_TOLERANCE)
     return reject('in_the_future', "emitted_at is over 60 s ahead of central's clock")

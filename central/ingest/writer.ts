@@ -24,7 +24,7 @@ import type { Slot } from './streams.ts'
 
 /** Enough to share the cost of a commit, and few enough to leave the event loop responsive. */
 const GROUP_ITEMS = 2000
-const MAX_WAITING_ITEMS = 100_000
+export const MAX_WAITING_ITEMS = 100_000
 
 /** A batch whose signature has been verified, or central's own. */
 export interface Submission {
