@@ -90,7 +90,8 @@ export class Visitor {
     }
     const visit = async (address: Multiaddr): Promise<PeerId> => {
       const [remotePeer, all] = await greet(address).catch((error: unknown) => {
-        if (patience.signal.aborted) this.#silent.push(address)
+        // Either our patience or the time for one dial may run out first. Both are longer than this.
+        if (performance.now() - startedAt > GRACE) this.#silent.push(address)
         throw error
       })
       const ask = this.host.asker(remotePeer)
