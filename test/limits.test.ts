@@ -12,6 +12,7 @@ import { MAX_PUSH_SLOTS } from '../central/identity/contacts.ts'
 import { MAX_LIVE_CODES } from '../central/identity/referrals.ts'
 import { MAX_CALL_BYTES as MAX_IDENTITY_CALL_BYTES } from '../central/identity/routes.ts'
 import { LINKS_A_MINUTE_FOR_ONE_PERSON } from '../central/identity/service.ts'
+import { MAX_WAITING_ITEMS } from '../central/ingest/writer.ts'
 import { MAX_JSON_BYTES } from '../cli/files.ts'
 import { MAX_RESPONSE_BYTES } from '../client/light/http.ts'
 import { MAX_KEPT_VALUES } from '../contracts/accumulators.ts'
@@ -119,6 +120,7 @@ const ROWS = [
   ['The form', MAX_FORM_BYTES],
   ['Unsubscribes', LINKS_A_MINUTE_FOR_ONE_PERSON],
   ['A batch', MAX_BATCH_BYTES, MAX_BATCH_ITEMS],
+  ['Items that wait', MAX_WAITING_ITEMS],
   ["A call's JSON", MAX_CALL_JSON_BYTES],
   ["A device's items", devices.limits.device_items_per_minute],
   ["A device's calls", devices.limits.device_calls_per_minute],

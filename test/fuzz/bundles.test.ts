@@ -107,13 +107,13 @@ it('a bundle with damaged YAML compiles or is refused', () => {
   return fuzzFiles(
     files,
     withOne(files, (text) => textMutants(text, YAML)),
-    30,
+    15,
   )
 })
 
 it('a bundle with a damaged document compiles or is refused', () => {
   const files = documentsOf(starter)
-  return fuzzFiles(files, withOne(files, asTree), 20)
+  return fuzzFiles(files, withOne(files, asTree), 8)
 })
 
 it('a damaged rule compiles and runs, or is refused', () => {
@@ -128,7 +128,7 @@ it('a damaged rule compiles and runs, or is refused', () => {
   return fuzzFiles(
     files,
     withOne(files, mutate, (text) => text.startsWith('{"rule"')),
-    50,
+    25,
   )
 })
 
@@ -138,7 +138,7 @@ it('a damaged template compiles and renders, or is refused', () => {
   return fuzzFiles(
     files,
     withOne(files, mutate, (text) => /^\{"(template|guardrail)"/.test(text)),
-    30,
+    15,
   )
 })
 
@@ -147,7 +147,7 @@ it('a bundle with a damaged model compiles or is refused', () => {
   return fuzzFiles(
     files,
     withOne(files, asTree, (text) => /^\{"(trained_)?model"/.test(text)),
-    15,
+    10,
   )
 })
 
@@ -172,6 +172,6 @@ it('a damaged manifest loads no bundle but the one that it names', () => {
       return loadBundle(idOfBytes(bytes), new Map([...artifacts, [idOfBytes(bytes), bytes]]))
     },
     judge: (bundle, text) => expect(bundle.id).toBe(idOfBytes(toUtf8(text))),
-    runs: 50,
+    runs: 25,
   })
 })

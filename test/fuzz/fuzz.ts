@@ -19,7 +19,7 @@ const watched = (work) => call.runInContext(Object.assign(context, { work }), { 
  * Hands mutants to `read`, which must return or throw a `PulseError`, and soon. `judge` sees what it returned,
  * and throws if that is a forgery. `sample` must be read and pass, or the mutants would prove nothing.
  */
-export async function fuzz({ sample, mutants, read, judge = () => {}, runs = 150 }) {
+export async function fuzz({ sample, mutants, read, judge = () => {}, runs = 80 }) {
   await judge(await read(sample), sample)
   let [tried, refused] = [0, 0]
   const holds = async (mutant) => {

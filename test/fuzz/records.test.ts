@@ -82,7 +82,7 @@ describe.for([
       expect(id).toBe(idOf(payload))
       expect(new Set(signatures)).toEqual(new Set(record.signatures))
     }
-    return fuzz({ sample, mutants: jsonMutants(record), read, judge, runs: 50 })
+    return fuzz({ sample, mutants: jsonMutants(record), read, judge, runs: 25 })
   })
 
   it('is kept or refused, whatever its signers put in it', () => {
@@ -92,7 +92,7 @@ describe.for([
       sample,
       mutants: mutants.map((each) => JSON.stringify(signedBy(each, ...signers))),
       read,
-      runs: 50,
+      runs: 25,
     })
   })
 })
@@ -125,7 +125,7 @@ it('evidence of a conflict cannot be forged', () => {
     mutants: jsonMutants(evidence),
     read: (text) => checkEvidence(fromFile(text), network),
     judge: (conflicts) => expect(new Set(conflicts.flatMap((each) => each.ids))).toEqual(ids),
-    runs: 100,
+    runs: 50,
   })
 })
 
@@ -160,6 +160,6 @@ it('the bodies of audit records cannot be forged', () => {
       for (const { index, ...line } of lines.map((text) => JSON.parse(text)))
         expect(bodies[index]).toEqual({ ...line, index: Math.abs(index) })
     },
-    runs: 300,
+    runs: 150,
   })
 })

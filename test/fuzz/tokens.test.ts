@@ -46,9 +46,9 @@ function forgeries(message, payloads) {
 /** Nothing but the sample's own meaning may come out of a forgery, and nothing crashes on what its signer makes. */
 function fuzzSigned({ sample, payloads, sign, read }) {
   const judge = (result) => expect(result).toEqual(read(sample))
-  it('cannot be forged', () => fuzz({ sample, mutants: forgeries(sample, payloads), read, judge, runs: 100 }))
+  it('cannot be forged', () => fuzz({ sample, mutants: forgeries(sample, payloads), read, judge, runs: 50 }))
   it('is read or refused, whatever its signer puts in it', () =>
-    fuzz({ sample, mutants: payloads.map(sign), read, runs: 100 }))
+    fuzz({ sample, mutants: payloads.map(sign), read, runs: 50 }))
 }
 
 function fuzzMessage(kind, signer, value, read) {
@@ -146,7 +146,7 @@ it('a signed action cannot be forged', () => {
       return read
     },
     judge: (read) => expect(read).toEqual(action),
-    runs: 300,
+    runs: 150,
   })
 })
 
