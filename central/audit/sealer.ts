@@ -42,7 +42,7 @@ export class Sealer {
     this.#job = new Job(
       () => this.#pass(),
       (error) => init.log.error({ error: messageOf(error) }, 'cannot seal the epoch'),
-      60 * SECOND,
+      REFRESH_INTERVAL,
     )
   }
 
@@ -87,13 +87,17 @@ export class Sealer {
   async #pass(): Promise<number> {
     const { state, peer, key } = this.init
     const mayWrite = (): boolean => !state.blocker && key() !== undefined && this.hasHeardFederation
+    const hasHeard = this.hasHeardFederation
+    const isBehind = hasHeard && !state.hasCaughtUp
     const hasWork = this.#isDue || peer.ledger.roots.height !== (state.last?.payload.epoch ?? 0)
     if (
+      isBehind ||
       (hasWork && (mayWrite() || state.hasDiverged)) ||
       performance.now() - this.#refreshedAt > REFRESH_INTERVAL
     ) {
       this.#refreshedAt = performance.now()
       await state.inTurn(async () => {
+        state.hasCaughtUp = hasHeard
         if (mayWrite()) await (this.#isDue ? this.sealInTurn() : this.#announce())
       })
     }

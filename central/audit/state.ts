@@ -36,6 +36,10 @@ export function setFlag<Name extends keyof Flags>(
 export class AuditState {
   last: Verified<Root> | undefined
   flags: Flags = {}
+  /** Whether the database has been compared with what the federation held when central started. */
+  hasCaughtUp = false
+  /** How many roots the federation held when the database was last read. */
+  #comparedHeight = 0
   #turn: Promise<unknown> = Promise.resolve()
 
   constructor(
@@ -53,9 +57,12 @@ export class AuditState {
 
   /** Whether the federation holds a root that this database lacks. Writing on would fork the log. */
   get hasDiverged(): boolean {
-    const { roots } = this.ledger
+    const { roots, registry } = this.ledger
+    // A root that has only just come is most likely another replica's, and the next reading will find it.
+    const expectsRoots = this.hasCaughtUp && (registry?.central.peer_keys.length ?? 0) > 1
+    const height = expectsRoots ? Math.min(roots.height, this.#comparedHeight) : roots.height
     const epoch = this.last?.payload.epoch ?? 0
-    return roots.height > epoch || (roots.at(epoch).length > 0 && !roots.get(this.last?.id ?? null))
+    return height > epoch || (roots.at(epoch).length > 0 && !roots.get(this.last?.id ?? null))
   }
 
   get blocker(): Problem | undefined {
@@ -92,9 +99,11 @@ export class AuditState {
   }
 
   private async refresh(): Promise<void> {
+    const { height } = this.ledger.roots
     await this.database.transaction(async (tx) => {
       const rows = await tx.on(auditFlags).selectFrom('audit_flags').selectAll().execute()
       this.last = (await lastEpoch(tx))?.root
+      this.#comparedHeight = height
       this.flags = Object.fromEntries(rows.map(({ name, value }) => [name, JSON.parse(value)]))
     })
   }

@@ -5,6 +5,7 @@ import { HOUR, instant } from '../../protocols/time.ts'
 import { grant, order } from '../support/bundles.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
+import { key } from '../support/records.ts'
 
 const [, postgres] = DATABASES
 
@@ -32,4 +33,21 @@ it.skipIf(postgres.isMissing)('a replica that falls silent in a transaction lose
   })
   await expect(frozen).rejects.toThrow(/not queryable|terminat/)
   await silent.transaction((tx) => tx.exclusive('seal'))
+})
+
+it.skipIf(postgres.isMissing)("a replica does not take another's new root for a fork", async () => {
+  const { federation, central } = await Federation.withCentral({ urls: await postgres.urls() })
+  const peer_keys = ['central', 'second'].map((name) => key(name).publicKey)
+  await federation.amend(central, { central: { ...federation.first.central, peer_keys } })
+  const second = await federation.central({ name: 'second', peers: [central] })
+  await expect.poll(() => [second.sequence(), second.problems()]).toEqual([1, []])
+  await second.seal()
+  await expect.poll(() => central.ledger.roots.height).toBe(1)
+
+  const onArrival = Promise.withResolvers()
+  central.peer.records.subscribe(
+    () => central.ledger.roots.height === 2 && onArrival.resolve(central.problems()),
+  )
+  await second.seal()
+  expect(await onArrival.promise).toEqual([])
 })
