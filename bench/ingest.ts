@@ -94,6 +94,7 @@ async function enrolDevice(shop: Shop, identity: string) {
 
 export const ingestSmall: Row = {
   name: 'ingest-small',
+  rounds: 5,
   ...COMMON,
   async setup() {
     const shop = await Shop.open({ people: DEVICES })

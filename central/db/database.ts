@@ -1,4 +1,4 @@
-import type { ColumnDataType, Kysely, TableMetadata } from 'kysely'
+import type { ColumnDataType, Expression, Kysely, TableMetadata } from 'kysely'
 import { type BaseType, type NewRow, type Row, type Table, writtenColumns } from './table.ts'
 
 /** For a row whose key is taken: leave the old one, replace it, or add the new numbers to it. */
@@ -41,7 +41,7 @@ export interface Page {
 }
 
 export interface Database {
-  readonly types: Record<BaseType, ColumnDataType>
+  readonly types: Record<BaseType | 'indexedText', ColumnDataType | Expression<unknown>>
   /** Commits durably when `work` resolves. On SQLite there is one at a time, so they must not nest. */
   transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T>
   /** Every row as of one moment, a page at a time, on a connection of its own that holds no writer up. */

@@ -1,4 +1,4 @@
-import { CompiledQuery, Kysely, PostgresDialect, type TableMetadata } from 'kysely'
+import { CompiledQuery, Kysely, PostgresDialect, sql, type TableMetadata } from 'kysely'
 import pg from 'pg'
 import { SECOND } from '../../protocols/time.ts'
 import {
@@ -33,12 +33,12 @@ function matching(table: Table, conditions: Condition<Table>[], what: string, lo
 }
 
 function transactionOn(connection: Kysely<unknown>): Transaction {
-  const run = async (sql: string, parameters: unknown[]): Promise<unknown[]> =>
-    (await connection.executeQuery(CompiledQuery.raw(sql, parameters))).rows
-  const runWith = async (sql: string, tuples: readonly Tuple[]): Promise<unknown[]> =>
+  const run = async (text: string, parameters: unknown[]): Promise<unknown[]> =>
+    (await connection.executeQuery(CompiledQuery.raw(text, parameters))).rows
+  const runWith = async (text: string, tuples: readonly Tuple[]): Promise<unknown[]> =>
     tuples[0]
       ? run(
-          sql,
+          text,
           tuples[0].map((_, index) => tuples.map((tuple) => tuple[index])),
         )
       : []
@@ -98,7 +98,8 @@ export function openPostgres(url: string): Database {
   pool.on('error', () => {}).on('connect', (client) => client.on('error', () => {}))
   const kysely = new Kysely<unknown>({ dialect: new PostgresDialect({ pool }) })
   return {
-    types: { ...ELEMENTS, serial: 'bigserial' },
+    // Keys compare as bytes, as in SQLite. A language's rules are slower, and can change under an index.
+    types: { ...ELEMENTS, serial: 'bigserial', indexedText: sql`text collate "C"` },
     transaction: (work) => kysely.transaction().execute((connection) => work(transactionOn(connection))),
     async *snapshot() {
       const tables = await kysely.connection().execute((connection) => transactionOn(connection).tables())

@@ -18,11 +18,11 @@ export function createTables(...tables: Table[]): Migration {
     for (const each of tables) {
       const { name, columns, key, indexes } = each
       const { schema } = tx.on(each)
+      const indexed = [...key, ...indexes.flatMap((index) => index.columns)]
       let create = schema.createTable(name).ifNotExists()
       for (const [column, type] of Object.entries(columns)) {
-        create = create.addColumn(column, types[baseType(type)], (it) =>
-          type.endsWith('?') ? it : it.notNull(),
-        )
+        const kind = baseType(type) === 'text' && indexed.includes(column) ? 'indexedText' : baseType(type)
+        create = create.addColumn(column, types[kind], (it) => (type.endsWith('?') ? it : it.notNull()))
       }
       await create.addPrimaryKeyConstraint(`${name}_key`, key as never).execute()
       for (const index of indexes) {

@@ -127,7 +127,7 @@ export function openSqlite(file: string, readonly = false): Database {
   }
 
   const database: Database = {
-    types: { serial: 'integer', integer: 'integer', text: 'text', bytes: 'blob' },
+    types: { serial: 'integer', integer: 'integer', text: 'text', indexedText: 'text', bytes: 'blob' },
     transaction: (work) =>
       kysely.connection().execute(async (connection) => {
         prepared('begin immediate').run()
