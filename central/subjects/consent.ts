@@ -1,6 +1,9 @@
 import type { Purpose } from '../../contracts/purposes.ts'
 
-/** `grantedAt` is since when consent has held without a break, and null while it does not. */
+/**
+ * `grantedAt` is since when consent has held without a break, and null while it does not. The generated SQL
+ * views read this form too.
+ */
 type Standing = [
   purpose: string,
   grantedAt: number | null,

@@ -54,8 +54,8 @@ export const SQLITE: Dialect = {
   position: (whole, part) => `instr(${whole}, ${part})`,
   members: (collection, isMap) => `select ${isMap ? 'key' : 'value'} as v from json_each(${collection})`,
   answers:
-    "select json_extract(value, '$[0]') as purpose, json_extract(value, '$[1].granted_at') as granted_at, " +
-    "json_extract(value, '$[1].revoked_at') as revoked_at from json_each(s.consent)",
+    "select json_extract(value, '$[0]') as purpose, json_extract(value, '$[1]') as granted_at, " +
+    "json_extract(value, '$[3]') as revoked_at from json_each(s.consent)",
   wideSum: 'total',
   sample: (key) => `json_extract(e.sample, '$.${key}')`,
 }
@@ -93,8 +93,8 @@ export const POSTGRES: Dialect = {
   members: (collection, isMap) =>
     `select v from ${isMap ? 'jsonb_object_keys' : 'jsonb_array_elements_text'}(${collection}) as v`,
   answers:
-    "select a ->> 0 as purpose, a -> 1 ->> 'granted_at' as granted_at, " +
-    "a -> 1 ->> 'revoked_at' as revoked_at from jsonb_array_elements(s.consent::jsonb) as a",
+    'select a ->> 0 as purpose, a ->> 1 as granted_at, ' +
+    'a ->> 3 as revoked_at from jsonb_array_elements(s.consent::jsonb) as a',
   wideSum: 'sum',
   sample: (key) => `(e.sample::jsonb ->> '${key}')${key === 'rate' ? '::numeric' : ''}`,
 }
