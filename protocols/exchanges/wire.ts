@@ -1,4 +1,5 @@
 import * as lengthPrefixed from 'it-length-prefixed'
+import { pipe } from 'it-pipe'
 import type { Uint8ArrayList } from 'uint8arraylist'
 import * as z from 'zod'
 import { decodeCbor, encodeCbor } from '../cbor.ts'
@@ -46,10 +47,16 @@ const BAD_LENGTH = /^(Invalid(DataLength|DataLengthLength|MessageLength)|Unexpec
 /** Throws as soon as a frame announces more than `maxBytes`, before any of it is buffered. */
 export async function* readFrames(stream: ByteStream, maxBytes: number): AsyncGenerator<unknown, void> {
   try {
-    for await (const frame of lengthPrefixed.decode(stream, { maxDataLength: maxBytes })) {
-      stream.onFrame?.()
-      yield decodeCbor(frame.subarray())
-    }
+    yield* pipe(
+      stream,
+      (chunks) => lengthPrefixed.decode(chunks, { maxDataLength: maxBytes }),
+      async function* (frames) {
+        for await (const frame of frames) {
+          stream.onFrame?.()
+          yield decodeCbor(frame.subarray())
+        }
+      },
+    )
   } catch (error) {
     if (!BAD_LENGTH.test((error as Error).name)) throw error
     const problem = `a frame is cut short, or over ${maxBytes} bytes: ${messageOf(error)}`
