@@ -57,7 +57,8 @@ export class RecordDatastore extends MemoryDatastore {
       if (name.length + value.length > MAX_ENTRY_BYTES)
         throw new PulseError('too_large', 'the entry is too large')
       if (!this.#inUse.has(name)) this.#count(key, value)
-      return super.put(key, value)
+      // libp2p's values are views of pooled buffers, and each would keep 8 KiB alive that no quota counts.
+      return super.put(key, new Uint8Array(value))
     }
 
     const [admission] = await this.records.admit([Libp2pRecord.deserialize(value).value])
