@@ -1,5 +1,8 @@
-import { SECOND } from '../../protocols/time.ts'
+import { MINUTE, SECOND } from '../../protocols/time.ts'
 import type { Result } from './adapter.ts'
+
+/** A signature's time is refused five minutes off, with one of these. An attempt may take one of those minutes. */
+const [UNVERIFIED, MAX_SKEW] = [[400, 401, 403], 4 * MINUTE]
 
 /** The wait that a server asks for, in milliseconds. */
 export function retryAfter(headers: Headers): number {
@@ -9,10 +12,13 @@ export function retryAfter(headers: Headers): number {
 
 /** Posts, and follows no redirect. The status is the whole answer, so a body of any size costs nothing. */
 export async function post(url: string, request: RequestInit): Promise<Result> {
+  const sentAt = Date.now()
   const response = await fetch(url, { ...request, method: 'POST', redirect: 'manual' })
   await response.body?.cancel().catch(() => {})
   const { ok, status, headers } = response
   if (ok) return { status: 'success' }
+  if (UNVERIFIED.includes(status) && Math.abs(Date.parse(headers.get('date') ?? '') - sentAt) > MAX_SKEW)
+    return { status: 'retry', reason: 'clock_skew' }
   const reason = `http_${status}`
   if (status < 500 && status !== 408 && status !== 429) return { status: 'rejected', reason }
   return { status: 'retry', reason, notBeforeMs: retryAfter(headers) }

@@ -432,6 +432,16 @@ it('pays under the same key after a restore that gives the person a new pseudony
   expect([distinct('subject_id'), distinct('id'), distinct('idempotency_key')]).toEqual([4, 2, 2])
 })
 
+it('tries again after a refusal by a target whose clock differs, but not once they agree', async () => {
+  const { federation, central, receiver, waiting } = await setUp()
+  receiver.answer = () => [401, { date: new Date(Date.now() - HOUR).toUTCString() }]
+  await federation.decide(central, 1)
+  await expect.poll(waiting).toMatchObject([{ waiting_for: 'retry', last_error: 'clock_skew' }])
+  receiver.answer = () => [401]
+  federation.now += MINUTE
+  await expect.poll(waiting).toMatchObject([{ state: 'dead', last_error: 'http_401' }])
+})
+
 it('gives up an attempt that gets no answer', async () => {
   const { federation, central, receiver, waiting } = await setUp({ settings: { timeout_seconds: 0.05 } })
   receiver.answer = () => new Promise(() => {})
