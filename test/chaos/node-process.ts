@@ -10,7 +10,7 @@ const PROGRAM = new URL('../../dist/cli/pulse-node.js', import.meta.url)
 const PRELOAD = new URL('preload.js', import.meta.url)
 
 export interface Weight {
-  /** The bytes that survive a full collection, buffers included. */
+  /** The bytes that survive a full collection, with buffers and without compiled code. */
   heap: number
   rss: number
   handles: number

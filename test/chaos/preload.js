@@ -1,5 +1,7 @@
 // Loaded into each node ahead of its program, so that a run can move its clock and weigh it from outside.
 
+import { getHeapCodeStatistics } from 'node:v8'
+
 let offset = Number(process.env.CLOCK_OFFSET)
 
 const { now } = Date
@@ -11,7 +13,10 @@ globalThis.Date = new Proxy(Date, {
 function weigh() {
   globalThis.gc()
   const { heapUsed, external, rss } = process.memoryUsage()
-  return { heap: heapUsed + external, rss, handles: process.getActiveResourcesInfo().length }
+  // V8 goes on compiling rarely used paths for much longer than a warm-up. `rss` still counts that.
+  const { code_and_metadata_size, bytecode_and_metadata_size } = getHeapCodeStatistics()
+  const heap = heapUsed + external - code_and_metadata_size - bytecode_and_metadata_size
+  return { heap, rss, handles: process.getActiveResourcesInfo().length }
 }
 
 process.on('message', (message) => {

@@ -45,10 +45,13 @@ async function checkFigures({ edges }: Cluster, central: NodeProcess, purchases:
 }
 
 async function checkActions({ arrivals }: Cluster, central: NodeProcess, decisions: Decision[]) {
-  await eventually('the outbox to empty', async () => {
+  const deadLetters = await eventually('the outbox to empty', async () => {
     const { actions } = await central.admin<{ actions: ShownAction[] }>('/api/actions')
-    assert.equal(actions.length, 0, `${actions.length} actions wait, such as ${JSON.stringify(actions[0])}`)
+    const waiting = actions.filter(({ state }) => state !== 'dead')
+    assert.equal(waiting.length, 0, `${waiting.length} actions wait, such as ${JSON.stringify(waiting[0])}`)
+    return actions
   })
+  assert.deepEqual(deadLetters, [], 'central gave up on an action')
   const arrived = new Set(arrivals.map(({ decision_id }) => decision_id))
   assert.deepEqual(arrived, new Set(decisions.map(({ decision_id }) => decision_id)))
   const keys = new Set(arrivals.map(({ idempotency_key }) => idempotency_key))
