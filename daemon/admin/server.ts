@@ -1,3 +1,4 @@
+import { pipeline, Readable, Transform } from 'node:stream'
 import type { FastifyRequest } from 'fastify'
 import type { Log } from '../../dht/log.ts'
 import { PulseError } from '../../protocols/errors.ts'
@@ -45,6 +46,9 @@ interface AdminInit {
 export const bearerOf = ({ headers }: FastifyRequest): string =>
   /^Bearer (.+)$/i.exec(headers.authorization ?? '')?.[1] ?? ''
 
+const unauthorised = (): PulseError =>
+  new PulseError('unauthorised', 'the admin token is missing, wrong, expired or revoked')
+
 /**
  * The admin API. It wants a token on loopback too: other users and web pages can reach it. It sets no cookie
  * and answers no preflight, so a browser never lends a page from elsewhere any authority.
@@ -54,14 +58,17 @@ export function createAdminServer({ tokens, passes, record, clock, log }: AdminI
   server.decorateRequest('actor')
   serveOpenApi(server, { title: 'Pulse admin API', roles: AdminRole.options })
 
+  const actorOf = (request: FastifyRequest): Actor | undefined => {
+    const [secret, kinds] = [bearerOf(request), request.routeOptions.schema?.passes]
+    return tokens.holderOf(secret, clock()) ?? passes?.holderOf(secret, kinds ?? ['session'])
+  }
+
   server.addHook('onRequest', async (request, reply) => {
-    const { url: route, schema: { roles = [], passes: kinds = ['session' as const] } = {} } =
-      request.routeOptions
+    const { url: route, schema: { roles = [] } = {} } = request.routeOptions
     reply.headers({ 'cache-control': 'no-store', 'x-content-type-options': 'nosniff' })
     if (roles === 'anyone') return
-    const secret = bearerOf(request)
-    const actor = tokens.holderOf(secret, clock()) ?? passes?.holderOf(secret, kinds)
-    if (!actor) throw new PulseError('unauthorised', 'the admin token is missing, wrong, expired or revoked')
+    const actor = actorOf(request)
+    if (!actor) throw unauthorised()
     request.actor = actor
     if (
       request.is404 ||
@@ -84,6 +91,15 @@ export function createAdminServer({ tokens, passes, record, clock, log }: AdminI
     )
     log.info({ actor: actor.name, route, details }, 'admin action')
     if (typeof recorded !== 'string') await record({ actor: actor.name, route, details })
+  })
+
+  // A stream may run for days, and must not outlast the token that opened it.
+  server.addHook('onSend', async (request, _reply, payload) => {
+    if (!(payload instanceof Readable)) return payload
+    const whileValid = new Transform({
+      transform: (chunk, _, next) => next(actorOf(request) ? null : unauthorised(), chunk),
+    })
+    return pipeline(payload, whileValid, () => {})
   })
   return server
 }

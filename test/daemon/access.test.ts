@@ -1,3 +1,5 @@
+import { once } from 'node:events'
+import { get } from 'node:http'
 import { Validator } from '@seriousme/openapi-schema-validator'
 import { describe, expect, it } from 'vitest'
 import { DAY, HOUR, MINUTE } from '../../protocols/time.ts'
@@ -74,6 +76,16 @@ describe('a named token', () => {
     expect(await statuses(await federation.central())).toEqual([401, 401, 200])
   })
 
+  it('ends the streams that it opened', async () => {
+    const { federation, central, as, create } = await withTokens()
+    const { body } = await call(central, await create('ann --role developer'), '/api/tail')
+    const reader = body.getReader()
+    await reader.read()
+    await as(TOKEN, 'token revoke ann')
+    await federation.decide(central, 1)
+    await expect(reader.read()).rejects.toThrow('terminated')
+  })
+
   it('is not sent over a network in the clear', async () => {
     const { federation, central } = await withTokens()
     const refused = await desk(federation, central).run('token list --url http://pulse.invalid:1')
@@ -101,6 +113,14 @@ it('each API describes itself, and every admin route enforces the roles that it 
     '/health/live',
     '/health/ready',
   ])
+  // A page whose host name was pointed at this address is of the same origin, and still has no token.
+  const headers = {
+    host: 'rebound.example',
+    origin: 'http://rebound.example',
+    'sec-fetch-site': 'same-origin',
+  }
+  const [rebound] = await once(get(`${central.adminUrl}/api/status`, { headers, agent: false }), 'response')
+  expect(rebound.resume().statusCode).toBe(401)
   const tokens = { marketing: await create('mo --role marketing'), pause: await create('pat --role pause') }
   for (const { path, method, summary, 'x-roles': roles } of guarded) {
     const { status } = await fetch(central.adminUrl + path, { method })
