@@ -47,10 +47,27 @@ export interface Views {
   queries: [name: string, query: string][]
 }
 
+const stampOf = (views: Views | undefined): string | undefined => views && `Pulse ${views.digest}`
+
+/** Takes views that are not these from all who may read them. That works where dropping them does not. */
+export async function closeStaleViews(tx: Transaction, views: Views | undefined): Promise<void> {
+  await tx.exclusive('views')
+  const old = await stampOfViews(tx)
+  if (!old || old === stampOf(views)) return
+  const readers = sql<{ name: string }>`select distinct grantee::text as name
+    from information_schema.table_privileges where table_schema = ${VIEW_SCHEMA} and grantee <> current_user`
+  const schema = sql.id(VIEW_SCHEMA)
+  for (const { name } of await rowsOf(tx, readers)) {
+    const grantee = name === 'PUBLIC' ? sql`public` : sql.id(name)
+    await rowsOf(tx, sql`revoke all on all tables in schema ${schema} from ${grantee} cascade`)
+  }
+  await rowsOf(tx, sql`comment on schema ${schema} is 'Pulse closed'`)
+}
+
 /** Makes these the only views, or with none removes the schema. It never drops what somebody built on one. */
 export async function replaceViews(tx: Transaction, views: Views | undefined): Promise<void> {
   await tx.exclusive('views')
-  const [old, stamp] = [await stampOfViews(tx), views && `Pulse ${views.digest}`]
+  const [old, stamp] = [await stampOfViews(tx), stampOf(views)]
   if (old === stamp) return
   const schema = sql.id(VIEW_SCHEMA)
   if (old) {

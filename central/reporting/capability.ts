@@ -6,7 +6,7 @@ import { idOf } from '../../protocols/canonical.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import { MINUTE } from '../../protocols/time.ts'
 import type { Capability, Core } from '../core.ts'
-import { replaceViews, tablesOpenTo } from '../db/views.ts'
+import { closeStaleViews, replaceViews, tablesOpenTo, type Views } from '../db/views.ts'
 
 /** Keeps the views for BI tools true to the bundle in force: a field that becomes personal must leave them. */
 export function reportingCapability({ config, database, storage, peer, realBundle }: Core): Capability {
@@ -28,15 +28,23 @@ export function reportingCapability({ config, database, storage, peer, realBundl
         )
     }
   }
+  /** A view that somebody built on an old one blocks its replacement, and must not keep it open. */
+  const keep = (views: Views | undefined): Promise<void> =>
+    database
+      .transaction((tx) => replaceViews(tx, views))
+      .catch(async (error) => {
+        await database.transaction((tx) => closeStaleViews(tx, views))
+        throw error
+      })
   let problem: Problem | undefined
   const refresh = async (): Promise<number | undefined> => {
     const bundle = role ? await realBundle() : undefined
-    if (!role) await database.transaction((tx) => replaceViews(tx, undefined))
+    if (!role) await keep(undefined)
     else if (bundle) {
       const queries = viewQueriesOf(bundle, POSTGRES).views.flatMap(([name, query]): [string, string][] =>
         query ? [[name, query]] : [],
       )
-      await database.transaction((tx) => replaceViews(tx, { digest: idOf([role, queries]), role, queries }))
+      await keep({ digest: idOf([role, queries]), role, queries })
     }
     if (role) await requireNarrow(role)
     problem = undefined

@@ -7,9 +7,14 @@ import { DATABASES } from '../support/postgres.ts'
 
 const postgres = DATABASES.find(({ name }) => name === 'PostgreSQL')
 
-async function query(url, text, username) {
+async function connect(url, username) {
   const client = new pg.Client(Object.assign(new URL(url), username && { username, password: 'test' }).href)
   await client.connect()
+  return client
+}
+
+async function query(url, text, username) {
+  const client = await connect(url, username)
   return (await client.query(text).finally(() => client.end())).rows
 }
 
@@ -54,10 +59,22 @@ it.skipIf(postgres.isMissing)(
     await federation.publish(central, withNote)
     await expect.poll(async () => (await orders())[0]).toHaveProperty('channel')
 
+    // Any role may make a temporary view, which holds up the replacement of the one that it reads.
+    const tool = await connect(urls.database, role)
+    await tool.query('create temporary view mine as table pulse_reporting.pulse_event_shop_order')
+    const withCoupon = shopBundle(({ events }) => {
+      for (const name of ['channel', 'coupon']) events.order.fields[name] = { type: 'string', pii: false }
+    })
+    await federation.publish(central, withCoupon)
+    await expect.poll(orders).toBe(DENIED)
+    await expect(tool.query('table mine')).rejects.toMatchObject({ code: DENIED })
+    await tool.query('drop view mine').finally(() => tool.end())
+
     await central.stop()
     await query(urls.database, `grant select on subjects to ${role}`)
     central = await federation.central({ central: { reporting_role: role } })
     await expect.poll(central.problems).toContain('views_failing')
+    expect((await orders())[0]).toHaveProperty('coupon')
     await central.stop()
     await federation.central()
     await expect.poll(orders).toBe('42P01')
