@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs'
-import { cp, readdir, readFile, writeFile } from 'node:fs/promises'
-import { join } from 'node:path'
+import { cp, readdir, readFile, rename, writeFile } from 'node:fs/promises'
+import { basename, join } from 'node:path'
 import { isMap, parseDocument, type YAMLMap } from 'yaml'
 import type { Message } from '../../central/dispatch/adapter.ts'
 import { startOfWeek, WEEK } from '../../central/insights/period.ts'
@@ -19,7 +19,7 @@ import type { DevNetwork } from './network.ts'
 
 const MODEL = 'churn_prob_14d'
 
-/** The starter bundle with the demo's additions. It is there once a folder has been filled. */
+/** The starter bundle with the demo's additions. It is there once the filling has begun. */
 export const showcaseFolder = (dir: string): string => join(dir, 'demo-bundle')
 
 /** The one action that the demo's webhook turns away. */
@@ -51,6 +51,8 @@ export async function writeBundle(folder: string): Promise<void> {
   }
 }
 
+type Sent = Record<'accepted' | 'duplicate', number>
+
 interface Showcase {
   dir: string
   network: DevNetwork
@@ -65,13 +67,15 @@ interface Showcase {
 export async function fillShowcase({
   dir,
   network,
-  nodes: [central, edge],
+  nodes: [central, ...edges],
   arrived,
   publish,
   say,
 }: Showcase): Promise<void> {
   const folder = showcaseFolder(dir)
-  if (existsSync(folder)) return
+  // Every step can be taken again, so a filling that was cut short goes on at the next start.
+  const done = join(dir, 'demo-filled')
+  if (existsSync(done)) return
   const [pulse, customers] = [runner(network.network), new Customers()]
   const admin = (path: string, body: object): Promise<unknown> =>
     callAdmin({ dir: central.dir }, `/api/${path}`, body)
@@ -81,12 +85,19 @@ export async function fillShowcase({
       file,
       lines.map((line) => `${JSON.stringify(line)}\n`),
     )
-    const [sent] = await pulse<{ accepted: number }>(edge, 'emit', file, '--key', network.keys.service)
-    return sent?.accepted ?? 0
+    const [sent] = await pulse<Sent>(edges[0], 'emit', file, '--key', network.keys.service)
+    return sent ? sent.accepted + sent.duplicate : 0
   }
 
   say(`Now the console is filled, by ${CUSTOMERS} synthetic customers. This takes about half a minute.`)
-  await writeBundle(folder)
+  if (!existsSync(folder)) {
+    await writeBundle(`${folder}.part`)
+    await rename(`${folder}.part`, folder)
+  }
+  for (const each of [central, ...edges]) {
+    const peer_id = each.multiaddr.split('/').at(-1)
+    await admin('fleet/admit', { peer_id, name: basename(each.dir) })
+  }
   const bundle = await readBundleFolder(folder)
   await publish(bundle)
   say(`   ${await emit('past', customers.past(Date.now()))} events tell of their last twelve weeks`)
@@ -110,5 +121,6 @@ export async function fillShowcase({
   await delivered(central)
   await admin('audit/seal', {})
   await pause(Math.max(0, windowEnds - Date.now()))
+  await writeFile(done, '')
   say('   four weeks are observed in the shadow\n')
 }
