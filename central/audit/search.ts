@@ -24,6 +24,7 @@ const Search = z.strictObject({
   id: Ulid.optional(),
   text: Words.optional(),
   audit_class: Words.optional(),
+  only_decisions: z.boolean().optional(),
   from: Rfc3339.optional(),
   to: Rfc3339.optional(),
   before: z.int().min(0).optional(),
@@ -49,7 +50,7 @@ export interface Found {
 }
 
 async function search(tx: Transaction, asked: Search, actor: Actor): Promise<Found> {
-  const { id, text, audit_class, from, to, before = (await readHead(tx)).size } = asked
+  const { id, text, audit_class, only_decisions, from, to, before = (await readHead(tx)).size } = asked
   const [classes, floor] = [classesReadBy(actor), id ? 0 : Math.max(0, before - SPAN)]
   let query = tx
     .on(auditRecords)
@@ -60,6 +61,8 @@ async function search(tx: Transaction, asked: Search, actor: Actor): Promise<Fou
   if (id) query = query.where('record_id', '=', id)
   if (classes) query = query.where('audit_class', 'in', classes)
   if (audit_class) query = query.where('audit_class', '=', audit_class)
+  // A body is canonical JSON, in which a quote within a text is escaped.
+  if (only_decisions) query = query.where('body', 'like', '%"kind":"decision"%')
   if (from) query = query.where('recorded_at', '>=', Date.parse(from))
   if (to) query = query.where('recorded_at', '<', Date.parse(to))
   if (text) {

@@ -1,4 +1,5 @@
 import type { Bundle } from '../../contracts/bundle.ts'
+import type { Rule } from '../../policy/decide.ts'
 import { instant } from '../../protocols/time.ts'
 import type { Transaction } from '../db/database.ts'
 import { readPauses } from '../decisions/pauses.ts'
@@ -8,6 +9,8 @@ export interface RuleStats {
   rule_id: string
   /** Null for a rule that has left the bundle. */
   version: string | null
+  /** Only the nodes themselves count what an edge rule does. */
+  runtime: Rule['runtime'] | null
   matched: number
   issued: number
   suppressed: Record<string, number>
@@ -23,20 +26,22 @@ export async function ruleStats(tx: Transaction, bundle: Bundle): Promise<RuleSt
     .orderBy('outcome')
     .execute()
   const pauses = await readPauses(tx)
+  const everywhere = [bundle.rules, bundle.edgeRules, bundle.clientRules].flatMap(({ all }) => all)
   const ids = new Set([
-    ...bundle.rules.all.map(({ id }) => id),
+    ...everywhere.map(({ id }) => id),
     ...[...counters, ...pauses].map(({ rule_id }) => rule_id),
   ])
-  const everywhere = [bundle.rules, bundle.edgeRules, bundle.clientRules].flatMap(({ all }) => all)
   return [...ids].sort().map((rule_id) => {
     const own = counters.filter((row) => row.rule_id === rule_id)
     const { issued = 0, ...suppressed } = Object.fromEntries(
       own.map(({ outcome, count }) => [outcome, count]),
     )
     const pause = pauses.find((row) => row.rule_id === rule_id)
+    const rule = everywhere.find(({ id }) => id === rule_id)
     return {
       rule_id,
-      version: everywhere.find(({ id }) => id === rule_id)?.version ?? null,
+      version: rule?.version ?? null,
+      runtime: rule?.runtime ?? null,
       matched: own.reduce((sum, { count }) => sum + count, 0),
       issued,
       suppressed,

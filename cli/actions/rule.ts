@@ -18,10 +18,11 @@ type Options = AdminOptions & { channel?: string }
 export const stats: Action<Options> = async (output, options) => {
   const query = new URLSearchParams(options.channel ? { channel: options.channel } : {})
   for (const each of (await callAdmin<{ rules: RuleStats[] }>(options, `/api/rules?${query}`)).rules) {
-    const { rule_id, matched, issued, suppressed, paused } = each
+    const { rule_id, runtime, matched, issued, suppressed, paused } = each
     const reasons = Object.entries(suppressed).map(([reason, count]) => `, ${count} ${reason}`)
     const state = paused ? `  PAUSED since ${paused.since}: ${paused.reason}` : ''
-    output.result(each, `${rule_id}  ${matched} matched: ${issued} issued${reasons.join('')}${state}`)
+    const counts = `${matched} matched: ${issued} issued${reasons.join('')}`
+    output.result(each, `${rule_id}  ${runtime === 'edge' ? 'counted by each node' : counts}${state}`)
   }
 }
 

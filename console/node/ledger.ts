@@ -29,3 +29,11 @@ export function useLedger(): UseQueryResult<Ledger> {
     refetchInterval: 60_000,
   })
 }
+
+/** What the latest registry that has an anchor's or a signer's key calls it. */
+export function signerName({ registries }: Ledger, signer: string): string | undefined {
+  return registries
+    .flatMap(({ payload }) => [payload.anchors, ...Object.values(payload.channels)])
+    .flatMap(({ keys }) => keys)
+    .findLast(({ key }) => key === signer)?.name
+}

@@ -95,6 +95,8 @@ async function writesARuleAndSeesItFire({ owner, federation, central }) {
 async function findsTheDecisionAndProvesIt({ owner, federation }) {
   const { page, button, sees } = owner
   await owner.open('Audit Explorer')
+  await page.getByLabel('Only decisions').check()
+  await expect.poll(() => page.getByRole('row').count()).toBe(3)
   await page.getByRole('searchbox').fill('THIRD.')
   await button('Search').click()
   await expect.poll(() => page.getByRole('row').count()).toBe(2)

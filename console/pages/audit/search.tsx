@@ -1,4 +1,4 @@
-import { Button, Group, TextInput } from '@mantine/core'
+import { Button, Checkbox, Group, TextInput } from '@mantine/core'
 import { type ReactNode, useState } from 'react'
 import type { Search } from '../../../central/audit/search.ts'
 import { Ulid } from '../../../protocols/audit/header.ts'
@@ -8,10 +8,11 @@ import { type Entries, Form } from '../../parts/form.tsx'
 import { Panel } from '../../parts/page.tsx'
 import { Records } from './records.tsx'
 
-function searchOf({ text, audit_class, from, to }: Entries): Search {
+function searchOf({ text, audit_class, only_decisions, from, to }: Entries): Search {
   return {
     ...(Ulid.safeParse(text).success ? { id: text } : { text }),
     audit_class,
+    only_decisions: Boolean(only_decisions),
     from: from && instant(Date.parse(from)),
     to: to && instant(Date.parse(to) + DAY),
   }
@@ -39,6 +40,12 @@ export function Searching(): ReactNode {
           <TextInput name="to" type="date" flex="1 1 130px" label="To" max="9999-12-30" />
           <Button type="submit">Search</Button>
         </Group>
+        <Checkbox
+          name="only_decisions"
+          label="Only decisions"
+          mt="sm"
+          onChange={({ target }) => target.form?.requestSubmit()}
+        />
       </Form>
       <Records search={search} />
     </Panel>

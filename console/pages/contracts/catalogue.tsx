@@ -2,9 +2,11 @@ import { NativeSelect, Text, TextInput } from '@mantine/core'
 import { type ReactNode, useMemo, useState } from 'react'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import type { Field } from '../../../contracts/fields.ts'
+import { BUDGET } from '../../../contracts/on-device.ts'
 import { isMapping } from '../../../contracts/place.ts'
 import { sourcesOf } from '../../../contracts/sources.ts'
 import type { Json } from '../../../protocols/canonical.ts'
+import { DAY } from '../../../protocols/time.ts'
 import { Empty, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { Mono, State, Well, words } from '../../parts/values.tsx'
@@ -89,8 +91,11 @@ export function Meanings({ bundle: { metrics, globalMetrics, dimensions, cohorts
             'Made by': (metric) => (
               <Mono>{declared(metric.declared, 'aggregation') || metric.formula?.source}</Mono>
             ),
-            From: ({ aggregate }) => aggregate?.events.join(', '),
-            Window: (metric) => declared(metric.declared, 'window'),
+            From: (metric) => (metric.onDevice ?? metric).aggregate?.events.join(', '),
+            Window: ({ onDevice, ...metric }) =>
+              onDevice
+                ? `${onDevice.periodMs / DAY}d on the device, with noise of ε ${onDevice.cost / BUDGET}`
+                : declared(metric.declared, 'window'),
             Purposes: ({ purposes }) => purposes.join(', '),
           }}
         />

@@ -67,7 +67,15 @@ function overTime(times: string[], lines: [string, (number | undefined)[]][], fo
 function Metric({ readout, series }: { readout: Readout; series?: Report['series'] }): ReactNode {
   const { metric, goal, is_rate, variants } = readout
   const format = is_rate ? percent : decimal
-  const lead = `${series ? 'The primary metric. ' : ''}${goal === 'increase' ? 'Higher' : 'Lower'} is better.${series ? ' Each box is a 95% interval.' : ''}`
+  const hasBoxes = series && variants.some(({ interval }) => interval)
+  const lead = [
+    series && 'The primary metric.',
+    `${goal === 'increase' ? 'Higher' : 'Lower'} is better.`,
+    hasBoxes && 'Each box is a 95% interval.',
+    series &&
+      !hasBoxes &&
+      "Lift compares people of the same time, so a bandit's differs from the plain figures.",
+  ]
   if (variants.every(({ mean }) => mean === null))
     return (
       series && (
@@ -79,8 +87,8 @@ function Metric({ readout, series }: { readout: Readout; series?: Report['series
       )
     )
   return (
-    <Panel title={metric} lead={lead}>
-      {series && (
+    <Panel title={metric} lead={lead.filter(Boolean).join(' ')}>
+      {hasBoxes && (
         <Chart
           label={`${metric} by variant`}
           option={intervalsOf(readout, format)}
@@ -138,7 +146,7 @@ export function Results({ id }: { id: string }): ReactNode {
               <Chart
                 label="Each variant's share over time"
                 option={overTime(
-                  weights.map(({ since }) => since.slice(0, 16)),
+                  weights.map(({ since }) => since.slice(0, 16).replace('T', ' ')),
                   exposed.map(({ variant }, at) => [
                     variant,
                     weights.map(

@@ -2,7 +2,7 @@ import type { ReactNode } from 'react'
 import { DAY } from '../../../protocols/time.ts'
 import { expiresSoon } from '../../../protocols/trust/channel.ts'
 import type { Ledger } from '../../../protocols/trust/ledger.ts'
-import { useLedger } from '../../node/ledger.ts'
+import { signerName, useLedger } from '../../node/ledger.ts'
 import { Loaded } from '../../parts/loaded.tsx'
 import { Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
@@ -13,9 +13,6 @@ function Channel({ name, ledger }: { name: string; ledger: Ledger }): ReactNode 
   const state = ledger.channel(name, now)
   const { status, history, inForce, pending } = state
   const { threshold, keys = [] } = ledger.registry?.channels[name] ?? {}
-  const named = ledger.registries.flatMap(({ payload }) => payload.channels[name]?.keys ?? [])
-  const nameOf = (signer: string): string =>
-    named.findLast(({ key }) => key === signer)?.name ?? shorten(signer)
   const daysLeft = Math.floor((Date.parse(inForce?.payload.expires ?? '') - now) / DAY)
   const rule = `It takes ${threshold} of ${keys.length} signers.`
   return (
@@ -58,7 +55,7 @@ function Channel({ name, ledger }: { name: string; ledger: Ledger }): ReactNode 
           Expires: ({ payload }) => <Day at={payload.expires} />,
           'Signed by': ({ signatures }) =>
             signatures
-              .map(({ signer }) => nameOf(signer))
+              .map(({ signer }) => signerName(ledger, signer) ?? shorten(signer))
               .sort()
               .join(', '),
           Reason: ({ payload }) => payload.reason,

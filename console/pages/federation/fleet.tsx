@@ -47,9 +47,11 @@ export function Fleet(): ReactNode {
             columns={{
               Node: ({ name, peer_id }) => (
                 <>
-                  <Text span inherit fw={600} mr="xs">
-                    {name}
-                  </Text>
+                  {name && (
+                    <Text span inherit fw={600} mr="xs">
+                      {name}
+                    </Text>
+                  )}
                   <ShortId id={peer_id} />
                 </>
               ),

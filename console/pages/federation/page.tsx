@@ -2,6 +2,7 @@ import type { ReactNode } from 'react'
 import type { Status } from '../../../daemon/status.ts'
 import { LIVE, useRead } from '../../node/api.ts'
 import { useViewer } from '../../node/caller.ts'
+import { signerName, useLedger } from '../../node/ledger.ts'
 import { Loaded, sentence } from '../../parts/loaded.tsx'
 import { Figures, Notice, Page, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
@@ -11,10 +12,11 @@ import { Fleet } from './fleet.tsx'
 import { Peers } from './peers.tsx'
 
 function Conflicts({ of }: { of: Status['conflicts'] }): ReactNode {
+  const { data: ledger } = useLedger()
   const ids = (all: string[]): ReactNode =>
     all.map((id) => (
       <div key={id}>
-        <ShortId id={id} />
+        {ledger && signerName(ledger, id)} <ShortId id={id} />
       </div>
     ))
   return (

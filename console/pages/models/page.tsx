@@ -66,7 +66,12 @@ function Model({ model, state, live, candidates, drift, erased_since, failure }:
               Trained: ({ trained_at }) => <Time at={trained_at} />,
               Cause: ({ cause }) => cause,
               People: ({ people }) => count(people),
-              AUC: ({ outputs }) => outputs.map(({ auc }) => decimal(auc)).join(', '),
+              Skill: ({ outputs }) =>
+                outputs
+                  .map(({ auc, qini }) =>
+                    qini === undefined ? `AUC ${decimal(auc)}` : `Qini ${decimal(qini)}`,
+                  )
+                  .join(', '),
             }}
           />
         </Panel>

@@ -56,13 +56,17 @@ export function Quality({ output }: { output: OutputReport }): ReactNode {
     qini === undefined
       ? { AUC: decimal(auc), [`Brier, against ${decimal(brier_baseline)} for a guess`]: decimal(brier) }
       : { Qini: decimal(qini), 'Random rankings beaten': percent(beats_random) }
+  const promise =
+    qini === undefined
+      ? 'Whether a score of 70% comes true 70% of the time'
+      : 'Whether those with a score of 10% do that much better with it than without'
   return (
     <>
       <Figures
         of={{ 'People held out': count(people), ...skill, 'Calibration error': percent(calibration_error) }}
       />
       <Pair>
-        <Panel title={`Calibration of ${name}`} lead="Whether a score of 70% comes true 70% of the time">
+        <Panel title={`Calibration of ${name}`} lead={promise}>
           <Chart
             label="Observed against predicted, as in the table beside it"
             option={curveOf(calibration)}

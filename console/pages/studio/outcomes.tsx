@@ -13,7 +13,10 @@ export function Outcomes(): ReactNode {
   const { channel, may } = useViewer()
   const [dialog, ask] = useConfirm()
   return (
-    <Panel title="What each rule has done" lead="Over all its versions">
+    <Panel
+      title="What each rule has done"
+      lead="Over all its versions. Each node counts its own edge rules, under Federation."
+    >
       {dialog}
       <Loaded query={useRead<{ rules: RuleStats[] }>(withQuery('rules', { channel }), LIVE)}>
         {({ rules }) => (
@@ -28,8 +31,9 @@ export function Outcomes(): ReactNode {
                   <State>{paused ? 'paused' : version ? 'active' : 'removed'}</State> {paused?.reason}
                 </>
               ),
-              Matched: ({ matched }) => count(matched),
-              Issued: ({ issued }) => count(issued),
+              'Runs on': ({ runtime }) => runtime,
+              Matched: ({ runtime, matched }) => (runtime === 'edge' ? '–' : count(matched)),
+              Issued: ({ runtime, issued }) => (runtime === 'edge' ? '–' : count(issued)),
               'Held back': ({ suppressed }) => <Pairs of={suppressed} />,
               Switch:
                 may('pause') &&
