@@ -55,7 +55,7 @@ export async function copyDatabase(
         )
       : new PulseError(
           'not_empty',
-          `the target for ${what} holds other data of Pulse's; give an empty database`,
+          `the target for ${what} holds other data of Pulse's. If the node has already run on it, the SQLite file is out of date and must not be moved again; otherwise give an empty database`,
         )
   }
   return [...source.values()].reduce((all, { rows }) => all + rows, 0)

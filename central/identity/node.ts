@@ -7,10 +7,15 @@ import { BackupKeeper } from '../../daemon/backup/keeper.ts'
 import { NodeConfig } from '../../daemon/config.ts'
 import { createHttpServer } from '../../daemon/http.ts'
 import { HostPort, listen, TlsConfig } from '../../daemon/listener.ts'
+import { probeRoutes } from '../../daemon/monitoring/routes.ts'
+import type { Problem } from '../../daemon/role.ts'
+import { Job } from '../../dht/job.ts'
 import type { Log } from '../../dht/log.ts'
+import { messageOf } from '../../protocols/errors.ts'
 import { AdminRole } from '../../protocols/roles.ts'
-import type { Clock } from '../../protocols/time.ts'
+import { type Clock, SECOND } from '../../protocols/time.ts'
 import { openDatabase } from '../db/open.ts'
+import { storedVersions } from '../db/schema.ts'
 import { identityPart } from './backup.ts'
 import { MappingConfig, PostgresUrl } from './config.ts'
 import type { CallerList } from './exchange.ts'
@@ -29,6 +34,8 @@ export const IdentityNodeConfig = MappingConfig.extend({
   log_level: NodeConfig.shape.log_level,
 })
 export type IdentityNodeConfig = z.infer<typeof IdentityNodeConfig>
+
+const DATABASE_CHECK = 5 * SECOND
 
 interface NodeInit {
   dir: string
@@ -63,6 +70,34 @@ export async function startIdentityNode(init: NodeInit): Promise<IdentityNode> {
     const backups = new BackupKeeper({ dir, profile: 'identity', config: config.backup, parts, clock, log })
     stops.push(() => backups.stop())
 
+    let outage: Problem | undefined
+    const checking = new Job(
+      async () => {
+        await database.transaction(storedVersions)
+        outage = undefined
+        return DATABASE_CHECK
+      },
+      (error) => {
+        outage = { code: 'database_unreachable', message: `the database fails: ${messageOf(error)}` }
+      },
+      DATABASE_CHECK,
+    )
+    checking.wake()
+    stops.push(() => checking.stop())
+    const status = () => {
+      const problems = [outage, service.problem, backups.problem].flatMap((problem) => problem ?? [])
+      const health = problems.length > 0 ? 'DEGRADED' : 'LIVE'
+      return {
+        profile: 'identity',
+        health,
+        problems,
+        warnings: [],
+        channels: {},
+        conflicts: [],
+        edge_rules: [],
+      }
+    }
+
     const server = createHttpServer(log)
     callRoutes(server, service, callers, clock)
     const calls = await listen(server, config.listen, { setting: 'tls', tls: config.tls, dir, log })
@@ -74,20 +109,9 @@ export async function startIdentityNode(init: NodeInit): Promise<IdentityNode> {
     admin.get(
       '/api/status',
       { schema: { summary: "Show the node's health", roles: AdminRole.options } },
-      async () => {
-        const problems = [service.problem, backups.problem].flatMap((problem) => problem ?? [])
-        const health = problems.length > 0 ? 'DEGRADED' : 'LIVE'
-        return {
-          profile: 'identity',
-          health,
-          problems,
-          warnings: [],
-          channels: {},
-          conflicts: [],
-          edge_rules: [],
-        }
-      },
+      async () => status(),
     )
+    probeRoutes(admin, status, 'identity')
     const adminTls = { setting: 'admin_tls', tls: config.admin_tls, dir, log }
     const admins = await listen(admin, config.admin_listen, adminTls)
     stops.push(admins.close)

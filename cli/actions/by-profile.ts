@@ -8,7 +8,7 @@ import type { Action } from '../program.ts'
 
 type Flags = { dir: string; profile?: string }
 
-async function isIdentity({ dir, profile }: Flags): Promise<boolean> {
+export async function isIdentity({ dir, profile }: Flags): Promise<boolean> {
   const { config, isSetUp } = new NodeFolder(dir)
   if (!isSetUp) return profile === 'identity'
   const saved = (readYaml(config, await readText(config)).value as Partial<Flags> | null)?.profile ?? 'edge'
@@ -28,15 +28,3 @@ export const start: Action<Flags> = async (output, flags) =>
     output,
     flags as never,
   )
-
-export const doctor: Action<Flags> = async (output, flags) => {
-  if (await isIdentity(flags))
-    throw wrongUsage(`identity mapping is no peer; check it with: pulse-node status --dir ${flags.dir}`)
-  return (await import('./node-doctor.ts')).doctor(output, flags)
-}
-
-export const move: Action<Flags> = async (output, flags) => {
-  if (await isIdentity(flags))
-    throw wrongUsage('to move identity mapping by itself, back it up and restore it with --database')
-  return (await import('./node-move.ts')).move(output, flags)
-}

@@ -4,6 +4,7 @@ import { restoreAlone } from '../../central/identity/backup.ts'
 import { CallerList } from '../../central/identity/exchange.ts'
 import { startIdentityNode } from '../../central/identity/node.ts'
 import type { OpenBackup } from '../../daemon/backup/backup.ts'
+import { openStore } from '../../daemon/node.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { wrongUsage } from '../arguments.ts'
@@ -42,6 +43,8 @@ export const start: Action<IdentityFlags> = async (output, flags) => {
   const config = parseIdentityConfig(folder.config, text)
   const callers = flags.callers ? await readJsonFile(CallerList, flags.callers) : await readCallers(folder)
 
+  // It keeps nothing there. The lock keeps out `move`, and a second process.
+  const store = await openStore(folder.dir)
   const log = createLog(config.log_level)
   const node = await startIdentityNode({
     ...{ dir: folder.dir, config, callers, clock: Date.now, log },
@@ -56,6 +59,7 @@ export const start: Action<IdentityFlags> = async (output, flags) => {
     log.info(ready, 'started')
     output.result(ready)
   })
+  await store.close()
 }
 
 export async function unpackIdentity(

@@ -1,42 +1,61 @@
+import type { IdentityNodeConfig } from '../../central/identity/node.ts'
 import type { Status } from '../../daemon/status.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { callAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readText } from '../bundle-folder.ts'
 import type { Finding } from '../doctor/finding.ts'
-import { checkDisk, checkFolder } from '../doctor/machine.ts'
-import { checkRunning, checkStopped } from '../doctor/network.ts'
+import { checkDisk, checkFolder, checkIdentityFolder } from '../doctor/machine.ts'
+import { checkHealth, checkRunning, checkStopped } from '../doctor/network.ts'
 import { type Config, parseConfig, withEnvironment } from '../node-config.ts'
 import { NodeFolder } from '../node-folder.ts'
 import type { Action } from '../program.ts'
+import { isIdentity } from './by-profile.ts'
 
-async function* examine(folder: NodeFolder): AsyncGenerator<Finding> {
-  const { dir } = folder
-  let config: Config
-  try {
-    config = withEnvironment(parseConfig(folder.config, await readText(folder.config)))
-  } catch (error) {
-    if (!(error instanceof PulseError)) throw error
-    return yield {
-      check: 'config',
-      status: 'failed',
-      message: error.message,
-      advice: 'mend that, and run this again',
-    }
-  }
+/** The node's status, or why there is none. */
+function statusOf(dir: string): Promise<Status | Finding> {
+  return callAdmin<Status>({ dir }, '/api/status').catch(
+    ({ code, message }: PulseError): Finding => ({
+      check: 'health',
+      status: code === 'not_running' ? 'warning' : 'failed',
+      message,
+    }),
+  )
+}
+
+async function* examinePeer(folder: NodeFolder, config: Config): AsyncGenerator<Finding> {
   yield* checkFolder(folder, config)
   yield checkDisk(folder, config)
   if (config.profile === 'central')
-    yield* (await import('../doctor/databases.ts')).checkDatabases(dir, config.central)
-
-  const status = await callAdmin<Status>({ dir }, '/api/status').catch((error: PulseError) => error)
-  if (!(status instanceof Error)) return yield* checkRunning(status, config)
-  yield {
-    check: 'health',
-    status: status.code === 'not_running' ? 'warning' : 'failed',
-    message: status.message,
-  }
+    yield* (await import('../doctor/databases.ts')).checkDatabases(folder.dir, config.central)
+  const status = await statusOf(folder.dir)
+  if (!('check' in status)) return yield* checkRunning(status, config)
+  yield status
   if (config.network) yield* await checkStopped(config)
+}
+
+async function* examineIdentity(folder: NodeFolder, config: IdentityNodeConfig): AsyncGenerator<Finding> {
+  yield* checkIdentityFolder(folder, config)
+  yield checkDisk(folder, config)
+  yield (await import('../doctor/databases.ts')).checkIdentityDatabase(folder.dir, config.database, false)
+  const status = await statusOf(folder.dir)
+  yield* 'check' in status ? [status] : checkHealth(status)
+}
+
+async function* examine(folder: NodeFolder): AsyncGenerator<Finding> {
+  const check = 'config'
+  let config: Config | IdentityNodeConfig
+  try {
+    const text = await readText(folder.config)
+    config = (await isIdentity(folder))
+      ? (await import('../identity-folder.ts')).parseIdentityConfig(folder.config, text)
+      : withEnvironment(parseConfig(folder.config, text))
+  } catch (error) {
+    if (!(error instanceof PulseError)) throw error
+    return yield { check, status: 'failed', message: error.message, advice: 'mend that, and run this again' }
+  }
+  yield { check, status: 'ok', message: `${folder.config} is sound` }
+  yield* config.profile === 'identity' ? examineIdentity(folder, config) : examinePeer(folder, config)
 }
 
 export const doctor: Action<{ dir: string }> = async (output, { dir }) => {

@@ -2,37 +2,80 @@ import { existsSync } from 'node:fs'
 import { rename, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { openDatabase } from '../../central/db/open.ts'
-import type { Schema } from '../../central/db/schema.ts'
 import { identitySchema } from '../../central/identity/tables.ts'
 import { copyDatabase } from '../../central/move.ts'
 import { SCHEMAS } from '../../central/schemas.ts'
+import { claimDatabase } from '../../central/storage.ts'
+import { readYaml } from '../../contracts/yaml.ts'
 import { openStore } from '../../daemon/node.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readText } from '../bundle-folder.ts'
 import { PRIVATE, replaceFile } from '../files.ts'
+import { parseIdentityConfig, withFlags } from '../identity-folder.ts'
 import { parseConfig, withEnvironment, withSettings } from '../node-config.ts'
-import { type NodeFlags, settingsOf } from '../node-flags.ts'
+import { type NodeFlags, settingsOf, spelled } from '../node-flags.ts'
 import { NodeFolder } from '../node-folder.ts'
 import type { Action } from '../program.ts'
+import { isIdentity } from './by-profile.ts'
 
-type Options = Pick<NodeFlags, 'dir' | 'database' | 'identityDatabase'> & { keep?: boolean }
+type Flags = Pick<NodeFlags, 'dir' | 'database' | 'identityDatabase'>
 
-const PARTS = [
-  { name: 'central', what: "central's database", setting: 'database', schemas: SCHEMAS },
-  {
-    name: 'identity',
-    what: "identity mapping's database",
-    setting: 'identity_database',
-    schemas: [identitySchema],
-  },
-] as const
+const CENTRAL = { name: 'central', what: "central's database", variable: 'PULSE_DATABASE', schemas: SCHEMAS }
+const IDENTITY = {
+  name: 'identity',
+  what: "identity mapping's database",
+  variable: 'PULSE_IDENTITY_DATABASE',
+  schemas: [identitySchema],
+}
 
-async function copy(file: string, url: string, schemas: Schema[], what: string): Promise<number> {
+type Part = typeof CENTRAL & {
+  flag: 'database' | 'identityDatabase'
+  /** The URL that the config has before the move, and the one that a start after it would use. */
+  saved: string | undefined
+  url: string | undefined
+}
+
+/** The node's databases, and the text of its config after the move. */
+async function plan(file: string, saved: string, flags: Flags): Promise<{ text: string; parts: Part[] }> {
+  if (await isIdentity(flags)) {
+    const text = withFlags(saved, flags)
+    const [before, after] = [readYaml(file, saved).value as Partial<Flags>, parseIdentityConfig(file, text)]
+    return { text, parts: [{ ...IDENTITY, flag: 'database', saved: before.database, url: after.database }] }
+  }
+  const { profile, central: before } = parseConfig(file, saved)
+  if (profile !== 'central') throw wrongUsage(`${flags.dir} holds an edge, which has no database`)
+  const text = withSettings(saved, settingsOf(flags, profile))
+  const { database, identity_database } = withEnvironment(parseConfig(file, text)).central
+  if (database && database === identity_database)
+    throw wrongUsage('identity mapping needs a database of its own; give it another URL')
+  const parts: Part[] = [
+    { ...CENTRAL, flag: 'database', saved: before.database, url: database },
+    { ...IDENTITY, flag: 'identityDatabase', saved: before.identity_database, url: identity_database },
+  ]
+  return { text, parts }
+}
+
+/** A flag that replaced the URL in use would take the node back to whatever file an earlier move left. */
+function requireOneTarget({ what, flag, variable, saved, url }: Part, flags: Flags): void {
+  const given = flags[flag]
+  if (given && given !== url) throw wrongUsage(`${spelled(flag)} and ${variable} differ; give only one`)
+  if (given && saved && given !== saved)
+    throw wrongUsage(
+      `config.yaml already names another URL for ${what}; remove that only if the node has never run on it`,
+    )
+}
+
+async function copy(dir: string, file: string, { name, url, schemas, what }: Part): Promise<number> {
   const [from, to] = [await openDatabase(undefined, file), await openDatabase(url, file)]
   try {
+    if (name === CENTRAL.name && existsSync(join(dir, 'database.id'))) await claimDatabase(dir, from)
     return await copyDatabase(from, to, schemas, what)
   } catch (error) {
+    if (error instanceof PulseError && error.code === 'wrong_database') {
+      const cause = 'a start without the URL leaves an empty one, which you can delete'
+      throw new PulseError(error.code, `${file} is not the database that central has been using; ${cause}`)
+    }
     if (error instanceof PulseError) throw error
     const message = `cannot copy ${what}: ${messageOf(error) || String(error)}. The SQLite files are untouched`
     throw new PulseError('database', message, 'unknown')
@@ -41,40 +84,37 @@ async function copy(file: string, url: string, schemas: Schema[], what: string):
   }
 }
 
-export const move: Action<Options> = async (output, options) => {
-  const folder = new NodeFolder(options.dir)
-  const saved = await readText(folder.config)
-  if (parseConfig(folder.config, saved).profile !== 'central')
-    throw wrongUsage(`${folder.dir} is not central's folder`)
-  const text = withSettings(saved, settingsOf(options, 'central'))
-  const { central } = withEnvironment(parseConfig(folder.config, text))
+/** No later erasure would reach the old file. Its log is still there if another program has it open. */
+async function retire(file: string, keep = false): Promise<void> {
+  for (const suffix of ['', '-wal', '-shm'].filter((each) => existsSync(file + each)))
+    await (keep ? rename(file + suffix, `${file}.moved${suffix}`) : rm(file + suffix))
+}
 
-  const parts = PARTS.map((part) => ({ ...part, file: join(folder.dir, `${part.name}.sqlite`) })).filter(
-    ({ file }) => existsSync(file),
-  )
-  if (parts.length === 0) throw new PulseError('nothing_to_move', `${folder.dir} holds no SQLite database`)
-  for (const { setting, what } of parts) {
-    const [flag, variable] = [`--${setting.replace('_', '-')}`, `PULSE_${setting.toUpperCase()}`]
-    if (!central[setting]) throw wrongUsage(`give a PostgreSQL URL for ${what} with ${flag} or ${variable}`)
-  }
-  if (central.database === central.identity_database)
-    throw wrongUsage('identity mapping needs a database of its own; give it another URL')
+export const move: Action<Flags & { keep?: boolean }> = async (output, { keep, ...flags }) => {
+  const { dir, config } = new NodeFolder(flags.dir)
+  const saved = await readText(config)
+  const { text, parts: all } = await plan(config, saved, flags)
+  const fileOf = ({ name }: Part): string => join(dir, `${name}.sqlite`)
+  const parts = all.filter((part) => existsSync(fileOf(part)))
+  if (parts.length === 0) throw new PulseError('nothing_to_move', `${dir} holds no SQLite database`)
+  for (const part of all) requireOneTarget(part, flags)
+  for (const { url, what, flag, variable } of parts)
+    if (!url) throw wrongUsage(`give a PostgreSQL URL for ${what} with ${spelled(flag)} or ${variable}`)
 
-  // Holding the store's lock proves that central is stopped, and keeps it so.
-  const store = await openStore(folder.dir)
+  // Holding the store's lock proves that the node is stopped, and keeps it so.
+  const store = await openStore(dir)
   try {
     const rows: Record<string, number> = {}
-    for (const { name, file, setting, schemas, what } of parts) {
-      output.note(`Copying ${what}, then comparing every row.`)
-      rows[`${name}_rows`] = await copy(file, central[setting] as string, [...schemas], what)
+    for (const part of parts) {
+      output.note(`Copying ${part.what}, then comparing every row.`)
+      rows[`${part.name}_rows`] = await copy(dir, fileOf(part), part)
     }
-    if (text !== saved) await replaceFile(folder.config, text, PRIVATE)
-    // No later erasure would reach the old files, and a start without the URLs would go on from them.
-    for (const { file } of parts) await (options.keep ? rename(file, `${file}.moved`) : rm(file))
-    output.result({ dir: folder.dir, ...rows })
+    if (text !== saved) await replaceFile(config, text, PRIVATE)
+    for (const part of parts) await retire(fileOf(part), keep)
+    output.result({ dir, ...rows })
   } finally {
     await store.close()
   }
-  if (options.keep) output.note('Delete the *.sqlite.moved files soon: no erasure reaches them.')
-  output.note(`Next: pulse-node start --dir ${folder.dir}`)
+  if (keep) output.note('Delete the *.sqlite.moved files soon: no erasure reaches them.')
+  output.note(`Next: pulse-node start --dir ${dir}`)
 }

@@ -7,7 +7,7 @@ export function addUpkeepCommands(program: Command): void {
     usage: 'doctor',
     description: "check a node's config, disk, databases, peers and clock, and say what to do",
     example: 'pulse-node doctor --dir edge',
-    load: async () => (await import('../actions/by-profile.ts')).doctor,
+    load: async () => (await import('../actions/node-doctor.ts')).doctor,
   }).requiredOption('--dir <folder>', "the node's folder; the node may be running or not")
 
   withAdmin(
@@ -24,12 +24,12 @@ export function addUpkeepCommands(program: Command): void {
   const move = addCommand(program, {
     usage: 'move',
     description:
-      'move a stopped central, with identity mapping, from SQLite to two empty PostgreSQL databases',
+      'move a stopped central, or identity mapping by itself, from SQLite to empty PostgreSQL databases',
     example:
       'pulse-node move --dir central --database postgres://db/pulse --identity-database postgres://db/identity',
-    load: async () => (await import('../actions/by-profile.ts')).move,
+    load: async () => (await import('../actions/node-move.ts')).move,
   })
-    .requiredOption('--dir <folder>', "central's folder")
+    .requiredOption('--dir <folder>', "the node's folder")
     .option('--keep', 'rename the SQLite files; by default they are deleted once the copy is verified')
   withDatabases(move)
 

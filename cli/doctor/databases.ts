@@ -58,12 +58,14 @@ export async function* checkDatabases(dir: string, config: CentralConfig): Async
   const isUsed = id !== undefined
   const file = join(dir, 'central.sqlite')
   yield checkOne({ what: "central's database", url: config.database, file, schemas: SCHEMAS, isUsed, id })
-  if (config.identity.url) return
-  yield checkOne({
-    what: "identity mapping's database",
-    url: config.identity_database,
-    file: join(dir, 'identity.sqlite'),
-    schemas: [identitySchema],
-    isUsed,
-  })
+  if (!config.identity.url) yield checkIdentityDatabase(dir, config.identity_database, isUsed)
+}
+
+export function checkIdentityDatabase(
+  dir: string,
+  url: string | undefined,
+  isUsed: boolean,
+): Promise<Finding> {
+  const file = join(dir, 'identity.sqlite')
+  return checkOne({ what: "identity mapping's database", url, file, schemas: [identitySchema], isUsed })
 }

@@ -2,6 +2,7 @@ import { X509Certificate } from 'node:crypto'
 import { constants, existsSync } from 'node:fs'
 import { access, stat, statfs } from 'node:fs/promises'
 import { resolve } from 'node:path'
+import type { IdentityNodeConfig } from '../../central/identity/node.ts'
 import { readCertificate, type TlsConfig } from '../../daemon/listener.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import { MIB } from '../../protocols/exchanges/wire.ts'
@@ -12,6 +13,7 @@ import type { Finding } from './finding.ts'
 
 const MIN_FREE = 64 * MIB
 const CERTIFICATE_NOTICE = 14 * DAY
+const NO_BACKUPS: Finding = { check: 'config', status: 'warning', message: 'no backups are scheduled' }
 
 async function* certificate(dir: string, setting: string, tls: TlsConfig): AsyncGenerator<Finding> {
   if (!tls.certificate || !tls.key) return
@@ -29,10 +31,29 @@ async function* certificate(dir: string, setting: string, tls: TlsConfig): Async
   }
 }
 
+async function* secrets(files: string[]): AsyncGenerator<Finding> {
+  const check = 'config'
+  for (const file of files) {
+    if (!existsSync(file))
+      yield { check, status: 'failed', message: `${file} is missing`, advice: 'bring it back from a backup' }
+    else if ((await stat(file)).mode & 0o077)
+      yield { check, status: 'failed', message: `other users may open ${file}`, advice: `chmod 600 ${file}` }
+  }
+}
+
+export async function* checkIdentityFolder(
+  { dir, identityKey, adminToken }: NodeFolder,
+  config: IdentityNodeConfig,
+): AsyncGenerator<Finding> {
+  yield* secrets([identityKey, adminToken])
+  yield* certificate(dir, 'tls', config.tls)
+  yield* certificate(dir, 'admin_tls', config.admin_tls)
+  if (!config.backup.every_minutes) yield { ...NO_BACKUPS, advice: 'set the backup section' }
+}
+
 export async function* checkFolder(folder: NodeFolder, config: Config): AsyncGenerator<Finding> {
   const check = 'config'
   const isCentral = config.profile === 'central'
-  yield { check, status: 'ok', message: `${folder.config} is sound` }
   if (!config.network)
     yield {
       check,
@@ -42,26 +63,17 @@ export async function* checkFolder(folder: NodeFolder, config: Config): AsyncGen
     }
 
   const mappingKey = config.central.identity.url ? folder.callersKey : folder.identityKey
-  for (const file of [
-    folder.peerKey,
-    folder.adminToken,
-    ...(isCentral ? [folder.centralKey, mappingKey] : []),
-  ]) {
-    if (!existsSync(file))
-      yield { check, status: 'failed', message: `${file} is missing`, advice: 'bring it back from a backup' }
-    else if ((await stat(file)).mode & 0o077)
-      yield { check, status: 'failed', message: `other users may open ${file}`, advice: `chmod 600 ${file}` }
-  }
+  yield* secrets([folder.peerKey, folder.adminToken, ...(isCentral ? [folder.centralKey, mappingKey] : [])])
   yield* certificate(folder.dir, 'admin_tls', config.admin_tls)
   yield* certificate(folder.dir, 'websocket_tls', config.websocket_tls)
   yield* certificate(folder.dir, 'central.public_tls', config.central.public_tls)
   if (isCentral && !config.backup.every_minutes) {
     const advice = 'set the backup section and central.journal_dir, unless another replica takes them'
-    yield { check, status: 'warning', message: 'no backups are scheduled', advice }
+    yield { ...NO_BACKUPS, advice }
   }
 }
 
-export async function checkDisk({ dir }: NodeFolder, config: Config): Promise<Finding> {
+export async function checkDisk({ dir }: NodeFolder, config: Config | IdentityNodeConfig): Promise<Finding> {
   const check = 'disk'
   const refusal = await access(dir, constants.W_OK).catch(messageOf)
   if (refusal)

@@ -36,7 +36,7 @@ const severityAlone = ({ profile }: Config): Finding['status'] =>
   profile === 'central' ? 'warning' : 'failed'
 
 export function* checkRunning(status: Status, config: Config): Generator<Finding> {
-  const { peers, clock_skew_ms, problems, warnings } = status
+  const { peers, clock_skew_ms, warnings } = status
   yield peers > 0
     ? { check: 'peers', status: 'ok', message: `connected to ${peers} of the network's nodes` }
     : alone(severityAlone(config), 'no node is connected')
@@ -45,6 +45,10 @@ export function* checkRunning(status: Status, config: Config): Generator<Finding
       clock_skew_ms ?? null,
       warnings.some(({ code }) => code === 'clock_skew'),
     )
+  yield* checkHealth(status)
+}
+
+export function* checkHealth({ problems, warnings }: Status): Generator<Finding> {
   for (const { code, message } of problems)
     yield { check: 'health', status: 'failed', message: `${code}: ${message}` }
   for (const { code, message } of warnings)

@@ -11,4 +11,5 @@ const UNREADY = new Set([
   ...['wrong_keys', 'audit_diverged', 'audit_broken', 'restored'],
 ])
 
-export const isReady = ({ problems }: Status): boolean => !problems.some(({ code }) => UNREADY.has(code))
+export const isReady = ({ problems }: Pick<Status, 'problems'>): boolean =>
+  !problems.some(({ code }) => UNREADY.has(code))

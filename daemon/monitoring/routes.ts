@@ -8,7 +8,7 @@ import { isReady } from './readiness.ts'
 const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8'
 
 /** Probes seldom can keep a secret, so they need none, and learn one bit. All else takes a token. */
-export function monitoringRoutes(admin: Api, status: () => Status, role: Role, profile: string): void {
+export function probeRoutes(admin: Api, status: () => Pick<Status, 'problems'>, profile: string): void {
   admin.get(
     '/health/live',
     { schema: { summary: 'Answer while the node runs', roles: 'anyone' } },
@@ -31,6 +31,10 @@ export function monitoringRoutes(admin: Api, status: () => Status, role: Role, p
       profile,
     }),
   )
+}
+
+export function monitoringRoutes(admin: Api, status: () => Status, role: Role, profile: string): void {
+  probeRoutes(admin, status, profile)
   admin.get(
     '/metrics',
     { schema: { summary: 'Metrics for Prometheus', roles: ['monitor', 'operate'] } },

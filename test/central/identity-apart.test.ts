@@ -53,7 +53,8 @@ describe('identity mapping by itself', () => {
     const federation = await Federation.found()
     const callers = callerListOf(CALLERS_KEY)
     callers.callers.dispatch.operations = ['find']
-    const { url } = await startMapping(federation, scratch(), { callers })
+    const { url, adminUrl } = await startMapping(federation, scratch(), { callers })
+    expect((await fetch(`${adminUrl}/health/ready`)).status).toBe(200)
     const keys = callerKeys(CALLERS_KEY)
     const { session } = await (await fetch(url + ROUTES.hello)).json()
     const call = async (caller, operation, input, { key = keys[caller], ...changes } = {}) => {

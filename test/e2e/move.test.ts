@@ -1,5 +1,6 @@
-import { chmodSync, readdirSync } from 'node:fs'
+import { chmodSync, readdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import Sqlite from 'better-sqlite3'
 import { expect, it } from 'vitest'
 import { DATABASES } from '../support/postgres.ts'
 import { kill, startDev, startNodeProcess } from '../support/processes.ts'
@@ -25,20 +26,21 @@ it.skipIf(postgres.isMissing || !hasShared)(
     const decided = await decisions()
 
     const { database, identity_database } = await postgres.urls()
-    const move = () =>
-      pulseNode([
-        'move',
-        '--dir',
-        central.dir,
-        '--database',
-        database,
-        '--identity-database',
-        identity_database,
-      ])
+    const move = (url = database) =>
+      pulseNode(['move', '--dir', central.dir, '--database', url, '--identity-database', identity_database])
     expect(await move()).toMatchObject({ code: 1, stderr: expect.stringContaining('stop it first') })
     await kill(central)
+    const file = join(central.dir, 'central.sqlite')
+    // While another program has it open, its log outlasts every other connection.
+    const tool = new Sqlite(file)
+    const stale = tool.serialize()
     expect(await move()).toMatchObject({ code: 0 })
     expect(readdirSync(central.dir).filter((name) => name.includes('sqlite'))).toEqual([])
+    tool.close()
+
+    // As after a crash before the deletion: what is left must never take the place of the database in use.
+    writeFileSync(file, stale)
+    expect(await move(`${database}_2`)).toMatchObject({ code: 2, stderr: expect.stringContaining('already') })
 
     await startNodeProcess(central.dir)
     expect((await emit()).json).toMatchObject({
