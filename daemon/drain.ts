@@ -2,7 +2,7 @@ import * as z from 'zod'
 import { type Level, Shelf } from '../dht/storage.ts'
 import { PulseError } from '../protocols/errors.ts'
 import type { Api } from './http.ts'
-import type { Problem } from './role.ts'
+import type { Problem, Role } from './role.ts'
 
 const KEY = 'draining'
 const Order = z.strictObject({ draining: z.boolean() })
@@ -24,18 +24,20 @@ export class Drain {
     return this.isOn ? { code: 'draining', message } : undefined
   }
 
-  routes(admin: Api, profile: string): void {
+  routes(admin: Api, { queueWritten }: Pick<Role, 'queueWritten'>): void {
     const summary = 'Stop taking batches, or take them again'
     admin.post(
       '/api/drain',
       { schema: { summary, roles: ['operate'], body: Order, recorded: ['draining'] } },
       async ({ body: { draining } }) => {
-        if (profile !== 'edge')
+        if (!queueWritten)
           throw new PulseError('not_an_edge', 'central keeps no queue on its disk; simply stop it', 'usage')
         await this.shelf.write([
           draining ? { type: 'put', key: KEY, value: Uint8Array.of(1) } : { type: 'del', key: KEY },
         ])
         this.isOn = draining
+        // A batch that is on its way to the disk is not in the queue's depth yet.
+        await queueWritten()
         return { draining }
       },
     )

@@ -54,6 +54,7 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
         total: queue.bytes,
         fill: queue.bytes / queueBytes,
       }),
+      queueWritten: () => queue.idle(),
       audit: {
         proof: (recordId) => askCentral(PROOF, recordId),
         headers: (range) => askCentral(HEADERS, range),

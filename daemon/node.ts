@@ -1,10 +1,7 @@
-import { join } from 'node:path'
 import { multiaddr } from '@multiformats/multiaddr'
-import { Level } from 'level'
 import type { Log } from '../dht/log.ts'
 import { Peer } from '../dht/peer.ts'
 import type { Held } from '../dht/record-store.ts'
-import type { Level as Store } from '../dht/storage.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
@@ -37,8 +34,11 @@ import { Reporter } from './reports/reporter.ts'
 import { Spool } from './reports/spool.ts'
 import type { CreateRole, Role } from './role.ts'
 import { type Status, statusOf } from './status.ts'
+import { openStore } from './store.ts'
 import { nodeTransports } from './transports.ts'
 import { Witness } from './witness.ts'
+
+export { openStore }
 
 export interface NodeInit {
   dir: string
@@ -65,22 +65,6 @@ export interface RunningNode {
   localUrl: string
   status(): Status
   stop(): Promise<void>
-}
-
-/** Level's lock is also what keeps a second daemon out of a folder. */
-export async function openStore(dir: string): Promise<Store> {
-  const level = new Level(join(dir, 'store'))
-  try {
-    await level.open()
-    // Level's types recurse through `hooks`, and whether they match depends on the order in which tsc meets them.
-    return level as unknown as Store
-  } catch (error) {
-    const { cause } = error as { cause?: { code?: string } }
-    if (cause?.code === 'LEVEL_LOCKED') {
-      throw new PulseError('locked', `another node is already running in ${dir}; stop it first`)
-    }
-    throw new PulseError('store', `cannot open the store in ${dir}: ${messageOf(cause ?? error)}`)
-  }
 }
 
 function logRecords(log: Log, records: Held[]): void {
@@ -234,7 +218,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     federationRoutes(admin, peer, config.profile)
     registryRoutes(admin, peer.records)
     backups.routes(admin)
-    drain.routes(admin, config.profile)
+    drain.routes(admin, role)
     monitoringRoutes(admin, status, role, config.profile)
     role.adminRoutes?.(admin)
     const serve = async (hostPort: string, tls: TlsConfig): Promise<string> => {

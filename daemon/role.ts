@@ -48,6 +48,8 @@ export interface Role {
   call?: Call
   /** Takes a peer's id, or an origin. */
   loadOf(sender: string): Load
+  /** Resolves once every batch that it has taken is on the disk. Only an edge has such a queue. */
+  queueWritten?(): Promise<unknown>
   audit: AuditSource
   status(): { queue_depth: number; problems: Problem[] }
   /** What needs somebody's attention, though the node is healthy. */

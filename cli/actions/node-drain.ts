@@ -24,8 +24,6 @@ export const drain: Action<AdminOptions & { cancel?: boolean; timeout: number }>
 
   const deadline = performance.now() + options.timeout * SECOND
   for (let told = false; ; told = true) {
-    // The pause comes first, for a batch that was on its way to the disk.
-    await pause(POLL)
     const status = await callAdmin<Status>(options, '/api/status')
     const { queue_depth } = status
     if (queue_depth === 0) break
@@ -35,6 +33,7 @@ export const drain: Action<AdminOptions & { cancel?: boolean; timeout: number }>
       const message = [`${queue_depth} batches still wait`, ...obstacles(status)].join('; ')
       throw new PulseError('not_drained', `${message}. ${advice}`, 'unknown')
     }
+    await pause(POLL)
   }
   output.result({ ...result, queue_depth: 0 })
   output.note('The queue is empty. Stop the node, and on central run: pulse fleet forget <its peer id>')
