@@ -4,6 +4,7 @@ import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
 import type { Message } from '../../central/dispatch/adapter.ts'
 import type { Bundle } from '../../contracts/bundle.ts'
+import { PulseError } from '../../protocols/errors.ts'
 import { MAIN_CHANNEL } from '../../protocols/records/registry.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
@@ -133,6 +134,11 @@ export const dev: Action<Options> = async (output, options) => {
     const onSave = (saved: Bundle): Promise<number> => publish(saved, nodes.slice(0, 1))
     if (options.watch) await watchBundle(output, { dir: folder, stamp, options, publish: onSave }, stopping)
     await untilAborted(stopping)
+  } catch (error) {
+    // Whatever was under way fails when the nodes stop, and its own words would only mislead.
+    throw stopping.aborted
+      ? new PulseError('stopping', 'stopped before the network was up', 'unknown')
+      : error
   } finally {
     await supervisor.stop()
     receiver?.stop()

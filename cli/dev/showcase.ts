@@ -107,7 +107,7 @@ export async function fillShowcase({
   await delivered(central)
   const gifted = new Set([...arrived.values()].flatMap(({ params }) => params.basket ?? []))
   await emit('checkouts', customers.checkouts(gifted, Date.now()))
-  say(`   an experiment put a gift in ${gifted.size} baskets; late parcels left approvals and a dead letter`)
+  say('   an experiment put a gift in some baskets; late parcels left approvals and a dead letter')
 
   // Before the training, which would otherwise be out of date at once.
   await admin('subjects/erase', { identity: customer(CUSTOMERS - 1) })

@@ -89,7 +89,7 @@ async function writesARuleAndSeesItFire({ owner, federation, central }) {
   await owner.panel('Preview').getByText('Hello again').waitFor()
   await page.getByRole('tab', { name: 'Rules in force' }).click()
   const counts = page.getByRole('row', { name: 'third' }).getByRole('cell')
-  await expect.poll(async () => (await counts.allInnerTexts()).slice(2, 4)).toEqual(['1', '1'])
+  await expect.poll(async () => (await counts.allInnerTexts()).slice(3, 5)).toEqual(['1', '1'])
 }
 
 async function findsTheDecisionAndProvesIt({ owner, federation }) {
