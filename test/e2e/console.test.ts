@@ -96,7 +96,7 @@ async function findsTheDecisionAndProvesIt({ owner, federation }) {
   const { page, button, sees } = owner
   await owner.open('Audit Explorer')
   await page.getByLabel('Only decisions').check()
-  await expect.poll(() => page.getByRole('row').count()).toBe(3)
+  await expect.poll(() => page.getByRole('row').count()).toBe(1 + (await federation.rows('decisions')).length)
   await page.getByRole('searchbox').fill('THIRD.')
   await button('Search').click()
   await expect.poll(() => page.getByRole('row').count()).toBe(2)
