@@ -38,8 +38,6 @@ import { openStore } from './store.ts'
 import { nodeTransports } from './transports.ts'
 import { Witness } from './witness.ts'
 
-export { openStore }
-
 export interface NodeInit {
   dir: string
   /** The files in `dir` that a backup holds. */
