@@ -34,7 +34,6 @@ central:
     access_log_days: 365
     # Where it is, if it runs by itself (`--profile identity`), such as https://identity.internal:7480.
     # url:
-
   # Where revocations and erasures are also written, so that a restore cannot undo them. Backups need it. It must
   # survive whatever destroys the node's folder, and must never be restored from a backup itself.
   journal_dir:
