@@ -62,7 +62,7 @@ async function startSides(size: number): Promise<Sides> {
   stock.on('exit', (code) => code && stock.emit('error', new Error('the baseline failed')))
   await Promise.all([mesh.found(idOf(registry), signed(registry), size), once(stock, 'message')])
   const stop = (): Promise<void> => {
-    stock.disconnect()
+    stock.kill()
     return mesh.shrinkTo(0)
   }
   return { network: idOf(registry), mesh, stock, stop }
