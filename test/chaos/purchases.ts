@@ -20,7 +20,7 @@ const partOf = <T>(items: T[], index: number, count: number): T[] =>
   items.slice(Math.floor((index * items.length) / count), Math.floor(((index + 1) * items.length) / count))
 
 const outcomeOf = (delivery: Delivery): string =>
-  typeof delivery === 'string' ? delivery : 'reason' in delivery ? delivery.reason : delivery.status
+  typeof delivery === 'string' ? delivery : (delivery.reason ?? delivery.status)
 
 /**
  * The purchases example, sent by the SDK. Half of the customers go by a stream that waits for central's receipt.

@@ -24,7 +24,7 @@ export interface Choice {
  * so that even a short run has every one.
  */
 export function scheduleOf(seed: number, count: number, choices: Choice[]): Fault[][] {
-  const random = mt19937.factory({ seed }).normalized
+  const { normalized: random } = mt19937.factory({ seed }) as typeof mt19937
   const below = (limit: number): number => Math.floor(random() * limit)
   const possible = choices.filter(({ targets }) => targets.length > 0)
   const rounds: Fault[][] = [[]]
