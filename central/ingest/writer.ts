@@ -25,6 +25,8 @@ import type { Slot } from './streams.ts'
 /** Enough to share the cost of a commit, and few enough to leave the event loop responsive. */
 const GROUP_ITEMS = 2000
 export const MAX_WAITING_ITEMS = 100_000
+/** Edges try again within seconds, unless they have moved to another replica and nothing will come to end a failure. */
+const FAILURE_LASTS = 30 * SECOND
 
 /** A batch whose signature has been verified, or central's own. */
 export interface Submission {
@@ -86,15 +88,20 @@ function slotOf(
 
 /** The one writer. It takes the batches that are waiting as a group, commits, answers and yields. */
 export class Writer {
-  /** The last error, until a group commits again. */
-  failure: string | undefined
   readonly counts = new LiveCounts()
   #waiting: Waiting[] = []
   #weight = 0
   #draining: Promise<void> | undefined
   #isStopping = false
+  #failure: { message: string; at: number } | undefined
 
   constructor(private readonly init: WriterInit) {}
+
+  /** The last error, until a group commits again or none has failed for a while. */
+  get failure(): string | undefined {
+    const last = this.#failure
+    return last && Math.abs(this.init.clock() - last.at) < FAILURE_LASTS ? last.message : undefined
+  }
 
   get depth(): number {
     return this.#waiting.length
@@ -153,11 +160,11 @@ export class Writer {
   async #handle(group: Waiting[]): Promise<void> {
     try {
       await this.#write(group)
-      this.failure = undefined
+      this.#failure = undefined
     } catch (error) {
       const failure = messageOf(error) || String(error)
       if (failure !== this.failure) this.init.log.error({ error: failure }, 'cannot ingest')
-      this.failure = failure
+      this.#failure = { message: failure, at: this.init.clock() }
       if (error instanceof PulseError && error.answer === 'unknown') {
         for (const each of group) each.answer(later(error.code, 'central cannot take events just now'))
         return

@@ -233,6 +233,11 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     await rename('audit_head', 'elsewhere')
     expect(await federation.post(central, items)).toMatchObject({ code: 503, reason: 'unavailable' })
     expect(central.problems()).toEqual(['ingest_failing'])
+    // A replica that the edges have left gets no batch that could show that the trouble is over.
+    federation.now += 30_000
+    expect(central.problems()).toEqual([])
+    expect((await federation.post(central, items)).code).toBe(503)
+    expect(central.problems()).toEqual(['ingest_failing'])
     await rename('elsewhere', 'audit_head')
     expect(await sizes()).toEqual([0, 0, 0, 0, 2])
 

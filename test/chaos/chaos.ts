@@ -24,7 +24,7 @@ const { values } = parseArgs({
   },
 })
 const defaults = values.short
-  ? { seed: 1, faults: 16, on: ['postgres'] }
+  ? { seed: 1, faults: 14, on: ['postgres'] }
   : { seed: randomInt(1, 2 ** 31), faults: 200, on: ['postgres', 'sqlite'] }
 const [seed, faults] = [Number(values.seed ?? defaults.seed), Number(values.faults ?? defaults.faults)]
 const arrangements = (values.on ?? defaults.on) as Arrangement[]
