@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict'
 import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
@@ -6,6 +7,7 @@ import { createClient as createLightClient } from '../../client/light.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import { SECOND } from '../../protocols/time.ts'
 import type { Cluster } from './cluster.ts'
+import { eventually } from './waiting.ts'
 
 const ORDERS_A_SECOND = 10
 const ORDERS_A_CUSTOMER = 5
@@ -37,6 +39,8 @@ async function visit(cluster: Cluster, key: SigningKey, tally: Shopping): Promis
     device.emit(...ORDER)
     await sleep(5 * SECOND)
   }
+  // On a loaded machine the few seconds that `shutdown` allows may not do.
+  await eventually(`${identity} to deliver`, async () => assert.equal((await device.flush()).waiting, 0))
   const { delivered } = await device.shutdown()
   tally.emitted += ORDERS_A_VISIT
   tally.delivered += delivered

@@ -80,7 +80,7 @@ const hasPassed = await withCluster(duration + 10 * MINUTE, async (cluster) => {
     [],
   )
   // Nodes that did nothing would be flat too.
-  assert(shopping.delivered >= shopping.emitted, 'events were not delivered')
+  assert.equal(shopping.delivered, shopping.emitted, 'events were not delivered')
   assert(shopping.banners > 0 && cluster.arrivals.length > 0, 'no action was delivered')
 })
 process.exit(hasPassed ? 0 : 1)
