@@ -20,9 +20,9 @@ async function started(urls, first = bundle) {
     federation.now += days * DAY
     const { status, accepted } = central.ledger.channel('pulse/main', federation.now)
     if (status === 'expired') await federation.publish(central, { id: accepted[0], artifacts: new Map() })
+    const isToday = ({ day, after }) => after === null && day === Math.floor(federation.now / DAY)
     const isDone = (runs) =>
-      runs.length === 3 &&
-      runs.every(({ day, after }) => after === null && day === Math.floor(federation.now / DAY))
+      ['subjects', 'audit', 'erasures'].every((task) => runs.some((run) => run.task === task && isToday(run)))
     await expect.poll(async () => isDone(await federation.rows('retention_runs'))).toBe(true)
   }
   const deletions = async () =>
