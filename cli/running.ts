@@ -37,11 +37,12 @@ export async function runUntil(
     await untilAborted(stopping)
   } finally {
     // Whatever was acknowledged is on the disk, so a database that does not answer need not be waited for.
-    setTimeout(() => {
+    const deadline = setTimeout(() => {
       log.error({}, 'a part did not stop in time')
       process.exit(EXIT.unknown)
-    }, STOP_TIMEOUT).unref()
-    await stop()
+    }, STOP_TIMEOUT)
+    // Until then it also keeps the process alive, which the timers that libp2p stops by do not.
+    await stop().finally(() => deadline.unref())
     // By now another daemon may have the folder.
     const running = await readJsonFile(Running, folder.running).catch(() => undefined)
     if (running?.pid === process.pid) await rm(folder.running)

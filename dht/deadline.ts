@@ -36,3 +36,13 @@ export function untilAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<
     work.then(resolve, reject).finally(() => signal.removeEventListener('abort', cancel))
   })
 }
+
+const STOP_TIMEOUT = 3 * SECOND
+
+/**
+ * libp2p bounds its goodbyes with timers that keep no process alive, so Node could end with the caller still waiting.
+ * This one does. A goodbye that fails changes nothing for someone who is leaving.
+ */
+export async function leave(stopping: Promise<void>): Promise<void> {
+  await within(STOP_TIMEOUT, [], (signal) => untilAborted(stopping, signal)).catch(() => {})
+}

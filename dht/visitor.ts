@@ -14,7 +14,7 @@ import { type Clock, SECOND } from '../protocols/time.ts'
 import type { Ledger } from '../protocols/trust/ledger.ts'
 import { fetchArtifacts, fetchBundle } from './artifact-store.ts'
 import { fromAnyPeer } from './bundle-fetcher.ts'
-import { within } from './deadline.ts'
+import { leave, within } from './deadline.ts'
 import { shuffled } from './discovery.ts'
 import { Host } from './host.ts'
 import { addressesOf } from './peer-keys.ts'
@@ -179,6 +179,6 @@ export class Visitor {
   }
 
   stop(): Promise<void> {
-    return this.host.stop()
+    return leave(this.host.stop())
   }
 }

@@ -71,6 +71,7 @@ function takeTurns(
     const { slot, items, refusal } = batch
     const turn = slot && streams.turn(slot)
     if (turn?.kind === 'repeat') return { status: 'processed', results: withDetails(turn.results, items) }
+    if (turn?.kind === 'twin') return { status: 'processed', results: turn.results }
     if (turn?.kind === 'gap') return { status: 'resend', resend_from: turn.next }
     if (turn?.kind === 'superseded') return refused('superseded', 'the sender has moved past this batch')
 

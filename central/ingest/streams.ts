@@ -27,7 +27,10 @@ export interface Slot extends StreamPosition {
 
 export type Turn =
   | { kind: 'take' }
+  /** Of a batch from an earlier transaction. */
   | { kind: 'repeat'; results: ItemResult[] }
+  /** Of a batch in this one, whose `results` are yet to be filled in and so must not be copied. */
+  | { kind: 'twin'; results: ItemResult[] }
   | { kind: 'gap'; next: number }
   | { kind: 'superseded' }
 
@@ -79,7 +82,7 @@ export class Streams {
 
     const key = slotKey(slot.id, slot.sequence)
     const [taken, stored] = [this.#taken.get(key), this.stored.get(key)]
-    if (taken?.slot.fingerprint === slot.fingerprint) return { kind: 'repeat', results: taken.results }
+    if (taken?.slot.fingerprint === slot.fingerprint) return { kind: 'twin', results: taken.results }
     if (stored?.fingerprint === slot.fingerprint)
       return { kind: 'repeat', results: JSON.parse(stored.results) }
     state.next = Math.max(state.next, slot.sequence + 1)

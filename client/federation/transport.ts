@@ -1,6 +1,6 @@
 import { setMaxListeners } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { untilAborted } from '../../dht/deadline.ts'
+import { leave, untilAborted } from '../../dht/deadline.ts'
 import { Job } from '../../dht/job.ts'
 import { parseAddress } from '../../dht/peer-keys.ts'
 import type { Transports } from '../../dht/stack.ts'
@@ -88,7 +88,7 @@ class FederationTransport implements Transport {
     this.#current?.close()
     await this.#choosing?.catch(() => {})
     const around = await this.#starting?.catch(() => undefined)
-    await around?.dialer.stop()
+    if (around) await leave(around.dialer.stop())
   }
 
   async #start(): Promise<Surroundings> {

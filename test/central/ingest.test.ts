@@ -1,4 +1,5 @@
-import { describe, expect, it } from 'vitest'
+import { describe, expect, it, vi } from 'vitest'
+import { Writer } from '../../central/ingest/writer.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { DAY, HOUR, instant, SECOND } from '../../protocols/time.ts'
 import { grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
@@ -260,6 +261,18 @@ describe.for(DATABASES)('central on $name', ({ isMissing, urls }) => {
     expect(await post(1, 1, ...first)).toMatchObject({ code: 422, reason: 'superseded' })
     expect((await post(9, 9, order('ann', 'c'))).outcomes).toEqual(['accepted'])
     expect(await federation.rows('batch_results')).toHaveLength(1)
+  })
+
+  test('gives the true results to a copy of a batch that is written in the same group', async () => {
+    const { federation, central } = await setUp()
+    const spy = vi.spyOn(Writer.prototype, 'submit').mockImplementation(function twice(submission) {
+      spy.mockRestore()
+      void this.submit(submission)
+      return this.submit(submission)
+    })
+    const stream = { id: 's', sequence: 1, lowest: 1 }
+    const { outcomes } = await federation.post(central, [grant('ann'), order('ann', 'a')], { stream })
+    expect(outcomes).toEqual(['applied', 'accepted'])
   })
 
   test('takes up a new bundle at once, with a new metric built from stored events', async () => {
