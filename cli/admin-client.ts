@@ -3,7 +3,7 @@ import { isLoopback } from '../daemon/listener.ts'
 import { type Answer, messageOf, PulseError } from '../protocols/errors.ts'
 import { wrongUsage } from './arguments.ts'
 import { readJsonFile } from './files.ts'
-import { NodeFolder, Running } from './node-folder.ts'
+import { NodeFolder, Running } from './node/folder.ts'
 import type { AdminOptions } from './options.ts'
 
 const TIMEOUT = 290_000

@@ -1,7 +1,7 @@
 import { readYaml } from '../../contracts/yaml.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readText } from '../bundle-folder.ts'
-import { NodeFolder } from '../node-folder.ts'
+import { NodeFolder } from '../node/folder.ts'
 import type { Action } from '../program.ts'
 
 // Identity mapping by itself is no peer, and has a config and commands of its own.

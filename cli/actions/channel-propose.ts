@@ -14,7 +14,7 @@ import { prettyJson, replaceFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Output } from '../output.ts'
 import type { Action } from '../program.ts'
-import { proposePointer } from '../publishing.ts'
+import { proposePointer } from '../signing/publishing.ts'
 
 interface ProposalOptions extends FederationOptions, CheckOptions {
   out: string

@@ -8,15 +8,15 @@ import {
   type ServiceItem,
 } from '../../protocols/telemetry/batch.ts'
 import { SECOND } from '../../protocols/time.ts'
-import { type EventFile, type Line, openEventFile, readEventFile } from '../event-file.ts'
+import { type EventFile, type Line, openEventFile, readEventFile } from '../emit/event-file.ts'
+import { Tally } from '../emit/tally.ts'
+import { serviceThrough } from '../emit/visiting-service.ts'
 import { channelOf, visit } from '../federation.ts'
 import { unlockKey } from '../key-file.ts'
 import type { FederationOptions, KeyOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { Progress } from '../progress.ts'
 import { stopSignal } from '../signals.ts'
-import { Tally } from '../tally.ts'
-import { serviceThrough } from '../visiting-service.ts'
 
 /** Leaves room for what stamping and normalising add to each line. */
 const BATCH_BYTES = MAX_BATCH_BYTES / 4

@@ -2,8 +2,8 @@ import type { Overview } from '../../central/experiments/overview.ts'
 import type { Report } from '../../central/experiments/report.ts'
 import { callAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
-import type { TableOptions } from '../experiment-table.ts'
-import { describeFindings, describeReport, describeSummary } from '../experiment-text.ts'
+import { describeFindings, describeReport, describeSummary } from '../experiments/describe.ts'
+import type { TableOptions } from '../experiments/from-csv.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
@@ -26,7 +26,7 @@ export const report: Action<Options & TableOptions, [string]> = async (output, o
   if (isTable && (dir || url))
     throw wrongUsage("central takes an experiment's design from the bundle; these options are for a CSV file")
   if (isTable || (!dir && !url && /^-$|\.[ct]sv$/i.test(id))) {
-    const findings = await (await import('../experiment-table.ts')).findingsIn(id, options, output)
+    const findings = await (await import('../experiments/from-csv.ts')).findingsIn(id, options, output)
     output.result(findings, describeFindings(findings).join('\n'))
     return
   }

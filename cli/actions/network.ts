@@ -3,9 +3,9 @@ import { idOf } from '../../protocols/canonical.ts'
 import { CentralKeys, type Registry } from '../../protocols/records/registry.ts'
 import { wrongUsage } from '../arguments.ts'
 import { createFile, prettyJson, readJsonFile } from '../files.ts'
-import { firstRegistry } from '../founding.ts'
 import { readPublicKey } from '../key-file.ts'
 import type { Action } from '../program.ts'
+import { firstRegistry } from '../signing/founding.ts'
 
 /** Reads `SOURCE=KEY`. */
 export async function readService(text: string, option: string): Promise<Registry['services'][number]> {

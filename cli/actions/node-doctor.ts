@@ -7,8 +7,8 @@ import { readText } from '../bundle-folder.ts'
 import type { Finding } from '../doctor/finding.ts'
 import { checkDisk, checkFolder, checkIdentityFolder } from '../doctor/machine.ts'
 import { checkHealth, checkRunning, checkStopped } from '../doctor/network.ts'
-import { type Config, parseConfig, withEnvironment } from '../node-config.ts'
-import { NodeFolder } from '../node-folder.ts'
+import { type Config, parseConfig, withEnvironment } from '../node/config.ts'
+import { NodeFolder } from '../node/folder.ts'
 import type { Action } from '../program.ts'
 import { isIdentity } from './by-profile.ts'
 
@@ -48,7 +48,7 @@ async function* examine(folder: NodeFolder): AsyncGenerator<Finding> {
   try {
     const text = await readText(folder.config)
     config = (await isIdentity(folder))
-      ? (await import('../identity-folder.ts')).parseIdentityConfig(folder.config, text)
+      ? (await import('../node/identity.ts')).parseIdentityConfig(folder.config, text)
       : withEnvironment(parseConfig(folder.config, text))
   } catch (error) {
     if (!(error instanceof PulseError)) throw error

@@ -2,9 +2,9 @@ import type { KeyUse } from '../../central/keys.ts'
 import { peerIdOf } from '../../dht/peer-keys.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { readKeyFile } from '../key-file.ts'
-import { newConfigText, withSettings } from '../node-config.ts'
-import { type NodeFlags, settingsOf } from '../node-flags.ts'
-import { NodeFolder } from '../node-folder.ts'
+import { newConfigText, withSettings } from '../node/config.ts'
+import { type NodeFlags, settingsOf } from '../node/flags.ts'
+import { NodeFolder } from '../node/folder.ts'
 import type { Action } from '../program.ts'
 
 export async function setUpNode(flags: NodeFlags): Promise<NodeFolder> {

@@ -9,9 +9,9 @@ import { type OpeningKey, openingKey } from '../../protocols/crypto/sealing.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { PRIVATE } from '../files.ts'
 import { unlockSeed } from '../key-file.ts'
-import { parseConfig, withEnvironment, withSettings } from '../node-config.ts'
-import { type NodeFlags, settingsOf } from '../node-flags.ts'
-import { NodeFolder } from '../node-folder.ts'
+import { parseConfig, withEnvironment, withSettings } from '../node/config.ts'
+import { type NodeFlags, settingsOf } from '../node/flags.ts'
+import { NodeFolder } from '../node/folder.ts'
 import type { Action } from '../program.ts'
 
 type Flags = Pick<NodeFlags, 'dir' | 'database' | 'identityDatabase'>

@@ -3,8 +3,8 @@ import { PulseError } from '../../protocols/errors.ts'
 import { visit } from '../federation.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
-import { readProposal } from '../proposal-file.ts'
-import { publishProposal } from '../publishing.ts'
+import { readProposal } from '../signing/proposal-file.ts'
+import { publishProposal } from '../signing/publishing.ts'
 
 export const publish: Action<
   FederationOptions & { allowVoid?: boolean; rival?: boolean },

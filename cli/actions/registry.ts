@@ -8,8 +8,8 @@ import { prettyJson, readJsonFile, replaceFile } from '../files.ts'
 import { readPublicKey } from '../key-file.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
-import { ledgerUpTo, nextRegistry, type RegistryChange, type RoleChange } from '../registry-change.ts'
-import { registryDiff, statementsOf } from '../registry-diff.ts'
+import { ledgerUpTo, nextRegistry, type RegistryChange, type RoleChange } from '../signing/registry-change.ts'
+import { registryDiff, statementsOf } from '../signing/registry-diff.ts'
 import { readService } from './network.ts'
 
 const FROZEN =

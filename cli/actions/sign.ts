@@ -9,8 +9,8 @@ import { readKeyFile, unlockKey } from '../key-file.ts'
 import type { FederationOptions, KeyOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { requireConsent } from '../prompts.ts'
-import { readProposal } from '../proposal-file.ts'
-import { review, signingProgress } from '../review.ts'
+import { readProposal } from '../signing/proposal-file.ts'
+import { review, signingProgress } from '../signing/review.ts'
 
 type Options = KeyOptions & Pick<FederationOptions, 'network'> & { yes?: boolean }
 

@@ -10,8 +10,8 @@ import { ulid } from 'ulid'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { escapeHtml } from '../../contracts/templates/tree.ts'
 import { PRIVATE, replaceFile } from '../files.ts'
-import { parseConfig, withSettings } from '../node-config.ts'
-import { NodeFolder } from '../node-folder.ts'
+import { parseConfig, withSettings } from '../node/config.ts'
+import { NodeFolder } from '../node/folder.ts'
 
 const SHOWN_MAILS = 100
 /** Its entry in central's `targets`. */

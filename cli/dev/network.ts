@@ -10,12 +10,12 @@ import { signatureOf } from '../../protocols/records/signed.ts'
 import { setUpNode } from '../actions/node-init.ts'
 import { channelOf, visit } from '../federation.ts'
 import { createFile, PRIVATE, prettyJson, readJsonFile } from '../files.ts'
-import { firstRegistry } from '../founding.ts'
 import { keyFileFor, nameFromPath, readPublicKey, unlockKey } from '../key-file.ts'
-import { NodeFolder } from '../node-folder.ts'
+import { NodeFolder } from '../node/folder.ts'
 import type { FederationOptions } from '../options.ts'
-import { readProposal } from '../proposal-file.ts'
-import { proposePointer, publishProposal } from '../publishing.ts'
+import { firstRegistry } from '../signing/founding.ts'
+import { readProposal } from '../signing/proposal-file.ts'
+import { proposePointer, publishProposal } from '../signing/publishing.ts'
 
 const THRESHOLD = 2
 

@@ -10,8 +10,8 @@ import { Webhook } from 'standardwebhooks'
 import type { Message } from '../../central/dispatch/adapter.ts'
 import { Target } from '../../contracts/actions.ts'
 import { PRIVATE, replaceFile } from '../files.ts'
-import { parseConfig, type Settings, withSettings } from '../node-config.ts'
-import { NodeFolder } from '../node-folder.ts'
+import { parseConfig, type Settings, withSettings } from '../node/config.ts'
+import { NodeFolder } from '../node/folder.ts'
 
 const SECRET_FILE = 'dev-webhook.secret'
 /** Every address that the receiver has had, a line each. */

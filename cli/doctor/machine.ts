@@ -7,8 +7,8 @@ import { readCertificate, type TlsConfig } from '../../daemon/listener.ts'
 import { messageOf } from '../../protocols/errors.ts'
 import { MIB } from '../../protocols/exchanges/wire.ts'
 import { DAY } from '../../protocols/time.ts'
-import type { Config } from '../node-config.ts'
-import type { NodeFolder } from '../node-folder.ts'
+import type { Config } from '../node/config.ts'
+import type { NodeFolder } from '../node/folder.ts'
 import type { Finding } from './finding.ts'
 
 const MIN_FREE = 64 * MIB

@@ -7,7 +7,7 @@ import { SUPPORTED_MAJORS } from '../../protocols/reports/envelope.ts'
 import { REPORTS, skewOf } from '../../protocols/reports/exchange.ts'
 import { CLOCK_TOLERANCE, SECOND } from '../../protocols/time.ts'
 import { visit } from '../federation.ts'
-import type { Config } from '../node-config.ts'
+import type { Config } from '../node/config.ts'
 import type { Finding } from './finding.ts'
 
 const UNMEASURED: Finding = {

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
-import { openEventFile, readEventFile } from '../../cli/event-file.ts'
+import { openEventFile, readEventFile } from '../../cli/emit/event-file.ts'
 import { scratch } from '../support/scratch.ts'
 
 async function read(content, name = 'people.csv') {

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
-import { proposePointer } from '../../cli/publishing.ts'
+import { proposePointer } from '../../cli/signing/publishing.ts'
 import { canonicalBytes, idOf } from '../../protocols/canonical.ts'
 import { DAY } from '../../protocols/time.ts'
 import { edits, renaming, shopBundle, shopFiles } from '../support/bundles.ts'

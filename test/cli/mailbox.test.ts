@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { expect, it, onTestFinished } from 'vitest'
 import { smtpSubmitter } from '../../central/dispatch/mail/smtp.ts'
 import { routeMailTo, startMailbox } from '../../cli/dev/mailbox.ts'
-import { parseConfig, withSettings } from '../../cli/node-config.ts'
+import { parseConfig, withSettings } from '../../cli/node/config.ts'
 import { starterBundle } from '../support/outbound.ts'
 import { scratch } from '../support/scratch.ts'
 

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, it, onTestFinished } from 'vitest'
 import { startReceiver } from '../../cli/dev/receiver.ts'
-import { parseConfig, withSettings } from '../../cli/node-config.ts'
+import { parseConfig, withSettings } from '../../cli/node/config.ts'
 import { scratch } from '../support/scratch.ts'
 
 it("keeps a target's edited URL and its secret, and moves the others to the new receiver", async () => {

@@ -1,7 +1,7 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, it } from 'vitest'
-import { withSettings } from '../../cli/node-config.ts'
+import { withSettings } from '../../cli/node/config.ts'
 import { grant, order, shopFiles } from '../support/bundles.ts'
 import { kill, startDev, startNodeProcess, statusOf } from '../support/processes.ts'
 import { pulseNode } from '../support/programs.ts'

@@ -1,8 +1,8 @@
-import type { Examined } from '../contracts/proposals/proposal.ts'
-import { describeSuccession, everInForce, inForceBefore } from '../contracts/proposals/succession.ts'
-import { DEFAULT_GRACE_DAYS, type Pointer } from '../protocols/records/pointer.ts'
-import type { Registry } from '../protocols/records/registry.ts'
-import { countSigners, requirements } from '../protocols/trust/authority.ts'
+import type { Examined } from '../../contracts/proposals/proposal.ts'
+import { describeSuccession, everInForce, inForceBefore } from '../../contracts/proposals/succession.ts'
+import { DEFAULT_GRACE_DAYS, type Pointer } from '../../protocols/records/pointer.ts'
+import type { Registry } from '../../protocols/records/registry.ts'
+import { countSigners, requirements } from '../../protocols/trust/authority.ts'
 import { bundleDiff } from './bundle-diff.ts'
 import { registryDiff } from './registry-diff.ts'
 

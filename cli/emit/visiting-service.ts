@@ -1,11 +1,11 @@
 import type { PeerId } from '@libp2p/interface'
 import { MemoryLevel } from 'memory-level'
-import { PulseService, type ServiceOptions } from '../client/core/service.ts'
-import type { OpenTransport } from '../client/core/transport.ts'
-import { openConnection, type Reached } from '../client/federation/connection.ts'
-import { Trust } from '../client/federation/trust.ts'
-import { storeOver } from '../client/stores/over-level.ts'
-import type { Visitor } from '../dht/visitor.ts'
+import { PulseService, type ServiceOptions } from '../../client/core/service.ts'
+import type { OpenTransport } from '../../client/core/transport.ts'
+import { openConnection, type Reached } from '../../client/federation/connection.ts'
+import { Trust } from '../../client/federation/trust.ts'
+import { storeOver } from '../../client/stores/over-level.ts'
+import type { Visitor } from '../../dht/visitor.ts'
 
 /** Keeps to the peers that the user named, in their order, and goes by the records that the visitor verified. */
 function through(visitor: Visitor): OpenTransport {

@@ -1,14 +1,14 @@
 import { existsSync } from 'node:fs'
-import { edgeRole } from '../daemon/edge.ts'
-import { type RunningNode, startNode } from '../daemon/node.ts'
-import type { CreateRole } from '../daemon/role.ts'
-import type { Log } from '../dht/log.ts'
-import type { Id } from '../protocols/canonical.ts'
-import { PulseError } from '../protocols/errors.ts'
-import { MIB } from '../protocols/exchanges/wire.ts'
-import type { Clock } from '../protocols/time.ts'
-import type { Config } from './node-config.ts'
-import type { NodeFolder } from './node-folder.ts'
+import { edgeRole } from '../../daemon/edge.ts'
+import { type RunningNode, startNode } from '../../daemon/node.ts'
+import type { CreateRole } from '../../daemon/role.ts'
+import type { Log } from '../../dht/log.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { MIB } from '../../protocols/exchanges/wire.ts'
+import type { Clock } from '../../protocols/time.ts'
+import type { Config } from './config.ts'
+import type { NodeFolder } from './folder.ts'
 
 async function identityKeyOf(folder: NodeFolder, { central }: Config): Promise<Uint8Array> {
   if (!central.identity.url) return folder.readIdentityKey()
@@ -27,7 +27,7 @@ async function identityKeyOf(folder: NodeFolder, { central }: Config): Promise<U
 async function roleOf(folder: NodeFolder, config: Config): Promise<CreateRole> {
   if (config.profile === 'edge') return edgeRole({ queueBytes: config.queue_mib * MIB })
   // An edge never loads central's code or its database drivers.
-  const { centralRole } = await import('../central/role.ts')
+  const { centralRole } = await import('../../central/role.ts')
   const readKeyring = () => folder.readKeyring()
   const identityKey = await identityKeyOf(folder, config)
   return centralRole({ dir: folder.dir, config: config.central, readKeyring, identityKey })

@@ -1,12 +1,12 @@
 import { rm } from 'node:fs/promises'
 import { destination, pino } from 'pino'
-import type { Log } from '../dht/log.ts'
-import { SECOND } from '../protocols/time.ts'
-import { prettyJson, readJsonFile, replaceFile } from './files.ts'
-import type { Config } from './node-config.ts'
-import { type NodeFolder, Running } from './node-folder.ts'
-import { EXIT } from './program.ts'
-import { untilAborted } from './signals.ts'
+import type { Log } from '../../dht/log.ts'
+import { SECOND } from '../../protocols/time.ts'
+import { prettyJson, readJsonFile, replaceFile } from '../files.ts'
+import { EXIT } from '../program.ts'
+import { untilAborted } from '../signals.ts'
+import type { Config } from './config.ts'
+import { type NodeFolder, Running } from './folder.ts'
 
 const STOP_TIMEOUT = 8 * SECOND
 

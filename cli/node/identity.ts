@@ -1,13 +1,13 @@
 import { existsSync } from 'node:fs'
-import { CallerList } from '../central/identity/exchange.ts'
-import { IdentityNodeConfig } from '../central/identity/node.ts'
-import { readYaml } from '../contracts/yaml.ts'
-import { PulseError } from '../protocols/errors.ts'
-import { argument, wrongUsage } from './arguments.ts'
-import { readJsonFile } from './files.ts'
-import { parseSettings, type Settings, withSettings } from './node-config.ts'
-import { type NodeFlags, spelled } from './node-flags.ts'
-import type { NodeFolder } from './node-folder.ts'
+import { CallerList } from '../../central/identity/exchange.ts'
+import { IdentityNodeConfig } from '../../central/identity/node.ts'
+import { readYaml } from '../../contracts/yaml.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { argument, wrongUsage } from '../arguments.ts'
+import { readJsonFile } from '../files.ts'
+import { parseSettings, type Settings, withSettings } from './config.ts'
+import { type NodeFlags, spelled } from './flags.ts'
+import type { NodeFolder } from './folder.ts'
 
 export type IdentityFlags = Omit<NodeFlags, 'profile'> & { profile?: string }
 

@@ -1,9 +1,9 @@
-import { CentralConfig } from '../central/config.ts'
-import { IdentityConfig } from '../central/identity/config.ts'
-import { NodeConfig } from '../daemon/config.ts'
-import type { Profile } from '../protocols/records/node.ts'
-import { argument, wrongUsage } from './arguments.ts'
-import type { Settings } from './node-config.ts'
+import { CentralConfig } from '../../central/config.ts'
+import { IdentityConfig } from '../../central/identity/config.ts'
+import { NodeConfig } from '../../daemon/config.ts'
+import type { Profile } from '../../protocols/records/node.ts'
+import { argument, wrongUsage } from '../arguments.ts'
+import type { Settings } from './config.ts'
 
 export interface NodeFlags {
   dir: string

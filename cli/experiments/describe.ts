@@ -1,10 +1,10 @@
-import type { GuardrailCheck } from '../central/experiments/guardrails.ts'
-import type { ExperimentSummary, FlagSummary } from '../central/experiments/overview.ts'
-import type { Report } from '../central/experiments/report.ts'
-import type { Findings } from '../central/experiments/results.ts'
-import type { Interval } from '../central/experiments/statistics/contrast.ts'
-import type { FixedHorizon } from '../central/experiments/statistics/fixed-horizon.ts'
-import type { Comparison, Readout, Verdict } from '../central/experiments/statistics/readout.ts'
+import type { GuardrailCheck } from '../../central/experiments/guardrails.ts'
+import type { ExperimentSummary, FlagSummary } from '../../central/experiments/overview.ts'
+import type { Report } from '../../central/experiments/report.ts'
+import type { Findings } from '../../central/experiments/results.ts'
+import type { Interval } from '../../central/experiments/statistics/contrast.ts'
+import type { FixedHorizon } from '../../central/experiments/statistics/fixed-horizon.ts'
+import type { Comparison, Readout, Verdict } from '../../central/experiments/statistics/readout.ts'
 
 // Experiments and their results, for a terminal.
 

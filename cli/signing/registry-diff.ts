@@ -1,4 +1,4 @@
-import type { NamedKey, Registry } from '../protocols/records/registry.ts'
+import type { NamedKey, Registry } from '../../protocols/records/registry.ts'
 
 const named = ({ name, key }: NamedKey): string => `${JSON.stringify(name)} (${key})`
 

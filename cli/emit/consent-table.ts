@@ -1,7 +1,7 @@
-import { PulseError } from '../protocols/errors.ts'
-import { PurposeName } from '../protocols/telemetry/batch.ts'
-import { Rfc3339 } from '../protocols/time.ts'
-import { type Csv, type CsvRow, columnKey } from './csv.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { PurposeName } from '../../protocols/telemetry/batch.ts'
+import { Rfc3339 } from '../../protocols/time.ts'
+import { type Csv, type CsvRow, columnKey } from '../csv.ts'
 
 // A table of people: a row says what lines of NDJSON would. No problem quotes a cell, which may name a person.
 

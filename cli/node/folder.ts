@@ -3,16 +3,23 @@ import { existsSync } from 'node:fs'
 import { mkdir, readFile } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import * as z from 'zod'
-import { type CallerList, callerListOf } from '../central/identity/exchange.ts'
-import { CentralSeeds, type Keyring, KeyUse, keyringOf, publicKeysOf, withNewSeeds } from '../central/keys.ts'
-import { fromHex, toHex } from '../protocols/bytes.ts'
-import { newSeed, Seed, signingKey } from '../protocols/crypto/keys.ts'
-import { PulseError } from '../protocols/errors.ts'
-import { formatVersion } from '../protocols/parse.ts'
-import type { Profile } from '../protocols/records/node.ts'
-import type { CentralKeys } from '../protocols/records/registry.ts'
-import { createFile, PRIVATE, prettyJson, readJsonFile, replaceFile } from './files.ts'
-import { keyFileFor, unlockSeed } from './key-file.ts'
+import { type CallerList, callerListOf } from '../../central/identity/exchange.ts'
+import {
+  CentralSeeds,
+  type Keyring,
+  KeyUse,
+  keyringOf,
+  publicKeysOf,
+  withNewSeeds,
+} from '../../central/keys.ts'
+import { fromHex, toHex } from '../../protocols/bytes.ts'
+import { newSeed, Seed, signingKey } from '../../protocols/crypto/keys.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { formatVersion } from '../../protocols/parse.ts'
+import type { Profile } from '../../protocols/records/node.ts'
+import type { CentralKeys } from '../../protocols/records/registry.ts'
+import { createFile, PRIVATE, prettyJson, readJsonFile, replaceFile } from '../files.ts'
+import { keyFileFor, unlockSeed } from '../key-file.ts'
 
 const IdentityKey = z.strictObject({ version: formatVersion(1), key: Seed })
 

@@ -1,10 +1,10 @@
 import { createTwoFilesPatch, OMIT_HEADERS } from 'diff'
 import { stringify } from 'yaml'
-import { fromUtf8 } from '../protocols/bytes.ts'
-import type { Id } from '../protocols/canonical.ts'
-import { PulseError } from '../protocols/errors.ts'
-import { type Artifacts, Manifest, partsOf } from '../protocols/manifest.ts'
-import { parseJson } from '../protocols/parse.ts'
+import { fromUtf8 } from '../../protocols/bytes.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { type Artifacts, Manifest, partsOf } from '../../protocols/manifest.ts'
+import { parseJson } from '../../protocols/parse.ts'
 
 /** A bundle's documents as YAML, by what they are: "the telemetry contract", "rule R0001". */
 function documentsOf(id: Id | null, artifacts: Artifacts): Map<string, string> {

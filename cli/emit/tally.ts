@@ -1,6 +1,6 @@
-import type { Delivery } from '../client/core/stream.ts'
+import type { Delivery } from '../../client/core/stream.ts'
+import type { Progress } from '../progress.ts'
 import type { Line } from './event-file.ts'
-import type { Progress } from './progress.ts'
 
 /** A person's own choice, which is no fault of the file. */
 const EXPECTED = ['consent_missing', 'erased']

@@ -1,16 +1,16 @@
-import { canonicalText, type Id } from '../protocols/canonical.ts'
-import { PulseError } from '../protocols/errors.ts'
-import { AUDIT_CHAIN, positionOf } from '../protocols/records/any.ts'
+import { canonicalText, type Id } from '../../protocols/canonical.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { AUDIT_CHAIN, positionOf } from '../../protocols/records/any.ts'
 import {
   type CentralKeys,
   MAIN_CHANNEL,
   type NamedKey,
   type Quorum,
   Registry,
-} from '../protocols/records/registry.ts'
-import { instant } from '../protocols/time.ts'
-import { Ledger } from '../protocols/trust/ledger.ts'
-import { argument, wrongUsage } from './arguments.ts'
+} from '../../protocols/records/registry.ts'
+import { instant } from '../../protocols/time.ts'
+import { Ledger } from '../../protocols/trust/ledger.ts'
+import { argument, wrongUsage } from '../arguments.ts'
 import { majority, refuseRepeats } from './founding.ts'
 import { registryDiff } from './registry-diff.ts'
 

@@ -1,19 +1,19 @@
 import { randomUUID } from 'node:crypto'
 import { type FileHandle, open } from 'node:fs/promises'
 import { Readable } from 'node:stream'
-import { fromUtf8 } from '../protocols/bytes.ts'
-import { PulseError } from '../protocols/errors.ts'
-import { describeIssue, parseUnambiguous } from '../protocols/parse.ts'
+import { fromUtf8 } from '../../protocols/bytes.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { describeIssue, parseUnambiguous } from '../../protocols/parse.ts'
 import {
   MAX_ITEM_BYTES,
   parseServiceItem,
   type ServiceItem,
   salvageRevocation,
-} from '../protocols/telemetry/batch.ts'
-import { instant } from '../protocols/time.ts'
-import { wrongUsage } from './arguments.ts'
+} from '../../protocols/telemetry/batch.ts'
+import { instant } from '../../protocols/time.ts'
+import { wrongUsage } from '../arguments.ts'
+import { type Csv, type CsvRow, openCsv } from '../csv.ts'
 import { consentTable, type Statement } from './consent-table.ts'
-import { type Csv, type CsvRow, openCsv } from './csv.ts'
 
 const NEWLINE = 0x0a
 

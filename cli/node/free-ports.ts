@@ -1,6 +1,6 @@
 import { once } from 'node:events'
 import { type AddressInfo, createServer, type Server } from 'node:net'
-import type { Config, Settings } from './node-config.ts'
+import type { Config, Settings } from './config.ts'
 
 /** Settings that put a free port in the place of each port 0, so that a node keeps its addresses. */
 export async function freePorts(config: Config): Promise<Settings> {

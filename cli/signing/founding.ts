@@ -1,7 +1,7 @@
-import { PulseError } from '../protocols/errors.ts'
-import { type CentralKeys, MAIN_CHANNEL, type NamedKey, Registry } from '../protocols/records/registry.ts'
-import { instant } from '../protocols/time.ts'
-import { argument } from './arguments.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { type CentralKeys, MAIN_CHANNEL, type NamedKey, Registry } from '../../protocols/records/registry.ts'
+import { instant } from '../../protocols/time.ts'
+import { argument } from '../arguments.ts'
 
 export interface Founders {
   anchors: NamedKey[]
