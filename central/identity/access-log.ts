@@ -1,58 +1,77 @@
 import * as z from 'zod'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
-import type { Database } from '../db/database.ts'
+import type { Database, Transaction } from '../db/database.ts'
 import type { NewRow } from '../db/table.ts'
 import type { Store } from './store.ts'
 import { accesses } from './tables.ts'
 
 const PAGE = 1000
 
-/** `outcome` is `allowed`, or why it was denied. `count` is how many it asked about, or how many were denied. */
+/** `outcome` is `allowed`, or why it got no answer. `count` is how many it asked about, or how many were refused. */
 export type Access = NewRow<typeof accesses>
+
+const kindOf = ({ caller, operation, outcome }: Access): string => [caller, operation, outcome].join()
+
+/** A day's rows at most, so that a clock that jumps ahead does not empty the log. */
+async function dropOldest(tx: Transaction, before: number): Promise<void> {
+  const oldest = await tx
+    .on(accesses)
+    .selectFrom('access_audit')
+    .select('at')
+    .orderBy('at')
+    .limit(1)
+    .executeTakeFirst()
+  if (oldest) await tx.remove(accesses, [['at', '<']], [[Math.min(before, oldest.at + DAY)]])
+}
 
 /** Who asked identity mapping for what, and why. It never says about whom. */
 export class AccessLog {
-  #waiting: Access[] = []
-  #writing: Promise<unknown> = Promise.resolve()
-  #expiredAt = -Infinity
+  /** For each kind of refusal that was lately written, its repeats since. */
+  readonly #repeats = new Map<string, Access>()
+  #expiredInHour: number | undefined
 
   constructor(
     private readonly database: Database,
     private readonly keepDays: number,
   ) {}
 
-  /** Strangers can cause denials and calls for links. Like ones that wait together become one row. */
-  note(access: Access): void {
-    const { caller, operation, outcome } = access
-    const like =
-      (outcome !== 'allowed' || caller === 'links') &&
-      this.#waiting.find(
-        (row) => row.outcome === outcome && row.caller === caller && row.operation === operation,
-      )
-    if (like) like.count += access.count
-    else this.#waiting.push(access)
+  /** The row commits with the work, so no answer leaves without it. */
+  recording<T>(access: Access, work: (tx: Transaction) => Promise<T>): Promise<T> {
+    return this.database.transaction(async (tx) => {
+      await tx.insert(accesses, [access])
+      return work(tx)
+    })
   }
 
-  /** Resolves when all that was noted is on the disk. Those who ask meanwhile share a commit. */
-  flush(): Promise<void> {
-    const written = this.#writing.then(() => this.#write())
-    this.#writing = written.catch(() => {})
-    return written
+  /** The first of a kind is written at once. Repeats are counted until `flush`, so that no stranger can force commits. */
+  async noteRefusal(access: Access): Promise<void> {
+    if (this.#repeats.has(kindOf(access))) this.#count(access)
+    // The refusal stands even if its row has to wait.
+    else await this.#write([access]).catch(() => {})
   }
 
-  async #write(): Promise<void> {
-    const rows = this.#waiting.splice(0)
-    const now = rows.at(-1)?.at
-    if (now === undefined) return
+  async flush(now: number): Promise<void> {
+    const repeats = [...this.#repeats.values()].filter(({ count }) => count > 0)
+    this.#repeats.clear()
+    if (repeats.length > 0) await this.#write(repeats)
+
+    const hour = Math.floor(now / HOUR)
+    if (hour === this.#expiredInHour) return
+    await this.database.transaction((tx) => dropOldest(tx, now - this.keepDays * DAY))
+    this.#expiredInHour = hour
+  }
+
+  #count(access: Access): void {
+    const kind = kindOf(access)
+    this.#repeats.set(kind, { ...access, count: access.count + (this.#repeats.get(kind)?.count ?? 0) })
+  }
+
+  async #write(refusals: Access[]): Promise<void> {
+    for (const each of refusals) this.#count({ ...each, count: 0 })
     try {
-      await this.database.transaction(async (tx) => {
-        await tx.insert(accesses, rows)
-        if (now - this.#expiredAt < HOUR) return
-        await tx.remove(accesses, [['at', '<']], [[now - this.keepDays * DAY]])
-        this.#expiredAt = now
-      })
+      await this.database.transaction((tx) => tx.insert(accesses, refusals))
     } catch (error) {
-      this.#waiting = [...rows, ...this.#waiting]
+      for (const each of refusals) this.#count(each)
       throw error
     }
   }

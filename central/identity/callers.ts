@@ -3,17 +3,17 @@ import type { OperationName, Operations } from './operations.ts'
 /** What each part of central may ask, and the reason that is logged unless it gives another. */
 export const CALLERS = {
   ingest: { reason: 'ingest', may: ['admit', 'describe', 'marks', 'raiseTombstones', 'setContacts'] },
-  devices: { reason: 'device', may: ['enrol', 'find', 'describe', 'setContacts'] },
+  devices: { reason: 'device', may: ['enrol', 'find', 'setContacts'] },
   dispatch: {
     reason: 'delivery',
     may: [
-      ...['find', 'describe', 'resolve', 'bindKeys', 'toMarketing', 'fromMarketing'],
+      ...['find', 'resolve', 'bindKeys', 'toMarketing', 'fromMarketing'],
       ...['setContacts', 'contactsOf', 'ownersOf', 'suppress', 'sealLinks'],
     ],
   },
   // Strangers can cause these calls, and must not use up the dispatcher's.
   links: { reason: 'link', may: ['openLinks'] },
-  referrals: { reason: 'referral', may: ['find', 'describe', 'issueCode', 'useCode', 'countReferrals'] },
+  referrals: { reason: 'referral', may: ['issueCode', 'useCode'] },
   rights: { reason: 'request', may: ['standings', 'marks', 'holdingsOf', 'erase', 'purge'] },
   // It asks which words of a prompt are somebody's, in order to remove them.
   llm: { reason: 'scrubbing', may: ['standings'] },

@@ -1,12 +1,11 @@
 import * as z from 'zod'
 import type { Identity } from '../../protocols/telemetry/batch.ts'
-import { instant } from '../../protocols/time.ts'
 import { type Contacts, contactsOf } from './contacts.ts'
 import { SubjectId } from './names.ts'
-import { countReferrals, GRAPH, leaveGraph } from './referrals.ts'
+import { GRAPH, leaveGraph, type OwnReferrals, referralsOf } from './referrals.ts'
 import { marketingIdIn } from './resolution.ts'
 import { ENROLMENT, identityIn, pseudonymsByLookup, rowsOf, type Store } from './store.ts'
-import { contacts, identities, marketingIds, pseudonyms, referralCodes, referrals } from './tables.ts'
+import { contacts, identities, marketingIds, pseudonyms } from './tables.ts'
 import { raiseTombstone, Tombstone } from './tombstones.ts'
 
 export interface Holdings {
@@ -14,8 +13,7 @@ export interface Holdings {
   marketing_subject_id: string | null
   pseudonyms: { subject_id: string; generation: number }[]
   contacts: Contacts
-  /** The other side of a referral is another person, and is not named. */
-  referrals: { referred: number; was_referred_at: string | null; codes_expire_at: string[] }
+  referrals: OwnReferrals
 }
 
 /** All that identity mapping holds of a person. */
@@ -23,9 +21,7 @@ export async function holdingsOf(store: Store, subject: SubjectId): Promise<Hold
   const { tx, vault } = store
   const [row] = await rowsOf(tx, [subject])
   if (!row) return null
-  const own = [[row.lookup]]
-  const all = await tx.find(pseudonyms, ['lookup'], own)
-  const referredAt = (await tx.find(referrals, ['referee'], own))[0]?.referred_at
+  const all = await tx.find(pseudonyms, ['lookup'], [[row.lookup]])
   return {
     identity: identityIn(vault, row),
     marketing_subject_id: marketingIdIn(vault, row),
@@ -33,13 +29,7 @@ export async function holdingsOf(store: Store, subject: SubjectId): Promise<Hold
       .map(({ subject_id, generation }) => ({ subject_id, generation }))
       .sort((a, b) => a.generation - b.generation),
     contacts: (await contactsOf(store, [subject]))[0] as Contacts,
-    referrals: {
-      referred: (await countReferrals(store, [subject]))[0]?.referred ?? 0,
-      was_referred_at: referredAt ? instant(referredAt) : null,
-      codes_expire_at: (await tx.find(referralCodes, ['lookup'], own)).map((code) =>
-        instant(code.expires_at),
-      ),
-    },
+    referrals: await referralsOf(tx, row.lookup),
   }
 }
 

@@ -51,7 +51,10 @@ export async function inPages<T>(
   await take(page)
 }
 
-/** What a restore must not undo, kept outside every backup: every kind of "no", and the roots that central signed. */
+/**
+ * What a restore must not undo, kept outside every backup: every kind of "no", and the roots that central signed.
+ * Append to it before the commit.
+ */
 export class Journal {
   #writing: Promise<unknown> = Promise.resolve()
 
@@ -76,7 +79,6 @@ export class Journal {
     return new Journal(dir, replica, id)
   }
 
-  /** Call it before the commit. */
   append(entries: JournalEntry[]): Promise<void> {
     return this.#write('revocations', entries)
   }
@@ -86,17 +88,14 @@ export class Journal {
     return this.#write('roots', [bare(root)])
   }
 
-  /** Call it before the commit. */
   appendErasures(entries: ErasureEntry[]): Promise<void> {
     return this.#write('erasures', entries)
   }
 
-  /** Call it before the commit. */
   appendDeviceEndings(endings: DeviceEnding[]): Promise<void> {
     return this.#write('devices', endings)
   }
 
-  /** Call it before anyone is told that the change is made. */
   appendFacts(facts: Fact[]): Promise<void> {
     return this.#write('identity', facts)
   }

@@ -24,7 +24,7 @@ import {
 import { Erasure, erase, holdingsOf, raiseTombstones } from './holdings.ts'
 import { LinkRequest, openLinks, sealLinks } from './links.ts'
 import { Person, SubjectId } from './names.ts'
-import { CodeRequest, CodeUse, countReferrals, issueCode, useCode } from './referrals.ts'
+import { CodeRequest, CodeUse, issueCode, useCode } from './referrals.ts'
 import {
   bindKeys,
   describe,
@@ -72,7 +72,6 @@ export const OPERATIONS = {
 
   issueCode: operation(CodeRequest, issueCode),
   useCode: operation(CodeUse, useCode),
-  countReferrals: operation(Subjects, countReferrals),
 
   holdingsOf: operation(SubjectId, holdingsOf),
   raiseTombstones: operation(z.array(Tombstone), raiseTombstones),

@@ -2,15 +2,19 @@ import { randomBytes } from 'node:crypto'
 import { base32crockford } from '@scure/base'
 import * as z from 'zod'
 import { PulseError } from '../../protocols/errors.ts'
-import { HOUR } from '../../protocols/time.ts'
+import { HOUR, instant } from '../../protocols/time.ts'
+import type { Transaction } from '../db/database.ts'
+import type { Row } from '../db/table.ts'
 import { type Pseudonym, SubjectId } from './names.ts'
-import { pseudonymsByLookup, rowsOf, type Store, tuplesOf } from './store.ts'
+import { pseudonymsByLookup, rowsOf, type Store } from './store.ts'
 import { referralCodes, referralCounts, referrals } from './tables.ts'
 import type { Vault } from './vault.ts'
 
 /** Changes of the graph take turns, erasures among them. Take it before any person's row. */
 export const GRAPH = 'referrals'
 export const MAX_LIVE_CODES = 100
+/** It bounds the search. Closing a longer ring would gain its members one referral in a hundred. */
+export const LONGEST_RING = 100
 
 export const CodeRequest = z.strictObject({ subject: SubjectId, expires_at: z.int() })
 export const CodeUse = z.strictObject({ subject: SubjectId, code: z.string().max(64) })
@@ -20,15 +24,27 @@ export type Referral =
   | { status: 'referred' | 'repeat'; referrer: Pseudonym; count: number }
   | { status: 'unknown_person' | 'unknown_code' | 'expired' | 'self_referral' | 'already_referred' }
 
-export interface ReferralCounts {
-  referred: number
-  was_referred: boolean
-  live_codes: number
-}
-
 /** People type codes, so case, dashes and the letters that look like digits make no difference. */
 const digestOf = (vault: Vault, code: string): string =>
   vault.hash('referral', code.toUpperCase().replace(/[\s-]/g, '').replace(/O/g, '0').replace(/[IL]/g, '1'))
+
+async function linkOf(tx: Transaction, referee: string): Promise<Row<typeof referrals> | undefined> {
+  return (await tx.find(referrals, ['referee'], [[referee]]))[0]
+}
+
+async function countOf(tx: Transaction, referrer: string): Promise<number> {
+  return (await tx.find(referralCounts, ['lookup'], [[referrer]]))[0]?.count ?? 0
+}
+
+/** Being referred by someone whom one brought in, through however many others, is referring oneself by a detour. */
+async function leadsBackTo(tx: Transaction, referrer: string, referee: string): Promise<boolean> {
+  if (referrer === referee) return true
+  if ((await countOf(tx, referee)) === 0) return false
+  let above: string | null | undefined = referrer
+  for (let size = 1; above && above !== referee && size < LONGEST_RING; size++)
+    above = (await linkOf(tx, above))?.referrer
+  return above === referee
+}
 
 /** The code has 80 random bits, and is told this once. Null for someone who is not known. */
 export async function issueCode(
@@ -60,11 +76,8 @@ export async function useCode(
   const [issued] = await tx.find(referralCodes, ['digest'], [[digestOf(vault, code)]])
   if (!issued) return { status: 'unknown_code' }
   const { lookup, expires_at } = issued
-  const links = await tx.find(referrals, ['referee'], tuplesOf([referee, lookup]))
-  const earlier = links.find((link) => link.referee === referee)
-  // Referring one's own referrer is referring oneself by a detour.
-  if (lookup === referee || links.some(({ referrer }) => referrer === referee))
-    return { status: 'self_referral' }
+  if (await leadsBackTo(tx, lookup, referee)) return { status: 'self_referral' }
+  const earlier = await linkOf(tx, referee)
   if (earlier && earlier.referrer !== lookup) return { status: 'already_referred' }
   if (!earlier) {
     if (expires_at <= now) return { status: 'expired' }
@@ -72,29 +85,28 @@ export async function useCode(
     await tx.insert(referralCounts, [{ lookup, count: 1 }], 'add')
   }
   const referrer = (await pseudonymsByLookup(tx, [lookup])).get(lookup) as Pseudonym
-  const [counted] = await tx.find(referralCounts, ['lookup'], [[lookup]])
-  const count = counted?.count ?? 0
+  const count = await countOf(tx, lookup)
   // A repeat may be the retry of a call whose answer, and with it these, never reached central.
   if (!earlier || now - (earlier.referred_at ?? 0) < HOUR)
     facts.push({ fact: 'referee', lookup: referee }, { fact: 'referrer', lookup, count, at: now })
   return { status: earlier ? 'repeat' : 'referred', referrer, count }
 }
 
-export async function countReferrals({ tx, now }: Store, subjects: SubjectId[]): Promise<ReferralCounts[]> {
-  const lookups = (await rowsOf(tx, subjects)).map((row) => row?.lookup ?? '')
-  const tuples = tuplesOf(lookups)
-  const counts = new Map(
-    (await tx.find(referralCounts, ['lookup'], tuples)).map((row) => [row.lookup, row.count]),
-  )
-  const referees = new Set((await tx.find(referrals, ['referee'], tuples)).map(({ referee }) => referee))
-  const codes = (await tx.find(referralCodes, ['lookup'], tuples)).filter(
-    ({ expires_at }) => expires_at > now,
-  )
-  return lookups.map((lookup) => ({
-    referred: counts.get(lookup) ?? 0,
-    was_referred: referees.has(lookup),
-    live_codes: codes.filter((code) => code.lookup === lookup).length,
-  }))
+export interface OwnReferrals {
+  referred: number
+  was_referred_at: string | null
+  codes_expire_at: string[]
+}
+
+/** The other side of a referral is another person, and is not named. */
+export async function referralsOf(tx: Transaction, lookup: string): Promise<OwnReferrals> {
+  const referredAt = (await linkOf(tx, lookup))?.referred_at
+  const codes = await tx.find(referralCodes, ['lookup'], [[lookup]])
+  return {
+    referred: await countOf(tx, lookup),
+    was_referred_at: referredAt ? instant(referredAt) : null,
+    codes_expire_at: codes.map(({ expires_at }) => instant(expires_at)),
+  }
 }
 
 /** All that stays is that this keyed hash was once referred. */

@@ -19,9 +19,6 @@ import { addSalt, readSalt } from './store.ts'
 import { identitySchema } from './tables.ts'
 import { Vault } from './vault.ts'
 
-/** Each batch or device needs these, and they disclose nobody. Their rows wait up to a second, and so cost it no commit. */
-const ROUTINE = ['admit', 'enrol', 'find', 'describe', 'marks', 'bindKeys', 'sealLinks', 'openLinks']
-
 export const LINKS_A_MINUTE_FOR_ONE_PERSON = 60
 
 export interface ServiceInit {
@@ -31,6 +28,8 @@ export interface ServiceInit {
   clock: Clock
   log: Log
 }
+
+type About = Record<'caller' | 'operation' | 'reason', string>
 
 const overLimit = (message: string): PulseError => new PulseError('rate_limited', message, 'unknown')
 
@@ -49,7 +48,7 @@ export class IdentityService {
   ) {
     this.#accesses = new AccessLog(init.database, init.config.access_log_days)
     this.#flushing = new Job(
-      () => this.#accesses.flush().then(() => SECOND),
+      () => this.#accesses.flush(init.clock()).then(() => SECOND),
       (error) => init.log.error({ error: messageOf(error) }, 'cannot write the access log'),
     )
     this.#flushing.wake()
@@ -78,56 +77,57 @@ export class IdentityService {
 
   async stop(): Promise<void> {
     await this.#flushing.stop()
-    await this.#accesses.flush().catch(() => {})
+    await this.#accesses.flush(this.init.clock()).catch(() => {})
   }
 
   /** The caller must be who it says. `allowed` can only narrow what it may ask. */
   async handle(call: Call, keep?: KeepFacts, allowed?: readonly string[]): Promise<unknown> {
-    const { caller, operation, reason, input } = call
-    const { database, clock } = this.init
+    const { caller, operation, input } = call
+    const { database, config, clock } = this.init
     const denial = this.#objection(call, allowed)
     if (denial) return this.deny(call, denial)
     // Anyone can post a link. Neither junk nor one person's link may use up what everyone's clicks need.
     if (operation === 'openLinks') {
       const tokens = input as string[]
       const people = tokens.flatMap((token) => openLinkToken(this.vault, token)?.lookup ?? [])
-      if (people.length === 0) {
-        this.#accesses.note({
-          at: clock(),
-          caller,
-          operation,
-          reason,
-          count: tokens.length,
-          outcome: 'bad_link',
-        })
-        return tokens.map(() => null)
-      }
+      if (people.length === 0) return this.#noteRefusal(call, 'bad_link').then(() => tokens.map(() => null))
       if (!people.every((person) => this.#takeToken(person, LINKS_A_MINUTE_FOR_ONE_PERSON)))
         return this.deny(call, overLimit("one person's links are opened too often"))
     }
-    if (!this.#takeToken(caller, this.init.config.calls_per_minute))
+    if (!this.#takeToken(caller, config.calls_per_minute))
       return this.deny(call, overLimit(`${caller} is over identity mapping's calls_per_minute`))
 
-    const count = Array.isArray(input) ? input.length : 1
-    this.#accesses.note({ at: clock(), caller, operation, reason, count, outcome: 'allowed' })
-    if (!ROUTINE.includes(operation)) await this.#accesses.flush()
-    const { run } = OPERATIONS[operation as OperationName] as Operation<unknown, unknown>
-    const output = await database.transaction(async (tx) => {
-      const facts: Fact[] = []
-      const output = await run({ tx, vault: this.vault, now: clock(), facts }, input)
-      if (facts.length > 0) await keep?.(facts)
-      return output
+    if (operation === 'readAccesses') await this.#accesses.flush(clock())
+    const output = await this.#run(call, keep).catch(async (error: unknown) => {
+      await this.#noteRefusal(call, error instanceof PulseError ? error.code : 'failed')
+      throw error
     })
     if (operation === 'purge') await database.purge()
     if (operation === 'endRecovery') this.isRestored = false
     return output
   }
 
-  /** Logs the denial, and throws it. Its row waits up to a second, so that no stranger can force commits. */
-  deny(call: Record<'caller' | 'operation' | 'reason', string>, error: PulseError): never {
-    const { caller, operation, reason } = call
-    this.#accesses.note({ at: this.init.clock(), caller, operation, reason, count: 1, outcome: error.code })
+  /** Logs the denial, and throws it. */
+  async deny(call: About, error: PulseError): Promise<never> {
+    await this.#noteRefusal(call, error.code)
     throw error
+  }
+
+  #run({ caller, operation, reason, input }: Call, keep: KeepFacts | undefined): Promise<unknown> {
+    const { clock } = this.init
+    const { run } = OPERATIONS[operation as OperationName] as Operation<unknown, unknown>
+    const count = Array.isArray(input) ? input.length : 1
+    const access = { at: clock(), caller, operation, reason, count, outcome: 'allowed' }
+    return this.#accesses.recording(access, async (tx) => {
+      const facts: Fact[] = []
+      const output = await run({ tx, vault: this.vault, now: clock(), facts }, input)
+      if (facts.length > 0) await keep?.(facts)
+      return output
+    })
+  }
+
+  #noteRefusal({ caller, operation, reason }: About, outcome: string): Promise<void> {
+    return this.#accesses.noteRefusal({ at: this.init.clock(), caller, operation, reason, count: 1, outcome })
   }
 
   #objection({ caller, operation }: Call, allowed: readonly string[] | undefined): PulseError | undefined {

@@ -18,7 +18,7 @@ const REFUSALS = {
   unknown_person: 'central knows no such person',
   unknown_code: 'there is no such code; check it for typing mistakes',
   expired: 'this code has expired; ask for a new one',
-  self_referral: 'a person cannot use their own code, or that of someone whom they referred',
+  self_referral: 'a person cannot use their own code, or that of someone who came through their referrals',
   already_referred: 'this person has used a code before',
 }
 

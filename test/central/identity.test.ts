@@ -5,7 +5,7 @@ import { clientsOver } from '../../central/identity/callers.ts'
 import { MappingConfig } from '../../central/identity/config.ts'
 import { lookupIn } from '../../central/identity/names.ts'
 import { IdentityService, LINKS_A_MINUTE_FOR_ONE_PERSON } from '../../central/identity/service.ts'
-import { DAY, MINUTE } from '../../protocols/time.ts'
+import { DAY, instant, MINUTE } from '../../protocols/time.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { seedOf, T0 } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
@@ -29,7 +29,7 @@ describe.for(DATABASES)('identity mapping on $name', ({ isMissing, urls }) => {
         erase: () => clients.rights.erase({ subject_id: subject, tombstone: tombstone() }),
       }
     }
-    return { ...clients, service, time, enrol }
+    return { ...clients, service, database, time, enrol }
   }
 
   test('keeps addresses, and a suppression outlasts an import and an erasure', async () => {
@@ -94,11 +94,33 @@ describe.for(DATABASES)('identity mapping on $name', ({ isMissing, urls }) => {
     expect(await outcomes('cat', [old, 5], [null, 9], [next, 9])).toEqual(['applied'])
   })
 
-  test('gives a flood of links one row in the log', async () => {
-    const { links, admin } = await mapping()
+  test('has the row of each answer, and of the first denial of a kind, in the database before it replies', async () => {
+    const { links, devices, rotation, admin, database } = await mapping()
+    const stored = async () =>
+      (await database.transaction((tx) => tx.on().selectFrom('access_audit').selectAll().execute()))
+        .sort((a, b) => a.position - b.position)
+        .map(({ operation, outcome, count }) => `${operation} ${outcome} ${count}`)
+    await devices.find(['ann', 'bob'])
+    await links.openLinks(['junk'])
+    await expect(rotation.rotateSalt(3)).rejects.toMatchObject({ code: 'no_generation' })
+    expect(await stored()).toEqual(['find allowed 2', 'openLinks bad_link 1', 'rotateSalt no_generation 1'])
+
     await Promise.all(Array.from({ length: 20 }, () => links.openLinks(['junk'])))
-    const { accesses } = await admin.readAccesses({ after: 0, since: 0, caller: 'links' })
-    expect(accesses).toMatchObject([{ count: 20 }])
+    const counts = async () =>
+      (await admin.readAccesses({ after: 0, since: 0, caller: 'links' })).accesses.map(({ count }) => count)
+    await expect.poll(async () => (await counts()).reduce((sum, count) => sum + count)).toBe(21)
+    expect((await counts()).length).toBeLessThanOrEqual(3)
+  })
+
+  test('loses only the oldest day of its log to a clock that jumps ahead', async () => {
+    const { devices, admin, time } = await mapping()
+    for (const day of [0, 1, 2]) {
+      time.now = T0 + day * DAY
+      await devices.find(['ann'])
+    }
+    time.now += 1000 * DAY
+    const { accesses } = await admin.readAccesses({ after: 0, since: 0, caller: 'devices' })
+    expect(accesses.at(-1).at).toBe(instant(T0 + 2 * DAY))
   })
 
   test('lets nobody refer themself, or be referred twice, even across an erasure', async () => {
@@ -111,6 +133,9 @@ describe.for(DATABASES)('identity mapping on $name', ({ isMissing, urls }) => {
     const twice = await Promise.all([use(bob, anns.toLowerCase().replaceAll('-', ' ')), use(bob, anns)])
     expect(twice.sort()).toEqual(['referred', 'repeat'])
     expect([await use(bob, cats), await use(ann, bobs)]).toEqual(['already_referred', 'self_referral'])
+    const [dan, eve] = [await enrol('dan'), await enrol('eve')]
+    expect([await use(dan, bobs), await use(eve, await codeOf(dan))]).toEqual(['referred', 'referred'])
+    for (const last of [dan, eve]) expect(await use(ann, await codeOf(last))).toBe('self_referral')
 
     await bob.erase()
     expect([await use(await enrol('bob'), anns), await use(cat, bobs)]).toEqual([
@@ -123,9 +148,8 @@ describe.for(DATABASES)('identity mapping on $name', ({ isMissing, urls }) => {
     })
     time.now += DAY
     expect(await use(cat, anns)).toBe('expired')
-    expect(await referrals.countReferrals([ann.subject])).toEqual([
-      { referred: 1, was_referred: false, live_codes: 0 },
-    ])
+    const fresh = await referrals.issueCode({ subject: cat.subject, expires_at: time.now + DAY })
+    expect(await use(ann, fresh)).toBe('referred')
   })
 
   test("opens a person's link however much junk, or another's link, is posted", async () => {
