@@ -1,8 +1,10 @@
 import { existsSync } from 'node:fs'
+import { Readable } from 'node:stream'
 import { isLoopback } from '../daemon/listener.ts'
 import { type Answer, messageOf, PulseError } from '../protocols/errors.ts'
 import { wrongUsage } from './arguments.ts'
 import { readJsonFile } from './files.ts'
+import { linesIn } from './lines.ts'
 import { NodeFolder, Running } from './node/folder.ts'
 import type { AdminOptions } from './options.ts'
 
@@ -61,8 +63,18 @@ async function request(options: AdminOptions, path: string, { body, signal }: Ca
     signal,
   })
   if (response.ok) return response
-  const { code, message, answer }: { code: string; message: string; answer: Answer } = (await response.json())
-    .error
+  const refusal: { error?: { code?: string; message?: string; answer?: Answer } } | null = await response
+    .json()
+    .catch(() => null)
+  const { code, message, answer } = refusal?.error ?? {}
+  if (!code || !message) {
+    const cause = 'check the URL, and any proxy before the node'
+    throw new PulseError(
+      'unreachable',
+      `${url} answered HTTP ${response.status}, and not as a node does; ${cause}`,
+      'unknown',
+    )
+  }
   throw code === 'no_route'
     ? wrongUsage('only central does this, and that node is an edge')
     : new PulseError(code, message, answer)
@@ -77,16 +89,39 @@ export async function callAdmin<T>(options: AdminOptions, path: string, body?: o
   }
 }
 
+type Query = Record<string, string | number | boolean | undefined>
+
+/** An empty value is sent, and refused: dropping it would widen a filter to everything. */
+export function withQuery(path: string, query: Query): string {
+  const given = Object.entries(query).flatMap(([name, value]) =>
+    value === undefined ? [] : [[name, `${value}`]],
+  )
+  return `${path}?${new URLSearchParams(given)}`
+}
+
+/** Every page of a listing. `cursor` is the parameter that takes a page's `next`. */
+export async function* pagesOf<Page extends object>(
+  options: AdminOptions,
+  path: string,
+  query: Query,
+  cursor = 'after',
+): AsyncGenerator<Page, void> {
+  let next: string | number | undefined
+  do {
+    const page: Page & { next: string | number | null } = await callAdmin(
+      options,
+      withQuery(path, { ...query, [cursor]: next }),
+    )
+    yield page as Page
+    next = page.next ?? undefined
+  } while (next !== undefined)
+}
+
 /** For routes that answer with lines of JSON, for as long as they take. */
 export async function* streamAdmin<T>(options: AdminOptions, path: string, call: Call): AsyncGenerator<T> {
   try {
     const { body } = await request(options, path, call)
-    let rest = ''
-    for await (const text of (body as NonNullable<typeof body>).pipeThrough(new TextDecoderStream())) {
-      const lines = (rest + text).split('\n')
-      rest = lines.pop() as string
-      for (const line of lines) if (line) yield JSON.parse(line)
-    }
+    for await (const line of linesIn(Readable.from(body ?? []), path)) if (line) yield JSON.parse(line)
   } catch (error) {
     throw unreachable(error)
   }

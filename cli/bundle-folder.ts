@@ -1,25 +1,14 @@
-import { mkdir, readdir, readFile, stat } from 'node:fs/promises'
+import { mkdir, readdir, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Bundle } from '../contracts/bundle.ts'
 import { compileBundle } from '../contracts/compile.ts'
-import { aboutFile, ContractError } from '../contracts/diagnostics.ts'
-import { fromUtf8 } from '../protocols/bytes.ts'
 import { PulseError } from '../protocols/errors.ts'
-import { createFile } from './files.ts'
+import { createFile, readText } from './files.ts'
 
 const DOCUMENT = /\.(?:ya?ml|json)$/i
 
 /** Hidden files, editors' locks and autosaves, and what archivers and package managers leave. */
 const LITTER = /^(?:[.#~]|__MACOSX$|node_modules$|\$RECYCLE\.BIN$)/
-
-export async function readText(file: string): Promise<string> {
-  const bytes = await readFile(file)
-  try {
-    return fromUtf8(bytes)
-  } catch {
-    throw new ContractError([aboutFile(file, 'encoding', 'this file is not UTF-8; save it as UTF-8')])
-  }
-}
 
 export async function* documentsIn(dir: string): AsyncGenerator<string> {
   for (const name of await readdir(dir)) {

@@ -1,5 +1,6 @@
 import { open } from 'node:fs/promises'
 import { pipeline, Readable } from 'node:stream'
+import { ReadableStream, TextDecoderStream } from 'node:stream/web'
 import { CsvError, parse } from 'csv-parse'
 import { parse as parseAll } from 'csv-parse/sync'
 import { suggestion } from '../policy/catalog.ts'
@@ -57,16 +58,9 @@ export interface Csv {
   bytesRead(): number
 }
 
-async function* decoded(file: string, bytes: AsyncIterable<Buffer>): AsyncGenerator<string> {
-  let decoder: TextDecoder | undefined
+async function* decoded(file: string, bytes: Readable): AsyncGenerator<string> {
   try {
-    for await (const chunk of bytes) {
-      // Excel's "Unicode text" is UTF-16, with a byte order mark.
-      decoder ??= new TextDecoder(chunk[0] === 0xff && chunk[1] === 0xfe ? 'utf-16le' : 'utf-8', {
-        fatal: true,
-      })
-      yield decoder.decode(chunk, { stream: true })
-    }
+    yield* ReadableStream.from(bytes).pipeThrough(new TextDecoderStream('utf-8', { fatal: true }))
   } catch (error) {
     if (!(error instanceof TypeError)) throw error
     throw new PulseError('malformed', `${file} is not UTF-8 text; save it as "CSV UTF-8"`)

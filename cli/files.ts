@@ -1,10 +1,9 @@
-import { createReadStream } from 'node:fs'
-import { mkdir, readFile, stat, writeFile } from 'node:fs/promises'
+import { type FileHandle, mkdir, open, readFile, rename, rm, stat, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
-import { createInterface } from 'node:readline'
-import { Readable } from 'node:stream'
 import writeFileAtomic from 'write-file-atomic'
 import type * as z from 'zod'
+import { aboutFile, ContractError } from '../contracts/diagnostics.ts'
+import { fromUtf8 } from '../protocols/bytes.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { parseJson, parseUnambiguous } from '../protocols/parse.ts'
 
@@ -12,6 +11,15 @@ export const PRIVATE = 0o600
 export const MAX_JSON_BYTES = 32 * 1024 * 1024
 
 export const prettyJson = (value: unknown): string => `${JSON.stringify(value, null, 2)}\n`
+
+export async function readText(file: string): Promise<string> {
+  const bytes = await readFile(file)
+  try {
+    return fromUtf8(bytes)
+  } catch {
+    throw new ContractError([aboutFile(file, 'encoding', 'this file is not UTF-8; save it as UTF-8')])
+  }
+}
 
 export async function readJsonFile<S extends z.ZodType>(schema: S, file: string): Promise<z.output<S>> {
   const stats = await stat(file)
@@ -21,24 +29,28 @@ export async function readJsonFile<S extends z.ZodType>(schema: S, file: string)
   return parseJson(schema, await readFile(file), file, parseUnambiguous)
 }
 
-/** For a file of JSON lines, which may be of any length as long as each line is not. */
-export async function* linesOf(file: string): AsyncGenerator<string> {
-  async function* chunks(): AsyncGenerator<Buffer> {
-    let unended = 0
-    for await (const chunk of createReadStream(file) as AsyncIterable<Buffer>) {
-      const end = chunk.lastIndexOf('\n')
-      unended = end < 0 ? unended + chunk.length : chunk.length - end - 1
-      if (unended > MAX_JSON_BYTES)
-        throw new PulseError('too_large', `${file} has a line of over ${MAX_JSON_BYTES} bytes`)
-      yield chunk
-    }
-  }
-  yield* createInterface({ input: Readable.from(chunks()), crlfDelay: Infinity })
-}
-
 /** A crash leaves the old file or the new one, never a part. */
 export function replaceFile(file: string, text: string, mode?: number): Promise<void> {
   return writeFileAtomic(file, text, mode ? { mode } : {})
+}
+
+/** For what is too long to hold in memory. The file gets its name only when it is whole. */
+export async function fillFile<T>(
+  file: string,
+  fill: (draft: FileHandle) => Promise<T>,
+  mode?: number,
+): Promise<T> {
+  const unfinished = `${file}.unfinished`
+  const draft = await open(unfinished, 'w', mode)
+  try {
+    const result = await fill(draft)
+    await draft.sync()
+    await rename(unfinished, file)
+    return result
+  } finally {
+    await draft.close()
+    await rm(unfinished, { force: true })
+  }
 }
 
 /** For what cannot be made again, such as a key: an existing file is never overwritten. */

@@ -13,6 +13,10 @@ export interface AdminOptions {
   url?: string
 }
 
+export interface CentralOptions extends AdminOptions {
+  channel?: string
+}
+
 export type { KeyOptions } from './key-file.ts'
 
 export function repeatable(value: string, earlier: string[] = []): string[] {
@@ -47,6 +51,13 @@ export function withAdmin(command: Command): Command {
     .addOption(new Option('--dir <folder>', "the running node's folder").conflicts('url'))
     .option('--url <url>', "the node's admin URL; the token is read from PULSE_TOKEN")
 }
+
+export function withChannel(command: Command): Command {
+  return command.option('--channel <name>', "the channel whose bundle is in force (default: central's first)")
+}
+
+/** For a question to central about one of its channels. */
+export const withCentral = (command: Command): Command => withChannel(withAdmin(command))
 
 export function withPassphrase(command: Command): Command {
   return command.option(

@@ -1,7 +1,6 @@
-import { readFile } from 'node:fs/promises'
-import { fromUtf8 } from '../protocols/bytes.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { wrongUsage } from './arguments.ts'
+import { readText } from './files.ts'
 
 const onTerminal = { output: process.stderr }
 
@@ -24,7 +23,7 @@ export interface PassphraseSource {
 
 /** From the file if one is named, else from the environment, else from the person at the terminal. */
 export async function readPassphrase({ file, variable, prompt, isNew }: PassphraseSource): Promise<string> {
-  let passphrase = file ? fromUtf8(await readFile(file)).replace(/[\r\n]+$/, '') : process.env[variable]
+  let passphrase = file ? (await readText(file)).replace(/[\r\n]+$/, '') : process.env[variable]
   if (passphrase === undefined) {
     if (!process.stdin.isTTY)
       throw wrongUsage(`a passphrase is needed; set ${variable} or name a file that holds it`)

@@ -1,5 +1,5 @@
 import type { Marker } from '../../central/dispatch/markers.ts'
-import { callAdmin } from '../admin-client.ts'
+import { callAdmin, pagesOf, withQuery } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import type { AdminOptions } from '../options.ts'
 import { aligned } from '../output.ts'
@@ -31,14 +31,8 @@ interface Ack {
 
 async function* pages(options: Filters): AsyncGenerator<Listed[]> {
   const { state, target, rule } = options
-  // An empty filter is sent, and refused: dropping it would widen a cancellation to everything.
-  const filters = Object.entries({ state, target, rule }).filter(([, value]) => value !== undefined)
-  for (let after: string | null = ''; after !== null; ) {
-    const query = new URLSearchParams([['after', after], ...(filters as string[][])])
-    const page: { actions: Listed[]; next: string | null } = await callAdmin(options, `/api/actions?${query}`)
+  for await (const page of pagesOf<{ actions: Listed[] }>(options, '/api/actions', { state, target, rule }))
     yield page.actions
-    after = page.next
-  }
 }
 
 function lineOf(action: Listed): string {
@@ -66,17 +60,14 @@ export const list: Action<Filters> = async (output, options) => {
 }
 
 export const show: Action<AdminOptions, [string]> = async (output, options, decision_id) => {
-  const path = `/api/actions/status?${new URLSearchParams({ decision_id })}`
+  const path = withQuery('/api/actions/status', { decision_id })
   const action = await callAdmin<Listed & { acks: Ack[] }>(options, path)
   const { acks, params, ...rest } = action
   const lines = acks.map(
     ({ recorded_at, status, reason, attempts }) =>
       `${recorded_at}  ${status}${reason ? ` (${reason})` : ''}, attempts: ${attempts}`,
   )
-  output.result(
-    action,
-    [aligned({ ...rest, ...(params && { params: JSON.stringify(params) }) }), ...lines].join('\n'),
-  )
+  output.result(action, [aligned({ ...rest, params }), ...lines].join('\n'))
 }
 
 type IssueOptions = AdminOptions & { identity?: string; params: string; reason: string; channel?: string }

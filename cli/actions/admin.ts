@@ -32,44 +32,6 @@ export const seal: Action<AdminOptions> = async (output, options) => {
   output.result(await callAdmin<object>(options, '/api/audit/seal', {}))
 }
 
-interface DecisionPage {
-  decisions: {
-    decision_id: string
-    rule_id: string
-    subject_id: string
-    action_type: string
-    params: object
-  }[]
-  next: string | null
-}
-
-export const listDecisions: Action<AdminOptions & { rule?: string; dryRun?: string }> = async (
-  output,
-  options,
-) => {
-  for (let after: string | null = ''; after !== null; ) {
-    const query = new URLSearchParams({
-      after,
-      ...(options.rule && { rule: options.rule }),
-      ...(options.dryRun && { dry_run: options.dryRun }),
-    })
-    const page: DecisionPage = await callAdmin(options, `/api/decisions?${query}`)
-    for (const each of page.decisions) {
-      const { decision_id, rule_id, subject_id, action_type, params } = each
-      const columns = [
-        decision_id,
-        rule_id,
-        `${subject_id.slice(0, 17)}…`,
-        action_type,
-        JSON.stringify(params),
-      ]
-      output.result(each, columns.join('  '))
-    }
-    if (after === '' && page.decisions.length === 0) output.note('There are no decisions yet.')
-    after = page.next
-  }
-}
-
 export const recheck: Action<AdminOptions> = async (output, options) => {
   output.result(await callAdmin<object>(options, '/api/audit/recheck', {}))
 }

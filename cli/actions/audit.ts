@@ -1,15 +1,16 @@
-import { open, rename, rm } from 'node:fs/promises'
+import type { FileHandle } from 'node:fs/promises'
+import type { Visitor } from '../../dht/visitor.ts'
 import { checkDeep } from '../../protocols/audit/deep.ts'
 import { openingLines, pageLine } from '../../protocols/audit/export.ts'
 import { HEADER_BYTES, Ulid } from '../../protocols/audit/header.ts'
 import { buildReceipt, checkReceipt } from '../../protocols/audit/receipt.ts'
-import { checkRoots } from '../../protocols/audit/roots.ts'
+import { checkRoots, type RootChain } from '../../protocols/audit/roots.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { HEADERS, PROOF } from '../../protocols/exchanges/audit.ts'
 import { argument } from '../arguments.ts'
 import { summaryOf } from '../audit/report.ts'
 import { visit } from '../federation.ts'
-import { prettyJson, replaceFile } from '../files.ts'
+import { fillFile, prettyJson, replaceFile } from '../files.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { Progress } from '../progress.ts'
@@ -31,51 +32,53 @@ export const prove: Action<Options, [string]> = (output, options, text) => {
   })
 }
 
-/** Every epoch is verified as it is written, and the file gets its name only when it is whole. */
+/** Verifies every epoch as it writes it, and returns those that are lost. */
+async function writeExport(
+  file: FileHandle,
+  visitor: Visitor,
+  chain: RootChain,
+  progress: Progress,
+): Promise<number[]> {
+  // A peer that fails within an epoch has its pages written over by the next one's.
+  let size = 0
+  const write = async (line: string): Promise<void> => {
+    for (let rest = toUtf8(`${line}\n`); rest.length > 0; ) {
+      const { bytesWritten } = await file.write(rest, 0, rest.length, size)
+      size += bytesWritten
+      rest = rest.subarray(bytesWritten)
+    }
+  }
+  for (const line of openingLines(visitor.ledger, chain)) await write(line)
+  const lost = await checkDeep(chain, {
+    withHeaders({ epoch }, check) {
+      const start = size
+      const attempts = visitor.fromAuditSource((ask) => {
+        size = start
+        return check(async (range) => {
+          progress.update(range.from, `epoch ${epoch} of ${chain.roots.length}`)
+          const given = await ask(HEADERS, range)
+          const count = Math.min(Math.floor(given.length / HEADER_BYTES), range.to - range.from)
+          await write(pageLine(given.subarray(0, count * HEADER_BYTES)))
+          return given
+        })
+      })
+      return attempts.catch(async (error: unknown) => {
+        size = start
+        await write(pageLine(new Uint8Array()))
+        throw error
+      })
+    },
+  })
+  await file.truncate(size)
+  return lost
+}
+
 export const exportLog: Action<Options> = (output, options) =>
   visit({ ...options, roots: true }, async (visitor) => {
     const chain = checkRoots(visitor.ledger)
-    const draft = `${options.out}.unfinished`
-    const file = await open(draft, 'w')
     const progress = new Progress(output, chain.records)
-    let size = 0
-    const write = async (line: string): Promise<void> => {
-      for (let rest = toUtf8(`${line}\n`); rest.length > 0; ) {
-        const { bytesWritten } = await file.write(rest, 0, rest.length, size)
-        size += bytesWritten
-        rest = rest.subarray(bytesWritten)
-      }
-    }
-    try {
-      for (const line of openingLines(visitor.ledger, chain)) await write(line)
-      const lost = await checkDeep(chain, {
-        withHeaders({ epoch }, check) {
-          const start = size
-          const attempts = visitor.fromAuditSource((ask) => {
-            size = start
-            return check(async (range) => {
-              progress.update(range.from, `epoch ${epoch} of ${chain.roots.length}`)
-              const given = await ask(HEADERS, range)
-              const count = Math.min(Math.floor(given.length / HEADER_BYTES), range.to - range.from)
-              await write(pageLine(given.subarray(0, count * HEADER_BYTES)))
-              return given
-            })
-          })
-          return attempts.catch(async (error: unknown) => {
-            size = start
-            await write(pageLine(new Uint8Array()))
-            throw error
-          })
-        },
-      })
-      await file.truncate(size)
-      await file.sync()
-      await rename(draft, options.out)
-      output.result({ file: options.out, ...summaryOf(chain), lost_epochs: lost })
-      return undefined
-    } finally {
-      progress.stop()
-      await file.close()
-      await rm(draft, { force: true })
-    }
+    const writing = fillFile(options.out, (draft) => writeExport(draft, visitor, chain, progress))
+    const lost_epochs = await writing.finally(() => progress.stop())
+    output.result({ file: options.out, ...summaryOf(chain), lost_epochs })
+    return undefined
   })

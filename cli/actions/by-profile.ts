@@ -1,6 +1,6 @@
 import { readYaml } from '../../contracts/yaml.ts'
 import { wrongUsage } from '../arguments.ts'
-import { readText } from '../bundle-folder.ts'
+import { readText } from '../files.ts'
 import { NodeFolder } from '../node/folder.ts'
 import type { Action } from '../program.ts'
 

@@ -135,9 +135,10 @@ export const rollback: Proposing<{ to?: number }> = (output, options, name) =>
           .findLastIndex((each) => each.current_contract === current_contract)
         return rollback && returnedTo < lastMention && lastMention < index
       })
-    const target = options.to
-      ? earlier.find((id) => id === pointers[(options.to as number) - 1]?.current_contract)
-      : earlier.find((id) => id !== faulty && !wasRolledBack(id))
+    const { to } = options
+    const target = earlier.find((id) =>
+      to === undefined ? id !== faulty && !wasRolledBack(id) : id === pointers[to - 1]?.current_contract,
+    )
     if (!target || target === faulty) {
       throw new PulseError(
         'no_target',

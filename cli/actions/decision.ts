@@ -1,12 +1,40 @@
 import type { Replayed } from '../../central/decisions/replay.ts'
 import { Ulid } from '../../protocols/audit/header.ts'
-import { callAdmin } from '../admin-client.ts'
+import { callAdmin, pagesOf } from '../admin-client.ts'
 import { argument, wrongUsage } from '../arguments.ts'
 import { prettyJson } from '../files.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
 const idIn = (text: string): string => argument(Ulid, text.toUpperCase(), 'ID')
+
+export interface ListedDecision {
+  decision_id: string
+  rule_id: string
+  subject_id: string
+  action_type: string
+  params: object
+}
+
+export const list: Action<AdminOptions & { rule?: string; dryRun?: string }> = async (output, options) => {
+  const query = { rule: options.rule, dry_run: options.dryRun }
+  let count = 0
+  for await (const { decisions } of pagesOf<{ decisions: ListedDecision[] }>(
+    options,
+    '/api/decisions',
+    query,
+  )) {
+    for (const each of decisions) {
+      const { decision_id, rule_id, subject_id, action_type, params } = each
+      output.result(
+        each,
+        `${decision_id}  ${rule_id}  ${subject_id.slice(0, 17)}…  ${action_type}  ${JSON.stringify(params)}`,
+      )
+    }
+    count += decisions.length
+  }
+  if (count === 0) output.note('There are no decisions yet.')
+}
 
 export const show: Action<AdminOptions, [string]> = async (output, options, id) => {
   const decision = await callAdmin<object>(options, `/api/decisions/${idIn(id)}`)
@@ -20,16 +48,11 @@ export const replay: Action<AdminOptions & { all?: boolean }, [string | undefine
 ) => {
   if ((id !== undefined) === Boolean(options.all)) throw wrongUsage("give either a decision's id or --all")
   const total = { identical: 0, different: 0, inputs_erased: 0, by_hand: 0 }
-  for (let after: string | null = ''; after !== null; ) {
-    const query: string = id === undefined ? `after=${after}` : `id=${idIn(id)}`
-    const page: Replayed & { next: string | null } = await callAdmin(
-      options,
-      `/api/decisions/replay?${query}`,
-    )
+  const query = { id: id === undefined ? undefined : idIn(id) }
+  for await (const page of pagesOf<Replayed>(options, '/api/decisions/replay', query)) {
     for (const key of ['identical', 'different', 'inputs_erased', 'by_hand'] as const) total[key] += page[key]
     for (const { decision_id, differs_in } of page.differences)
       output.note(`${decision_id} differs in ${differs_in}`)
-    after = page.next
   }
   output.result(total)
   if (total.different > 0) return 'no'

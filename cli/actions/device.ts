@@ -1,5 +1,6 @@
 import type { DeviceInfo } from '../../central/devices/routes.ts'
 import { callAdmin } from '../admin-client.ts'
+import { dateOrTime } from '../arguments.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { requireConsent } from '../prompts.ts'
@@ -19,8 +20,11 @@ export const revoke: Action<AdminOptions, [string]> = async (output, options, de
 type SweepOptions = AdminOptions & { since?: string; yes?: boolean }
 
 export const revokeEnrolled: Action<SweepOptions, [string]> = async (output, options, service_key) => {
-  const { since, yes } = options
-  await requireConsent(`Revoke every device that this key enrolled${since ? ` since ${since}` : ''}?`, yes)
+  const since = dateOrTime(options.since, '--since')
+  await requireConsent(
+    `Revoke every device that this key enrolled${since ? ` since ${since}` : ''}?`,
+    options.yes,
+  )
   const done = await callAdmin<{ revoked: number }>(options, '/api/devices/revoke-enrolled', {
     service_key,
     since,

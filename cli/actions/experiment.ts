@@ -1,24 +1,22 @@
 import type { Overview } from '../../central/experiments/overview.ts'
 import type { Report } from '../../central/experiments/report.ts'
-import { callAdmin } from '../admin-client.ts'
+import { callAdmin, withQuery } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import { describeFindings, describeReport, describeSummary } from '../experiments/describe.ts'
 import type { TableOptions } from '../experiments/from-csv.ts'
-import type { AdminOptions } from '../options.ts'
+import type { CentralOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
-type Options = AdminOptions & { channel?: string }
-
-const queryOf = ({ channel }: Options, more = {}): URLSearchParams =>
-  new URLSearchParams({ ...(channel && { channel }), ...more })
-
-export const list: Action<Options> = async (output, options) => {
-  const { experiments, flags } = await callAdmin<Overview>(options, `/api/experiments?${queryOf(options)}`)
+export const list: Action<CentralOptions> = async (output, options) => {
+  const { experiments, flags } = await callAdmin<Overview>(
+    options,
+    withQuery('/api/experiments', { channel: options.channel }),
+  )
   for (const each of [...experiments, ...flags]) output.result(each, describeSummary(each))
   if (experiments.length + flags.length === 0) output.note('The bundle in force has no experiments or flags.')
 }
 
-export const report: Action<Options & TableOptions, [string]> = async (output, options, id) => {
+export const report: Action<CentralOptions & TableOptions, [string]> = async (output, options, id) => {
   const { dir, url, variant, control, metric, minimise, covariate, subject, weight, sizeTarget } = options
   const isTable = [variant, control, metric, minimise, covariate, subject, weight, sizeTarget].some(
     (each) => each !== undefined,
@@ -30,14 +28,9 @@ export const report: Action<Options & TableOptions, [string]> = async (output, o
     output.result(findings, describeFindings(findings).join('\n'))
     return
   }
-  const found = await callAdmin<Report>(options, `/api/experiments/report?${queryOf(options, { id })}`)
+  const found = await callAdmin<Report>(
+    options,
+    withQuery('/api/experiments/report', { channel: options.channel, id }),
+  )
   output.result(found, describeReport(found))
 }
-
-const switching =
-  (verb: string): Action<Options & { reason: string }, [string]> =>
-  async (output, { channel, reason, ...node }, id) => {
-    output.result(await callAdmin<object>(node, `/api/experiments/${verb}`, { channel, id, reason }))
-  }
-export const pause = switching('pause')
-export const resume = switching('resume')

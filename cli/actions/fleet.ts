@@ -1,6 +1,6 @@
 import type { NodeView } from '../../central/fleet/roster.ts'
 import type { ReceivedReport } from '../../central/fleet/routes.ts'
-import { callAdmin } from '../admin-client.ts'
+import { callAdmin, withQuery } from '../admin-client.ts'
 import { columns } from '../columns.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
@@ -40,12 +40,8 @@ export const reports: Action<AdminOptions & { type?: string; limit?: number }, [
   options,
   peer_id,
 ) => {
-  const query = new URLSearchParams({
-    peer_id,
-    ...(options.type && { event_type: options.type }),
-    ...(options.limit !== undefined && { limit: `${options.limit}` }),
-  })
-  const page = await callAdmin<{ reports: ReceivedReport[] }>(options, `/api/fleet/reports?${query}`)
+  const path = withQuery('/api/fleet/reports', { peer_id, event_type: options.type, limit: options.limit })
+  const page = await callAdmin<{ reports: ReceivedReport[] }>(options, path)
   for (const report of page.reports) {
     const { occurred_at, event_type, status, payload } = report
     output.result(

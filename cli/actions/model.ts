@@ -6,30 +6,26 @@ import { modelNamed } from '../../contracts/models/names.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { callAdmin, streamAdmin } from '../admin-client.ts'
+import { callAdmin, streamAdmin, withQuery } from '../admin-client.ts'
 import { argument, wrongUsage } from '../arguments.ts'
 import { placeArtifact, readArtifactFile, readDefinitions } from '../models/bundle-files.ts'
 import { describeReport, describeStanding, summariseStanding } from '../models/describe.ts'
 import { type CsvOptions, trainOnCsv } from '../models/from-csv.ts'
 import { PhasedProgress } from '../models/phased-progress.ts'
-import type { AdminOptions } from '../options.ts'
+import type { CentralOptions } from '../options.ts'
 import type { Output } from '../output.ts'
 import type { Action } from '../program.ts'
 
-type Options = AdminOptions & { channel?: string }
-type TrainOptions = Options & Partial<CsvOptions> & { seed: number }
+type TrainOptions = CentralOptions & Partial<CsvOptions> & { seed: number }
 
-const asksCentral = ({ dir, url }: Options): boolean => Boolean(dir ?? url)
+const asksCentral = ({ dir, url }: CentralOptions): boolean => Boolean(dir ?? url)
 const isId = (name: string): boolean => name.startsWith('b3:')
 
-function ask<T>(options: Options, path: string): Promise<T> {
-  return callAdmin(
-    options,
-    `${path}?${new URLSearchParams(options.channel ? { channel: options.channel } : {})}`,
-  )
+function ask<T>(options: CentralOptions, path: string): Promise<T> {
+  return callAdmin(options, withQuery(path, { channel: options.channel }))
 }
 
-async function fetchCandidate(options: Options, name: string): Promise<ArtifactDocument> {
+async function fetchCandidate(options: CentralOptions, name: string): Promise<ArtifactDocument> {
   const found = await callAdmin(options, `/api/model-candidates/${encodeURIComponent(name)}`)
   return argument(ArtifactDocument, found, 'the candidate')
 }
@@ -65,13 +61,13 @@ export const train: Action<TrainOptions, [string?]> = async (output, options, mo
   return undefined
 }
 
-export const list: Action<Options> = async (output, options) => {
+export const list: Action<CentralOptions> = async (output, options) => {
   const { models } = await ask<{ models: Standing[] }>(options, '/api/models')
   for (const each of models) output.result(each, summariseStanding(each))
   if (models.length === 0) output.note('The bundle defines no models.')
 }
 
-export const show: Action<Options, [string]> = async (output, options, name) => {
+export const show: Action<CentralOptions, [string]> = async (output, options, name) => {
   if (asksCentral(options) && !isId(name)) {
     const standing = await ask<Standing>(options, `/api/models/${encodeURIComponent(name)}`)
     return void output.result(standing, describeStanding(standing))
@@ -81,7 +77,7 @@ export const show: Action<Options, [string]> = async (output, options, name) => 
   return void output.result(report, describeReport(report))
 }
 
-export const add: Action<Options, [string, string]> = async (output, options, name, folder) => {
+export const add: Action<CentralOptions, [string, string]> = async (output, options, name, folder) => {
   const keyOf = async (): Promise<string> => modelNamed((await readDefinitions(folder)).models, name).key
   const document =
     asksCentral(options) || isId(name)

@@ -1,5 +1,5 @@
 import type { RejectionCount } from '../../central/ingest/rejections.ts'
-import { callAdmin } from '../admin-client.ts'
+import { callAdmin, withQuery } from '../admin-client.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
@@ -8,8 +8,10 @@ export const rejections: Action<AdminOptions & { reason?: string; days: number }
   options,
 ) => {
   const { reason, days } = options
-  const query = new URLSearchParams({ days: `${days}`, ...(reason && { reason }) })
-  const found = await callAdmin<{ rejections: RejectionCount[] }>(options, `/api/rejections?${query}`)
+  const found = await callAdmin<{ rejections: RejectionCount[] }>(
+    options,
+    withQuery('/api/rejections', { days, reason }),
+  )
   for (const each of found.rejections) {
     const parts = [each.day, each.count, each.reason, each.channel, each.source, each.event_type, each.detail]
     output.result(each, parts.filter(Boolean).join('  '))

@@ -4,20 +4,18 @@ import type { Why } from '../../central/authoring/why.ts'
 import type { Absence } from '../../protocols/assignment.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { callAdmin, streamAdmin } from '../admin-client.ts'
+import { callAdmin, streamAdmin, withQuery } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
 import { readBundleFolder } from '../bundle-folder.ts'
 import { explanationLines } from '../explanation.ts'
 import { scoreLines } from '../models/score-lines.ts'
-import type { AdminOptions } from '../options.ts'
+import type { CentralOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { Progress } from '../progress.ts'
 
-type Options = AdminOptions & { channel?: string }
-
-export const stats: Action<Options> = async (output, options) => {
-  const query = new URLSearchParams(options.channel ? { channel: options.channel } : {})
-  for (const each of (await callAdmin<{ rules: RuleStats[] }>(options, `/api/rules?${query}`)).rules) {
+export const stats: Action<CentralOptions> = async (output, options) => {
+  const path = withQuery('/api/rules', { channel: options.channel })
+  for (const each of (await callAdmin<{ rules: RuleStats[] }>(options, path)).rules) {
     const { rule_id, runtime, matched, issued, suppressed, paused } = each
     const reasons = Object.entries(suppressed).map(([reason, count]) => `, ${count} ${reason}`)
     const state = paused ? `  PAUSED since ${paused.since}: ${paused.reason}` : ''
@@ -25,14 +23,6 @@ export const stats: Action<Options> = async (output, options) => {
     output.result(each, `${rule_id}  ${runtime === 'edge' ? 'counted by each node' : counts}${state}`)
   }
 }
-
-const switching =
-  (verb: string): Action<Options & { reason: string }, [string]> =>
-  async (output, { channel, reason, ...node }, rule) => {
-    output.result(await callAdmin<object>(node, `/api/rules/${verb}`, { channel, rule, reason }))
-  }
-export const pause = switching('pause')
-export const resume = switching('resume')
 
 const OUTCOMES: Record<Why['outcome'], string> = {
   issued: 'issued a decision',
@@ -66,7 +56,7 @@ function experimentLines({ experiment }: Why): string[] {
   return [`  it belongs to the variant ${variant_required} of ${id}; this person had ${variant}${cause}`]
 }
 
-type WhyOptions = Options & { identity?: string; subject?: string; event?: string }
+type WhyOptions = CentralOptions & { identity?: string; subject?: string; event?: string }
 
 export const why: Action<WhyOptions, [string?]> = async (output, options, rule) => {
   const { channel, identity, subject, event: event_id } = options
@@ -110,7 +100,11 @@ function describeSummary({ subjects, events, different, subjects_affected, rules
   ].join('\n')
 }
 
-export const simulate: Action<Options & { limit: number }, [string]> = async (output, options, folder) => {
+export const simulate: Action<CentralOptions & { limit: number }, [string]> = async (
+  output,
+  options,
+  folder,
+) => {
   const { id, artifacts } = await readBundleFolder(folder)
   const body = {
     channel: options.channel,

@@ -1,16 +1,13 @@
 import type { CohortSize, GlobalValue } from '../../central/features/survey.ts'
-import { callAdmin } from '../admin-client.ts'
-import type { AdminOptions } from '../options.ts'
+import { callAdmin, withQuery } from '../admin-client.ts'
+import type { CentralOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
-type Options = AdminOptions & { channel?: string }
-
-function ask<T>(options: Options, what: string): Promise<T> {
-  const query = new URLSearchParams(options.channel ? { channel: options.channel } : {})
-  return callAdmin(options, `/api/semantic/${what}?${query}`)
+function ask<T>(options: CentralOptions, what: string): Promise<T> {
+  return callAdmin(options, withQuery(`/api/semantic/${what}`, { channel: options.channel }))
 }
 
-export const listMetrics: Action<Options> = async (output, options) => {
+export const listMetrics: Action<CentralOptions> = async (output, options) => {
   const { metrics } = await ask<{ metrics: GlobalValue[] }>(options, 'metrics')
   for (const each of metrics) {
     const { metric, value, basis } = each
@@ -19,7 +16,7 @@ export const listMetrics: Action<Options> = async (output, options) => {
   if (metrics.length === 0) output.note('The bundle defines no global metrics.')
 }
 
-export const listCohorts: Action<Options> = async (output, options) => {
+export const listCohorts: Action<CentralOptions> = async (output, options) => {
   const { cohorts } = await ask<{ cohorts: CohortSize[] }>(options, 'cohorts')
   for (const each of cohorts)
     output.result(each, `${each.cohort}  ${each.members} members, ${each.unknown} unknown`)

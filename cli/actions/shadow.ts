@@ -1,7 +1,7 @@
 import type { RunView } from '../../central/shadow/ledger.ts'
 import type { Outcome } from '../../central/shadow/observer.ts'
 import type { Report } from '../../central/shadow/report.ts'
-import { callAdmin } from '../admin-client.ts'
+import { callAdmin, pagesOf, withQuery } from '../admin-client.ts'
 import { columns } from '../columns.ts'
 import type { AdminOptions } from '../options.ts'
 import type { Action } from '../program.ts'
@@ -23,20 +23,17 @@ export const run: Action<Options> = async (output, options) => {
 }
 
 export const runs: Action<AdminOptions> = async (output, options) => {
-  for (let query: string | null = ''; query !== null; ) {
-    const page: { runs: RunView[]; next: string | null } = await callAdmin(
-      options,
-      `/api/shadow/runs${query}`,
-    )
+  let count = 0
+  for await (const page of pagesOf<{ runs: RunView[] }>(options, '/api/shadow/runs', {}, 'before')) {
     for (const each of page.runs) output.result(each, [each.opened_at, ...cells(each)].join('  '))
-    if (query === '' && page.runs.length === 0) output.note('No shadow job has run yet.')
-    query = page.next && `?before=${page.next}`
+    count += page.runs.length
   }
+  if (count === 0) output.note('No shadow job has run yet.')
 }
 
 export const report: Action<Options> = async (output, options) => {
-  const query = new URLSearchParams(options.week ? { week: options.week } : {})
-  const found = await callAdmin<Report & { labels: string[] }>(options, `/api/shadow/report?${query}`)
+  const path = withQuery('/api/shadow/report', { week: options.week })
+  const found = await callAdmin<Report & { labels: string[] }>(options, path)
   const checks = found.checks.map(({ name, value, at_least, met }) => [
     name,
     value === null ? 'unknown' : String(Number(value.toFixed(3))),

@@ -3,7 +3,6 @@ import { generateVAPIDKeys } from 'web-push'
 import { callAdmin } from '../admin-client.ts'
 import { createFile, PRIVATE } from '../files.ts'
 import type { AdminOptions } from '../options.ts'
-import { aligned } from '../output.ts'
 import type { Action } from '../program.ts'
 
 export const dkimKey: Action<object, [string]> = async (output, _options, file) => {
@@ -14,7 +13,7 @@ export const dkimKey: Action<object, [string]> = async (output, _options, file) 
   })
   await createFile(file, privateKey, PRIVATE)
   const made = { file, dns_record: `v=DKIM1; k=rsa; p=${publicKey.toString('base64')}` }
-  output.result(made, aligned(made))
+  output.result(made)
   output.note('Publish dns_record as a TXT record at <selector>._domainkey.<domain>.')
 }
 
@@ -22,7 +21,7 @@ export const pushKey: Action<object, [string]> = async (output, _options, file) 
   const { privateKey, publicKey } = generateVAPIDKeys()
   await createFile(file, `${privateKey}\n`, PRIVATE)
   const made = { file, public_key: publicKey }
-  output.result(made, aligned(made))
+  output.result(made)
   output.note('Keep the file: every subscription is bound to this key, and backups do not hold it.')
 }
 

@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { withAdmin } from '../options.ts'
+import { withAdmin, withChannel } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 type Name = 'list' | 'show' | 'issue' | 'markers' | 'approve' | 'deny' | 'retry' | 'cancel'
@@ -31,14 +31,14 @@ export function addActionCommands(program: Command): void {
     add('list', 'list the actions that have not been delivered, and what each waits for', '--state dead'),
   )
   add('show <decision>', "show what has become of a decision's action", '01JD…')
-  add(
+  const issue = add(
     'issue <action>',
     "issue an action by hand, under the same checks as a rule's",
     `show_ui_banner --identity customer-17 --params '{"banner_id":"sorry"}' --reason "ticket 4711"`,
   )
+  withChannel(issue)
     .option('--identity <identity>', 'the person, as your product knows them; a marker has none')
     .option('--params <json>', "the action's parameters", '{}')
-    .option('--channel <name>', "the channel whose bundle is in force (default: central's first)")
     .requiredOption(...REASON)
   add('markers', 'list the launches and other markers that were issued', '--json')
   add('approve <decision...>', 'let actions go that someone else, or a rule, asked for', '01JD…').option(

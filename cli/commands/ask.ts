@@ -1,9 +1,9 @@
 import type { Command } from 'commander'
-import { withAdmin } from '../options.ts'
+import { withAdmin, withCentral } from '../options.ts'
 import { addCommand } from '../program.ts'
 
 export function addAskCommands(program: Command): void {
-  withAdmin(
+  withCentral(
     addCommand(program, {
       usage: 'ask <question...>',
       description: 'ask the configured language model about figures, or for a draft',
@@ -13,7 +13,6 @@ export function addAskCommands(program: Command): void {
   )
     .option('--chat <file>', 'go on with the chat in this file, or begin one there')
     .option('--out <folder>', 'save each draft there as a new file')
-    .option('--channel <name>', "the channel whose bundle is in force (default: central's first)")
 
   withAdmin(
     addCommand(program, {

@@ -1,6 +1,7 @@
 import type { Command } from 'commander'
-import { repeatable, wholeNumber, withAdmin } from '../options.ts'
+import { repeatable, wholeNumber, withCentral } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
+import { addPauseCommands } from './pause.ts'
 
 export function addExperimentCommands(program: Command): void {
   const experiment = addGroup(
@@ -10,13 +11,10 @@ export function addExperimentCommands(program: Command): void {
     'pulse experiment list --dir central',
   )
   const add = (usage: string, description: string, ...examples: string[]): Command => {
-    const name = usage.split(' ')[0] as 'list' | 'report' | 'pause' | 'resume'
+    const name = usage.split(' ')[0] as 'list' | 'report'
     const example = examples.map((flags) => `pulse experiment ${name} ${flags}`).join('\n')
     const load = async () => (await import('../actions/experiment.ts'))[name]
-    return withAdmin(addCommand(experiment, { usage, description, example, load })).option(
-      '--channel <name>',
-      "the channel whose bundle is in force (default: central's first)",
-    )
+    return withCentral(addCommand(experiment, { usage, description, example, load }))
   }
 
   add('list', 'show each experiment and flag, and how it stands', '--dir central')
@@ -43,14 +41,10 @@ export function addExperimentCommands(program: Command): void {
       'the planned size, for the sequential test (default: 10000)',
       wholeNumber,
     )
-  add(
-    'pause <id>',
-    'give everyone the control, or take a flag from everyone, at once and on the record',
-    'free_gift --reason "wrong price" --dir central',
-  ).requiredOption('--reason <text>', 'why, for the audit log')
-  add('resume <id>', 'let a paused experiment or flag go on', 'free_gift --dir central').option(
-    '--reason <text>',
-    'why, for the audit log',
-    'resumed',
-  )
+  addPauseCommands(experiment, 'experiment', {
+    argument: 'id',
+    id: 'free_gift',
+    pause: 'give everyone the control, or take a flag from everyone, at once and on the record',
+    resume: 'let a paused experiment or flag go on',
+  })
 }

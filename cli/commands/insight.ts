@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander'
-import { wholeNumber, withAdmin } from '../options.ts'
+import { wholeNumber, withCentral } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 export function addInsightCommands(program: Command): void {
@@ -13,11 +13,10 @@ export function addInsightCommands(program: Command): void {
     const name = usage.split(' ')[0] as 'funnel' | 'retention' | 'attribution'
     const example = `pulse insight ${name} ${words} --dir central`
     const load = async () => (await import('../actions/insight.ts'))[name]
-    return withAdmin(addCommand(group, { usage, description, example, load }))
+    return withCentral(addCommand(group, { usage, description, example, load }))
       .option('--from <date>', 'the first UTC day on which people may have begun')
       .option('--to <date>', 'the last such day (default: today)')
       .option('--cohort <name>', "only this cohort's members")
-      .option('--channel <name>', "the channel whose bundle is in force (default: central's first)")
   }
   add(
     'funnel <event...>',

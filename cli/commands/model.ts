@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander'
-import { wholeNumber, withAdmin } from '../options.ts'
+import { wholeNumber, withAdmin, withCentral } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 export function addModelCommands(program: Command): void {
@@ -9,14 +9,11 @@ export function addModelCommands(program: Command): void {
     'train and inspect the models that rules read',
     'pulse model list --dir central',
   )
-  const channel = [
-    '--channel <name>',
-    "the channel whose bundle is in force (default: central's first)",
-  ] as const
   const add = (usage: string, description: string, example: string): Command => {
     const name = usage.split(' ')[0] as 'train' | 'list' | 'show' | 'add'
     const load = async () => (await import('../actions/model.ts'))[name]
-    return withAdmin(addCommand(model, { usage, description, example, load }))
+    const command = addCommand(model, { usage, description, example, load })
+    return name === 'add' ? withAdmin(command) : withCentral(command)
   }
 
   const train = add(
@@ -24,7 +21,6 @@ export function addModelCommands(program: Command): void {
     "train a candidate on central's data, or on a CSV with one row for each person",
     'pulse model train churn_prob_30d --dir central\npulse model train --csv customers.csv --label Churn --id customerID --folds 5',
   )
-    .option(...channel)
     .option('--bundle <folder>', 'take the definition from this folder, not from the bundle in force')
     .option('--seed <number>', 'the same data and seed give the same trees', wholeNumber, 0)
   for (const [flags, description, parse] of [
@@ -43,16 +39,12 @@ export function addModelCommands(program: Command): void {
       .helpGroup('From a CSV:')
     train.addOption(parse ? option.argParser(parse) : option)
   }
-  add(
-    'list',
-    'print each model with its state, and what needs attention',
-    'pulse model list --dir central',
-  ).option(...channel)
+  add('list', 'print each model with its state, and what needs attention', 'pulse model list --dir central')
   add(
     'show <model>',
     "print the figures, calibration and drift of a model, a candidate's id, or an artifact's file",
     'pulse model show churn_prob_30d --dir central',
-  ).option(...channel)
+  )
   add(
     'add <candidate> <bundle>',
     "put a candidate in a bundle folder: a model's newest, one by its id, or a file",

@@ -6,9 +6,10 @@ import { addAuditCommands, addConflictCommands } from './audit.ts'
 import { addChannelCommands, addSigningCommands } from './channel.ts'
 import { addConsoleCommand } from './console.ts'
 import { addContractCommands } from './contract.ts'
+import { addDecisionCommands } from './decision.ts'
 import { addDevCommand } from './dev.ts'
 import { addDeviceCommands } from './device.ts'
-import { addDecisionCommands, addEmitCommand } from './events.ts'
+import { addEmitCommand } from './emit.ts'
 import { addExperimentCommands } from './experiment.ts'
 import { addFleetCommands } from './fleet.ts'
 import { addIdentityCommands } from './identity.ts'
@@ -17,7 +18,7 @@ import { addKeyCommands, addNetworkCommands } from './keys.ts'
 import { addModelCommands } from './model.ts'
 import { addRegistryCommands } from './registry.ts'
 import { addRejectionsCommand } from './rejections.ts'
-import { addRuleCommands } from './rule.ts'
+import { addRuleCommands, addTailCommand } from './rule.ts'
 import { addSemanticCommands } from './semantic.ts'
 import { addShadowCommands } from './shadow.ts'
 import { addSubjectCommands } from './subject.ts'
@@ -25,40 +26,46 @@ import { addTargetCommands } from './target.ts'
 import { addTemplateCommands } from './template.ts'
 import { addTokenCommands } from './token.ts'
 
+/** The commands, under their headings in `--help`. */
+const GROUPS = {
+  'Trying it:': [addDevCommand, addConsoleCommand],
+  'Writing a bundle:': [addContractCommands, addRuleCommands, addTemplateCommands],
+  'Signing and publishing:': [
+    addKeyCommands,
+    addNetworkCommands,
+    addRegistryCommands,
+    addChannelCommands,
+    addSigningCommands,
+  ],
+  'Events and decisions:': [
+    addEmitCommand,
+    addTailCommand,
+    addRejectionsCommand,
+    addDecisionCommands,
+    addActionCommands,
+  ],
+  'Measuring and learning:': [
+    addSemanticCommands,
+    addExperimentCommands,
+    addModelCommands,
+    addInsightCommands,
+    addShadowCommands,
+    addAskCommands,
+  ],
+  "People's data:": [addSubjectCommands, addDeviceCommands, addIdentityCommands],
+  'Operating:': [addTokenCommands, addTargetCommands, addFleetCommands],
+  'Auditing:': [addAuditCommands, addConflictCommands],
+}
+
 export function pulseProgram(): Command {
   const program = createProgram(
     'pulse',
     'Sign, publish, send and verify on a Pulse network.',
     'pulse dev --demo',
   )
-
-  addDevCommand(program)
-  addConsoleCommand(program)
-  addKeyCommands(program)
-  addNetworkCommands(program)
-  addTokenCommands(program)
-  addRegistryCommands(program)
-  addContractCommands(program)
-  addChannelCommands(program)
-  addSigningCommands(program)
-  addEmitCommand(program)
-  addRejectionsCommand(program)
-  addDecisionCommands(program)
-  addActionCommands(program)
-  addSubjectCommands(program)
-  addSemanticCommands(program)
-  addRuleCommands(program)
-  addTemplateCommands(program)
-  addTargetCommands(program)
-  addDeviceCommands(program)
-  addIdentityCommands(program)
-  addExperimentCommands(program)
-  addModelCommands(program)
-  addInsightCommands(program)
-  addAskCommands(program)
-  addShadowCommands(program)
-  addFleetCommands(program)
-  addAuditCommands(program)
-  addConflictCommands(program)
+  for (const [heading, commands] of Object.entries(GROUPS)) {
+    program.commandsGroup(heading)
+    for (const add of commands) add(program)
+  }
   return program
 }

@@ -1,21 +1,23 @@
 import { type Command, Option } from 'commander'
-import { wholeNumber, withAdmin } from '../options.ts'
+import { repeatable, wholeNumber, withAdmin, withCentral } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
-import { addRuleTestCommand } from './rule-test.ts'
+import { addPauseCommands } from './pause.ts'
 
 export function addRuleCommands(program: Command): void {
   const rule = addGroup(program, 'rule', 'try, explain and pause rules', 'pulse rule stats --dir central')
   const add = (usage: string, description: string, flags: string): Command => {
-    const name = usage.split(' ')[0] as 'simulate' | 'why' | 'pause' | 'resume' | 'stats'
+    const name = usage.split(' ')[0] as 'simulate' | 'why' | 'stats'
     const example = `pulse rule ${name} ${flags}--dir central`
     const load = async () => (await import('../actions/rule.ts'))[name]
-    return withAdmin(addCommand(rule, { usage, description, example, load })).option(
-      '--channel <name>',
-      "the channel whose bundle is in force (default: central's first)",
-    )
+    return withCentral(addCommand(rule, { usage, description, example, load }))
   }
 
-  addRuleTestCommand(rule)
+  addCommand(rule, {
+    usage: 'test <dir>',
+    description: "run the cases that are kept beside a bundle's rules",
+    example: 'pulse rule test configs/bundle',
+    load: async () => (await import('../actions/rule-test.ts')).test,
+  }).option('--rule <id>', "only this rule's cases; repeat it for more", repeatable)
   add(
     'simulate <bundle>',
     'show which decisions a draft would change, over the stored events, with no effect',
@@ -31,18 +33,16 @@ export function addRuleCommands(program: Command): void {
     )
     .option('--subject <id>', 'the person, by pseudonym')
     .option('--event <id>', "the event to look at (default: their latest of each rule's type)")
-  add(
-    'pause <rule>',
-    'stop a rule at once, on the record',
-    'R0001 --reason "wrong audience" ',
-  ).requiredOption('--reason <text>', 'why, for the audit log')
-  add('resume <rule>', 'let a paused rule fire again', 'R0001 ').option(
-    '--reason <text>',
-    'why, for the audit log',
-    'resumed',
-  )
+  addPauseCommands(rule, 'rule', {
+    argument: 'rule',
+    id: 'R0001',
+    pause: 'stop a rule at once, on the record',
+    resume: 'let a paused rule fire again',
+  })
   add('stats', 'print how often each rule matched, issued and was suppressed', '')
+}
 
+export function addTailCommand(program: Command): void {
   withAdmin(
     addCommand(program, {
       usage: 'tail',

@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { withAdmin } from '../options.ts'
+import { withCentral } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 const LISTS = [
@@ -10,13 +10,13 @@ const LISTS = [
 export function addSemanticCommands(program: Command): void {
   for (const [name, what, action] of LISTS) {
     const example = `pulse ${name} list --dir central`
-    withAdmin(
+    withCentral(
       addCommand(addGroup(program, name, `see ${what}`, example), {
         usage: 'list',
         description: `work out and print ${what}`,
         example,
         load: async () => (await import('../actions/semantic.ts'))[action],
       }),
-    ).option('--channel <name>', "the channel whose bundle defines them (default: central's first)")
+    )
   }
 }

@@ -4,6 +4,7 @@ import { promisify } from 'node:util'
 import { packageFile } from '../../daemon/package.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { pause } from '../../protocols/time.ts'
+import type { ListedDecision } from '../actions/decision.ts'
 import { callAdmin } from '../admin-client.ts'
 import type { Mail } from './mailbox.ts'
 import type { DevNetwork } from './network.ts'
@@ -73,14 +74,7 @@ export async function runDemo(
   )
 
   say('2. Central ran the signed rules. It knows people only by pseudonym.')
-  type Decision = {
-    decision_id: string
-    rule_id: string
-    subject_id: string
-    action_type: string
-    params: object
-  }
-  const decisions = await pulse<Decision>(central, 'decision', 'list', '--dir', central.dir)
+  const decisions = await pulse<ListedDecision>(central, 'decision', 'list', '--dir', central.dir)
   for (const { decision_id, rule_id, subject_id, action_type, params } of decisions.slice(0, 5)) {
     say(
       `   ${decision_id}  ${rule_id}  ${subject_id.slice(0, 13)}…  ${action_type} ${JSON.stringify(params)}`,
@@ -107,7 +101,7 @@ export async function runDemo(
   say(`   the chain verifies up to epoch ${chain.epochs}, with ${chain.records} records`)
   expect(chain.epochs >= root.epoch && chain.records >= decisions.length, 'the chain to cover every decision')
 
-  const [{ decision_id }, receipt] = [decisions[0] as Decision, join(dir, 'receipt.json')]
+  const [{ decision_id }, receipt] = [decisions[0] as ListedDecision, join(dir, 'receipt.json')]
   await pulse(second, 'audit', 'prove', decision_id, '--out', receipt)
   const [checked] = await pulse<{ decision_id: string }>(second, 'audit', 'check', receipt)
   expect(checked?.decision_id === decision_id, 'the receipt to be for the decision')

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto'
-import { type FileHandle, open } from 'node:fs/promises'
+import { open } from 'node:fs/promises'
 import { Readable } from 'node:stream'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
@@ -16,6 +16,7 @@ import { type Csv, type CsvRow, openCsv } from '../csv.ts'
 import { consentTable, type Statement } from './consent-table.ts'
 
 const NEWLINE = 0x0a
+const TABLE = /\.[ct]sv$/i
 
 /** A line with a problem may still have an item: the revocations that could be saved of it. */
 export interface Line {
@@ -42,21 +43,13 @@ export async function openEventFile(file: string): Promise<EventFile> {
   if (stats.isDirectory()) throw wrongUsage(`${file} is a folder, not a file`)
   const edition = stats.isFile() ? `${stats.ino}-${stats.ctimeNs}` : randomUUID()
   const about = { name: file, edition, ...(stats.isFile() && { size: Number(stats.size) }) }
-  if (!stats.isFile() || !(await isTable(file, handle)))
-    return { ...about, stream: handle.createReadStream() }
+  if (!stats.isFile() || !TABLE.test(file)) return { ...about, stream: handle.createReadStream() }
   await handle.close()
   const csv = await openCsv(file, ['identity'])
   return {
     ...about,
     stream: Readable.from(tableLines(csv, consentTable(file, csv), edition), { highWaterMark: 0 }),
   }
-}
-
-/** Excel gives its "Unicode text", which is UTF-16, the same ending that NDJSON may have. */
-async function isTable(file: string, handle: FileHandle): Promise<boolean> {
-  if (!/\.txt$/i.test(file)) return /\.[ct]sv$/i.test(file)
-  const { buffer } = await handle.read(Buffer.alloc(64), 0, 64, 0)
-  return !buffer.includes('{')
 }
 
 /** As items, rows are much longer than in the file, so each list is kept to what fits in one batch. */
@@ -135,12 +128,9 @@ function readLine(bytes: Buffer | undefined, place: string): Pick<Line, 'item' |
     value = parseUnambiguous(text)
   } catch (error) {
     if (error instanceof PulseError) return { problem: error.message }
-    const isEncoding = error instanceof TypeError
-    return {
-      problem: isEncoding
-        ? 'the line is not UTF-8; save the file as UTF-8'
-        : 'the line is not one whole JSON object',
-    }
+    if (error instanceof TypeError) return { problem: 'the line is not UTF-8; save the file as UTF-8' }
+    const hint = bytes.includes('{') ? '' : '; a table must be a file named *.csv or *.tsv'
+    return { problem: `the line is not one whole JSON object${hint}` }
   }
   return itemOf(value, place)
 }

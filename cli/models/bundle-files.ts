@@ -9,8 +9,8 @@ import type { Place } from '../../contracts/place.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { describeIssue } from '../../protocols/parse.ts'
 import { wrongUsage } from '../arguments.ts'
-import { readBundleFiles, readText } from '../bundle-folder.ts'
-import { createFile, prettyJson, replaceFile } from '../files.ts'
+import { readBundleFiles } from '../bundle-folder.ts'
+import { createFile, prettyJson, readText, replaceFile } from '../files.ts'
 
 /** The files that hold artifacts. A file that cannot be read is left for the compiler to report. */
 function artifactsAmong(files: ReadonlyMap<string, string>): [file: string, artifact: Place][] {

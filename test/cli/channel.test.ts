@@ -62,6 +62,7 @@ describe('a channel, from the command line', () => {
     expect(accepted()).toEqual([])
     expect((await enact('channel resume pulse/main', SIGNERS)).review).toContain('ENDS THE HALT')
     expect(accepted()).toEqual([B.id, A.id])
+    expect((await enact('channel rollback pulse/main --to 0 --reason slip', SIGNERS)).code).toBe(1)
     expect((await enact('channel rollback pulse/main --reason misfire', SIGNERS)).review).toContain(
       'ROLLS BACK',
     )

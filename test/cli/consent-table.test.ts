@@ -28,7 +28,7 @@ describe('a table of consent and addresses', () => {
       await read(items.map((item) => JSON.stringify(item)).join('\n'), 'people.ndjson'),
       await read(CLEAN),
       await read(excel, 'PEOPLE.CSV'),
-      await read(Buffer.from(excel.replaceAll(';', '\t'), 'utf16le'), 'people.txt'),
+      await read(excel.replaceAll(';', '\t'), 'people.tsv'),
     ]) {
       expect(lines).toMatchObject(items.map((item) => ({ item, problem: undefined })))
     }

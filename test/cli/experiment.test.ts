@@ -52,7 +52,7 @@ describe('a report on a CSV file', () => {
   it.for([
     ['a BOM, CRLF and blank rows', `\ufeff${CLEAN.replaceAll('\n', '\r\n,,\r\n\r\n')}`],
     ['semicolons and decimal commas', CLEAN.replaceAll(',', ';').replaceAll('.', ',')],
-    ['UTF-16 and tabs', Buffer.from(`\ufeff${CLEAN.replaceAll(',', '\t')}`, 'utf16le')],
+    ['tabs', CLEAN.replaceAll(',', '\t')],
     [
       'a title and other spellings',
       `The "May trial\n\n${CLEAN.replace('arm', ' Arm').replace('cat,control', 'cat,"Control"')}`,
@@ -83,6 +83,8 @@ describe('a report on a CSV file', () => {
     [CLEAN.replace('spend', 'spent'), 'did you mean "spent"'],
     [CLEAN.replaceAll('control', 'old'), 'expected one of old, new'],
     ['', 'is empty'],
+    [Buffer.from(`\ufeff${CLEAN}`, 'utf16le'), 'save it as "CSV UTF-8"'],
+    [Buffer.from(`${CLEAN}eve,new,5é`, 'latin1'), 'save it as "CSV UTF-8"'],
   ])('names what is wrong with file %#', async ([content, message]) => {
     const { code, stderr } = await report(content, '--subject', 'who')
     expect([code > 0, stderr]).toEqual([true, expect.stringContaining(message)])

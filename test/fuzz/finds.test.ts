@@ -1,7 +1,8 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, it } from 'vitest'
-import { linesOf, MAX_JSON_BYTES } from '../../cli/files.ts'
+import { MAX_JSON_BYTES } from '../../cli/files.ts'
+import { linesOf } from '../../cli/lines.ts'
 import { BodyCheck } from '../../protocols/audit/bodies.ts'
 import { verifyAction } from '../../protocols/devices/action.ts'
 import { readFrames } from '../../protocols/exchanges/wire.ts'
@@ -34,11 +35,11 @@ it.for([
 
 it('an export is read line by line, and refused at a line that does not end', async () => {
   const file = join(scratch(), 'export')
-  writeFileSync(file, `one\r\ntwo\n${'a'.repeat(MAX_JSON_BYTES + 100_000)}`)
+  writeFileSync(file, `one\r\ntw\u2028o\n${'a'.repeat(MAX_JSON_BYTES + 100_000)}`)
   const seen = []
   const read = async () => {
     for await (const line of linesOf(file)) seen.push(line)
   }
   await expect(read()).rejects.toMatchObject({ code: 'too_large' })
-  expect(seen).toEqual(['one', 'two'])
+  expect(seen).toEqual(['one', 'tw\u2028o'])
 })

@@ -1,0 +1,27 @@
+import type { Command } from 'commander'
+import type { Pausable } from '../actions/pause.ts'
+import { withCentral } from '../options.ts'
+import { addCommand } from '../program.ts'
+
+interface Wording {
+  argument: string
+  /** An id for the examples. */
+  id: string
+  pause: string
+  resume: string
+}
+
+export function addPauseCommands(group: Command, kind: Pausable, wording: Wording): void {
+  const add = (verb: 'pause' | 'resume', flags: string): Command =>
+    withCentral(
+      addCommand(group, {
+        usage: `${verb} <${wording.argument}>`,
+        description: wording[verb],
+        example: `pulse ${kind} ${verb} ${wording.id} ${flags}`,
+        load: async () => (await import('../actions/pause.ts')).switching(kind, verb),
+      }),
+    )
+  const reason = ['--reason <text>', 'why, for the audit log'] as const
+  add('pause', '--reason "wrong audience" --dir central').requiredOption(...reason)
+  add('resume', '--dir central').option(...reason, 'resumed')
+}
