@@ -1,16 +1,12 @@
 import chiSquareCdf from '@stdlib/stats-base-dists-chisquare-cdf'
 import normalCdf from '@stdlib/stats-base-dists-normal-cdf'
-import normalQuantile from '@stdlib/stats-base-dists-normal-quantile'
 import tCdf from '@stdlib/stats-base-dists-t-cdf'
 import tQuantile from '@stdlib/stats-base-dists-t-quantile'
 import { around, type Contrast, type Interval } from './contrast.ts'
+import { ALPHA, differenceInterval, rateInterval } from './rates.ts'
 import type { Moments } from './tally.ts'
 
 // The classical tests. They hold for one look, at a size that was chosen beforehand.
-
-export const ALPHA = 0.05
-
-export const Z: number = normalQuantile(1 - ALPHA / 2, 0, 1)
 
 export interface FixedHorizon {
   test: 'pooled_z' | 'welch_t'
@@ -22,22 +18,14 @@ export interface FixedHorizon {
 /** Wilson's interval for a rate, and Student's for a mean. */
 export function meanInterval(moments: Moments, isRate: boolean): Interval {
   const { n, y } = moments
-  if (!isRate) return around(y, tQuantile(1 - ALPHA / 2, n - 1) * Math.sqrt(moments.variance() / n))
-  const shrink = 1 + Z ** 2 / n
-  const radius = Z * Math.sqrt(Math.max(0, y * (1 - y)) / n + (Z / n / 2) ** 2)
-  const [low, high] = around((y + Z ** 2 / n / 2) / shrink, radius / shrink)
-  return [Math.max(0, low), Math.min(1, high)]
+  if (isRate) return rateInterval(moments)
+  return around(y, tQuantile(1 - ALPHA / 2, n - 1) * Math.sqrt(moments.variance() / n))
 }
 
-/** The interval is Newcombe's, which holds for rates near 0 too. */
 export function pooledZ({ control, treated, difference, nullVariance }: Contrast): FixedHorizon | null {
   if (nullVariance === 0) return null
   const statistic = difference / Math.sqrt(nullVariance)
-  const [[cLow, cHigh], [tLow, tHigh]] = [meanInterval(control, true), meanInterval(treated, true)]
-  const interval: Interval = [
-    difference - Math.hypot(treated.y - tLow, cHigh - control.y),
-    difference + Math.hypot(tHigh - treated.y, control.y - cLow),
-  ]
+  const interval = differenceInterval(treated, control)
   return { test: 'pooled_z', statistic, p: 2 * normalCdf(-Math.abs(statistic), 0, 1), interval }
 }
 

@@ -1,5 +1,5 @@
 import { around, contrastOf, cupedSlope, type Interval } from './contrast.ts'
-import { ALPHA } from './fixed-horizon.ts'
+import { ALPHA } from './rates.ts'
 import type { Tally } from './tally.ts'
 
 /** With fewer people in a variant, a mean is too far from normal for the test's promise to hold. */

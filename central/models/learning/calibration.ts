@@ -1,33 +1,23 @@
 import { MIN_GROUP } from '../../../contracts/disclosure.ts'
 import { type Band, MAX_BANDS, type Scale } from '../../../contracts/models/artifact.ts'
+import type { Interval } from '../../experiments/statistics/contrast.ts'
+import { differenceInterval, type Rate, rateInterval } from '../../experiments/statistics/rates.ts'
 import { figure } from './binning.ts'
 import { type Judged, meanOf, tiesOf } from './measures.ts'
-
-const Z = 1.959964
-
-type Interval = Pick<Band, 'observed' | 'low' | 'high'>
-
-/** Wilson's 95% interval, which holds for small groups and for rates near 0 or 1. */
-function rateOf(people: readonly Judged[]): Interval {
-  const observed = meanOf(people, ({ label }) => label)
-  const prior = Z ** 2 / people.length
-  const centre = (observed + prior / 2) / (1 + prior)
-  const margin = Math.sqrt(prior * observed * (1 - observed) + prior ** 2 / 4) / (1 + prior)
-  return { observed, low: centre - margin, high: centre + margin }
-}
 
 const armOf = (people: readonly Judged[], arm: boolean): Judged[] =>
   people.filter(({ isTreated }) => isTreated === arm)
 
-/** Newcombe's (1998) interval for the difference between the arms. */
-function differenceOf(people: readonly Judged[]): Interval {
-  const [one, other] = [rateOf(armOf(people, true)), rateOf(armOf(people, false))]
-  const observed = one.observed - other.observed
-  return {
-    observed,
-    low: observed - Math.hypot(one.observed - one.low, other.high - other.observed),
-    high: observed + Math.hypot(one.high - one.observed, other.observed - other.low),
-  }
+const rateOf = (people: readonly Judged[]): Rate => ({
+  n: people.length,
+  y: meanOf(people, ({ label }) => label),
+})
+
+/** What happened in a group, and its 95% interval. */
+function observedIn(group: readonly Judged[], scale: Scale): [observed: number, ...Interval] {
+  if (scale === 'probability') return [rateOf(group).y, ...rateInterval(rateOf(group))]
+  const [treated, control] = [rateOf(armOf(group, true)), rateOf(armOf(group, false))]
+  return [treated.y - control.y, ...differenceInterval(treated, control)]
 }
 
 /** Groups of about one size, by score. None is too small to publish, and equal scores are never parted. */
@@ -53,7 +43,7 @@ function groupsOf(people: readonly Judged[], scale: Scale): Judged[][] {
 
 export function calibrationOf(people: readonly Judged[], scale: Scale): Band[] {
   return groupsOf(people, scale).map((group, index, groups) => {
-    const { observed, low, high } = scale === 'probability' ? rateOf(group) : differenceOf(group)
+    const [observed, low, high] = observedIn(group, scale)
     // The highest score in a group is one person's, so the edge is put halfway to the next.
     const next = groups[index + 1]?.[0]?.score
     return {
