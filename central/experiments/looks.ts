@@ -29,7 +29,9 @@ export async function claimLook(
 ): Promise<number | 'claimed'> {
   const { run, id, split } = experiment
   await tx.exclusive(`experiment ${run}`)
-  const [last] = await tx.find(looks, ['run'], [[run]])
+  const [found] = await tx.find(looks, ['run'], [[run]])
+  // A look that a fast clock dated would leave the guardrails unwatched until then. It is void while it can be redone.
+  const last = found && found.looked_at > now + LOOK_EVERY && found.forget_at !== null ? undefined : found
   if (now >= finalAt(experiment) && storedResults(last)?.is_final) return now + DAY
   if (last && now < last.next_at) return last.next_at
   const neededUntil = Math.max(split.ends_at + EXPOSURES_KEPT, finalAt(experiment), now + DAY)
@@ -37,7 +39,7 @@ export async function claimLook(
   const forget_at = Math.min(neededUntil, now + EXPOSURES_KEPT)
   await tx.insert(
     looks,
-    [{ run, id, results: last?.results ?? null, next_at: now + LOOK_EVERY, forget_at }],
+    [{ run, id, results: last?.results ?? null, looked_at: now, next_at: now + LOOK_EVERY, forget_at }],
     'replace',
   )
   return 'claimed'
@@ -76,7 +78,7 @@ export async function recordLook(
   if (stored && (Date.parse(stored.as_of) > outcomes.now || (stored.is_final && results.is_final))) return
   const next_at = outcomes.now + Math.max(LOOK_EVERY, Math.round(REST_PER_LOOK * tookMs))
   const update = tx.on(looks).updateTable('experiment_looks').where('run', '=', run)
-  await update.set({ results: JSON.stringify(results), next_at }).execute()
+  await update.set({ results: JSON.stringify(results), looked_at: outcomes.now, next_at }).execute()
   const breach = results.guardrails.find(({ is_breached }) => is_breached)
   if (breach && now < split.ends_at) {
     const reason = `guardrail: ${describeBreach(breach)}`

@@ -9,7 +9,14 @@ import type { Results } from './results.ts'
  */
 export const looks = table(
   'experiment_looks',
-  { run: 'text', id: 'text', next_at: 'integer', results: 'text?', forget_at: 'integer?' },
+  {
+    run: 'text',
+    id: 'text',
+    looked_at: 'integer',
+    next_at: 'integer',
+    results: 'text?',
+    forget_at: 'integer?',
+  },
   ['run'],
 )
 

@@ -11,8 +11,8 @@ import { gatherOutcomes } from './outcomes.ts'
 export class Watch {
   /** The last error, until a pass succeeds again. Meanwhile some guardrail is not watched. */
   failure: string | undefined
-  /** By bundle and run, when to ask the database again. */
-  readonly #rests = new Map<string, number>()
+  /** By bundle and run, the time in which the database need not be asked again. */
+  readonly #rests = new Map<string, { from: number; until: number }>()
   /** The runs whose look this replica claimed and did not finish. */
   readonly #owed = new Set<string>()
   #forgetsAt = -Infinity
@@ -59,12 +59,13 @@ export class Watch {
   async #look(bundle: Bundle, experiment: Experiment, signal: AbortSignal): Promise<void> {
     const { database, clock } = this.init
     const [key, now] = [`${bundle.id} ${experiment.run}`, clock()]
-    if (signal.aborted || experiment.isDraft || now < (this.#rests.get(key) ?? experiment.split.starts_at))
-      return
+    if (signal.aborted || experiment.isDraft || now < experiment.split.starts_at) return
+    const rest = this.#rests.get(key)
+    if (rest && rest.from <= now && now < rest.until) return
     const claim = this.#owed.has(key)
       ? 'claimed'
       : await database.transaction((tx) => claimLook(tx, experiment, now))
-    if (claim !== 'claimed') return void this.#rests.set(key, claim)
+    if (claim !== 'claimed') return void this.#rests.set(key, { from: now, until: claim })
     this.#owed.add(key)
     const began = performance.now()
     const outcomes = await gatherOutcomes(database, { bundle, experiment, now, signal })
