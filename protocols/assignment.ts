@@ -76,6 +76,11 @@ export function weightsInForce({ weights, bounds }: Split, offered: number[] | u
   return isWithin && bucketsIn(offered.reduce((sum, weight) => sum + weight)) === BUCKETS ? offered : weights
 }
 
+/** The same people are held out of every experiment. */
+export function isHeldOut(share: number, unit: string): boolean {
+  return share > 0 && draw(unit, 'holdout')[0] < bucketsIn(share)
+}
+
 /** Admission and variant are drawn apart, so a wider rollout adds people and moves nobody. */
 export function assign(split: Split, person: Candidate, now: number): Placement {
   const { id, salt } = split
@@ -85,8 +90,7 @@ export function assign(split: Split, person: Candidate, now: number): Placement 
   if (!person.hasConsent) return leftOut('no_consent')
   if (person.isExcluded) return leftOut('excluded')
   if (person.kept) return person.kept
-  if (split.holdout > 0 && draw(person.unit, 'holdout')[0] < bucketsIn(split.holdout))
-    return leftOut('holdout')
+  if (isHeldOut(split.holdout, person.unit)) return leftOut('holdout')
   if (!person.isIncluded) return leftOut('not_in_population')
   const [turn, bucket] = draw(person.unit, 'experiment', id, salt)
   if (turn >= bucketsIn(split.rollout)) return leftOut('outside_rollout')

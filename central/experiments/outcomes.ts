@@ -23,7 +23,12 @@ export interface Reading<M extends Measure = Measure> {
   tally: Tally
 }
 
-function totalOf({ aggregate, isRate }: Measure, history: PastEvent[], after: number, until: number): number {
+export function totalOf(
+  { aggregate, isRate }: Pick<Measure, 'aggregate' | 'isRate'>,
+  history: PastEvent[],
+  after: number,
+  until: number,
+): number {
   const total = accumulatorOf(aggregate)
   for (const event of history) {
     const value = after < event.emittedAt && event.emittedAt <= until ? aggregate.observe(event) : undefined
@@ -114,7 +119,10 @@ export class Outcomes {
   }
 }
 
-/** Goes through the exposed a page at a time, and locks nobody. */
+/**
+ * Goes through the exposed a page at a time, and locks nobody. No outcome is kept from an earlier look, since a
+ * late event, a revocation or an erasure may have changed any of them.
+ */
 export async function gatherOutcomes(
   database: Database,
   {
@@ -122,7 +130,7 @@ export async function gatherOutcomes(
     experiment,
     now,
     signal,
-  }: { bundle: Bundle; experiment: Experiment; now: number; signal?: AbortSignal },
+  }: { bundle: Bundle; experiment: Experiment; now: number; signal: AbortSignal },
 ): Promise<Outcomes> {
   const { run, windowMs } = experiment
   const outcomes = new Outcomes(bundle, experiment, now)
@@ -144,7 +152,8 @@ export async function gatherOutcomes(
     }
     return page[PAGE - 1]?.subject
   }
-  for (let after: number | undefined = 0; after !== undefined; await setImmediate(undefined, { signal })) {
+  for (let after: number | undefined = 0; after !== undefined; await setImmediate()) {
+    signal.throwIfAborted()
     const start: number = after
     after = await database.transaction((tx) => readPage(tx, start))
   }

@@ -24,10 +24,18 @@ export function notFound({ experiments, flags }: Bundle, id: string): PulseError
   return new PulseError('not_found', `there is no experiment or flag ${id}${suggestion(id, known)}`)
 }
 
+interface Asking {
+  bundle: Bundle
+  id: string
+  now: number
+  isCached?: boolean
+  signal: AbortSignal
+}
+
 /** Works the results out afresh, unless they are final or central's latest look will do. */
 export async function reportOn(
   database: Database,
-  { bundle, id, now, isCached }: { bundle: Bundle; id: string; now: number; isCached: boolean },
+  { bundle, id, now, isCached, signal }: Asking,
 ): Promise<Report> {
   const experiment = bundle.experiments.get(id)
   const { look, changes, overview } = await database.transaction(async (tx) => {
@@ -38,7 +46,7 @@ export async function reportOn(
   })
   let results = storedResults(look)
   if (experiment && !(results && (isCached || (results.is_final && now >= finalAt(experiment)))))
-    results = resultsOf(experiment, await gatherOutcomes(database, { bundle, experiment, now }))
+    results = resultsOf(experiment, await gatherOutcomes(database, { bundle, experiment, now, signal }))
   if (!results) throw notFound(bundle, id)
   return {
     id,

@@ -6,6 +6,7 @@ import { ChannelName } from '../../protocols/records/registry.ts'
 import { READERS } from '../../protocols/roles.ts'
 import { switchPause } from '../assignments/controls.ts'
 import type { Core } from '../core.ts'
+import { leavingOf } from '../leaving.ts'
 import { describeBreach } from './guardrails.ts'
 import { overviewOf } from './overview.ts'
 import { notFound, reportOn } from './report.ts'
@@ -13,7 +14,7 @@ import { notFound, reportOn } from './report.ts'
 const OnChannel = z.strictObject({ channel: ChannelName.optional() })
 const Asking = OnChannel.extend({
   id: Label,
-  /** Takes central's latest look, which is at most a quarter of an hour old and costs nothing. */
+  /** Takes central's latest look, which costs nothing. */
   cached: z.enum(['true', 'false']).optional(),
 })
 const Switching = OnChannel.extend({
@@ -45,12 +46,13 @@ export function experimentRoutes(
   admin.get(
     '/api/experiments/report',
     { schema: { summary: "Work out an experiment's results", roles: READERS, querystring: Asking } },
-    async ({ query: { channel, id, cached } }) =>
+    async ({ query: { channel, id, cached } }, reply) =>
       reportOn(database, {
         bundle: await bundleInForce(channel),
         id,
         now: clock(),
         isCached: cached === 'true',
+        signal: leavingOf(reply),
       }),
   )
 
@@ -61,7 +63,7 @@ export function experimentRoutes(
     admin.post(
       `/api/experiments/${verb}`,
       { schema: { summary, roles: ['pause'], body: Switching, recorded: 'by_route' } },
-      async ({ body: { channel, id, reason }, actor }) => {
+      async ({ body: { channel, id, reason }, actor }, reply) => {
         const [isPaused, blocked] = [verb === 'pause', blocker()]
         if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`)
         const bundle = await bundleInForce(channel)
@@ -69,7 +71,12 @@ export function experimentRoutes(
         if (kind === 'experiment' && !bundle.experiments.has(id)) throw notFound(bundle, id)
         if (kind === 'experiment' && !isPaused) {
           // The signers set the limit, so no operator may overrule it.
-          const { guardrails } = await reportOn(database, { bundle, id, now: clock(), isCached: false })
+          const { guardrails } = await reportOn(database, {
+            bundle,
+            id,
+            now: clock(),
+            signal: leavingOf(reply),
+          })
           const breach = guardrails.find(({ is_breached }) => is_breached)
           if (breach)
             throw new PulseError(

@@ -3,9 +3,11 @@ import type { Api } from '../../daemon/http.ts'
 import { ChannelName } from '../../protocols/records/registry.ts'
 import { READERS } from '../../protocols/roles.ts'
 import type { Capability, Core } from '../core.ts'
+import { leavingOf } from '../leaving.ts'
 import { AttributionQuestion, attribution } from './attribution.ts'
 import { MIN_GROUP } from './disclosure.ts'
 import { FunnelQuestion, funnel } from './funnel.ts'
+import { HoldoutQuestion, holdout } from './holdout.ts'
 import type { Scope } from './population.ts'
 import { RetentionQuestion, retention } from './retention.ts'
 
@@ -21,13 +23,13 @@ export function insightsCapability({ database, bundleInForce, clock }: Core): Ca
   ): void => {
     const body: z.ZodType = question.extend({ channel: ChannelName.optional() })
     const schema = { summary, roles: READERS, body, recorded: 'log_only' } as const
-    admin.post(`/api/insights/${name}`, { schema }, async (request) => {
+    admin.post(`/api/insights/${name}`, { schema }, async (request, reply) => {
       const asked = request.body as z.output<S> & { channel?: string }
       const scope = {
         database,
         bundle: await bundleInForce(asked.channel),
         now: clock(),
-        signal: stopping.signal,
+        signal: AbortSignal.any([stopping.signal, leavingOf(reply)]),
       }
       return { contract_id: scope.bundle.id, min_group: MIN_GROUP, ...(await answer(scope, asked)) }
     })
@@ -37,6 +39,7 @@ export function insightsCapability({ database, bundleInForce, clock }: Core): Ca
       serve(admin, 'funnel', 'Count the people who took some steps in order', FunnelQuestion, funnel)
       serve(admin, 'retention', 'Count the people who came back', RetentionQuestion, retention)
       serve(admin, 'attribution', 'Count conversions by first touch', AttributionQuestion, attribution)
+      serve(admin, 'holdout', 'Compare the holdout with everyone else', HoldoutQuestion, holdout)
     },
     stop: async () => stopping.abort(),
   }

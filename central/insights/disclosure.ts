@@ -19,6 +19,12 @@ export function blunt(amount: number): number {
   return Number(amount.toPrecision(2))
 }
 
+/** An estimate, without the digits that the width of its interval makes noise. Those are where one person shows. */
+export function bluntWithin(estimate: number, width: number): number {
+  const step = 10 ** Math.floor(Math.log10(width / 4))
+  return Number((Math.round(estimate / step) * step).toPrecision(12))
+}
+
 /** What each person put into a total or a mean. */
 export class Contributions {
   people = 0

@@ -5,6 +5,7 @@ import { messageOf, PulseError } from '../../protocols/errors.ts'
 import { READERS } from '../../protocols/roles.ts'
 import { MINUTE } from '../../protocols/time.ts'
 import type { Capability, Core } from '../core.ts'
+import { leavingOf } from '../leaving.ts'
 import { dropExpired, tokensToday } from './budget.ts'
 import { Ask, converse } from './conversation.ts'
 import { storyOf } from './explanation.ts'
@@ -65,10 +66,7 @@ export function llmCapability(core: Core): Capability {
               'llm_off',
               'the LLM gateway is off; set central.llm in config.yaml, and restart',
             )
-          // Nothing more is spent on a caller who has left.
-          const leaving = new AbortController()
-          reply.raw.once('close', () => leaving.abort())
-          const signal = AbortSignal.any([stopping.signal, leaving.signal])
+          const signal = AbortSignal.any([stopping.signal, leavingOf(reply)])
           const work = converse(core, config, { actor, signal }, body).finally(() => asking.delete(work))
           asking.add(work)
           return work

@@ -2,6 +2,7 @@ import { describe, expect, it } from 'vitest'
 import { units } from '../../central/assignments/tables.ts'
 import { recordLook } from '../../central/experiments/looks.ts'
 import { Outcomes } from '../../central/experiments/outcomes.ts'
+import { headcount } from '../../central/insights/disclosure.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { order, rule } from '../support/bundles.ts'
 import { desk } from '../support/commands.ts'
@@ -101,7 +102,13 @@ describe.for(DATABASES)('an experiment on $name', ({ name, isMissing, urls }) =>
       },
     })
 
-    federation.now += 2 * HOUR
+    // The clock runs ahead for one look, which must not leave the guardrail unwatched until then.
+    const ahead = 10 * DAY
+    federation.now += ahead
+    await expect
+      .poll(async () => (await pulse('experiment list')).json.latest?.as_of)
+      .toBe(instant(federation.now))
+    federation.now += 2 * HOUR - ahead
     await send(treated.map((each) => refund(each, 'r')))
     federation.now += DAY
     await expect
@@ -185,6 +192,35 @@ describe('an experiment', () => {
     await federation.publish(central, trialBundle([]))
     federation.now += 91 * DAY
     await expect.poll(() => federation.rows('experiment_exposures')).toEqual([])
+  })
+
+  it('shows against the holdout what it did to everyone else', async () => {
+    const { federation, central, send, offer } = await trial(
+      trialBundle([{ experiment: experiment() }, { holdout: { share: 0.4 } }]),
+    )
+    const people = named('person', 240)
+    await send([...people.map((each) => consent(each)), consent('private', { experiments: false })])
+    const treated = await offer([...people, 'private'])
+    federation.now += DAY
+    await send([
+      ...people.map((each) => order(each, 'anyway', 1)),
+      ...treated.map((each) => order(each, 'moved', 1)),
+    ])
+    const ask = (metric) => central.admin('/api/insights/holdout', 'POST', { metric, from: '2030-01-02' })
+
+    const exposed = (await federation.rows('experiment_exposures')).length
+    const { people: sizes, mean, rate, caveats } = await ask('orders')
+    expect([sizes, caveats]).toEqual([{ held_out: headcount(240 - exposed), others: headcount(exposed) }, []])
+    const effect = expect.closeTo(treated.length / exposed, 1)
+    expect(mean).toMatchObject({ held_out: 1, difference: effect, is_clear: true })
+    expect(rate).toMatchObject({ held_out: 1, others: 1, is_clear: false })
+    expect((await ask('refunds')).rate).toMatchObject({ held_out: null, difference: null, is_clear: false })
+
+    await send(treated.map((identity) => ({ identity, consent: { experiments: false } })))
+    expect(await ask('orders')).toMatchObject({
+      caveats: [expect.stringContaining('nothing is compared')],
+      mean: { difference: null },
+    })
   })
 
   it('exposes nobody, in any variant, whose action would have been suppressed', async () => {

@@ -1,14 +1,13 @@
 import { reportOn } from '../../experiments/report.ts'
 import type { Interval } from '../../experiments/statistics/contrast.ts'
+import { Z } from '../../experiments/statistics/rates.ts'
 import type { VariantReadout } from '../../experiments/statistics/readout.ts'
 import { blunt, headcount, MIN_GROUP, share } from '../../insights/disclosure.ts'
 import type { Scope } from '../../insights/population.ts'
 
-const Z_95 = 1.96
-
 /** Kish's effective number of the people behind a mean, from its error. It is low if a few make up most of it. */
 function contributors(people: number, mean: number, [low, high]: Interval): number {
-  return mean === 0 ? 0 : 1 / (((high - low) / (2 * Z_95 * mean)) ** 2 + 1 / people)
+  return mean === 0 ? 0 : 1 / (((high - low) / (2 * Z * mean)) ** 2 + 1 / people)
 }
 
 function figuresOf({ variant, people, mean, interval }: VariantReadout, isRate: boolean) {
@@ -22,8 +21,11 @@ function figuresOf({ variant, people, mean, interval }: VariantReadout, isRate: 
 }
 
 /** An experiment's report is exact, and meant for staff. This is what may leave of it. */
-export async function experimentFigures({ database, bundle, now }: Scope, id: string): Promise<object> {
-  const report = await reportOn(database, { bundle, id, now, isCached: false })
+export async function experimentFigures(
+  { database, bundle, now, signal }: Scope,
+  id: string,
+): Promise<object> {
+  const report = await reportOn(database, { bundle, id, now, signal })
   const { verdict, winner, is_final, guardrails } = report
   const metrics = report.metrics.map(({ metric, goal, is_rate, variants }) => {
     const figures = variants.map((each) => figuresOf(each, is_rate))

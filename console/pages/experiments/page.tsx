@@ -17,6 +17,12 @@ import { Results } from './results.tsx'
 const byUrgency = (a: ExperimentSummary, b: ExperimentSummary): number =>
   Number(b.status === 'running') - Number(a.status === 'running') || a.ends_at.localeCompare(b.ends_at)
 
+/** A fresh report reads everyone's events. Past this many people, central's latest look has to do. */
+const MAX_AFRESH = 20_000
+
+const isLarge = ({ latest }: ExperimentSummary): boolean =>
+  (latest?.exposed.reduce((sum, { people }) => sum + (people ?? 0), 0) ?? 0) > MAX_AFRESH
+
 export default function Experiments(): ReactNode {
   const { channel, may } = useViewer()
   const [, chosen] = useRoute('/experiments/:id')
@@ -75,7 +81,9 @@ export default function Experiments(): ReactNode {
                   }}
                 />
               </Panel>
-              {id && may(...READERS) && <Results id={id} />}
+              {id && may(...READERS) && (
+                <Results id={id} isCached={all.some((each) => each.id === id && isLarge(each))} />
+              )}
               {flags.length > 0 && (
                 <Panel title="Feature flags">
                   <Rows

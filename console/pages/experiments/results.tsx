@@ -123,10 +123,10 @@ function Metric({ readout, series }: { readout: Readout; series?: Report['series
   )
 }
 
-export function Results({ id }: { id: string }): ReactNode {
+export function Results({ id, isCached }: { id: string; isCached: boolean }): ReactNode {
   const { channel } = useViewer()
   return (
-    <Loaded query={useRead<Report>(withQuery('experiments/report', { channel, id }))}>
+    <Loaded query={useRead<Report>(withQuery('experiments/report', { channel, id, cached: `${isCached}` }))}>
       {({ verdict, winner, as_of, is_final, exposed, metrics, series, guardrails, weights }) => (
         <>
           <Notice tone={VERDICTS[verdict][0]}>
@@ -147,12 +147,7 @@ export function Results({ id }: { id: string }): ReactNode {
                 label="Each variant's share over time"
                 option={overTime(
                   weights.map(({ since }) => since.slice(0, 16).replace('T', ' ')),
-                  exposed.map(({ variant }, at) => [
-                    variant,
-                    weights.map(
-                      (change) => (change.weights[at] as number) / change.weights.reduce((a, b) => a + b),
-                    ),
-                  ]),
+                  exposed.map(({ variant }, at) => [variant, weights.map((change) => change.weights[at])]),
                   percent,
                 )}
               />

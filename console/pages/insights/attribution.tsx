@@ -1,4 +1,3 @@
-import { TextInput } from '@mantine/core'
 import type { ReactNode } from 'react'
 import type { Attribution } from '../../../central/insights/attribution.ts'
 import type { Bundle } from '../../../contracts/bundle.ts'
@@ -6,7 +5,7 @@ import { Bars } from '../../parts/chart.tsx'
 import { Empty } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { count, percent } from '../../parts/values.tsx'
-import { Choice, likelyEvents, Question } from './question.tsx'
+import { Choice, likelyEvents, Question, WithinDays } from './question.tsx'
 
 export function AttributionView({ bundle }: { bundle: Bundle }): ReactNode {
   const fit = [...bundle.dimensions.values()].filter(
@@ -32,16 +31,7 @@ export function AttributionView({ bundle }: { bundle: Bundle }): ReactNode {
             of={bundle.events.keys()}
             first={first.conversion}
           />
-          <TextInput
-            name="within_days"
-            type="number"
-            min={1}
-            max={365}
-            required
-            withAsterisk={false}
-            label="Within days"
-            defaultValue={first.within_days}
-          />
+          <WithinDays first={first.within_days} />
         </>
       }
       bodyOf={({ dimension, conversion, within_days }) => ({

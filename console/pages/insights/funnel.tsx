@@ -1,4 +1,3 @@
-import { TextInput } from '@mantine/core'
 import type { ReactNode } from 'react'
 import type { Funnel } from '../../../central/insights/funnel.ts'
 import type { Bundle } from '../../../contracts/bundle.ts'
@@ -6,7 +5,7 @@ import { Bars } from '../../parts/chart.tsx'
 import type { Entries } from '../../parts/form.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { count, percent } from '../../parts/values.tsx'
-import { Choice, likelyEvents, Question } from './question.tsx'
+import { Choice, likelyEvents, Question, WithinDays } from './question.tsx'
 
 const STEPS = ['1', '2', '3', '4', '5']
 
@@ -28,16 +27,7 @@ export function FunnelView({ bundle }: { bundle: Bundle }): ReactNode {
               none="none"
             />
           ))}
-          <TextInput
-            name="within_days"
-            type="number"
-            min={1}
-            max={365}
-            required
-            withAsterisk={false}
-            label="Within days"
-            defaultValue={first.within_days}
-          />
+          <WithinDays first={first.within_days} />
         </>
       }
       bodyOf={(entries) => ({

@@ -3,6 +3,7 @@ import { BundleInForce } from '../../node/bundles.tsx'
 import { Page, Views } from '../../parts/page.tsx'
 import { AttributionView } from './attribution.tsx'
 import { FunnelView } from './funnel.tsx'
+import { HoldoutView } from './holdout.tsx'
 import { RetentionView } from './retention.tsx'
 
 export default function Insights(): ReactNode {
@@ -18,6 +19,7 @@ export default function Insights(): ReactNode {
               Funnel: <FunnelView bundle={bundle} />,
               Retention: <RetentionView bundle={bundle} />,
               Attribution: <AttributionView bundle={bundle} />,
+              Holdout: bundle.holdout > 0 && <HoldoutView bundle={bundle} />,
             }}
           />
         )}

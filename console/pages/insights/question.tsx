@@ -40,8 +40,23 @@ export function Choice({
   )
 }
 
+export function WithinDays({ first }: { first: string | undefined }): ReactNode {
+  return (
+    <TextInput
+      name="within_days"
+      type="number"
+      min={1}
+      max={365}
+      required
+      withAsterisk={false}
+      label="Within days"
+      defaultValue={first}
+    />
+  )
+}
+
 interface Props<T> {
-  kind: 'funnel' | 'retention' | 'attribution'
+  kind: 'funnel' | 'retention' | 'attribution' | 'holdout'
   title: string
   bundle: Bundle
   fields: ReactNode
@@ -77,7 +92,9 @@ export function Question<T extends Coverage>({
             style={{ alignItems: 'end' }}
           >
             {fields}
-            <Choice name="cohort" label="Among" of={bundle.cohorts.keys()} none="everyone" />
+            {kind !== 'holdout' && (
+              <Choice name="cohort" label="Among" of={bundle.cohorts.keys()} none="everyone" />
+            )}
             <TextInput name="from" type="date" label="From" />
             <TextInput name="to" type="date" label="To" />
             <Button type="submit" loading={query.isFetching}>

@@ -1,0 +1,112 @@
+import * as z from 'zod'
+import type { Bundle } from '../../contracts/bundle.ts'
+import { isHeldOut } from '../../protocols/assignment.ts'
+import { PulseError } from '../../protocols/errors.ts'
+import { units } from '../assignments/tables.ts'
+import { totalOf } from '../experiments/outcomes.ts'
+import { contrastOf, type Interval } from '../experiments/statistics/contrast.ts'
+import { pooledZ, sampleRatio, welchT } from '../experiments/statistics/fixed-horizon.ts'
+import { Tally } from '../experiments/statistics/tally.ts'
+import { blunt, bluntWithin, Contributions, headcount, share } from './disclosure.ts'
+import { metricsByName } from './metric.ts'
+import { type Coverage, coverageOf, Days, periodOf } from './period.ts'
+import { consents, everySelected, historiesOf, named, type Scope } from './population.ts'
+
+/** It takes no cohort: an experiment may have moved people into one, and the groups would no longer be alike. */
+export const HoldoutQuestion = Days.extend({ metric: z.string().max(200) })
+
+export interface HoldoutComparison {
+  held_out: number | null
+  others: number | null
+  /** How far the others lie above the holdout, with its 95% interval for one look. */
+  difference: number | null
+  interval: Interval | null
+  /** Whether that interval leaves 0 out. */
+  is_clear: boolean
+}
+
+export interface Holdout extends Coverage {
+  metric: string
+  share: number
+  people: { held_out: number | null; others: number | null }
+  /** The metric for each person. */
+  mean: HoldoutComparison
+  /** The share of people who had any. */
+  rate: HoldoutComparison
+}
+
+const SKEWED =
+  'the holdout is not the share of these people that it should be, so nothing is compared; an experiment may drive people to withdraw consent'
+
+function totalNamed(bundle: Bundle, name: string) {
+  const { key, aggregate, formula, isGlobal, purposes } = named('metric', name, metricsByName(bundle))
+  if (aggregate && !formula && !isGlobal && ['count', 'sum', 'distinct'].includes(aggregate.kind))
+    return { key, aggregate, purposes }
+  const remedy = 'take a plain count(), sum() or distinct() of each person'
+  throw new PulseError('unmeasurable', `${key} cannot be an outcome; ${remedy}`, 'usage')
+}
+
+/** There is no CUPED here: the holdout never changes, so experiments have shaped what came before too. */
+function compared(
+  [held_out = null, others = null]: (number | null)[],
+  tally: Tally | undefined,
+  test: typeof pooledZ,
+): HoldoutComparison {
+  const contrast = tally && held_out !== null && others !== null ? contrastOf(tally, 1) : undefined
+  const interval = contrast && test(contrast)?.interval
+  if (!interval) return { held_out, others, difference: null, interval: null, is_clear: false }
+  const [low, high] = interval
+  const shown = (value: number): number => bluntWithin(value, high - low)
+  const is_clear = low > 0 || high < 0
+  return {
+    held_out,
+    others,
+    difference: shown(contrast.difference),
+    interval: [shown(low), shown(high)],
+    is_clear,
+  }
+}
+
+/**
+ * What all experiments together did. Only a random draw parts the two groups, so everyone who could have been
+ * in an experiment counts, exposed or not: nobody knows who of the holdout would have been.
+ */
+export async function holdout(scope: Scope, question: z.infer<typeof HoldoutQuestion>): Promise<Holdout> {
+  const { bundle, now } = scope
+  if (bundle.holdout === 0) throw new PulseError('no_holdout', 'the bundle holds nobody out of experiments')
+  const { key, aggregate, purposes } = totalNamed(bundle, question.metric)
+  const period = periodOf(question, now)
+  const admitting = ['experiments', ...[...bundle.experiments.values()].map(({ split }) => split.purpose)]
+
+  const [amounts, occurrences] = [new Tally(), new Tally()]
+  const contributions = [new Contributions(), new Contributions()]
+  await everySelected(scope, { purposes }, async (tx, page) => {
+    const willing = page.filter((subject) => admitting.some((name) => consents(bundle, subject, [name])))
+    const histories = await historiesOf(tx, willing, period)
+    const keys = willing.map(({ key }) => [key])
+    for (const { subject, unit } of await tx.find(units, ['subject'], keys)) {
+      const group = isHeldOut(bundle.holdout, unit) ? 0 : 1
+      const amount = totalOf({ aggregate, isRate: false }, histories.get(subject) ?? [], -Infinity, Infinity)
+      amounts.add(group, amount)
+      occurrences.add(group, Number(amount !== 0))
+      contributions[group]?.add(amount)
+    }
+  })
+
+  const [held, others] = [amounts.of(0).n, amounts.of(1).n]
+  const expected = [bundle.holdout, 1 - bundle.holdout].map((part) => part * (held + others))
+  const isFair = !sampleRatio([held, others], expected)?.is_mismatch
+  const means = contributions.map(({ mayShow }, group) => (mayShow ? blunt(amounts.of(group).y) : null))
+  const rates = contributions.map(({ people }, group) => share(people, amounts.of(group).n))
+  const types = aggregate.events.map((name) => named('event', name, bundle.events))
+  const { caveats, ...days } = coverageOf(period, types, now)
+  return {
+    ...days,
+    caveats: isFair ? caveats : [...caveats, SKEWED],
+    metric: key,
+    share: bundle.holdout,
+    people: { held_out: headcount(held), others: headcount(others) },
+    mean: compared(means, isFair ? amounts : undefined, welchT),
+    rate: compared(rates, isFair ? occurrences : undefined, pooledZ),
+  }
+}
