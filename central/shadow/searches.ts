@@ -2,6 +2,7 @@ import { PulseError } from '../../protocols/errors.ts'
 import { tenantsOf } from '../devices/tenants.ts'
 import { everySelected, historiesOf } from '../insights/population.ts'
 import { type Candidate, MIN_TENANTS, MIN_USERS, type Producer, QueryPseudonym } from './findings.ts'
+import { searchEventOf } from './search-event.ts'
 
 /** Bounds the memory of a run. */
 const MAX_QUERIES = 1_000_000
@@ -14,16 +15,8 @@ interface Query {
 
 /** Finds the queries that enough people of enough tenants made. The others never leave memory. */
 export const mineSearches: Producer = async (scope) => {
-  const { search_event, query_field } = scope.config
-  const type = scope.bundle.events.get(search_event)
-  if (!type) throw new PulseError('no_search_event', `the bundle has no event ${search_event}`)
-  const field = type.fields.values().find(({ name }) => name === query_field)
-  // With any wider type, ingest would take raw text.
-  if (field?.typeText.trim() !== 'bytes(32)' || field.pii) {
-    const message = `${search_event} needs a field ${query_field} of type bytes(32), with pii: false`
-    throw new PulseError('no_pseudonym_field', message)
-  }
-
+  const { query_field } = scope.config
+  const type = searchEventOf(scope)
   const queries = new Map<string, Query>()
   const counters = { searches: 0, searches_without_tenant: 0, searches_without_pseudonym: 0 }
   await everySelected(scope, { purposes: [type.purpose] }, async (tx, people) => {

@@ -2,10 +2,11 @@ import { createHmac } from 'node:crypto'
 import { describe, expect, it } from 'vitest'
 import { Findings } from '../../central/shadow/findings.ts'
 import { advance, arbitrate, LEASE, openRun } from '../../central/shadow/ledger.ts'
+import { searchEventOf } from '../../central/shadow/search-event.ts'
 import { closedWeek, lastClosedWeek, nameOfWeek } from '../../central/shadow/week.ts'
 import { queryPseudonym } from '../../client/query-pseudonym.ts'
 import { DAY, HOUR } from '../../protocols/time.ts'
-import { grant, order, shopBundle } from '../support/bundles.ts'
+import { grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
@@ -15,16 +16,18 @@ import { key, T0 } from '../support/records.ts'
 const SECRET = 'a secret that only the backend holds'
 const MONDAY = T0 + 6 * DAY
 
-const bundleWith = (type) =>
+const bundleWith = (type, edit = () => {}) =>
   shopBundle((shop) => {
     shop.events.search = {
       ...shop.events.refund,
+      retention_days: 14,
       fields: { query_hmac: { type, pii: false, required: true } },
     }
     shop.cohorts = {
       buyers: { definition: 'subject.features.orders > 0' },
       whales: { definition: 'subject.features.spend > 5000' },
     }
+    edit(shop)
   })
 const bundle = bundleWith('bytes(32)')
 
@@ -84,6 +87,23 @@ it('nothing but a pseudonym and counts above the floors can be stored', () => {
   const passes = (change) =>
     Findings.safeParse({ candidates: [{ ...sound, ...change }], counters: {} }).success
   expect(changes.map(passes)).toEqual([true, false, false, false])
+})
+
+it('observes no searches that are stored for long, or that retention may have thinned', () => {
+  const config = { search_event: 'shop.search', query_field: 'query_hmac' }
+  const [week, on_event] = [lastClosedWeek(MONDAY), { type: 'shop.search' }]
+  const read =
+    (edit, now = MONDAY) =>
+    () =>
+      searchEventOf({ bundle: bundleWith('bytes(32)', edit), config, week, now })
+  const counting = (more) => (shop) => {
+    shop.metrics.searches = metric({ sources: [{ event: 'shop.search' }], ...more })
+  }
+  expect(read(counting({ window: 'rolling_30d' }), MONDAY + 20 * DAY)().name).toBe('shop.search')
+  expect(read(counting())).toThrow('over 45 days')
+  expect(read((shop) => Object.assign(shop.events.search, { retention_days: 46 }))).toThrow('over 45 days')
+  expect(read((shop) => shop.rules.push(rule('HINT', 'true', { on_event })))).toThrow('decision of HINT')
+  expect(read(undefined, MONDAY + 8 * DAY)).toThrow('may be gone')
 })
 
 it('off leaves two skipped runs, an unknown mode two failed ones, and no mode changes a decision', async () => {

@@ -4,7 +4,7 @@ import type { RunView } from '../../../central/shadow/ledger.ts'
 import type { Report } from '../../../central/shadow/report.ts'
 import { useRead } from '../../node/api.ts'
 import { Loaded } from '../../parts/loaded.tsx'
-import { Empty, Notice, Page, Panel } from '../../parts/page.tsx'
+import { Empty, Facts, Notice, Page, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { decimal, Pairs, ShortId, State, Time, words } from '../../parts/values.tsx'
 
@@ -41,9 +41,9 @@ function Candidates(): ReactNode {
 function Quality(): ReactNode {
   return (
     <Loaded query={useRead<Report>('shadow/report')}>
-      {({ weeks, checks }) => (
+      {({ title, weeks, checks, activation_blockers }) => (
         <Panel
-          title="Shadow data quality"
+          title={title}
           lead={`${weeks[0]} to ${weeks.at(-1)}. Meeting every threshold activates nothing.`}
         >
           <Rows
@@ -57,6 +57,7 @@ function Quality(): ReactNode {
               State: ({ met }) => <State>{met ? 'met' : 'unmet'}</State>,
             }}
           />
+          <Facts of={{ Blockers: activation_blockers.map(words).join(', ') }} />
         </Panel>
       )}
     </Loaded>
