@@ -1,4 +1,5 @@
-import { canonicalBytes, idOf, idOfBytes } from '../../protocols/canonical.ts'
+import { toUtf8 } from '../../protocols/bytes.ts'
+import { idOf, idOfBytes } from '../../protocols/canonical.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import type { Actor } from '../../protocols/roles.ts'
 import { MINUTE, SECOND } from '../../protocols/time.ts'
@@ -44,6 +45,9 @@ function refusalOf({ ending, calls, text }: Reply, { tools }: Prompt): PulseErro
 /** The model chose the name, and the log is for good, so only what looks like a tool's name is kept. */
 const loggable = ({ name }: { name: string }): string => (/^[\w.-]{1,64}$/.test(name) ? name : '(not a name)')
 
+/** A model may send what has no canonical form, such as half of a surrogate pair, and that must be on record too. */
+const bytesOf = (value: unknown): Uint8Array => toUtf8(JSON.stringify(value))
+
 /** The only way to a provider. Every call is paid for and on record before it leaves. */
 export class Gateway {
   constructor(
@@ -57,13 +61,13 @@ export class Gateway {
     const { config, actor } = this
     const { database, clock } = this.core
     const { provider, url, model, max_output_tokens } = config
-    const bytes = canonicalBytes(prompt)
+    const bytes = bytesOf(prompt)
     const about = { actor: actor.name, provider, model, prompt_hash: idOfBytes(bytes) }
     const key = idOf({ prompt: about.prompt_hash, roles: actor.roles.toSorted(), provider, url, model })
     const record = (tx: Transaction, kind: string, details: object): Promise<void> =>
       appendRecords(tx, [metaEntry(kind, clock(), { ...about, ...details })])
     const summary = (reply: Reply): object => ({
-      response_hash: idOf(reply.native),
+      response_hash: idOfBytes(bytesOf(reply.native)),
       tools_called: reply.calls.slice(0, 2 * MAX_CALLS).map(loggable),
     })
 

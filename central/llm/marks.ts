@@ -1,3 +1,5 @@
+import { NAME, STREET } from './names.ts'
+
 /** A stretch of text that must not leave, and what it seems to be. */
 export interface Mark {
   start: number
@@ -6,9 +8,10 @@ export interface Mark {
 }
 
 const SHAPES: [kind: string, pattern: RegExp][] = [
+  // Up to the last brace, or to the end of one that was pasted only in part.
   [
     'event',
-    /\{[^{}]*["']?\b(?:event_id|event_type|identity|subject_id)["']?\s*:[\s\S]*\}|\{[^{}]*"fields"\s*:[\s\S]*\}/g,
+    /\{[^{}]*(?:\b(?:event_id|event_type|identity|subject_id)["']?|"fields")\s*:(?:[\s\S]*\}|[\s\S]*)/g,
   ],
   ['email', /[^\s@<>()[\],;:"]{1,64}@(?!v\d+\b(?![.-]\w))[\p{L}\p{N}-]+(?:\.[\p{L}\p{N}-]+)*/gu],
   ['person', /subj_[0-9a-f]+/gi],
@@ -21,6 +24,7 @@ const SHAPES: [kind: string, pattern: RegExp][] = [
   ['id', /\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?:sk-|pulse_|whsec_)[\w-]{16,}/gi],
   // Long runs of letters and digits are keys and hashes. Names have underscores sooner.
   ['id', /(?=[a-z]{0,64}\d)[a-z0-9]{20,}/gi],
+  ['street', STREET],
   ['query', /(?<=https?:\/\/[^\s?]{1,300}\?)[^\s"<>]+/gi],
   // Seven digits or more may be a phone, a card or a customer's number, unless they are a date.
   [
@@ -29,18 +33,21 @@ const SHAPES: [kind: string, pattern: RegExp][] = [
   ],
 ]
 
+const marksMatching = (kind: string, pattern: RegExp, text: string): Mark[] =>
+  [...text.matchAll(pattern)].map(({ index, 0: match }) => ({
+    kind,
+    start: index,
+    end: index + match.length,
+  }))
+
+export const marksOfNames = (text: string): Mark[] => marksMatching('name', NAME, text)
+
 /** What is personal by its shape, and whatever is given as the value of a field that is marked `pii`. */
 export function marksByShape(text: string, piiFields: string[]): Mark[] {
   // A field's name is letters, digits and underscores, so it is safe in a pattern.
   const valued = `(?<=\\b(?:${piiFields.join('|')})["']? {0,3}(?:==?|:|\\bis\\b|\\bwas\\b) {0,3})(?:"[^"\\n]*"|[^\\s=][^\\n]*)`
   const shapes = piiFields.length > 0 ? [...SHAPES, ['pii', new RegExp(valued, 'gi')] as const] : SHAPES
-  return shapes.flatMap(([kind, pattern]) =>
-    [...text.matchAll(pattern)].map((match) => ({
-      kind,
-      start: match.index,
-      end: match.index + match[0].length,
-    })),
-  )
+  return shapes.flatMap(([kind, pattern]) => marksMatching(kind, pattern, text))
 }
 
 /** Wherever any of the words stands, also inside another. */
@@ -102,7 +109,9 @@ export function merged(marks: Mark[]): Mark[] {
   for (const mark of marks.toSorted((a, b) => a.start - b.start || b.end - a.end)) {
     const last = result.at(-1)
     if (!last || mark.start >= last.end) result.push({ ...mark })
-    else if (mark.end > last.end) Object.assign(last, { end: mark.end, kind: 'text' })
+    // A name is put back later, which one that holds an identity must not be.
+    else if (mark.end > last.end || (last.kind === 'name' && mark.kind !== 'name'))
+      Object.assign(last, { end: Math.max(last.end, mark.end), kind: 'text' })
   }
   return result
 }

@@ -2,12 +2,12 @@ import { setImmediate } from 'node:timers/promises'
 import type { Bundle } from '../../contracts/bundle.ts'
 import { namesOf } from '../../contracts/evolution/names.ts'
 import { Identity } from '../../protocols/telemetry/batch.ts'
-import { type Mark, marksByShape, marksOf, merged, spellingsOf, stretchesOf } from './marks.ts'
+import { type Mark, marksByShape, marksOf, marksOfNames, merged, spellingsOf, stretchesOf } from './marks.ts'
 
 const PAGE = 500
 
-/** A tool needs the decision, and a number may be an amount after all. Nothing else is ever put back. */
-const RESTORABLE = /\[(?:decision|number)-\d+\]/g
+/** A tool needs the decision, a number may be an amount, and a name a campaign's. Nothing else is ever put back. */
+const RESTORABLE = /\[(?:decision|number|name)-\d+\]/g
 
 /** Wide letters and invisible characters would hide a word from the patterns, and not from a model. */
 const plain = (text: string): string => text.normalize('NFKC').replace(/\p{Cf}|[^\P{Cc}\s]/gu, '')
@@ -37,6 +37,7 @@ export class Scrubber {
       ...marksByShape(text, this.#piiFields),
       ...(await this.#identitiesAmong(stretchesOf(text), text)),
       ...marksOf(await this.#alteredIdentitiesIn(typed), 'person', text),
+      ...marksOfNames(text),
       ...marksOf(this.#restored, 'number', text),
     ])
     let [result, at] = ['', 0]

@@ -105,7 +105,7 @@ describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
     const decisions = await central.decisions()
     const { decision_id, subject_id } = decisions[0]
     const question = `Why did Marigold, ada lovelace, auth0|zq77x, leaver or customer 48213 (${subject_id}) get
-      ${decision_id}? Mail eve@example.org or call +49 30 5550 1234. And ${planted.slice(-2).join(', ')}? Their note: ring twice at Elm Street
+      ${decision_id}? Mary Quince lives at 4 privet lane. Mail eve@example.org or call +49 30 5550 1234. And ${planted.slice(-2).join(', ')}? Their note: ring twice at Elm Street
       ${JSON.stringify(order('stranger', 'evt-one', 137))}`
     const read = (input) => ['read_metric', input]
     const { answer, tools } = await ask(
@@ -157,6 +157,8 @@ describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
       'subj_',
       decision_id,
       'eve@',
+      'quince',
+      'privet',
       '5550',
       'elm street',
       'evt-',
@@ -213,6 +215,12 @@ describe.for(['anthropic', 'openai'])('with the protocol of %s', (provider) => {
     expect((await central.admin('/api/llm')).tokens_used).toBe(400)
     writeFileSync(keyFile, API_KEY)
     expect((await ask('Page?', { raw: { hello: 1 } })).error.code).toBe('llm_malformed')
+    expect((await ask('Flood?', { say: 'x'.repeat(5 * 2 ** 20) })).error.code).toBe('llm_malformed')
+    expect((await ask('Half?', { say: 'Half a \ud83d' })).answer).toContain('Half a')
+    // An attempt that may have been billed is not made again.
+    const sent = mock.received.length
+    expect((await ask('Lost?', { drop: true })).error.code).toBe('llm_unreachable')
+    expect(mock.received).toHaveLength(sent + 1)
   })
 })
 

@@ -24,16 +24,24 @@ it.for([
   ['id 123e4567-e89b-12d3-a456-426614174000', 'id [id-1]'],
   ['"note": "behind the shed", then', '"note": [pii-1], then'],
   ['why {"fields":{"cents":5},"event_id":"e"}?', 'why [event-1]?'],
+  ['why {"event_id":"e","fields":{"cents":5', 'why [event-1]'],
+  ['Mary Smith asked. Did J. R. van der Berg or MARY SMITH?', '[name-1] asked. Did [name-2] or [name-1]?'],
+  ['for mrs. okafor, Dr Jean-Luc Picard and Иван Петров', 'for [name-1], [name-2] and [name-3]'],
+  ['at 221b baker street, Hauptstraße 5 or 12 rue de la Paix.', 'at [street-1], [street-2] or [street-3].'],
 ])('scrubs %j', async ([typed, sent]) => {
   expect(await scrubber().scrub(typed)).toBe(sent)
 })
 
-it('leaves an ordinary question alone', async () => {
-  const text = 'Did primroses or spend@v1 >= 20000 rise from 2030-01-01 to 2030-02-01 at 09:30, by R0002?'
+it.for([
+  'Did primroses or spend@v1 >= 20000 rise from 2030-01-01 to 2030-02-01 at 09:30, by R0002?',
+  'Was March better in Germany? Can I see 3 steps of the funnel? Compare Monday and Friday.',
+  'Which orders took over 200 ms to confirm? Did we miss any?',
+])('leaves %j alone', async (text) => {
   expect(await scrubber().scrub(text)).toBe(text)
 })
 
-it('puts numbers back, and never a name', async () => {
+it('puts numbers and the names of things back, and never an identity', async () => {
   const own = scrubber()
   expect(own.restore(await own.scrub('rose spent 10000000'))).toBe('[person-1] spent 10000000')
+  expect(own.restore(await own.scrub('Rose Tyler on Black Friday'))).toBe('[text-1] on Black Friday')
 })

@@ -88,7 +88,7 @@ const PROTOCOLS = { '/v1/messages': anthropic, '/v1/chat/completions': openai }
 
 /**
  * A loopback server that speaks the Messages API and Chat Completions. It plays the steps in `script`:
- * `{ say }`, `{ calls: [[name, input]] }`, either with an `ending`, `{ status }`, `{ raw }` or `{ hang }`.
+ * `{ say }`, `{ calls: [[name, input]] }`, either with an `ending`, `{ status }`, `{ raw }`, `{ drop }` or `{ hang }`.
  */
 export async function mockProvider({ needsKey = true } = {}) {
   const [script, received] = [[], []]
@@ -109,6 +109,7 @@ export async function mockProvider({ needsKey = true } = {}) {
       )
     if (!protocol.isValid(body, headers)) return send(400, protocol.error(400, 'Invalid request'))
     const step = script.shift() ?? { say: 'Done.' }
+    if (step.drop) return request.socket.destroy()
     if (step.status) return send(step.status, protocol.error(step.status, 'Failed'), step.headers)
     if (!step.hang) send(200, step.raw ?? protocol.reply({ calls: [], ...step }, body.model))
   })

@@ -1,6 +1,7 @@
 import Anthropic from '@anthropic-ai/sdk'
 import * as z from 'zod'
-import { clientOptions, type Provider, type Reply, type Turn } from './provider.ts'
+import type { Provider, Reply, Turn } from './provider.ts'
+import { clientOptions } from './transport.ts'
 
 const Text = z.object({ text: z.string() })
 const ToolUse = z.object({ id: z.string(), name: z.string(), input: z.unknown() })

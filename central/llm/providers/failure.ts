@@ -1,6 +1,9 @@
 import * as z from 'zod'
 import { PulseError } from '../../../protocols/errors.ts'
 
+/** A reply that is longer than any model's. */
+export class Oversized extends Error {}
+
 const statusOf = (error: unknown): number | undefined => (error as { status?: number } | undefined)?.status
 
 /** A provider's own words are left out, since they may quote the key or the prompt. */
@@ -9,13 +12,13 @@ export function failureOf(error: unknown, isTimedOut: boolean): PulseError {
   const status = statusOf(error)
   if (isTimedOut)
     return failure('llm_timeout', 'the provider did not answer in time; see central.llm.timeout_seconds')
-  if (error instanceof z.ZodError || error instanceof SyntaxError)
+  if ([z.ZodError, SyntaxError, Oversized].some((kind) => error instanceof kind))
     return failure(
       'llm_malformed',
       'the reply is not in the protocol of central.llm.provider; check it and the url',
     )
   if (status === undefined)
-    return failure('llm_unreachable', 'the provider cannot be reached; check central.llm.url')
+    return failure('llm_unreachable', 'the provider cannot be reached, or hung up; check central.llm.url')
   const answered = `the provider answered ${status}`
   if (status === 401 || status === 403)
     return failure('llm_key_refused', `${answered}; check central.llm.api_key`)

@@ -1,6 +1,7 @@
 import OpenAI from 'openai'
 import * as z from 'zod'
-import { clientOptions, type Provider, type Turn } from './provider.ts'
+import type { Provider, Turn } from './provider.ts'
+import { clientOptions } from './transport.ts'
 
 const Call = z.looseObject({
   id: z.string(),

@@ -42,7 +42,7 @@ export async function runTool(
     return { content: JSON.stringify(await run(data, context)), outcome: 'ok' }
   } catch (error) {
     if (!(error instanceof PulseError)) throw error
-    // A message may quote the input, in which numbers were put back.
+    // A message may quote the input, in which numbers and names were put back.
     const message = await scrubber.scrub(error.message.slice(0, 4000))
     return { content: JSON.stringify({ error: error.code, message }), outcome: error.code }
   }

@@ -65,7 +65,8 @@ export default function Chat(): ReactNode {
       <Panel
         title="Conversation"
         lead={
-          gateway && `It goes to ${gateway.model}, with known identities removed. Leaving this page ends it.`
+          gateway &&
+          `It goes to ${gateway.model}, with identities and what looks personal removed. Leaving this page ends it.`
         }
       >
         <Stack gap="lg" role="log" aria-label="Messages">

@@ -1,0 +1,50 @@
+import { SECOND } from '../../../protocols/time.ts'
+import { retryAfter } from '../../dispatch/http.ts'
+import type { LlmConfig } from '../config.ts'
+import { isFree, Oversized } from './failure.ts'
+
+const PROTOCOL_HEADERS = ['accept', 'content-type', 'user-agent', 'anthropic-version']
+
+const LONGEST_WAIT = 4 * SECOND
+
+/** Many times the longest reply that `max_output_tokens` allows. */
+const MAX_REPLY_BYTES = 4 * 2 ** 20
+
+function capped(): TransformStream<Uint8Array, Uint8Array> {
+  let bytes = 0
+  return new TransformStream({
+    transform(chunk, stream) {
+      bytes += chunk.length
+      if (bytes > MAX_REPLY_BYTES) throw new Oversized()
+      stream.enqueue(chunk)
+    },
+  })
+}
+
+/** The SDKs read a body of any size. They wait as long as a server asks, and OpenAI's heeds no signal meanwhile. */
+function bounded({ ok, status, headers, body }: Response): Response {
+  const isLongWait = !ok && (Number(headers.get('retry-after-ms')) || retryAfter(headers)) > LONGEST_WAIT
+  return new Response(body?.pipeThrough(capped()), {
+    status,
+    headers: isLongWait ? { 'x-should-retry': 'false' } : headers,
+  })
+}
+
+/**
+ * The options that both SDKs share, for one call. Whatever they are told, both add the headers in a `*_CUSTOM_HEADERS`
+ * variable, over the key too. So the last word on headers is had here. A redirect would take the key elsewhere.
+ */
+export function clientOptions(config: LlmConfig, credentials: Record<string, string>) {
+  // The SDKs try again after a dropped connection. That attempt may be billed, and the budget covers only one.
+  let lost: unknown
+  const send: typeof fetch = async (url, init) => {
+    if (lost) throw lost
+    const kept = [...new Headers(init?.headers)].filter(([name]) => PROTOCOL_HEADERS.includes(name))
+    const headers = { ...Object.fromEntries(kept), ...credentials }
+    return fetch(url, { ...init, headers, redirect: 'manual' }).then(bounded, (error: unknown) => {
+      if (!isFree(error)) lost = error
+      throw error
+    })
+  }
+  return { baseURL: config.url, maxRetries: config.max_retries, logLevel: 'off', fetch: send } as const
+}
