@@ -6,7 +6,7 @@ import { decisions } from '../decisions/tables.ts'
 import { lockPage, personalTables, REAL, type Subject } from '../subjects/subjects.ts'
 import { erasures } from './erasures.ts'
 import { expireEvents, type Terms } from './events.ts'
-import { type Count, runDaily } from './runs.ts'
+import { type Count, type Occasion, runDaily } from './runs.ts'
 
 const SUBJECTS = 100
 const DECISION_LIFETIME = 730 * DAY
@@ -68,29 +68,24 @@ async function expireErasures(tx: Transaction, now: number, count: Count): Promi
   return undefined
 }
 
-interface Expiry extends Terms {
-  sandbox: string
-  /** When the newest pointer in force took effect: a time that does not come from central's clock. */
-  signedTime: number
-  signal: AbortSignal
-}
-
 /** Deletes what is past its retention in a sandbox, unless that has been done today. */
-export async function expire(database: Database, terms: Expiry): Promise<void> {
-  const { sandbox, now, signedTime, signal } = terms
-  await runDaily(database, { task: `subjects ${sandbox}`.trim(), now, signal }, async (tx, after, count) => {
+export async function expire(
+  database: Database,
+  sandbox: string,
+  terms: Omit<Terms, 'now'>,
+  occasion: Occasion,
+): Promise<void> {
+  await runDaily(database, `subjects ${sandbox}`.trim(), occasion, async (tx, after, count, asOf) => {
     const { subjects, next } = await lockPage(tx, after, SUBJECTS, sandbox)
     if (subjects.length === 0) return next
-    await expireEvents(tx, subjects, terms, count)
-    await expireDecisions(tx, subjects, now, count)
+    await expireEvents(tx, subjects, { ...terms, now: asOf }, count)
+    await expireDecisions(tx, subjects, asOf, count)
     return next
   })
   if (sandbox !== REAL) return
   // A body that went early would fail the recheck, and so stop central, once the clock was put right.
-  await runDaily(database, { task: 'audit', now, signal }, (tx, from, count) =>
-    expireBodies(tx, from, signedTime, count),
+  await runDaily(database, 'audit', occasion, (tx, from, count) =>
+    expireBodies(tx, from, occasion.signedTime, count),
   )
-  await runDaily(database, { task: 'erasures', now, signal }, (tx, _after, count) =>
-    expireErasures(tx, now, count),
-  )
+  await runDaily(database, 'erasures', occasion, (tx, _after, count, asOf) => expireErasures(tx, asOf, count))
 }

@@ -5,10 +5,10 @@ import type { Database, Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
 import { table } from '../db/table.ts'
 
-/** Each task's latest run. `after` is where it goes on, and null once it is done. */
+/** Each task's latest run. `as_of` is the time that it goes by. `after` is where it goes on, and null once it is done. */
 const retentionRuns = table(
   'retention_runs',
-  { task: 'text', day: 'integer', after: 'integer?', deleted: 'text' },
+  { task: 'text', day: 'integer', as_of: 'integer', after: 'integer?', deleted: 'text' },
   ['task'],
 )
 
@@ -18,7 +18,22 @@ export const retentionSchema: Schema = { name: 'retention', migrations: [createT
 export type Count = (what: string, rows: number) => void
 
 /** Deletes what has expired in one page, and returns where the next starts, if there is one. */
-export type PageTask = (tx: Transaction, after: number, count: Count) => Promise<number | undefined>
+export type PageTask = (
+  tx: Transaction,
+  after: number,
+  count: Count,
+  asOf: number,
+) => Promise<number | undefined>
+
+export interface Occasion {
+  now: number
+  /** When the newest pointer in force took effect: a time that does not come from central's clock. */
+  signedTime: number
+  signal: AbortSignal
+}
+
+/** How far a run may go past the last on the clock's word alone. It is over a day, to make up for days missed. */
+const LONGEST_STRIDE = 2 * DAY
 
 /**
  * Runs a task once a UTC day. Its place and its counts commit with each page, so replicas and restarts share
@@ -26,7 +41,8 @@ export type PageTask = (tx: Transaction, after: number, count: Count) => Promise
  */
 export async function runDaily(
   database: Database,
-  { task, now, signal }: { task: string; now: number; signal: AbortSignal },
+  task: string,
+  { now, signedTime, signal }: Occasion,
   page: PageTask,
 ): Promise<void> {
   const today = Math.floor(now / DAY)
@@ -35,11 +51,14 @@ export async function runDaily(
     const [last] = await tx.find(retentionRuns, ['task'], [[task]])
     // Another replica may be past midnight. A run dated any later was made by a wrong clock.
     if (last?.after === null && (last.day === today || last.day === today + 1)) return false
-    const run = last && last.after !== null ? last : { task, day: today, after: 0, deleted: '{}' }
+    const reach = last ? Math.max(signedTime, last.as_of + LONGEST_STRIDE) : now
+    const fresh = { task, day: today, as_of: Math.min(now, reach), after: 0, deleted: '{}' }
+    const run = last && last.after !== null ? last : fresh
     const deleted: Record<string, number> = JSON.parse(run.deleted)
-    const next = await page(tx, run.after as number, (what, rows) => {
+    const count: Count = (what, rows) => {
       if (rows > 0) deleted[what] = (deleted[what] ?? 0) + rows
-    })
+    }
+    const next = await page(tx, run.after as number, count, Math.min(now, run.as_of))
     await tx.insert(
       retentionRuns,
       [{ ...run, after: next ?? null, deleted: JSON.stringify(deleted) }],

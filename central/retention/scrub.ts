@@ -9,7 +9,7 @@ import { eraseInputs } from '../decisions/issue.ts'
 import { events } from '../features/events.ts'
 import { dropUnusedStates } from '../features/store.ts'
 import { lockPage, type Subject } from '../subjects/subjects.ts'
-import { runDaily } from './runs.ts'
+import { type Occasion, runDaily } from './runs.ts'
 
 const PAGE = 200
 
@@ -72,21 +72,21 @@ async function scrubPage(tx: Transaction, page: Subject[], marks: Mark[]): Promi
   return [...exposed.keys()]
 }
 
-interface Scrub {
-  sandbox: string
-  /** The bundles in force on the sandbox's channels. A field that any of them stores is left alone. */
-  bundles: Bundle[]
-  now: number
-  signal: AbortSignal
-}
-
-/** Erases what was stored of fields before they were marked `pii`. Replicas and restarts share one run. */
-export async function scrub(database: Database, { sandbox, bundles, now, signal }: Scrub): Promise<void> {
-  const marks = await database.transaction((tx) => dueMarks(tx, sandbox, bundles, now))
+/**
+ * Erases what was stored of fields before they were marked `pii`, but for one that any of the sandbox's `bundles`
+ * stores. Replicas and restarts share one run.
+ */
+export async function scrub(
+  database: Database,
+  sandbox: string,
+  bundles: Bundle[],
+  occasion: Occasion,
+): Promise<void> {
+  const marks = await database.transaction((tx) => dueMarks(tx, sandbox, bundles, occasion.now))
   if (marks.length === 0) return
   // A run's place holds only for the marks that it began with.
   const task = `scrub ${idOf(marks.map((mark) => idOf(mark)).sort())}`
-  await runDaily(database, { task, now, signal }, async (tx, after) => {
+  await runDaily(database, task, occasion, async (tx, after) => {
     const { subjects, next } = await lockPage(tx, after, PAGE, sandbox)
     await dropUnusedStates(tx, bundles[0] as Bundle, await scrubPage(tx, subjects, marks))
     return next

@@ -59,13 +59,13 @@ export function scrubber({
       const bundles = await bundlesOf(sandbox, now)
       const turn = [Math.floor(now / HOUR), ...bundles.map(({ id }) => id)].join()
       if (bundles.length === 0 || lastTurns.get(sandbox) === turn) continue
-      await scrub(database, { sandbox, bundles, now, signal })
       const histories = channelsOf(sandbox).map((channel) => historyOf(channel, now))
       const starts = channelsOf(sandbox).flatMap(
         (channel) => peer.ledger.channel(channel, now).inForce?.payload.effective_from ?? [],
       )
-      const signedTime = Math.max(...starts.map(Date.parse))
-      await expire(database, { sandbox, bundles, histories, signedTime, bundleNamed, now, signal })
+      const occasion = { now, signedTime: Math.max(...starts.map(Date.parse)), signal }
+      await scrub(database, sandbox, bundles, occasion)
+      await expire(database, sandbox, { bundles, histories, bundleNamed }, occasion)
       lastTurns.set(sandbox, turn)
     }
     return POLL_MS

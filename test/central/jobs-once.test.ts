@@ -35,9 +35,10 @@ it.skipIf(isMissing)('of two replicas, one rechecks the log, and they share one 
     },
   })
   const watched = { transaction: (work) => database.transaction((tx) => work(counting(tx))) }
-  const terms = { sandbox: '', bundles: [shopBundle()], signal: new AbortController().signal }
-  await scrub(watched, { ...terms, now: federation.now })
-  await Promise.all([1, 2].map(() => scrub(watched, { ...terms, now: federation.now + 8 * DAY })))
+  const { signal } = new AbortController()
+  const scrubAt = (now) => scrub(watched, '', [shopBundle()], { now, signedTime: now, signal })
+  await scrubAt(federation.now)
+  await Promise.all([1, 2].map(() => scrubAt(federation.now + 8 * DAY)))
   await database.close()
   expect(reads).toBe(1)
 })

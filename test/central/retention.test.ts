@@ -16,10 +16,14 @@ const bundle = shopBundle(brief)
 
 async function started(urls, first = bundle) {
   const { federation, central } = await Federation.withCentral({ urls, bundle: first })
+  /** A renewal that takes effect then vouches for the time. */
   const pass = async (days) => {
+    const [id] = central.ledger.channel('pulse/main', federation.now).accepted
+    await federation.publish(central, { id, artifacts: new Map() }, { at: federation.now + days * DAY })
+    await jump(days)
+  }
+  const jump = async (days) => {
     federation.now += days * DAY
-    const { status, accepted } = central.ledger.channel('pulse/main', federation.now)
-    if (status === 'expired') await federation.publish(central, { id: accepted[0], artifacts: new Map() })
     const isToday = ({ day, after }) => after === null && day === Math.floor(federation.now / DAY)
     const isDone = (runs) =>
       ['subjects', 'audit', 'erasures'].every((task) => runs.some((run) => run.task === task && isToday(run)))
@@ -30,7 +34,7 @@ async function started(urls, first = bundle) {
       .sort((a, b) => a.position - b.position)
       .flatMap(({ body }) => JSON.parse(body)?.deleted ?? [])
   const exported = () => central.admin('/api/subjects/export', 'POST', { identity: 'ann' })
-  return { federation, central, pass, deletions, exported }
+  return { federation, central, pass, jump, deletions, exported }
 }
 
 describe.for(DATABASES)('retention, on $name', ({ name, isMissing, urls }) => {
@@ -142,10 +146,10 @@ it('keeps a lifetime sum when its field is widened after the retention has passe
 })
 
 it('deletes nothing under an expired pointer, and goes on after a run that a wrong clock dated', async () => {
-  const { federation, central, pass, deletions } = await started({})
-  await pass(1)
+  const { federation, central, jump, deletions } = await started({})
+  await jump(1)
   const start = federation.now
-  await pass(60)
+  await jump(60)
   federation.now = start
   await federation.post(central, [grant('ann'), order('ann', 'r', 1, { event_type: 'shop.refund' })])
 
@@ -154,10 +158,10 @@ it('deletes nothing under an expired pointer, and goes on after a run that a wro
     .poll(() => federation.logs.some(({ message }) => /^nothing is deleted/.test(message)))
     .toBe(true)
   federation.now = start
-  await pass(2)
+  await jump(2)
   expect(await deletions()).toEqual([])
   expect(await central.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
-  await pass(9)
+  for (let run = 0; run < 5; run++) await jump(2)
   expect(await deletions()).toEqual([{ 'events.shop.refund': 1 }])
 })
 
@@ -196,13 +200,18 @@ it('takes no event twice after its retention is shortened, from an old sender or
   expect(await resend()).toEqual(['duplicate'])
 })
 
-it('keeps an audit body through a jump of the clock within the life of the pointer', async () => {
-  const { federation, central, pass, deletions } = await started({})
+it('keeps events and audit bodies through a jump of the clock within the life of the pointer', async () => {
+  const { federation, central, pass, jump, deletions } = await started({})
   await pass(350)
-  await pass(60)
+  await federation.post(central, [grant('ann'), order('ann', 'r', 1, { event_type: 'shop.refund' })])
+  await jump(60)
   federation.now -= 60 * DAY
   expect(await deletions()).toEqual([])
   expect(await central.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
   await pass(91)
-  expect(Object.keys((await deletions())[0])).toEqual([expect.stringMatching(/^audit_bodies/)])
+  expect((await deletions()).flatMap(Object.keys)).toEqual([
+    'event_keys',
+    'events.shop.refund',
+    expect.stringMatching(/^audit_bodies/),
+  ])
 })
