@@ -7,6 +7,7 @@ import { PulseError } from '../../protocols/errors.ts'
 import { Identity } from '../../protocols/telemetry/batch.ts'
 import { type Clock, instant, Rfc3339 } from '../../protocols/time.ts'
 import { appendRecords, metaEntry } from '../audit/log.ts'
+import { requireRecording } from '../audit/recording.ts'
 import type { Database, Transaction } from '../db/database.ts'
 import type { Identities } from '../identity/callers.ts'
 import { lockSubjects, REAL } from '../subjects/subjects.ts'
@@ -39,11 +40,7 @@ interface RoutesInit extends Omit<Registrar, 'now'> {
 export function deviceRoutes(admin: Api, init: RoutesInit): void {
   const { database, identities, clock } = init
   const recorded = 'by_route'
-  const preHandler = async (): Promise<void> => {
-    const blocked = init.blocker()
-    if (blocked)
-      throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`, 'unknown')
-  }
+  const preHandler = async (): Promise<void> => requireRecording(init)
   const change = (
     kind: string,
     deviceId: string,

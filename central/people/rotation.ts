@@ -1,19 +1,29 @@
-import { OWNER } from '../../daemon/admin/tokens.ts'
 import { Job } from '../../dht/job.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
+import type { NamedKey } from '../../protocols/records/registry.ts'
+import { type Signature, verify } from '../../protocols/records/signed.ts'
 import { DAY, instant, MINUTE } from '../../protocols/time.ts'
-import { appendRecords, metaEntry, newRecordId } from '../audit/log.ts'
+import { appendRecords, metaEntry } from '../audit/log.ts'
+import { requireRecording } from '../audit/recording.ts'
 import type { Core } from '../core.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
 import { renamePage } from './renaming.ts'
+import { rotationStatement } from './statement.ts'
 import { rotations } from './tables.ts'
 
 const REQUEST_LIFETIME = DAY
 const SECTION = 'salt_rotation'
 
 type RotationRow = Row<typeof rotations>
+type Sources = Pick<Core, 'database' | 'identity' | 'peer' | 'channels' | 'blocker' | 'clock' | 'log'>
 type State = 'requested' | 'expired' | 'running' | 'completed'
+
+/** One operator's word. */
+export interface Assent {
+  rotation_id: string
+  signature: Signature
+}
 
 export interface Rotation {
   rotation_id: string
@@ -26,7 +36,7 @@ export interface Rotation {
 }
 
 function describe(row: RotationRow, now: number): Rotation {
-  const { cursor: _, completed_at, requested_at, ...rest } = row
+  const { cursor: _, signature: __, completed_at, requested_at, ...rest } = row
   let state: State = now < requested_at + REQUEST_LIFETIME ? 'requested' : 'expired'
   if (row.approved_by !== null) state = completed_at === null ? 'running' : 'completed'
   return { ...rest, state, requested_at: instant(requested_at) }
@@ -35,11 +45,14 @@ function describe(row: RotationRow, now: number): Rotation {
 const readAll = (tx: Transaction): Promise<RotationRow[]> =>
   tx.on(rotations).selectFrom('salt_rotations').selectAll().orderBy('requested_at').execute()
 
-/** Gives everyone a new pseudonym, once two operators have asked for it. */
+/**
+ * Gives everyone a new pseudonym, once two operators have asked for it. They are known by their keys in the
+ * registry, since whoever holds `admin.token` can make any number of tokens.
+ */
 export class SaltRotation {
   readonly #job: Job
 
-  constructor(private readonly core: Pick<Core, 'database' | 'identity' | 'blocker' | 'clock' | 'log'>) {
+  constructor(private readonly core: Sources) {
     const onError = (error: unknown): void =>
       core.log.error({ error: messageOf(error) }, 'cannot rotate the salt')
     this.#job = new Job(() => this.#step(), onError)
@@ -58,55 +71,72 @@ export class SaltRotation {
     return (await database.transaction(readAll)).map((row) => describe(row, clock()))
   }
 
-  request(reason: string, actor: string): Promise<Rotation> {
-    return this.#change(actor, 'salt.rotation_requested', (rows, now) => {
-      const open = rows
+  request({ reason, ...assent }: Assent & { reason: string }, actor: string): Promise<Rotation> {
+    const { rotation_id, signature } = assent
+    const requested_by = this.#signerOf(assent).name
+    return this.#change('salt.rotation_requested', { actor, signature }, (rows, now) => {
+      const other = rows
         .map((row) => describe(row, now))
-        .find(({ state }) => ['requested', 'running'].includes(state))
-      if (open) throw new PulseError('exists', `the rotation ${open.rotation_id} is ${open.state} already`)
-      const request = { rotation_id: newRecordId(now), reason, requested_by: actor, requested_at: now }
+        .find((each) => each.rotation_id === rotation_id || ['requested', 'running'].includes(each.state))
+      if (other) throw new PulseError('exists', `the rotation ${other.rotation_id} is ${other.state} already`)
+      const request = {
+        rotation_id,
+        reason,
+        requested_by,
+        requested_at: now,
+        signature: JSON.stringify(signature),
+      }
       return { ...request, approved_by: null, generation: null, cursor: null, completed_at: null }
     })
   }
 
-  async approve(id: string, actor: string): Promise<Rotation> {
+  async approve(assent: Assent, actor: string): Promise<Rotation> {
+    const { rotation_id, signature } = assent
+    const approver = this.#signerOf(assent)
     const latest = (await this.core.identity.rotation.listGenerations(null)).at(-1)?.generation ?? 1
-    const approved = await this.#change(actor, 'salt.rotation_approved', (rows, now) => {
-      const row = rows.find(({ rotation_id }) => rotation_id === id)
-      if (!row) throw new PulseError('not_found', `there is no rotation ${id}`)
+    const approved = await this.#change('salt.rotation_approved', { actor, signature }, (rows, now) => {
+      const row = rows.find((each) => each.rotation_id === rotation_id)
+      if (!row) throw new PulseError('not_found', `there is no rotation ${rotation_id}`)
       const { state } = describe(row, now)
       if (state !== 'requested') throw new PulseError('not_requested', `that rotation is ${state}`)
-      if (row.requested_by === actor)
-        throw new PulseError('own_request', 'you requested this rotation; another operator must approve it')
-      return { ...row, approved_by: actor, generation: latest + 1 }
+      // A key that has left the registry since no longer counts.
+      if (this.#signerOf({ rotation_id, signature: JSON.parse(row.signature) }).key === approver.key)
+        throw new PulseError('own_request', 'you requested this rotation; another signer must approve it')
+      return { ...row, approved_by: approver.name, generation: latest + 1 }
     })
     this.#job.wake()
     return approved
   }
 
-  #change(
-    actor: string,
-    kind: string,
-    edit: (rows: RotationRow[], now: number) => RotationRow,
-  ): Promise<Rotation> {
-    const { database, blocker, clock } = this.core
-    if (actor === OWNER.name) {
-      const advice = 'each operator needs a token of their own with the role rotate_salt'
+  #signerOf({ rotation_id, signature }: Assent): NamedKey {
+    const { network, registry } = this.core.peer.ledger
+    const channel = this.core.channels[0] as string
+    const signer = registry?.channels[channel]?.keys.find(({ key }) => key === signature.signer)
+    if (!signer)
       throw new PulseError(
         'forbidden',
-        `admin.token makes every other token, so it is not one of the two; ${advice}`,
+        `a rotation takes two signers of ${channel}, and ${signature.signer} is none`,
       )
-    }
-    const blocked = blocker()
-    if (blocked)
-      throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`, 'unknown')
+    const signed = { payload: rotationStatement(network, rotation_id), signatures: [signature] }
+    if (verify(signed, new Set([signer.key])).signatures.length === 0)
+      throw new PulseError('bad_signature', 'the signature is not of this rotation on this network')
+    return signer
+  }
+
+  #change(
+    kind: string,
+    by: { actor: string; signature: Signature },
+    edit: (rows: RotationRow[], now: number) => RotationRow,
+  ): Promise<Rotation> {
+    const { database, clock } = this.core
+    requireRecording(this.core)
     return database.transaction(async (tx) => {
       await tx.exclusive(SECTION)
       const now = clock()
       const row = edit(await readAll(tx), now)
       await tx.insert(rotations, [row], 'replace')
       const { rotation_id, reason, generation } = row
-      await appendRecords(tx, [metaEntry(kind, now, { rotation_id, reason, generation, actor })])
+      await appendRecords(tx, [metaEntry(kind, now, { rotation_id, reason, generation, ...by })])
       return describe(row, now)
     })
   }

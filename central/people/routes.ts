@@ -1,11 +1,13 @@
 import * as z from 'zod'
 import type { Api } from '../../daemon/http.ts'
+import { Ulid } from '../../protocols/audit/header.ts'
+import { Signature } from '../../protocols/records/signed.ts'
 import { Rfc3339 } from '../../protocols/time.ts'
 import type { Identities } from '../identity/callers.ts'
 import type { SaltRotation } from './rotation.ts'
 
-const Request = z.strictObject({ reason: z.string().trim().min(1).max(500) })
-const Approval = z.strictObject({ rotation_id: z.string().max(64) })
+const Approval = z.strictObject({ rotation_id: Ulid, signature: Signature })
+const Request = Approval.extend({ reason: z.string().trim().min(1).max(500) })
 const Accesses = z.strictObject({
   after: z.coerce.number().int().min(0).default(0),
   since: Rfc3339.optional(),
@@ -18,12 +20,12 @@ export function identityRoutes(admin: Api, mapping: Identities<'admin'>, rotatio
   admin.post(
     '/api/identity/rotations',
     { schema: { summary: 'Request a rotation of the salt', body: Request, ...changing } },
-    ({ body, actor }) => rotation.request(body.reason, actor.name),
+    ({ body, actor }) => rotation.request(body, actor.name),
   )
   admin.post(
     '/api/identity/rotations/approve',
-    { schema: { summary: "Approve another operator's rotation", body: Approval, ...changing } },
-    ({ body, actor }) => rotation.approve(body.rotation_id, actor.name),
+    { schema: { summary: "Approve another signer's rotation", body: Approval, ...changing } },
+    ({ body, actor }) => rotation.approve(body, actor.name),
   )
   admin.get(
     '/api/identity/rotations',

@@ -9,6 +9,8 @@ export const rotations = table(
     reason: 'text',
     requested_by: 'text',
     requested_at: 'integer',
+    // The requester's, as JSON.
+    signature: 'text',
     approved_by: 'text?',
     generation: 'integer?',
     cursor: 'text?',

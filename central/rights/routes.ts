@@ -1,8 +1,8 @@
 import * as z from 'zod'
 import type { Api } from '../../daemon/http.ts'
-import { PulseError } from '../../protocols/errors.ts'
 import { READERS } from '../../protocols/roles.ts'
 import { Identity, PurposeName } from '../../protocols/telemetry/batch.ts'
+import { requireRecording } from '../audit/recording.ts'
 import type { SubjectId } from '../identity/names.ts'
 import { showConsent, withdraw } from './consent.ts'
 import type { Rights } from './context.ts'
@@ -19,11 +19,7 @@ const Withdrawal = Person.extend({ purposes: z.array(PurposeName).min(1).max(64)
 
 export function rightsRoutes(admin: Api, rights: Rights, eraser: Eraser): void {
   const recorded = 'by_route'
-  const preHandler = async (): Promise<void> => {
-    const blocked = rights.blocker()
-    if (blocked)
-      throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`, 'unknown')
-  }
+  const preHandler = async (): Promise<void> => requireRecording(rights)
 
   admin.post(
     '/api/subjects/erase',

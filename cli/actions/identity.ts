@@ -1,24 +1,46 @@
+import { ulid } from 'ulid'
 import type { AccessPage } from '../../central/identity/access-log.ts'
 import type { Generation } from '../../central/identity/generations.ts'
-import type { Rotation } from '../../central/people/rotation.ts'
+import type { Assent, Rotation } from '../../central/people/rotation.ts'
+import { rotationStatement } from '../../central/people/statement.ts'
+import type { Id } from '../../protocols/canonical.ts'
+import { signatureOf } from '../../protocols/records/signed.ts'
 import { instant, pause, SECOND } from '../../protocols/time.ts'
 import { callAdmin } from '../admin-client.ts'
 import { wrongUsage } from '../arguments.ts'
-import type { AdminOptions } from '../options.ts'
+import { unlockKey } from '../key-file.ts'
+import type { AdminOptions, KeyOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
 const ROTATIONS = '/api/identity/rotations'
 
 type Listing = { generations: Generation[]; rotations: Rotation[] }
 
-export const rotate: Action<AdminOptions & { reason: string }> = async (output, options) => {
-  const rotation = await callAdmin<Rotation>(options, ROTATIONS, { reason: options.reason })
-  output.result(rotation)
-  output.note(`Next, within a day, another operator runs: pulse identity approve ${rotation.rotation_id}`)
+type Signing = AdminOptions & KeyOptions
+
+async function assentTo(rotation_id: string, options: Signing): Promise<Assent> {
+  const { network } = await callAdmin<{ network: Id }>(options, '/api/status')
+  return {
+    rotation_id,
+    signature: signatureOf(rotationStatement(network, rotation_id), await unlockKey(options)),
+  }
 }
 
-export const approve: Action<AdminOptions, [string]> = async (output, options, rotation_id) => {
-  let rotation = await callAdmin<Rotation>(options, `${ROTATIONS}/approve`, { rotation_id })
+export const rotate: Action<Signing & { reason: string }> = async (output, options) => {
+  const request = { ...(await assentTo(ulid(), options)), reason: options.reason }
+  const rotation = await callAdmin<Rotation>(options, ROTATIONS, request)
+  output.result(rotation)
+  output.note(
+    `Next, within a day, another signer runs: pulse identity approve ${rotation.rotation_id} --key KEY`,
+  )
+}
+
+export const approve: Action<Signing, [string]> = async (output, options, rotation_id) => {
+  let rotation = await callAdmin<Rotation>(
+    options,
+    `${ROTATIONS}/approve`,
+    await assentTo(rotation_id, options),
+  )
   output.note('Rotating. Central goes on by itself if you stop waiting, or if it restarts.')
   for (let rest = SECOND / 20; rotation.state === 'running'; rest = Math.min(2 * rest, 5 * SECOND)) {
     await pause(rest)

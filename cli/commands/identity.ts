@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { withAdmin } from '../options.ts'
+import { withAdmin, withKey } from '../options.ts'
 import { addCommand, addGroup } from '../program.ts'
 
 const actions = () => import('../actions/identity.ts')
@@ -20,20 +20,22 @@ export function addIdentityCommands(program: Command): void {
     .option('--caller <name>', 'only this caller, such as dispatch')
     .option('--denied', 'only denials')
 
-  withAdmin(
+  const bySigner = (command: Command): Command => withAdmin(withKey(command, "a signer's key file"))
+
+  bySigner(
     addCommand(identity, {
       usage: 'rotate',
       description: 'ask for a new salt, which gives everyone a new pseudonym',
-      example: 'pulse identity rotate --reason "yearly" --url "$ADMIN_URL"',
+      example: 'pulse identity rotate --reason "yearly" --key dan.key --dir central',
       load: async () => (await actions()).rotate,
     }),
   ).requiredOption('--reason <text>', 'why, for the audit log')
 
-  withAdmin(
+  bySigner(
     addCommand(identity, {
       usage: 'approve <rotation>',
-      description: "approve another operator's rotation, and wait until it is done",
-      example: 'pulse identity approve 01JD… --url "$ADMIN_URL"',
+      description: "approve another signer's rotation, and wait until it is done",
+      example: 'pulse identity approve 01JD… --key eva.key --dir central',
       load: async () => (await actions()).approve,
     }),
   )

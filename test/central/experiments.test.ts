@@ -170,15 +170,7 @@ describe('an experiment', () => {
     await pulse('experiment resume offer')
 
     const rotations = '/api/identity/rotations'
-    const rotate = async (name, path, body) => {
-      const { token } = await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })
-      const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
-      return (
-        await fetch(central.adminUrl + path, { method: 'POST', headers, body: JSON.stringify(body) })
-      ).json()
-    }
-    const { rotation_id } = await rotate('olga', rotations, { reason: 'yearly' })
-    await rotate('omar', `${rotations}/approve`, { rotation_id })
+    await federation.rotateSalt(central)
     await expect.poll(async () => (await central.admin(rotations)).rotations[0].state).toBe('completed')
     // Without the exposures, which would hold the variants by themselves.
     await federation.inDatabase((tx) => tx.on().deleteFrom('experiment_exposures').execute())

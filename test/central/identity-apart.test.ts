@@ -145,11 +145,7 @@ describe('identity mapping by itself', () => {
       await federation.post(central, [{ identity: 'ann', consent: { offers: false } }])
       await federation.post(central, [{ identity: 'cat', contact: { email: null } }])
       await phone.ask('sign_out')
-      const tokenOf = async (name) =>
-        (await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })).token
-      const rotations = `${central.adminUrl}/api/identity/rotations`
-      const { rotation_id } = await post(rotations, await tokenOf('olga'), { reason: 'yearly' })
-      await post(`${rotations}/approve`, await tokenOf('omar'), { rotation_id })
+      await federation.rotateSalt(central)
       // It is cut off in the middle, and goes on after a restart.
       await central.stop()
       central = await federation.central(settings)

@@ -155,19 +155,7 @@ it('scenario 21: an unsubscribe by mail outdates a grant from a device whose clo
 
   // The old link also ends a subscription that is taken up again, after a new salt and new keys.
   expect(await grant(federation.now)).toEqual(['applied'])
-  const rotate = async (name, path, body) => {
-    const { token } = await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })
-    const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
-    return (
-      await fetch(central.adminUrl + ROTATIONS + path, {
-        method: 'POST',
-        headers,
-        body: JSON.stringify(body),
-      })
-    ).json()
-  }
-  const { rotation_id } = await rotate('olga', '', { reason: 'yearly' })
-  await rotate('omar', '/approve', { rotation_id })
+  await federation.rotateSalt(central)
   await expect.poll(async () => (await central.admin(ROTATIONS)).rotations[0].state).toBe('completed')
   federation.seeds = centralSeeds({ action: ['action', 'action-2'], sealing: ['sealing', 'sealing-2'] })
   await federation.amend(central, {

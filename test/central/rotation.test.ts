@@ -1,10 +1,11 @@
 import { describe, expect, it } from 'vitest'
+import { rotationStatement } from '../../central/people/statement.ts'
 import { instant } from '../../protocols/time.ts'
 import { grant, order } from '../support/bundles.ts'
-import { command } from '../support/commands.ts'
-import { Federation, TOKEN } from '../support/federation.ts'
+import { desk } from '../support/commands.ts'
+import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
-import { key } from '../support/records.ts'
+import { key, signedBy } from '../support/records.ts'
 
 describe.for(DATABASES)('a rotation of the salt, on $name', ({ name: database, isMissing, urls }) => {
   it.skipIf(isMissing)(
@@ -19,11 +20,9 @@ describe.for(DATABASES)('a rotation of the salt, on $name', ({ name: database, i
         receiver = await federation.central({ name: 'replica', peers: [central] })
         await expect.poll(() => [receiver.sequence(), receiver.problems()]).toEqual([1, []])
       }
-      const tokens = { owner: TOKEN }
-      for (const name of ['olga', 'omar'])
-        tokens[name] = (await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })).token
-      const as = (name, line) =>
-        command([...line.split(' '), '--url', central.adminUrl], { PULSE_TOKEN: tokens[name] })
+      const { run, keyFile } = desk(federation, central)
+      const owner = (line, ...rest) => run(line, ...rest, '--url', central.adminUrl)
+      const as = async (name, line) => owner(line, '--key', await keyFile(name))
       const held = (identity) => central.admin('/api/subjects/export', 'POST', { identity })
 
       // More than one page of people.
@@ -43,13 +42,19 @@ describe.for(DATABASES)('a rotation of the salt, on $name', ({ name: database, i
       const waiting = await kept()
       expect(waiting[0]).toHaveLength(1)
 
-      expect((await as('owner', 'identity rotate --reason yearly')).stderr).toContain('not one of the two')
-      const { rotation_id } = (await as('olga', 'identity rotate --reason yearly')).json
-      expect((await as('omar', 'identity rotate --reason again')).stderr).toContain('already')
-      for (const name of ['olga', 'owner'])
-        expect((await as(name, `identity approve ${rotation_id}`)).code).toBe(1)
+      // The owner's token, which can make any other, is not enough.
+      expect((await as('billing', 'identity rotate --reason yearly')).stderr).toContain('takes two signers')
+      const { rotation_id } = (await as('signer-1', 'identity rotate --reason yearly')).json
+      expect((await as('signer-2', 'identity rotate --reason again')).stderr).toContain('already')
+      expect((await as('signer-1', `identity approve ${rotation_id}`)).stderr).toContain('another signer')
+      const [signature] = signedBy(rotationStatement(federation.network, 'another'), 'signer-2').signatures
+      const misplaced = await central.admin('/api/identity/rotations/approve', 'POST', {
+        rotation_id,
+        signature,
+      })
+      expect(misplaced.error.code).toBe('bad_signature')
 
-      const approval = as('omar', `identity approve ${rotation_id}`)
+      const approval = as('signer-2', `identity approve ${rotation_id}`)
       for (let round = 0; round < 8; round++) {
         const some = people.slice(round * 65, round * 65 + 65)
         const { outcomes } = await federation.post(
@@ -58,10 +63,14 @@ describe.for(DATABASES)('a rotation of the salt, on $name', ({ name: database, i
         )
         expect(new Set(outcomes)).toEqual(new Set(['accepted']))
       }
-      expect((await approval).json).toMatchObject({ state: 'completed', generation: 2, approved_by: 'omar' })
-      expect((await as('olga', 'identity generations')).json.generations.map(({ people }) => people)).toEqual(
-        [0, 522],
-      )
+      expect((await approval).json).toMatchObject({
+        state: 'completed',
+        generation: 2,
+        approved_by: 'signer-2',
+      })
+      expect((await owner('identity generations')).json.generations.map(({ people }) => people)).toEqual([
+        0, 522,
+      ])
       expect((await federation.rows('subjects')).map(({ generation }) => generation)).toEqual(
         Array(522).fill(2),
       )
@@ -78,7 +87,7 @@ describe.for(DATABASES)('a rotation of the salt, on $name', ({ name: database, i
       const again = await federation.post(central, [order('ann', 'a'), grant('bob'), order('bob', 'a')])
       expect(again.outcomes).toEqual(['duplicate', 'outdated', 'consent_missing'])
       await federation.post(central, [order('person-0', 'b')])
-      expect((await as('owner', 'decision replay --all')).json).toMatchObject({ identical: 2, different: 0 })
+      expect((await owner('decision replay --all')).json).toMatchObject({ identical: 2, different: 0 })
 
       const kinds = (await federation.rows('audit_records'))
         .sort((a, b) => a.position - b.position)
@@ -94,9 +103,7 @@ describe.for(DATABASES)('a rotation of the salt, on $name', ({ name: database, i
       await central.admin('/api/subjects/erase', 'POST', { identity: 'ann' })
       expect((await held('ann')).error.code).toBe('not_found')
       expect((await central.decisions()).map(({ subject_id }) => subject_id)).not.toContain(before.subject_id)
-      expect(
-        (await as('owner', `identity log --caller rotation --since ${instant(0)}`)).lines,
-      ).toContainEqual(
+      expect((await owner(`identity log --caller rotation --since ${instant(0)}`)).lines).toContainEqual(
         expect.objectContaining({ operation: 'commitRenamings', count: 500, outcome: 'allowed' }),
       )
     },

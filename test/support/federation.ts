@@ -1,10 +1,12 @@
 import { join } from 'node:path'
 import { tcp } from '@libp2p/tcp'
 import { multiaddr } from '@multiformats/multiaddr'
+import { ulid } from 'ulid'
 import { expect, onTestFinished } from 'vitest'
 import { CentralConfig } from '../../central/config.ts'
 import { openDatabase } from '../../central/db/open.ts'
 import { keyringOf, publicKeysOf } from '../../central/keys.ts'
+import { rotationStatement } from '../../central/people/statement.ts'
 import { centralRole } from '../../central/role.ts'
 import { serviceThrough } from '../../cli/emit/visiting-service.ts'
 import { NodeConfig } from '../../daemon/config.ts'
@@ -161,6 +163,15 @@ export class Federation {
     const payload = registryAfter(node.ledger.registry, overrides)
     await this.hand(node, signedBy(payload, ...anchors))
     return payload
+  }
+
+  /** Two signers start a rotation of the salt. It goes on in the background. */
+  async rotateSalt(central) {
+    const rotation_id = ulid()
+    const { signatures } = signedBy(rotationStatement(this.network, rotation_id), ...SIGNERS)
+    const path = '/api/identity/rotations'
+    await central.admin(path, 'POST', { rotation_id, signature: signatures[0], reason: 'yearly' })
+    await central.admin(`${path}/approve`, 'POST', { rotation_id, signature: signatures[1] })
   }
 
   /** Makes central decide once for each of some new people. */
