@@ -6,11 +6,13 @@ import { absent, standingsOf } from '../devices/directory.ts'
 import type { DeviceRow } from '../devices/tables.ts'
 import type { Person, Pseudonym } from '../identity/names.ts'
 import { lockSubjects, REAL, type Subject } from '../subjects/subjects.ts'
+import type { Paired } from './backends.ts'
 
-/** Whoever signed a call. A stranger's has only the key, and no person. */
+/** Whoever signed a call. A stranger's has only the key and a verified pairing token. */
 export interface Caller {
   key: PublicKey
   device: DeviceRow | undefined
+  pairing: Paired | undefined
   /** For the audit log: `device`, or `service:` and its name in the registry. */
   actor: string
   /** What the person goes by in identity mapping: the identity that a service gave, or a device's handle. */

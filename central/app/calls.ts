@@ -1,6 +1,7 @@
 import { LRUCache } from 'lru-cache'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { idOf, idOfBytes } from '../../protocols/canonical.ts'
+import type { PublicKey } from '../../protocols/crypto/keys.ts'
 import { toBase64url } from '../../protocols/devices/base64url.ts'
 import {
   CALL_WINDOW,
@@ -22,6 +23,7 @@ import type { Limits, Sender } from '../devices/limits.ts'
 import { spentCalls } from '../devices/tables.ts'
 import type { Person, Pseudonym } from '../identity/names.ts'
 import { actionKeyOf } from '../ingest/intake.ts'
+import { type Paired, pairingIn, requireBackend, serviceWith } from './backends.ts'
 import { type Caller, type Handlers, nobody } from './caller.ts'
 
 export interface Incoming {
@@ -102,7 +104,7 @@ export class Calls {
     const blocked = core.blocker()
     if (blocked) throw new PulseError(blocked.code, blocked.message, 'unknown')
 
-    const { caller, sender } = await this.#identify(message, call, operation, incoming)
+    const { caller, sender } = await this.#identify(message, call, operation, incoming.signal)
     const id = idOf([message.signer, call.nonce])
     if (this.#answered.has(id)) throw replayed()
     const throttled = limits.chargeCall(sender, name)
@@ -137,12 +139,13 @@ export class Calls {
 
   async #identify(
     { signer: key, verify, attached }: Unverified,
-    { identity }: Call,
+    call: Call,
     operation: Operation,
-    { signal }: Incoming,
+    signal: AbortSignal,
   ): Promise<{ caller: Caller; sender: Sender }> {
     const { core, directory } = this.init
-    const service = core.peer.ledger.registry?.services.find((each) => each.key === key)
+    const { identity } = call
+    const service = serviceWith(key, core.peer.ledger)
     if (service && operation.caller !== 'person')
       throw new PulseError('forbidden', 'only a device may make this call')
     if (Boolean(service) !== (identity !== undefined))
@@ -155,7 +158,9 @@ export class Calls {
     // What became of a key is told only to its holder.
     verify()
     if (absence) throw absent(absence)
+    if (service) requireBackend(service)
     if (device) await directory.noteSeen(device.row)
+    const pairing = operation.caller === 'stranger' ? this.#pairingOf(call, key) : undefined
 
     const pseudonym = async (): Promise<Pseudonym> => {
       if (device) return pseudonymOf(device)
@@ -166,13 +171,23 @@ export class Calls {
     const caller: Caller = {
       key,
       device: device?.row,
+      pairing,
       actor: service ? `service:${service.name}` : 'device',
       person: (identity ?? device?.row.handle) as Person,
       evidence: () => device && toBase64url(attached()),
       pseudonym,
       signal,
     }
-    return { caller, sender: { kind: service ? 'service' : 'device', name: device?.row.device_id ?? key } }
+    // A new key costs nothing, so enrolments are counted for the person.
+    const name = pairing ? idOf(pairing.identity) : (device?.row.device_id ?? key)
+    return { caller, sender: { kind: service ? 'service' : 'device', name } }
+  }
+
+  /** It comes before anything is remembered of the call, or strangers could crowd out others' debts and nonces. */
+  #pairingOf({ params }: Call, key: PublicKey): Paired {
+    const { peer, clock } = this.init.core
+    const { pairing_token } = parse(OPERATIONS.enrol.params, params, 'the params of enrol')
+    return pairingIn(pairing_token, key, peer.ledger, clock())
   }
 
   /** Of two replicas that get one call at once, the second fails on the table's key. */

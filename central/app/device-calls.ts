@@ -1,4 +1,3 @@
-import { verifyPairingToken } from '../../protocols/devices/pairing.ts'
 import { provesRekey } from '../../protocols/devices/rekey.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Core } from '../core.ts'
@@ -8,16 +7,15 @@ import { endKeys, type Registrar } from '../devices/endings.ts'
 import { enrolDevice, lockDevice, rekeyDevice } from '../devices/enrolment.ts'
 import type { DeviceRow } from '../devices/tables.ts'
 import { saveTenants } from '../devices/tenants.ts'
+import type { Paired } from './backends.ts'
 import { type Caller, type Done, type Handlers, lockPerson } from './caller.ts'
 import { stateOf } from './state.ts'
 
 /** A device's life: its enrolment, its new keys and its end. */
 export function deviceCalls(core: Core, directory: Directory): Handlers<'enrol' | 'rekey' | 'sign_out'> {
-  const { database, peer, journal, config, clock } = core
+  const { database, journal, config, clock } = core
   const identities = core.identity.devices
   const registrar = (): Registrar => ({ identities, journal, now: clock() })
-  const isService = (key: string): boolean =>
-    peer.ledger.registry?.services.some((each) => each.key === key) === true
 
   const changeDevice = (
     { device }: Caller,
@@ -33,9 +31,8 @@ export function deviceCalls(core: Core, directory: Directory): Handlers<'enrol' 
     })
 
   return {
-    async enrol({ pairing_token }, { key }) {
-      const expected = { network: peer.ledger.network, isService, deviceKey: key, now: clock() }
-      const { identity, tenant, issued_at, service } = verifyPairingToken(pairing_token, expected)
+    async enrol(_params, { key, pairing }) {
+      const { identity, tenant, issued_at, service } = pairing as Paired
       // Checked again under the lock. Here it keeps a dead key from enrolling its person.
       const { absence } = await directory.find(key)
       if (absence && absence !== 'unknown_key') throw absent(absence)

@@ -14,7 +14,7 @@ import { recordFromDevice } from '../decisions/from-device.ts'
 import { contractAt } from '../decisions/scheduler.ts'
 import type { DeviceRow } from '../devices/tables.ts'
 import { amendFeatures } from '../features/store.ts'
-import { type Handlers, lockPerson } from './caller.ts'
+import { type Handlers, lockCaller } from './caller.ts'
 
 const MAX_DECISION_AGE = 90 * DAY
 
@@ -49,7 +49,7 @@ export function onDeviceCalls(core: Core): Handlers<'decided' | 'aggregate'> {
 
       const [pseudonym, { device_id }] = [await caller.pseudonym(), caller.device as DeviceRow]
       return database.transaction(async (tx) => {
-        const subject = await lockPerson(tx, pseudonym)
+        const subject = await lockCaller(tx, caller, pseudonym)
         // Its event may never arrive, and a revocation must find its inputs all the same.
         await amendFeatures(tx, layer, subject.key, () => {})
         return { recorded: await recordFromDevice(tx, claimed, { bundle, subject, device_id, now }) }
@@ -73,7 +73,7 @@ export function onDeviceCalls(core: Core): Handlers<'decided' | 'aggregate'> {
 
       const [pseudonym, { device_id }] = [await caller.pseudonym(), caller.device as DeviceRow]
       return database.transaction(async (tx) => {
-        const { key, consent } = await lockPerson(tx, pseudonym)
+        const { key, consent } = await lockCaller(tx, caller, pseudonym)
         if (!consent.holds(bundle.purposes.get(onDevice.purpose) as Purpose, end))
           throw new PulseError(
             'consent_missing',

@@ -3,7 +3,7 @@ import type { OperationName } from '../../protocols/devices/operations.ts'
 import { type Clock, MINUTE, SECOND } from '../../protocols/time.ts'
 import type { DevicesConfig } from './config.ts'
 
-/** A service by its key, or a device by its id, which outlasts a new key. */
+/** A service by its key, or a device by its id, which outlasts a new key. One that enrols goes by its person. */
 export interface Sender {
   kind: 'device' | 'service'
   name: string
@@ -18,8 +18,17 @@ export interface Throttled {
 
 /** Leaving must always be possible, and a device can do either only once. */
 const NEVER_LIMITED: readonly OperationName[] = ['erase', 'sign_out']
-/** Each of these leaves a record for good. */
-export const COSTLY_PER_MINUTE: Partial<Record<OperationName, number>> = { export: 3, rekey: 3, decided: 60 }
+/** Each of these leaves a record for good, or uses up what identity mapping allows all devices together. */
+export const COSTLY_PER_MINUTE: Partial<Record<OperationName, number>> = {
+  enrol: 30,
+  export: 3,
+  rekey: 3,
+  decided: 60,
+  push_subscribe: 20,
+  push_unsubscribe: 20,
+  referral_code: 20,
+  referral_use: 20,
+}
 
 /** Far more than a person has purposes. */
 export const WITHDRAWALS_PER_MINUTE = 600

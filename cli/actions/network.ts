@@ -7,11 +7,21 @@ import { readPublicKey } from '../key-file.ts'
 import type { Action } from '../program.ts'
 import { firstRegistry } from '../signing/founding.ts'
 
+type Service = Registry['services'][number]
+
 /** Reads `SOURCE=KEY`. */
-export async function readService(text: string, option: string): Promise<Registry['services'][number]> {
+export async function readService(text: string, option: string): Promise<Service> {
   const [, source, key] = /^([^=]+)=(.+)$/.exec(text) ?? []
   if (!source || !key) throw wrongUsage(`${option}: expected SOURCE=KEY, such as billing=billing.key`)
   return { ...(await readPublicKey(key, option)), source }
+}
+
+export function readBackends(texts: string[] | undefined, option: string): Promise<Service[]> {
+  const read = async (text: string): Promise<Service> => ({
+    ...(await readService(text, option)),
+    acts_for_people: true,
+  })
+  return Promise.all((texts ?? []).map(read))
 }
 
 interface Options {
@@ -23,6 +33,7 @@ interface Options {
   channel?: string[]
   central: string
   service?: string[]
+  backend?: string[]
   note?: string
   out: string
 }
@@ -32,7 +43,10 @@ export const init: Action<Options> = async (output, options) => {
     ...options,
     anchors: await Promise.all(options.anchor.map((text) => readPublicKey(text, '--anchor'))),
     signers: await Promise.all(options.signer.map((text) => readPublicKey(text, '--signer'))),
-    services: await Promise.all((options.service ?? []).map((text) => readService(text, '--service'))),
+    services: [
+      ...(await Promise.all((options.service ?? []).map((text) => readService(text, '--service')))),
+      ...(await readBackends(options.backend, '--backend')),
+    ],
     channels: options.channel,
     central: await readJsonFile(CentralKeys, options.central),
   })

@@ -10,7 +10,7 @@ import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 import { ledgerUpTo, nextRegistry, type RegistryChange, type RoleChange } from '../signing/registry-change.ts'
 import { registryDiff, statementsOf } from '../signing/registry-diff.ts'
-import { readService } from './network.ts'
+import { readBackends, readService } from './network.ts'
 
 const FROZEN =
   'rival registries have frozen authority; see `pulse conflict list`, and choose one with --pin-registry'
@@ -28,6 +28,7 @@ export const show: Action<FederationOptions> = (output, options) =>
 type Role = 'Anchor' | 'Signer' | 'Service' | 'Witness' | 'CentralPeer'
 
 interface Options extends FederationOptions, Partial<Record<`${'add' | 'remove'}${Role}`, string[]>> {
+  addBackend?: string[]
   anchorThreshold?: number
   threshold?: number
   haltThreshold?: number
@@ -63,11 +64,13 @@ async function changeOf(options: Options): Promise<RegistryChange> {
         (text.includes('=') ? text.split('=') : [channels?.[0] ?? MAIN_CHANNEL, text]) as [string, string],
     ),
   )
+  const services = await role('Service', readService)
+  services.add.push(...(await readBackends(options.addBackend, '--add-backend')))
   return {
     anchors: await role('Anchor', readPublicKey, options.anchorThreshold),
     signers: { ...(await role('Signer', readPublicKey, options.threshold)), haltThreshold, channels, pins },
     removeChannels: options.removeChannel ?? [],
-    services: await role('Service', readService),
+    services,
     witnesses: await role('Witness', readPublicKey, options.witnessThreshold),
     centralPeers: await role('CentralPeer', readPublicKey),
     central: options.central ? await readJsonFile(CentralKeys, options.central) : undefined,

@@ -57,7 +57,12 @@ export function addNetworkCommands(program: Command): void {
     .option('--halt-threshold <count>', 'how many signers can halt (default: the same)', wholeNumber)
     .option('--channel <name>', 'a channel to create; repeatable (default: pulse/main)', repeatable)
     .requiredOption('--central <file>', 'the central.pub.json that `pulse-node init --profile central` wrote')
-    .option('--service <source=key>', 'a backend that may send events and consent; repeatable', repeatable)
+    .option('--service <source=key>', 'a key that may send events and consent; repeatable', repeatable)
+    .option(
+      '--backend <source=key>',
+      'a service that may also pair devices, export and erase; repeatable',
+      repeatable,
+    )
     .option('--note <text>', 'a note for the anchors, kept in the registry')
     .requiredOption('--out <file>', 'where to write the proposal')
     .addHelpText('after', KEY_FORMS)

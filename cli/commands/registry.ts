@@ -42,7 +42,11 @@ export function addRegistryCommands(program: Command): void {
       "a channel's last good pointer, by sequence or id; repeatable (default: its highest)",
       repeatable,
     )
-  role('service', 'a backend that may send events and consent', '<source=key>')
+  role('service', 'a key that may send events and consent', '<source=key>').option(
+    '--add-backend <source=key>',
+    'add a service that may also pair devices, export and erase; repeatable',
+    repeatable,
+  )
   role('witness', 'the peer key of a node that cosigns audit roots').option(
     '--witness-threshold <count>',
     'how many witnesses must cosign a root',

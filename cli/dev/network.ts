@@ -56,7 +56,7 @@ export async function foundNetwork(dir: string): Promise<DevNetwork> {
       signers: await Promise.all(keys.signers.map(throwawayKey)),
       threshold: THRESHOLD,
       central: await readJsonFile(CentralKeys, central.centralPublic),
-      services: [{ ...(await throwawayKey(keys.service)), source: 'billing' }],
+      services: [{ ...(await throwawayKey(keys.service)), source: 'billing', acts_for_people: true }],
     })
     await createFile(genesis, prettyJson(await signedBy(proposalOf(registry, undefined), keys.anchors)))
   }

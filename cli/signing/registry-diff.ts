@@ -23,6 +23,9 @@ export function statementsOf(registry: Registry): string[] {
     ...services.map(
       (service) => `${named(service)} sends events and consent as the source ${service.source}`,
     ),
+    ...services
+      .filter((service) => service.acts_for_people)
+      .map((service) => `${named(service)} may pair devices for anyone, and export and erase anyone`),
   ]
 }
 

@@ -235,6 +235,34 @@ it('limits each key and event type, says when to come back, and lets a revocatio
   for (let count = 0; count < 3; count++) await bob.ask('state')
   expect(await bob.call('state')).toMatchObject({ code: 429, retryAfter: '20' })
   await bob.ask('erase')
+
+  // New keys share their person's allowance.
+  const enrolments = []
+  for (const name of ['c1', 'c2', 'c3', 'c4']) {
+    const device = new Device(federation, central, name)
+    enrolments.push((await device.call('enrol', { pairing_token: device.tokenFor('cat') })).code)
+  }
+  expect(enrolments).toEqual([200, 200, 200, 429])
+})
+
+it('lets a service key only send, unless the registry says that it acts for people', async () => {
+  const { federation, central } = await world()
+  const [{ acts_for_people: _, ...billing }] = central.ledger.registry.services
+  await federation.amend(central, { services: [billing] })
+  expect((await federation.post(central, [grant('ann'), order('ann', 'a')])).outcomes).toEqual([
+    'applied',
+    'accepted',
+  ])
+  const [service, thief] = [
+    new Caller(federation, central, 'billing', 'ann'),
+    new Device(federation, central, 'thief'),
+  ]
+  const replies = [
+    ...(await Promise.all(['export', 'erase', 'state'].map((operation) => service.call(operation)))),
+    await thief.call('enrol', { pairing_token: thief.tokenFor('ann') }),
+  ]
+  for (const reply of replies)
+    expect(reply).toMatchObject({ reason: 'forbidden', message: expect.stringContaining('--add-backend') })
 })
 
 it('serves what a light client verifies, to the pages of configured origins only', async () => {
@@ -368,14 +396,7 @@ it('goes on through a new salt, with the tokens that it made before', async () =
   const { federation, central, deviceOf } = await world()
   await federation.edgeBeside('edge', central)
   const phone = await deviceOf('ann')
-  const asOperator = async (name, path, body) => {
-    const { token } = await central.admin('/api/tokens', 'POST', { name, roles: ['rotate_salt'] })
-    const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
-    const url = `${central.adminUrl}/api/identity/rotations${path}`
-    return (await fetch(url, { method: 'POST', headers, body: JSON.stringify(body) })).json()
-  }
-  const { rotation_id } = await asOperator('olga', '', { reason: 'yearly' })
-  await asOperator('omar', '/approve', { rotation_id })
+  await federation.rotateSalt(central)
   await expect.poll(async () => (await phone.ask('state')).generation).toBe(2)
 
   expect((await phone.send([tap('a')])).outcomes).toEqual(['accepted'])

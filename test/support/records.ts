@@ -43,7 +43,7 @@ export function genesis(overrides = {}) {
       audit_key: key('audit').publicKey,
     },
     witnesses: quorum(0),
-    services: [{ ...named('billing')[0], source: 'billing' }],
+    services: [{ ...named('billing')[0], source: 'billing', acts_for_people: true }],
     ...overrides,
   }
 }
