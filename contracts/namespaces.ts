@@ -1,7 +1,7 @@
 import type { Report } from '../policy/catalog.ts'
 import { CLOCK_FUNCTIONS, PURE_FUNCTIONS, type RuleFunction } from '../policy/functions.ts'
-import { intern } from '../policy/intern.ts'
 import { ARCHETYPE_REFUSAL, type Namespace, type Scope } from '../policy/names.ts'
+import { readerOf } from '../policy/reader.ts'
 import { type Input, negated, type Term } from '../policy/term.ts'
 import { BOOLEAN } from '../policy/types.ts'
 import type { Cohort, Metric, Names } from './definitions.ts'
@@ -30,7 +30,7 @@ export function eventNames(prefix: string, event: EventType | undefined, names: 
     has: (name) => event?.fields.has(name) === true,
     resolve(name, report) {
       const type = event && readableField(event, name, names, report)?.type
-      const read: Input['read'] = (snapshot) => snapshot.event.fields[name]
+      const read = readerOf('event', name)
       return (
         type && { kind: 'input', name: `event.${name}`, type: type.inRules, range: rangeOfType(type), read }
       )
@@ -39,14 +39,7 @@ export function eventNames(prefix: string, event: EventType | undefined, names: 
 }
 
 export function featureInput({ key, type, range }: Pick<Metric, 'key' | 'type' | 'range'>): Input {
-  const known = intern(key)
-  return {
-    kind: 'input',
-    name: `subject.features.${key}`,
-    type,
-    range,
-    read: (snapshot) => snapshot.features[known],
-  }
+  return { kind: 'input', name: `subject.features.${key}`, type, range, read: readerOf('features', key) }
 }
 
 /** Without a version, a name is its highest. */
@@ -82,7 +75,7 @@ export function dimensionNames({ dimensions }: Names): Namespace {
     has: (name) => dimensions.has(name),
     resolve(name, report) {
       const type = dimensions.find(name, report)?.type
-      const read: Input['read'] = (snapshot) => snapshot.subject?.[name]
+      const read = readerOf('subject', name)
       return (
         type && { kind: 'input', name: `subject.${name}`, type: type.inRules, range: rangeOfType(type), read }
       )
@@ -91,12 +84,7 @@ export function dimensionNames({ dimensions }: Names): Namespace {
 }
 
 function consentInput(purpose: string): Input {
-  return {
-    kind: 'input',
-    name: `consent.${purpose}`,
-    type: BOOLEAN,
-    read: (snapshot) => snapshot.consent[purpose],
-  }
+  return { kind: 'input', name: `consent.${purpose}`, type: BOOLEAN, read: readerOf('consent', purpose) }
 }
 
 export function cohortTerm({ name, definition }: Cohort): Term {

@@ -83,12 +83,13 @@ function enter(verdict: Draft, rule: Rule, snapshot: Snapshot): void {
 
 /** By what a model expects each to gain, and then by the archetype. An unknown gain counts as none. */
 function breaksTie(rule: Rule, winner: Rule, { ml, subject }: Snapshot): boolean {
-  const gainOf = ({ rankedBy }: Rule): number => {
-    const gain = rankedBy && ml?.[rankedBy]
-    return typeof gain === 'number' ? gain : 0
-  }
-  const lead = gainOf(rule) - gainOf(winner)
+  const lead = gainOf(rule, ml) - gainOf(winner, ml)
   return lead === 0 ? suits(rule, subject?.archetype) && !suits(winner, subject?.archetype) : lead > 0
+}
+
+function gainOf({ rankedBy }: Rule, scores: Snapshot['ml']): number {
+  const gain = rankedBy && scores?.[rankedBy]
+  return typeof gain === 'number' ? gain : 0
 }
 
 function isIn({ experiment, variant, isControl }: Arm, { experiments }: Snapshot): boolean {

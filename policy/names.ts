@@ -1,6 +1,5 @@
 import { type Report, suggestion } from './catalog.ts'
 import type { Functions } from './functions.ts'
-import { intern } from './intern.ts'
 import type { Term } from './term.ts'
 import { SUBJECT } from './types.ts'
 
@@ -43,7 +42,7 @@ export function resolveName(
   else if (refusal) report(...refusal)
   else {
     if (version !== undefined && !namespace?.isVersioned) report('syntax', `${path} takes no version`)
-    return namespace?.resolve(intern(name), report, version)
+    return namespace?.resolve(name, report, version)
   }
   return undefined
 }

@@ -1,5 +1,6 @@
 import { asClause, type Clause, conjunctsOf } from './clauses.ts'
 import { compile } from './compile.ts'
+import type { Exact } from './numbers.ts'
 import type { Snapshot } from './snapshot.ts'
 import type { Input, Term } from './term.ts'
 import { BOOLEAN, decode, type Known } from './types.ts'
@@ -18,7 +19,6 @@ interface Table {
   input: Input
   /** The conditions that ask anything of it. */
   askers: number
-  isOrdered: boolean
   constants: readonly Known[]
   /** By rank, the conditions that it does not rule out. */
   survivors: Int32Array
@@ -54,6 +54,7 @@ export function compileSieve(conditions: readonly Term[]): Sieve {
   return (snapshot) => {
     let alive = everyone
     for (const table of tables) {
+      if (alive === 0) break
       if ((alive & table.askers) === 0) continue
       const value = decode(table.input.type, table.input.read(snapshot))
       alive &=
@@ -77,7 +78,6 @@ function tabulate(input: Input, clauses: readonly [bit: number, Clause][]): Tabl
   const table: Table = {
     input,
     askers: clauses.reduce((set, [bit]) => set | bit, 0),
-    isOrdered: input.type.kind !== 'string' && input.type.kind !== 'boolean',
     constants: constants.sort((a, b) => (a < b ? -1 : 1)),
     survivors: new Int32Array(2 * constants.length + 1),
     strictness: 0,
@@ -94,13 +94,19 @@ function tabulate(input: Input, clauses: readonly [bit: number, Clause][]): Tabl
 }
 
 /** Odd for a value that is one of the constants, and even for one in a gap between or around them. */
-function rankIn({ constants, isOrdered }: Table, value: Known): number {
-  if (!isOrdered) return Math.max(0, 2 * constants.indexOf(value) + 1)
+function rankIn({ constants }: Table, value: Known): number {
+  // A comparison that only ever meets one type is much the faster, so each type has its own.
+  if (typeof value === 'string') {
+    for (let index = 0; index < constants.length; index++)
+      if (constants[index] === value) return 2 * index + 1
+    return 0
+  }
+  if (typeof value === 'boolean') return Math.max(0, 2 * constants.indexOf(value) + 1)
   let low = 0
   let high = constants.length
   while (low < high) {
     const middle = (low + high) >> 1
-    const constant = constants[middle] as Known
+    const constant = constants[middle] as Exact
     if (constant < value) low = middle + 1
     else if (constant > value) high = middle
     else return 2 * middle + 1

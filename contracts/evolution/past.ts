@@ -1,8 +1,8 @@
-import type { Catalog } from '../../policy/catalog.ts'
-import { suggestion } from '../../policy/catalog.ts'
+import { type Catalog, suggestion } from '../../policy/catalog.ts'
 import { compile } from '../../policy/compile.ts'
 import { PURE_FUNCTIONS } from '../../policy/functions.ts'
 import type { Namespace } from '../../policy/names.ts'
+import { readerOf } from '../../policy/reader.ts'
 import type { Input, Term } from '../../policy/term.ts'
 import { encode } from '../../policy/types.ts'
 import type { Json } from '../../protocols/canonical.ts'
@@ -157,7 +157,7 @@ function readDerivation(
     name: from,
     type: type.inRules,
     range: rangeOfType(type),
-    read: ({ event }) => event.fields[from],
+    read: readerOf('event', from),
   }
   const names: Namespace = {
     prefix: '',

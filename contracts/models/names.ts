@@ -1,6 +1,7 @@
 import { Catalog, suggestion } from '../../policy/catalog.ts'
 import { intern } from '../../policy/intern.ts'
 import type { Namespace } from '../../policy/names.ts'
+import { readerOf } from '../../policy/reader.ts'
 import { NUMBER } from '../../policy/types.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type Model, SCORE_PARTS, type Score, scoreKey, type Trainable } from './model.ts'
@@ -37,13 +38,7 @@ export function modelNames(scores: Catalog<ScoreName>): Namespace {
       const score = scores.find(version === undefined ? name : `${name}@v${version}`, report)
       if (!score) return undefined
       const { key, model } = score
-      return {
-        kind: 'input',
-        name: `ml.${key}`,
-        type: NUMBER,
-        range: model.range,
-        read: ({ ml }) => ml?.[key],
-      }
+      return { kind: 'input', name: `ml.${key}`, type: NUMBER, range: model.range, read: readerOf('ml', key) }
     },
   }
 }
