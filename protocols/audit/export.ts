@@ -53,7 +53,7 @@ export async function checkExport(
   lines: AsyncIterable<string> | Iterable<string>,
   network: Id,
   onEpoch?: DeepCheck['onEpoch'],
-  /** It is shown each page before that is verified. */
+  /** It is shown each page early, but the check returns only if all of them verify. */
   onHeaders?: (headers: Uint8Array) => void,
 ): Promise<CheckedExport> {
   let number = 0
@@ -102,7 +102,9 @@ export async function checkExport(
       check(async ({ from, to }) => {
         const { headers } = await next(Page)
         const bytes = decoded(() => fromBase64(headers))
-        if (bytes.length === 0 && isDeclaredLost(chain, root)) throw new PulseError('lost', 'lost', 'unknown')
+        // An epoch is lost whole or not at all: pages before the empty one would have been shown unverified.
+        if (bytes.length === 0 && from === root.range.from && isDeclaredLost(chain, root))
+          throw new PulseError('lost', `the headers of epoch ${root.epoch} are lost`, 'unknown')
         if (bytes.length % HEADER_BYTES !== 0 || bytes.length > (to - from) * HEADER_BYTES) {
           throw flaw(`the page does not fit epoch ${root.epoch}`)
         }
