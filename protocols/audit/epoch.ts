@@ -8,7 +8,7 @@ import { hashHeader, indexOf, NO_HASH, prevHashOf, splitHeaders } from './header
 import { inclusionProof, MerkleBuilder, merkleRoot } from './merkle.ts'
 
 /** Leaves under one stored subtree hash. A power of two, so that a tree of tiles is the same tree. */
-export const TILE = 256
+const TILE = 256
 
 /** Gives the headers from `range.from` on, packed: at least one, and at most the range. */
 export type HeaderSource = (range: IndexRange) => Promise<Uint8Array>

@@ -12,7 +12,7 @@ import { fromBase64url, toBase64url } from './base64url.ts'
 
 // A device's signed statement that it held consent to a purpose: COSE_Sign1 over deterministic CBOR.
 
-export const CONSENT_TOKEN_LIFE = HOUR
+const CONSENT_TOKEN_LIFE = HOUR
 const PURPOSE = 33
 
 const bytes = (length: number) => Bytes.refine((value) => value.length === length, `expected ${length} bytes`)

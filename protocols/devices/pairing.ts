@@ -8,7 +8,7 @@ import { signMessage, verifyMessage } from '../telemetry/message.ts'
 import { CLOCK_TOLERANCE, Instant, instant, MINUTE } from '../time.ts'
 import { fromBase64url, toBase64url } from './base64url.ts'
 
-export const PAIRING_LIFE = 10 * MINUTE
+const PAIRING_LIFE = 10 * MINUTE
 
 /** A backend's word that whoever holds a device key is this person. It is of no use without that key. */
 export const Pairing = z.strictObject({

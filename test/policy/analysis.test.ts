@@ -1,33 +1,6 @@
 import { describe, expect, it } from 'vitest'
-import { withZ3 } from '../../central/authoring/z3.ts'
-import { analyseBundle } from '../../contracts/analysis.ts'
-import { action, bundle, FIELDS, field, SURVEY } from '../contracts/bundles.ts'
-
-const fields = {
-  ...FIELDS,
-  items: field('u8', { required: true }),
-  country: field('country_code'),
-  wide: field('u64', { max: '9007199254740993' }),
-}
-
-function findings(parts, steps?) {
-  return withZ3((solver) => analyseBundle(bundle({ fields, ...parts }), solver), steps)
-}
-const codes = async (parts) => (await findings(parts)).map(({ code, rules }) => `${code} ${rules.join(' ')}`)
-const numbered = (...rules) => rules.map((rule, index) => ({ id: `R${index + 1}`, ...rule }))
-
-const credit = (more) =>
-  action({
-    target: 'billing',
-    side_effect: 'billing_state_change',
-    idempotency_key: '{decision_id}',
-    parameters: { cents: { type: 'u32', required: true, max: 1000 } },
-    ...more,
-  })
-const paying = (cents, more) => ({ propose: 'credit', params: { cents }, max_event_age: '1h', ...more })
-const waits = (window, ...ids) => ({
-  forbidden_when: { any: ids.map((id) => `rate_limit_hit("${id}", subject, ${window})`) },
-})
+import { action, SURVEY } from '../contracts/bundles.ts'
+import { codes, credit, findings, numbered, paying, waits } from './analysed.ts'
 
 describe('a condition', () => {
   it('may find a required field unknown once it is narrowed', async () => {
@@ -81,11 +54,32 @@ describe('a condition', () => {
 
   it('is neither dead nor fine when it has a solution in the reals alone', async () => {
     const applies_when = 'event.ratio > 1 and event.ratio < 1.0000000000000002'
-    expect(await codes({ rules: [{ applies_when }] })).toEqual(['unconfirmed R1'])
+    expect(await findings({ rules: [{ applies_when }] })).toMatchObject([
+      {
+        severity: 'warning',
+        code: 'unconfirmed',
+        rules: ['R1'],
+        message: expect.stringContaining('no proof'),
+      },
+    ])
   })
 
   it('is left alone when it is switched off on purpose', async () => {
     expect(await codes({ rules: [{ applies_when: { never: true } }] })).toEqual([])
+  })
+
+  it("is held together with a scheduled rule's cohort, which the finding names", async () => {
+    const cohorts = { regulars: { definition: 'subject.features.orders > 5' } }
+    const scheduled = { on_event: undefined, on_schedule: { cron: '0 9 * * *', cohort: 'regulars' } }
+    const rules = numbered(
+      { ...scheduled, applies_when: 'subject.features.orders < 3' },
+      { applies_when: 'event.items > 255' },
+    )
+    const reason = 'can never fire: no values that the contracts allow make applies_when true'
+    expect((await findings({ cohorts, rules })).map(({ message }) => message)).toEqual([
+      `R1 ${reason} for a member of regulars`,
+      `R2 ${reason}`,
+    ])
   })
 
   it('is analysed in an edge rule too', async () => {
@@ -97,7 +91,11 @@ describe('a condition', () => {
 
   it('is unknown when the solver gives up', async () => {
     expect(await findings({ rules: [{ applies_when: 'event.total * event.big == 391' }] }, 1)).toMatchObject([
-      { severity: 'unknown', code: 'solver_gave_up' },
+      {
+        severity: 'unknown',
+        code: 'solver_gave_up',
+        message: expect.stringContaining('whether R1 can fire'),
+      },
     ])
   })
 })
@@ -106,21 +104,28 @@ describe('a rule that contradicts itself', () => {
   it('is shown with values for which it both applies and is forbidden', async () => {
     const rules = [{ applies_when: 'event.total == 700', forbidden_when: 'event.total > 500' }]
     expect(await findings({ rules })).toMatchObject([
-      { code: 'contradiction', file: 'rule0.yaml', line: 10, column: 3, example: { 'event.total': 700 } },
+      {
+        ...{ severity: 'error', code: 'contradiction', file: 'rule0.yaml', line: 10, column: 3 },
+        message: expect.stringContaining('forbidden_when is true or unknown'),
+        example: { 'event.total': 700 },
+      },
     ])
   })
 
   it.each([
-    ['consent_conflict', { applies_when: 'not consent.offers' }],
+    ['consent_conflict', { applies_when: 'not consent.offers' }, 'without consent to offers, which banner'],
     [
       'params_never_fit',
       paying({ expr: 'min(event.items - 10, 1000)' }, { applies_when: 'event.items < 10' }),
+      'credit refuses its parameters',
     ],
-    ['over_budget', paying(600)],
-  ])('through its action is reported as %s', async (code, rule) => {
+    ['over_budget', paying(600), 'over the budget of credit'],
+  ])('through its action is reported as %s', async (code, rule, reason) => {
     const budget = { parameter: 'cents', per_subject: 500, window: '1d' }
     const actions = { banner: action({ requires_consent: 'offers' }), credit: credit({ budget }) }
-    expect(await codes({ actions, rules: [rule] })).toEqual([`${code} R1`])
+    expect(await findings({ actions, rules: [rule] })).toMatchObject([
+      { code, rules: ['R1'], line: 5, message: expect.stringContaining(reason) },
+    ])
   })
 })
 
@@ -135,6 +140,9 @@ describe('shadowing', () => {
     })
     expect(finding).toMatchObject({
       code: 'shadowed',
+      severity: 'error',
+      message: 'R4 can never fire: R2 or R3 always wins the group "banner"; change its priority or group',
+      line: 2,
       rules: ['R4', 'R2', 'R3'],
       example: { 'event.total': 4 },
     })
@@ -160,12 +168,34 @@ describe('shadowing', () => {
     expect(await codes({ rules, texts })).toEqual(['dead_rule R3'])
   })
 
-  it('goes by priority before id', async () => {
-    expect(await codes({ rules: numbered(narrow, wide) })).toEqual(['shadowed R1 R2'])
+  it('goes by priority before id, and before a pattern', async () => {
+    const patterns = [{ id: 'dare', archetype_affinity: 'fighter' }]
+    const daring = { ...narrow, patterns: ['dare'] }
+    expect(await codes({ ...SURVEY, patterns, rules: numbered(daring, wide) })).toEqual(['shadowed R1 R2'])
+    expect(await codes({ ...SURVEY, patterns, rules: numbered(daring, daring) })).toEqual(['shadowed R2 R1'])
+  })
+
+  it('names the one rival that wins, of several that could', async () => {
+    const rules = numbered(
+      { applies_when: 'event.total > 10 and event.total < 30' },
+      { applies_when: 'event.total > 15' },
+      { applies_when: 'event.total == 20' },
+    )
+    expect(await codes({ rules })).toEqual(['shadowed R3 R1'])
+  })
+
+  it.each([
+    ['a number that always fits', { n: { type: 'u32', required: true } }, 'event.items + 1'],
+    ['a fraction that always fits', { n: { type: 'f64', required: true } }, 'event.items / 2'],
+  ])('is proved of a rival that computes %s', async (_, parameters, expr) => {
+    const rules = numbered({ params: { n: { expr } } }, { params: { n: 1 } })
+    const [finding] = await codes({ actions: { banner: action({ parameters }) }, rules })
+    expect(finding).toMatch(/^(shadowed R2 R1)$/)
   })
 
   it.each([
     ['is in another group', [wide, { ...narrow, group: 'other' }]],
+    ['has another trigger', [{}, { on_event: { type: 'shop.survey' } }]],
     ['takes later events', [wide, { ...narrow, max_event_age: '2h' }]],
     ["fires during its rival's cooldown", [{ ...wide, ...waits('1d', 'R1') }, narrow]],
     ["fires when its rival's value is unknown", [wide, { applies_when: 'event.total <= 10' }, {}]],
@@ -178,58 +208,4 @@ describe('shadowing', () => {
     const patterns = [{ id: 'dare', archetype_affinity: 'fighter' }]
     expect(await codes({ ...SURVEY, patterns, rules: numbered(...rules) })).toEqual([])
   })
-})
-
-describe('a cap of two a week', () => {
-  const capped = (rules, more) => ({
-    actions: { banner: action({ rate_limit: { per_subject: { count: 2, window: '7d' } }, ...more }) },
-    rules: numbered(...rules.map((rule, index) => ({ group: `g${index}`, ...rule }))),
-  })
-
-  it('is passed by rules that each keep to it, as a timeline shows', async () => {
-    const [{ timeline, ...finding }] = await findings(capped([waits('7d', 'R1'), waits('4d', 'R2')]))
-    expect(finding).toMatchObject({ severity: 'warning', code: 'cap_overflow', file: 'action.yaml' })
-    expect(timeline.map(({ rule, given }) => `${rule} ${given.now.slice(0, 10)}`)).toEqual([
-      'R1 2026-01-01',
-      'R2 2026-01-01',
-      'R2 2026-01-05',
-    ])
-  })
-
-  it.each([
-    ['their own cooldowns', [waits('7d', 'R1'), waits('30d', 'R2')]],
-    ['a cooldown that they share', Array(3).fill(waits('4d', 'R1', 'R2', 'R3'))],
-    [
-      'firing at one count each',
-      [2, 5].map((count) => ({ applies_when: `subject.features.orders == ${count}` })),
-    ],
-    ['a key that never changes', [{}, {}], { idempotency_key: '{subject_id}:{banner_id}' }],
-  ])('is kept by %s', async (_, rules, more) => {
-    expect(await codes(capped(rules, more))).toEqual([])
-  })
-
-  it('is not kept by a key that changes daily', async () => {
-    const [{ timeline }] = await findings(capped([{}], { idempotency_key: '{subject_id}:{now_day}' }))
-    expect(timeline.map(({ given }) => given.now.slice(8, 13))).toEqual(['01T12', '02T00', '03T00'])
-  })
-
-  it('for each template is passed only by the rules that share one', async () => {
-    const rules = ['a', 'b', 'a'].map((template_id, index) => ({
-      params: { template_id },
-      ...waits('4d', `R${index + 1}`),
-    }))
-    const rate_limit = { per_template: { count: 2, window: '7d' } }
-    const parameters = { template_id: { type: 'string', required: true } }
-    expect(await codes(capped(rules, { rate_limit, parameters }))).toEqual(['cap_overflow R1 R3'])
-  })
-})
-
-it.each([
-  [200, []],
-  [201, [{ code: 'budget_overflow', timeline: [{ rule: 'R1' }, { given: { 'event.items': 201 } }] }]],
-])('a budget of 500 is held against 300 and a computed amount of up to %i', async (most, expected) => {
-  const actions = { credit: credit({ budget: { parameter: 'cents', per_subject: 500, window: '30d' } }) }
-  const computed = { group: 'other', applies_when: `event.items <= ${most}`, ...waits('30d', 'R2') }
-  const rules = numbered(paying(300, waits('30d', 'R1')), paying({ expr: 'event.items' }, computed))
-  expect(await findings({ actions, rules })).toMatchObject(expected)
 })

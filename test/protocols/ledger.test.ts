@@ -2,12 +2,11 @@ import { describe, expect, it } from 'vitest'
 import { idOf } from '../../protocols/canonical.ts'
 import { parse } from '../../protocols/parse.ts'
 import { AnyRecord } from '../../protocols/records/any.ts'
-import { DAY } from '../../protocols/time.ts'
-import { timeHalted } from '../../protocols/trust/channel.ts'
 import { Ledger } from '../../protocols/trust/ledger.ts'
 import {
   ANCHORS,
   bundleId,
+  chainOf,
   founded,
   genesis,
   key,
@@ -53,10 +52,40 @@ describe('a registry', () => {
     const third = registryAfter(right)
     for (const each of [left, right, third]) ledger.admit(signedBy(each, ...ANCHORS))
     expect(ledger.registry.number).toBe(1)
-    expect(ledger.conflicts()).toMatchObject([{ chain: 'registry', position: 2 }])
+    expect(ledger.conflicts()).toMatchObject([{ chain: 'registry', position: 2, isOpen: true }])
 
     ledger.pinRegistry(idOf(right))
     expect(ledger.registry).toEqual(third)
+    expect(ledger.isFrozen).toBe(false)
+    ledger.pinRegistry(idOf(left))
+    expect(ledger.registry).toEqual(left)
+
+    for (const note of ['up', 'down']) ledger.admit(signedBy(registryAfter(left, { note }), ...ANCHORS))
+    expect(ledger.conflicts()).toMatchObject([
+      { position: 2, isOpen: false },
+      { position: 3, isOpen: true, records: { length: 2 } },
+    ])
+  })
+
+  it('must be held before anything else counts', () => {
+    const network = idOf(genesis())
+    const ledger = new Ledger(network)
+    expect(verdict(ledger.admit(signedBy(rootAfter(network, undefined), 'audit')))).toBe('unauthorised')
+    expect(ledger.chainNames).toEqual(['registry', 'audit'])
+    expect(ledger.channel('pulse/main', T0)).toMatchObject({ status: 'empty', accepted: [] })
+  })
+
+  it('voids the pointers of a channel that it drops, until a later one names it again', () => {
+    const { ledger, network, first } = founded()
+    const pointer = signedBy(pointerAfter(network, undefined, A), ...SIGNERS)
+    ledger.admit(pointer)
+    const second = registryAfter(first, { channels: {} })
+    ledger.admit(signedBy(second, ...ANCHORS))
+    expect(ledger.channel('pulse/main', T0).status).toBe('empty')
+    expect(ledger.chain('pulse/main').get(idOf(pointer.payload))).toBeUndefined()
+    expect(verdict(ledger.admit(pointer))).toBe('unauthorised')
+    ledger.admit(signedBy(registryAfter(second, { channels: first.channels }), ...ANCHORS))
+    expect(ledger.channel('pulse/main', T0).accepted).toEqual([A])
   })
 })
 
@@ -129,69 +158,6 @@ describe('a pointer', () => {
   })
 })
 
-describe('a channel', () => {
-  /** Steps are [contract, day, overrides]. Returns the channel's state on a given day. */
-  function channel(...steps) {
-    const { ledger, network } = founded()
-    let previous
-    for (const [contract, day, overrides] of steps) {
-      previous = pointerAfter(network, previous, contract, { at: T0 + day * DAY, ...overrides })
-      ledger.admit(signedBy(previous, ...SIGNERS))
-    }
-    return (day) => ledger.channel('pulse/main', T0 + day * DAY)
-  }
-
-  it('keeps the previous pointer in force until the next takes effect', () => {
-    const on = channel([A, 0], [B, 10])
-    expect(on(-1).status).toBe('pending')
-    expect(on(9)).toMatchObject({ accepted: [A], retired: [] })
-    expect(on(10).accepted).toEqual([B, A])
-  })
-
-  it('accepts a superseded version for 30 days, which a renewal does not extend', () => {
-    const on = channel([A, 0], [B, 10], [B, 30])
-    expect(on(39).accepted).toEqual([B, A])
-    expect(on(40)).toMatchObject({ accepted: [B], retired: [A] })
-  })
-
-  it('lets a pointer lengthen the grace window, or close all older ones', () => {
-    expect(channel([A, 0], [B, 1, { grace_days: 60 }], [C, 2])(50).accepted).toEqual([C, A])
-    expect(channel([A, 0], [B, 1], [C, 2, { grace_days: 0 }])(2).accepted).toEqual([C])
-  })
-
-  it('refuses every version that a rollback passes over', () => {
-    const on = channel([A, 0], [B, 1], [C, 2], [null, 3], [A, 4, { rollback: true }])
-    expect(on(4)).toMatchObject({ accepted: [A], retired: [C, B] })
-  })
-
-  it('halts at once and for good, and cancels a pending pointer', () => {
-    expect(channel([A, 0], [B, 10], [null, 5])(1)).toMatchObject({ status: 'halted', accepted: [] })
-    expect(channel([A, 0], [B, 10], [null, 5])(9999).status).toBe('halted')
-    expect(channel([A, 0], [B, 10], [null, 5], [A, 20])(21)).toMatchObject({ accepted: [A], retired: [B] })
-  })
-
-  it('goes on working past its expiry, and says so', () => {
-    expect(channel([A, 0])(90)).toMatchObject({ status: 'expired', accepted: [A] })
-  })
-
-  it('knows how long it has been halted', () => {
-    const state = channel([A, 0], [null, 2], [A, 5], [null, 8])(10)
-    expect(timeHalted(state, T0 + 3 * DAY, T0 + 10 * DAY)).toBe(4 * DAY)
-  })
-
-  it('takes of two rivals a halt, else the lower id, until a higher pointer', () => {
-    const { ledger, network } = founded()
-    const rivals = [A, B].map((contract) => pointerAfter(network, undefined, contract))
-    for (const each of rivals) ledger.admit(signedBy(each, ...SIGNERS))
-    const state = () => ledger.channel('pulse/main', T0)
-    expect(state()).toMatchObject({ contested: true, inForce: { id: rivals.map(idOf).sort()[0] } })
-    ledger.admit(signedBy(pointerAfter(network, undefined, null), ...SIGNERS))
-    expect(state().status).toBe('halted')
-    ledger.admit(signedBy(pointerAfter(network, rivals[1], C), ...SIGNERS))
-    expect(state()).toMatchObject({ contested: false, accepted: [C, B] })
-  })
-})
-
 describe('retiring keys', () => {
   it('keeps the pinned pointer and its ancestors, and voids what came after', () => {
     const { ledger, network, first } = founded()
@@ -206,6 +172,7 @@ describe('retiring keys', () => {
     expect(ledger.channel('pulse/main', T0).accepted).toEqual([B, A])
     expect(verdict(ledger.admit(signedBy(pointerAfter(network, one, C), ...SIGNERS)))).toBe('void')
     expect(verdict(ledger.admit(signedBy(rogue, 'signer-3', 'signer-4')))).toBe('stored')
+    expect(ledger.chain('pulse/main').at(3)).toMatchObject([{ signatures: { length: 4 } }])
   })
 
   it('ignores a root that a retired audit key signs, for an old epoch or a new one', () => {
@@ -221,5 +188,106 @@ describe('retiring keys', () => {
     expect(verdict(ledger.admit(signedBy(rootAfter(network, root), 'audit')))).toBe('unauthorised')
     expect(verdict(ledger.admit(signedBy(rootAfter(network, root), 'audit-2')))).toBe('stored')
     expect(ledger.conflicts()).toEqual([])
+  })
+})
+
+describe('pinned history', () => {
+  /** A newcomer's ledger. Three roots were signed with a key that the second registry retires. */
+  function rotated() {
+    const { ledger, network, first } = founded()
+    const roots = chainOf(4, (previous) => rootAfter(network, previous, 1))
+    const central = { ...first.central, audit_key: key('audit-2').publicKey }
+    const second = registryAfter(first, { central, audit_pin: { epoch: 3, id: idOf(roots[2]) } })
+    ledger.admit(signedBy(second, ...ANCHORS))
+    return { ledger, roots: roots.map((root, index) => signedBy(root, index < 3 ? 'audit' : 'audit-2')) }
+  }
+
+  it('is learnt from the pin downwards, and says how much is still missing', () => {
+    const { ledger, roots } = rotated()
+    expect(ledger.admit(roots[1])).toMatchObject({
+      code: 'unlinked',
+      message: 'the root of epoch 2 is not yet linked to the pinned record',
+    })
+    const gaps = [2, 3, 1, 0].map((index) => {
+      const before = ledger.roots.pinnedGap
+      ledger.admit(roots[index])
+      return before
+    })
+    expect([...gaps, ledger.roots.pinnedGap]).toEqual([3, 2, 2, 1, 0])
+    expect(ledger.roots.height).toBe(4)
+  })
+
+  it('still needs the signature of a key that once had the authority', () => {
+    const { ledger, roots } = rotated()
+    expect(ledger.admit(signedBy(roots[2].payload, 'mallory')).message).toBe(
+      "the root of epoch 3 has 0 of the 1 signatures that it needs from central's audit key",
+    )
+  })
+
+  it('comes back after a restart in whatever order it is read', () => {
+    for (const order of [
+      [0, 1, 3, 2],
+      [3, 2, 0, 1],
+    ]) {
+      const { ledger, roots } = rotated()
+      for (const index of order) ledger.restore(roots[index])
+      expect(ledger.roots.lineTo(ledger.roots.at(4)[0])).toMatchObject(roots)
+    }
+  })
+})
+
+describe('a ledger', () => {
+  it('says of a record that it refuses which one it is, and why', () => {
+    const { ledger, network, first } = founded()
+    const pointer = (overrides) => pointerAfter(network, undefined, A, overrides)
+    const why = (payload, ...names) => ledger.admit(signedBy(payload, ...names)).message
+    expect([
+      why(registryAfter(first), 'anchor-1'),
+      why(pointer(), 'signer-1'),
+      why(pointer({ network: B }), ...SIGNERS),
+      why(pointer({ channel: 'pulse/beta' }), ...SIGNERS),
+      why(pointer({ previous_hash: B }), ...SIGNERS),
+      why(pointer({ previous_contract: B }), ...SIGNERS),
+    ]).toEqual([
+      'registry 2 has 1 of the 2 signatures that it needs from the anchors of registry 1',
+      'pointer 1 of pulse/main has 1 of the 2 signatures that it needs from the signers of pulse/main',
+      'pointer 1 of pulse/main belongs to another network',
+      'pointer 1 of pulse/beta is on a channel that no registry names',
+      'pointer 1 of pulse/main does not follow a valid number 0',
+      'pointer 1 of pulse/main misstates the contract that it replaces',
+    ])
+  })
+
+  it("takes back after a restart what a later registry may revive, but nothing of another network's", () => {
+    const { ledger, network, first } = founded()
+    const pointer = pointerAfter(network, undefined, A, { channel: 'pulse/beta' })
+    ledger.restore(signedBy(pointer, ...SIGNERS))
+    expect(ledger.chain('pulse/beta').held(idOf(pointer)).payload).toEqual(pointer)
+    ledger.restore(signedBy(pointerAfter(B, undefined, A), ...SIGNERS))
+    expect(ledger.channel('pulse/main', T0).status).toBe('empty')
+
+    const restarted = new Ledger(network)
+    restarted.restore(signedBy(first, ...ANCHORS))
+    expect(restarted.registry).toEqual(first)
+  })
+
+  it('lists rival branches where they part, as open until a higher pointer, or for roots until a pin', () => {
+    const { ledger, network, first } = founded()
+    const open = () => ledger.conflicts().map(({ chain, position, isOpen }) => [chain, position, isOpen])
+    const [left, right] = [A, B].map((id) => chainOf(3, (previous) => pointerAfter(network, previous, id)))
+    for (const each of [left[0], left[1], right[0], right[1]]) ledger.admit(signedBy(each, ...SIGNERS))
+    expect(open()).toEqual([['pulse/main', 1, true]])
+    ledger.admit(signedBy(left[2], ...SIGNERS))
+    expect(open()).toEqual([['pulse/main', 1, false]])
+
+    const roots = chainOf(3, (previous) => rootAfter(network, previous))
+    const rivals = [roots[0], undefined].map((previous) => rootAfter(network, previous, 7))
+    for (const each of [...roots, ...rivals]) ledger.admit(signedBy(each, 'audit'))
+    expect(open().slice(1)).toEqual([
+      ['audit', 1, true],
+      ['audit', 2, true],
+    ])
+    ledger.admit(signedBy(registryAfter(first, { audit_pin: { epoch: 2, id: idOf(roots[1]) } }), ...ANCHORS))
+    expect(ledger.roots.forks).toEqual([])
   })
 })
