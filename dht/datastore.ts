@@ -4,9 +4,8 @@ import { MemoryDatastore } from 'datastore-core/memory'
 import { Key } from 'interface-datastore'
 import { LRUCache } from 'lru-cache'
 import { base32 } from 'multiformats/bases/base32'
-import { fromUtf8 } from '../protocols/bytes.ts'
+import { fromUtf8, KIB, MIB } from '../protocols/bytes.ts'
 import { PulseError } from '../protocols/errors.ts'
-import { KIB, MIB } from '../protocols/exchanges/wire.ts'
 import { encodeRecord } from '../protocols/records/signed.ts'
 import type { Clock } from '../protocols/time.ts'
 import { recordAt } from './dht-keys.ts'
@@ -22,6 +21,12 @@ export const MAX_BYTES = 4 * MIB
 const MAX_ENTRY_BYTES = 64 * KIB
 
 const entryOf = (peer: PeerId): string => `/peers/${peer.toCID()}`
+
+/** Every client and command has a throwaway key and no address, so its entry is of no use once it has left. */
+async function forgetUnreachable(libp2p: Libp2p, peer: PeerId): Promise<void> {
+  const { addresses } = await libp2p.peerStore.get(peer)
+  if (addresses.length + libp2p.getConnections(peer).length === 0) await libp2p.peerStore.delete(peer)
+}
 
 /** Strangers can add providers and peers' addresses without end, so each of the two has a quota. */
 export class RecordDatastore extends MemoryDatastore {
@@ -48,7 +53,14 @@ export class RecordDatastore extends MemoryDatastore {
       const key = new Key(entryOf(peer))
       this.#inUse.delete(`${key}`)
       if (super.has(key)) this.#count(key, super.get(key) as Uint8Array)
+      // It fails only if there is no entry.
+      forgetUnreachable(libp2p, peer).catch(() => {})
     })
+  }
+
+  override delete(key: Key): void | Promise<void> {
+    this.#quotaOf(key).delete(`${key}`)
+    return super.delete(key)
   }
 
   override async put(key: Key, value: Uint8Array): Promise<Key> {
@@ -79,16 +91,20 @@ export class RecordDatastore extends MemoryDatastore {
 
   #count(key: Key, value: Uint8Array): void {
     const name = key.toString()
-    const quota = name.startsWith(PROVIDER_PREFIX) ? this.#providers : this.#peers
-    quota.set(name, new Key(name), { size: name.length + value.length })
+    this.#quotaOf(key).set(name, true, { size: name.length + value.length })
   }
 
-  #quota(): LRUCache<string, Key> {
-    return new LRUCache<string, Key>({
+  #quotaOf(key: Key): LRUCache<string, true> {
+    return key.toString().startsWith(PROVIDER_PREFIX) ? this.#providers : this.#peers
+  }
+
+  /** It holds no `Key`, whose bytes are such a view too. */
+  #quota(): LRUCache<string, true> {
+    return new LRUCache<string, true>({
       max: MAX_ENTRIES,
       maxSize: MAX_BYTES,
-      dispose: (key, _, reason) => {
-        if (reason === 'evict') void this.delete(key)
+      dispose: (_, name, reason) => {
+        if (reason === 'evict') void super.delete(new Key(name))
       },
     })
   }

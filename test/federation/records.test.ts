@@ -168,8 +168,13 @@ describe('a node', () => {
 
   it('keeps no record of a visitor', async () => {
     const { federation, a } = await pair()
-    await (await federation.visitor(a)).refresh({ roots: true })
+    const visitor = await federation.visitor(a)
+    await visitor.refresh({ roots: true })
     expect([a.peer.records.directory.all().length, a.status().peers]).toEqual([2, 1])
+    const isKnown = () => a.peer.host.libp2p.peerStore.has(visitor.host.libp2p.peerId)
+    expect(await isKnown()).toBe(true)
+    await visitor.stop()
+    await expect.poll(isKnown).toBe(false)
   })
 
   it('keeps a bounded number of node records, each signed by its own key, and a flood evicts no real peer', async () => {
