@@ -8,7 +8,7 @@ import { messageOf, PulseError } from '../protocols/errors.ts'
 import { parseJson } from '../protocols/parse.ts'
 import type { Root } from '../protocols/records/root.ts'
 import { encodeRecord, sign, type Verified } from '../protocols/records/signed.ts'
-import { CLOCK_TOLERANCE, SECOND } from '../protocols/time.ts'
+import { isAhead, SECOND } from '../protocols/time.ts'
 import type { Problem, RoleContext } from './role.ts'
 
 const Cosigned = z.object({ epoch: z.int(), id: Id })
@@ -77,7 +77,7 @@ export class Witness {
         `the chain does not extend epoch ${last.epoch} as this witness cosigned it`,
       )
     }
-    if (Date.parse(head.payload.timestamp) > clock() + CLOCK_TOLERANCE) {
+    if (isAhead(Date.parse(head.payload.timestamp), clock())) {
       throw new PulseError('postdated', `epoch ${head.payload.epoch} is dated in the future`)
     }
     return roots

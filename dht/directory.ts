@@ -2,7 +2,7 @@ import type { Id } from '../protocols/canonical.ts'
 import type { PublicKey } from '../protocols/crypto/keys.ts'
 import type { NodeRecord } from '../protocols/records/node.ts'
 import type { Signed, Verified } from '../protocols/records/signed.ts'
-import type { Clock } from '../protocols/time.ts'
+import { type Clock, isAhead } from '../protocols/time.ts'
 import type { Admission } from '../protocols/trust/ledger.ts'
 import { isExpired, judgeNodeRecord } from '../protocols/trust/nodes.ts'
 
@@ -32,9 +32,15 @@ export class Directory {
     return [...this.#records.values()]
   }
 
+  /** What a new record must be later than. One that came in while our clock ran ahead must not shut out all others. */
+  toSupersede(key: PublicKey): Verified<NodeRecord> | undefined {
+    const held = this.get(key)
+    return held && isAhead(Date.parse(held.payload.issued_at), this.init.clock()) ? undefined : held
+  }
+
   judge(input: Signed<NodeRecord>): Admission<NodeRecord> {
     const { network, clock } = this.init
-    return judgeNodeRecord(input, { network, now: clock(), held: this.get(input.payload.key) })
+    return judgeNodeRecord(input, { network, now: clock(), held: this.toSupersede(input.payload.key) })
   }
 
   admit(input: Signed<NodeRecord>): Admission<NodeRecord> {

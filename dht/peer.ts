@@ -166,7 +166,8 @@ export class Peer {
     }
     const [admission = verdict] = await this.records.admit([bytes])
     if (admission.status === 'refused') throw new PulseError(admission.code, admission.message)
-    if (admission.status === 'stored') this.republisher.put(admission.record)
+    // Anyone can sign node records without end, and each node puts its own.
+    if (admission.status === 'stored' && payload.type !== 'node') this.republisher.put(admission.record)
     return admission.record.id
   }
 
@@ -183,7 +184,7 @@ export class Peer {
       channels: this.init.relays === false ? [] : this.channels,
       archive: this.init.archive ? (true as const) : undefined,
     }
-    const held = this.records.directory.get(this.key.publicKey)?.payload
+    const held = this.records.directory.toSupersede(this.key.publicKey)?.payload
     const issued = held ? Date.parse(held.issued_at) : 0
     const isCurrent = held && JSON.stringify({ ...held, ...details }) === JSON.stringify(held)
     if ((isCurrent && now - issued < DAY) || this.host.signal.aborted) return MINUTE

@@ -8,6 +8,9 @@ export const DAY = 24 * HOUR
 /** How far ahead of ours another machine's clock may be. */
 export const CLOCK_TOLERANCE = MINUTE
 
+/** Whether a time can only have come from a clock that was wrong, ours or another's. */
+export const isAhead = (time: number, now: number): boolean => time > now + CLOCK_TOLERANCE
+
 /** Milliseconds since 1970. Passed in everywhere, so that tests move time instead of waiting for it. */
 export type Clock = () => number
 

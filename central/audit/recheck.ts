@@ -8,7 +8,7 @@ import { bodyHashOf, hashBody, hashRecordId, idHashOf } from '../../protocols/au
 import { gapsIn } from '../../protocols/audit/roots.ts'
 import { idFromDigest } from '../../protocols/canonical.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
-import { type Clock, HOUR, MINUTE, SECOND } from '../../protocols/time.ts'
+import { type Clock, HOUR, isAhead, MINUTE, SECOND } from '../../protocols/time.ts'
 import { type Database, PAGE_ROWS } from '../db/database.ts'
 import { epochsAfter } from './epochs.ts'
 import { mayLackBody } from './lifetimes.ts'
@@ -34,6 +34,7 @@ const isSame = (a: Uint8Array, b: Uint8Array): boolean => Buffer.compare(a, b) =
 /** Central's check of its own log. Only central has the bodies, so only this can see one change. */
 export class Recheck {
   readonly #job: Job
+  #redatedAt = -Infinity
 
   constructor(private readonly init: RecheckInit) {
     const { log } = init
@@ -69,10 +70,21 @@ export class Recheck {
     return { records: result }
   }
 
+  get #dueAt(): number {
+    const { created_at = 0, checked_at = created_at, check_begun_at = 0 } = this.init.state.flags
+    return Math.max(checked_at + INTERVAL, check_begun_at + LEASE)
+  }
+
+  /** A clock that ran ahead must not put it off, nor replicas whose clocks disagree take turns without end. */
+  get #mustRedate(): boolean {
+    return (
+      isAhead(this.#dueAt - INTERVAL, this.init.clock()) && performance.now() - this.#redatedAt >= INTERVAL
+    )
+  }
+
   get #isDue(): boolean {
     const { state, clock } = this.init
-    const { created_at = 0, checked_at = created_at, check_begun_at = 0, restored } = state.flags
-    return !restored && clock() >= Math.max(checked_at + INTERVAL, check_begun_at + LEASE)
+    return !state.flags.restored && (clock() >= this.#dueAt || this.#mustRedate)
   }
 
   /** Of the replicas that find it due, one moves the flag on from what they all read. */
@@ -80,6 +92,7 @@ export class Recheck {
     const { state, clock } = this.init
     return state.inTurn(async () => {
       if (!this.#isDue) return false
+      if (this.#mustRedate) this.#redatedAt = performance.now()
       let isOurs = false
       await state.update(async (tx) => {
         await tx.exclusive('recheck')

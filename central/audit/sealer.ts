@@ -9,7 +9,7 @@ import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import type { IndexRange, Root } from '../../protocols/records/root.ts'
 import { encodeRecord, type Signed, sign, type Verified } from '../../protocols/records/signed.ts'
-import { type Clock, instant, SECOND } from '../../protocols/time.ts'
+import { type Clock, instant, isAhead, SECOND } from '../../protocols/time.ts'
 import type { Database } from '../db/database.ts'
 import { epochsAfter, lastEpoch, storeEpoch } from './epochs.ts'
 import { readHead, readHeaders } from './log.ts'
@@ -37,6 +37,7 @@ export class Sealer {
   readonly #job: Job
   #refreshedAt = 0
   #hasHeard = false
+  #redatedAt = -Infinity
 
   constructor(private readonly init: SealerInit) {
     this.#job = new Job(
@@ -81,7 +82,17 @@ export class Sealer {
     const { state, clock, interval } = this.init
     const { last, flags } = state
     const due = last ? Date.parse(last.payload.next_due) : (flags.created_at ?? 0) + interval
-    return flags.gap !== undefined || clock() >= due
+    return flags.gap !== undefined || clock() >= due || this.#mustRedate
+  }
+
+  /**
+   * A root from a clock that ran ahead puts off the next, and witnesses and auditors refuse it. So another follows at
+   * once, but only once in an interval: replicas whose clocks disagree would otherwise take turns without end.
+   */
+  get #mustRedate(): boolean {
+    const { state, clock, interval } = this.init
+    const sealedAt = state.last ? Date.parse(state.last.payload.timestamp) : (state.flags.created_at ?? 0)
+    return isAhead(sealedAt, clock()) && performance.now() - this.#redatedAt >= interval
   }
 
   async #pass(): Promise<number> {
@@ -129,7 +140,7 @@ export class Sealer {
         throw error
       },
     )
-    const now = clock()
+    const [now, redates] = [clock(), this.#mustRedate]
     const payload: Root = {
       type: 'audit_root',
       version: 1,
@@ -151,6 +162,7 @@ export class Sealer {
       await storeEpoch(tx, { root, tiles })
       await setFlag(tx, 'gap', undefined)
     })
+    if (redates) this.#redatedAt = performance.now()
     await this.#announce()
     // If another replica was first, its root stands.
     return state.last as Verified<Root>

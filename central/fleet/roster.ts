@@ -65,8 +65,10 @@ function stateOf(
   now: number,
 ): [HealthState, reason: string | null] {
   if (!health || health_at === null) return ['OFFLINE', 'NEVER_REPORTED']
-  if (now - health_at > policy.offline_after_seconds * SECOND) return ['OFFLINE', 'NO_HEARTBEAT']
-  if (now - health_at > policy.stale_after_seconds * SECOND) return ['STALE', 'NO_HEARTBEAT']
+  // A heartbeat from when central's clock ran ahead is no sign of life.
+  const silence = Math.abs(now - health_at)
+  if (silence > policy.offline_after_seconds * SECOND) return ['OFFLINE', 'NO_HEARTBEAT']
+  if (silence > policy.stale_after_seconds * SECOND) return ['STALE', 'NO_HEARTBEAT']
   if (health.payload.health_state !== 'LIVE') return ['DEGRADED', health.payload.reason_code]
   return Math.abs(clock_skew_ms ?? 0) > policy.max_clock_skew_ms ? ['DEGRADED', 'CLOCK_SKEW'] : ['LIVE', null]
 }

@@ -1,7 +1,8 @@
+import { REQUEST_TIMEOUT } from '../../dht/deadline.ts'
 import { canonicalText } from '../../protocols/canonical.ts'
 import { type Envelope, type Flaw, Token } from '../../protocols/reports/envelope.ts'
 import type { Ack } from '../../protocols/reports/exchange.ts'
-import { instant } from '../../protocols/time.ts'
+import { instant, isAhead } from '../../protocols/time.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Standing } from './roster.ts'
 import { type FleetNode, fleetNodes, fleetReports, type StoredReport } from './tables.ts'
@@ -34,9 +35,22 @@ function ackOfRepeat(report: Envelope, first: StoredReport, now: number): Ack {
 function noteNewest(node: FleetNode, report: Envelope, now: number): void {
   const column = report.event_type === 'health' ? 'health' : report.event_type === 'config_synced' && 'config'
   const at = now - Math.max(0, Date.parse(report.sent_at) - Date.parse(report.occurred_at))
-  if (!column || at < (node[`${column}_at`] ?? -Infinity)) return
+  if (!column) return
+  const newestAt = node[`${column}_at`] ?? -Infinity
+  if (at < newestAt && !isAhead(newestAt, now)) return
   node[column] = JSON.stringify(report)
   node[`${column}_at`] = at
+}
+
+/**
+ * `sent_at` gives the skew less the time on the way, which is unknown. The node measures over a round trip, but before
+ * it reports. So its last figure stands, as far as `sent_at` allows.
+ */
+function noteSkew(node: FleetNode, report: Envelope, now: number): void {
+  const least = Date.parse(report.sent_at) - now
+  const measured =
+    (report.event_type === 'health' ? report.payload.clock_skew_ms : null) ?? node.clock_skew_ms
+  node.clock_skew_ms = Math.min(Math.max(measured ?? 0, least), least + REQUEST_TIMEOUT)
 }
 
 async function prune(tx: Transaction, peer: string, type: string, kept: number): Promise<void> {
@@ -77,7 +91,7 @@ export async function storeReports(
       (row) => row.idempotency_key === idempotency_key || row.event_id === event_id,
     )
     acks.set(report, first ? ackOfRepeat(report, first, now) : ackOf(report, now))
-    node.clock_skew_ms = Date.parse(report.sent_at) - now
+    noteSkew(node, report, now)
     if (first) continue
     const times = { arrival: ++node.arrivals, occurred_at: Date.parse(report.occurred_at), received_at: now }
     fresh.push({ peer_id, idempotency_key, event_id, event_type, ...times, envelope: JSON.stringify(report) })

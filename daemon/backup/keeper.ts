@@ -2,7 +2,7 @@ import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join, resolve } from 'node:path'
 import { Job } from '../../dht/job.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
-import { DAY, HOUR, instant, MINUTE, pause, SECOND } from '../../protocols/time.ts'
+import { DAY, HOUR, instant, isAhead, MINUTE, pause, SECOND } from '../../protocols/time.ts'
 import type { Api } from '../http.ts'
 import type { Problem, RoleContext } from '../role.ts'
 import { type Part, PartName, partFile, type Summary, UNFINISHED, writeBackup } from './backup.ts'
@@ -23,6 +23,11 @@ interface KeeperInit extends Pick<RoleContext, 'clock' | 'log'> {
   parts(): Part[]
 }
 
+interface Listed {
+  path: string
+  time: number
+}
+
 interface Taken {
   backup: string
   taken_at: string
@@ -38,7 +43,8 @@ export class BackupKeeper {
   readonly #prefix: string
   #current: Promise<Taken> | undefined
   #isRunning = false
-  #dueAt: number | undefined
+  /** When the newest backup was taken, once the folder has been read. */
+  #takenAt: number | undefined
   #expiredAt = -Infinity
 
   constructor(private readonly init: KeeperInit) {
@@ -117,14 +123,14 @@ export class BackupKeeper {
       throw error instanceof PulseError ? error : new PulseError('backup_failed', message)
     }
     this.problem = undefined
-    this.#dueAt = undefined
+    this.#takenAt = undefined
     this.#expiredAt = -Infinity
     log.info({ backup }, 'backed up')
     return { backup, taken_at }
   }
 
   /** This node's backups, oldest first. */
-  async #list(): Promise<{ path: string; time: number }[]> {
+  async #list(): Promise<Listed[]> {
     await mkdir(this.#folder, { recursive: true, mode: 0o700 })
     return (await readdir(this.#folder)).sort().flatMap((name) => {
       const stamp = name.slice(this.#prefix.length).replace(UNFINISHED, '')
@@ -138,14 +144,17 @@ export class BackupKeeper {
   async #pass(): Promise<number> {
     const { config, clock } = this.init
     // First, so that a full disk can clear.
-    if (clock() - this.#expiredAt >= HOUR && !this.#isRunning) {
+    if (Math.abs(clock() - this.#expiredAt) >= HOUR && !this.#isRunning) {
       this.#expiredAt = clock()
       await this.#expire(clock())
     }
     if (config.every_minutes) {
-      const finished = async () => (await this.#list()).filter(({ path }) => !path.endsWith(UNFINISHED))
-      this.#dueAt ??= ((await finished()).at(-1)?.time ?? -Infinity) + config.every_minutes * MINUTE
-      if (clock() >= this.#dueAt) await this.take()
+      // One that was taken while the clock ran ahead must not put off the next.
+      const counts = ({ path, time }: Listed): boolean =>
+        !path.endsWith(UNFINISHED) && !isAhead(time, clock())
+      if (this.#takenAt === undefined || isAhead(this.#takenAt, clock()))
+        this.#takenAt = (await this.#list()).findLast(counts)?.time ?? -Infinity
+      if (clock() >= this.#takenAt + config.every_minutes * MINUTE) await this.take()
     }
     return SECOND / 2
   }

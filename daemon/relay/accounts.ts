@@ -14,7 +14,7 @@ export class Accounts {
     if (peer === origin) return peer
     const keys = this.#byOrigin.get(origin) ?? new Map<string, number>()
     this.#byOrigin.set(origin, keys)
-    for (const [key, heardAt] of keys) if (heardAt <= now - MINUTE) keys.delete(key)
+    for (const [key, heardAt] of keys) if (Math.abs(now - heardAt) >= MINUTE) keys.delete(key)
     if (!keys.has(peer) && keys.size >= MAX_ACCOUNTS_AT_ONE_ADDRESS) return origin
     keys.set(peer, now)
     return peer

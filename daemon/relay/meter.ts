@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import { MINUTE, SECOND } from '../../protocols/time.ts'
+import { isAhead, MINUTE, SECOND } from '../../protocols/time.ts'
 
 const SLOT = 5 * SECOND
 export const MAX_SENDERS = 10_000
@@ -16,9 +16,13 @@ export class Meter {
   readonly #senders = new Map<string, Usage>()
   /** The `freeAt` of those who fell silent before they had paid. They are no longer senders. */
   readonly #debts = new LRUCache<string, number>({ max: MAX_SENDERS })
+  #readAt = -Infinity
 
   /** The sender's usage before its new batch, and the number of senders with this one. */
   read(sender: string, now: number): { usage: Usage; senders: number } {
+    // After the clock is set back, the last minute's offers would count until it has caught up again.
+    if (isAhead(this.#readAt, now)) for (const each of [this.#senders, this.#debts]) each.clear()
+    this.#readAt = now
     for (const [name, { slots, freeAt }] of this.#senders) {
       const isRecent = (slots.at(-1)?.start ?? -Infinity) > now - MINUTE
       if (isRecent && this.#senders.size < MAX_SENDERS) break

@@ -297,5 +297,7 @@ describe('a backup', () => {
     await after(3 * DAY, '01-01T00 3', '01-04T01 3')
     await after(28 * DAY, '01-01T00 1', '01-04T01 3', '02-01T01 3')
     await after(60 * DAY, '01-04T01 1', '02-01T01 1', '04-02T01 3')
+    // The last came from a clock that ran ahead, and does not put off the next.
+    await after(-2 * HOUR, '01-04T01 1', '02-01T01 1', '04-01T23 3', '04-02T01 3')
   })
 })

@@ -13,4 +13,6 @@ it('counts only the senders of the last minute, and remembers what a silent one 
   expect(['a', 'b', 'c'].map((sender) => offer(sender, 1).senders)).toEqual([2, 3, 4])
   expect(offer('d', 5 * MINUTE).senders).toBe(1)
   expect(offer('capped', 5 * MINUTE)).toMatchObject({ senders: 2, usage: { freeAt: 10 * MINUTE } })
+  // A clock that is set back keeps nobody capped.
+  expect(offer('capped', 0)).toMatchObject({ senders: 1, usage: { freeAt: 0 } })
 })

@@ -1,9 +1,9 @@
 import { describe, expect, it } from 'vitest'
 import { checkEpoch } from '../../protocols/audit/epoch.ts'
 import { buildReceipt, checkReceipt } from '../../protocols/audit/receipt.ts'
-import { checkRoots } from '../../protocols/audit/roots.ts'
+import { checkRoots, doubtsAbout } from '../../protocols/audit/roots.ts'
 import { HEADERS, PROOF } from '../../protocols/exchanges/audit.ts'
-import { HOUR } from '../../protocols/time.ts'
+import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { grant, shopBundle } from '../support/bundles.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
@@ -75,6 +75,21 @@ describe.for(DATABASES)('the audit log on $name', ({ isMissing, urls }) => {
     expect(edge.problems()).toEqual(['root_overdue'])
     await federation.central()
     await expect.poll(() => [edge.status().epoch, edge.problems()]).toEqual([3, []])
+  })
+
+  test('follows a root from a clock that ran ahead with one that is dated right, and rechecks on time', async () => {
+    const { federation, edge } = await audited()
+    const checkedAt = async () =>
+      Number((await federation.rows('audit_flags')).find(({ name }) => name === 'checked_at')?.value)
+    for (const [epoch, jump] of [
+      [1, 30 * DAY],
+      [2, -30 * DAY],
+    ]) {
+      federation.now += jump
+      await expect.poll(() => edge.ledger.roots.at(epoch)[0]?.payload.timestamp).toBe(instant(federation.now))
+      await expect.poll(checkedAt).toBe(federation.now)
+    }
+    expect(doubtsAbout(checkRoots(edge.ledger), { now: federation.now })).toEqual([])
   })
 
   test('neither seals nor ingests once the federation holds an epoch that it lacks', async () => {

@@ -2,6 +2,7 @@ import { TypedEventEmitter } from '@libp2p/interface'
 import { multiaddr } from '@multiformats/multiaddr'
 import { describe, expect, it } from 'vitest'
 import { lookUp } from '../../dht/kademlia.ts'
+import { DAY } from '../../protocols/time.ts'
 import { grant, shopBundle } from '../support/bundles.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
 import { mockPeer } from '../support/mock-peers.ts'
@@ -66,6 +67,16 @@ describe('a node', () => {
     await expect.poll(() => addressesKnownTo(edge, 'central')).toEqual([moved.address])
     await expect.poll(() => hub.status().queue_depth).toBe(0)
     expect((await (await federation.sender(hub)).send([grant('bob')])).map(outcomeOf)).toEqual(['applied'])
+  })
+
+  it('whose clock ran ahead signs a record that others take once it is right again', async () => {
+    const federation = await Federation.found()
+    federation.now += DAY
+    await (await federation.edge('edge', { founds: true })).stop()
+    federation.now -= DAY
+    const edge = await federation.edge('edge')
+    const other = await federation.edge('other', { peers: [edge] })
+    await expect.poll(() => addressesKnownTo(other, 'edge')).toEqual([edge.address])
   })
 
   it('tells others a public address that it listens on', async () => {

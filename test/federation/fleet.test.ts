@@ -137,6 +137,10 @@ describe.for(DATABASES)('reports on $name', ({ isMissing, urls }) => {
         'old',
       ])
       expect(await viewOf(central, ann.id)).toMatchObject({ state: 'LIVE', source_data_age_ms: DAY })
+      // Time on the way is not skew.
+      const slow = instant(federation.now - 8 * SECOND)
+      await ann.send(health('slow', 'LIVE', { occurred_at: slow, sent_at: slow }))
+      expect(await viewOf(central, ann.id)).toMatchObject({ state: 'LIVE', clock_skew_ms: 0 })
       const ahead = instant(federation.now + HOUR)
       await ann.send(health('ahead', 'LIVE', { occurred_at: ahead, sent_at: ahead }))
       expect(await viewOf(central, ann.id)).toMatchObject({
@@ -150,7 +154,7 @@ describe.for(DATABASES)('reports on $name', ({ isMissing, urls }) => {
       // A guest has so many rows and requests, and the next one needs an operator.
       for (const page of [1, 2, 3])
         await ann.send(...Array.from({ length: 25 }, (_, at) => ({ id: `${page}-${at}` })))
-      expect(await federation.rows('fleet_reports')).toHaveLength(KEPT.guest + 3)
+      expect(await federation.rows('fleet_reports')).toHaveLength(KEPT.guest + 4)
       for (let request = 3; request < 40; request++) await ann.send({ schema_version: '2.0' })
       await expect(ann.send({})).rejects.toMatchObject({ code: 'rate_limited' })
       await expect(bob.send({})).rejects.toMatchObject({ code: 'fleet_full' })
@@ -163,6 +167,13 @@ describe.for(DATABASES)('reports on $name', ({ isMissing, urls }) => {
       ])
       expect((await run(`fleet reports ${bob.id} --url ${central.adminUrl}`)).lines).toHaveLength(1)
       expect(await federation.rows('fleet_reports')).toHaveLength(1)
+
+      // A heartbeat from when central's clock ran ahead neither keeps a node alive nor hides the next.
+      await bob.send(health('early', 'DEGRADED'))
+      federation.now -= HOUR
+      expect((await viewOf(central, bob.id)).state).toBe('OFFLINE')
+      await bob.send(health('right', 'LIVE'))
+      expect((await viewOf(central, bob.id)).state).toBe('LIVE')
     },
   )
 })
