@@ -5,8 +5,6 @@ import type { Held } from '../dht/record-store.ts'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { HEADERS, PROOF } from '../protocols/exchanges/audit.ts'
-import { CALLS } from '../protocols/exchanges/calls.ts'
-import { MAX_UNSENT_ANSWERS, plainAnswer, serveLink, TELEMETRY } from '../protocols/exchanges/delivery.ts'
 import { describeRecord } from '../protocols/records/any.ts'
 import { REPORTS } from '../protocols/reports/exchange.ts'
 import { AdminRole } from '../protocols/roles.ts'
@@ -28,8 +26,8 @@ import { Drain } from './drain.ts'
 import { healthLog } from './health-log.ts'
 import { listen, proxyTest, type TlsConfig } from './listener.ts'
 import { monitoringRoutes } from './monitoring/routes.ts'
+import { takeCalls, takeParcels } from './relay/entrance.ts'
 import { EdgePolicy } from './relay/policy.ts'
-import { CALL_LIMITS, Switchboard } from './relay/switchboard.ts'
 import { Reporter } from './reports/reporter.ts'
 import { Spool } from './reports/spool.ts'
 import type { CreateRole, Role } from './role.ts'
@@ -145,22 +143,9 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     const { host } = peer
     await host.serve(PROOF, (recordId) => audit.proof(recordId))
     await host.serve(HEADERS, (range) => audit.headers(range))
-    await host.converse(TELEMETRY, MAX_UNSENT_ANSWERS, (stream, sender) =>
-      serveLink(stream, relays && !drain.isOn ? peer.accepted : () => [], async (parcel, onQueued) => {
-        const ruling = relays ? await policy.rule(sender, parcel) : { refusal: 'not_a_relay' }
-        if ('refusal' in ruling) return plainAnswer('later', ruling.refusal)
-        if (drain.isOn) return plainAnswer('later', 'not_a_relay')
-        if (disk.problem && config.profile === 'edge') return plainAnswer('later', 'queue_full')
-        return role.receive(sender.peer, parcel, onQueued, ruling.priority, sender.origin)
-      }),
-    )
-    const switchboard = new Switchboard(async (call, signal, caller) => {
-      if (!relays || !role.call) throw new PulseError('not_a_relay', 'this node passes no calls on')
-      if (config.profile === 'edge' && !(await policy.allowsCall(caller, call.sealed.length)))
-        throw new PulseError('capped', 'an edge rule caps this peer', 'unknown')
-      return role.call(call, signal)
-    }, CALL_LIMITS[config.profile])
-    await host.converse(CALLS, switchboard.maxUnsent, (stream, caller) => switchboard.serve(stream, caller))
+    const entrance = { peer, role, profile: config.profile, relays, policy, drain, disk }
+    await takeParcels(entrance)
+    const switchboard = await takeCalls(entrance)
     const { takeReports } = role
     if (takeReports) await host.serve(REPORTS, (request, sender) => takeReports(`${sender}`, request))
     await peer.start().catch((error: Error) => {
