@@ -1,8 +1,8 @@
 import { statfs } from 'node:fs/promises'
 import { Job } from '../dht/job.ts'
 import { hasFailedWrite, type Level, Shelf } from '../dht/storage.ts'
+import { MIB } from '../protocols/bytes.ts'
 import { messageOf } from '../protocols/errors.ts'
-import { MIB } from '../protocols/exchanges/wire.ts'
 import { SECOND } from '../protocols/time.ts'
 import type { Problem } from './role.ts'
 

@@ -1,17 +1,19 @@
 import type { Server as SecureServer } from 'node:https'
-import type { Server } from 'node:net'
+import type { Socket as NetSocket, Server } from 'node:net'
 import { resolve } from 'node:path'
 import type { Listener } from '@libp2p/interface'
 import { tcp } from '@libp2p/tcp'
 import type { WebSocketServer } from 'ws'
 import type { Log } from '../dht/log.ts'
-import type { Transports } from '../dht/stack.ts'
+import { type IsProxy, originOf } from '../dht/origins.ts'
+import { Shares } from '../dht/shares.ts'
+import { HANDSHAKE_TIMEOUT, MAX_HANDSHAKES, type Transports } from '../dht/stack.ts'
 import { createSocket, MAX_MESSAGE_BYTES, Socket } from '../dht/transports/node.ts'
 import { webSocketTransport } from '../dht/websockets.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { SECOND } from '../protocols/time.ts'
 import type { NodeConfig } from './config.ts'
-import { admitOnly, readCertificate, renewCertificate } from './listener.ts'
+import { admitOnly, proxyTest, readCertificate, renewCertificate } from './listener.ts'
 
 /** Connected peers ping each other twice as often. */
 export const IDLE_TIMEOUT = 60 * SECOND
@@ -21,6 +23,28 @@ interface WebSocketListener extends Listener {
   server: Server
   wsServer: WebSocketServer
   https?: SecureServer
+}
+
+/** libp2p counts a socket only once it is a WebSocket, and its HTTP server has no time limits, since it never listens. */
+function limitUpgrades({ server, wsServer }: WebSocketListener, isProxy: IsProxy): void {
+  const shares = new Shares(MAX_HANDSHAKES)
+  /** By the other end's address and port, which a TLS socket shares with the one beneath it. */
+  const unfinished = new Map<string, () => void>()
+  const nameOf = ({ remoteAddress, remotePort }: NetSocket): string => `${remoteAddress} ${remotePort}`
+  server.on('connection', (socket) => {
+    const leave = shares.take(originOf(socket.remoteAddress, isProxy))
+    if (!leave) return void socket.destroy()
+    const [name, timer] = [nameOf(socket), setTimeout(() => socket.destroy(), HANDSHAKE_TIMEOUT)]
+    const finish = (): void => {
+      leave()
+      clearTimeout(timer)
+      unfinished.delete(name)
+      socket.off('close', finish)
+    }
+    unfinished.set(name, finish)
+    socket.on('close', finish)
+  })
+  wsServer.on('headers', (_, { socket }) => unfinished.get(nameOf(socket))?.())
 }
 
 /** What a node listens and dials with: TCP, and WebSockets with the operator's certificate. */
@@ -45,6 +69,7 @@ export async function nodeTransports(
     const { server, wsServer } = listener
     Object.assign(wsServer.options, { WebSocket: Socket, maxPayload: MAX_MESSAGE_BYTES })
     if (tls.proxies.length > 0) admitOnly(server, tls.proxies)
+    limitUpgrades(listener, proxyTest(tls.proxies))
     server.on('connection', (socket) => {
       socket.setNoDelay().setTimeout(IDLE_TIMEOUT, () => socket.destroy())
       // libp2p closes only the sockets that have sent something, and then waits for all of them.

@@ -1,15 +1,37 @@
-import type { Stream } from '@libp2p/interface'
+import type { Stream, StreamHandler, StreamHandlerOptions, StreamHandlerRecord } from '@libp2p/interface'
+import { KIB, MIB } from '../protocols/bytes.ts'
 import { PulseError } from '../protocols/errors.ts'
-import { type ByteStream, KIB, MIB } from '../protocols/exchanges/wire.ts'
+import type { ByteStream } from '../protocols/exchanges/wire.ts'
 
 export const MAX_BYTES_IN_FLIGHT = 64 * MIB
 /** Heads and a few records fit in this, so a halt gets through however full the budget is. */
 export const EXEMPT_BYTES = 16 * KIB
 
+/** A stream or a connection. */
+type Holder = Pick<ByteStream, 'abort'>
+
 /** Bounds what unfinished exchanges hold between them. The oldest go first: an honest one ends soon. */
 export class Budget {
-  readonly #charged = new Map<ByteStream, number>()
+  readonly #charged = new Map<Holder, number>()
   #total = 0
+
+  constructor(private readonly capacity: number = MAX_BYTES_IN_FLIGHT) {}
+
+  /** Says how much is held now. Returns whether the holder survived. */
+  hold(holder: Holder, size: number): boolean {
+    if (size <= EXEMPT_BYTES) {
+      this.#release(holder)
+      return true
+    }
+    this.#total += size - (this.#charged.get(holder) ?? 0)
+    this.#charged.set(holder, size)
+    for (const oldest of this.#charged.keys()) {
+      if (this.#total <= this.capacity) break
+      this.#release(oldest)
+      oldest.abort(new PulseError('busy', 'too much is in flight', 'unknown'))
+    }
+    return this.#charged.has(holder)
+  }
 
   /**
    * Gives `use` a view of the stream that counts its bytes until `use` ends: all of them, both ways, or for a
@@ -55,7 +77,7 @@ export class Budget {
     return {
       count: ({ byteLength }: { byteLength: number }): void => {
         size += byteLength
-        if (size > EXEMPT_BYTES && !isOver) isOver = !this.#charge(stream, size)
+        if (!isOver) isOver = !this.hold(stream, size)
       },
       reset: (): void => {
         size = 0
@@ -68,20 +90,34 @@ export class Budget {
     }
   }
 
-  /** Returns whether the stream survived. */
-  #charge(stream: ByteStream, size: number): boolean {
-    this.#total += size - (this.#charged.get(stream) ?? 0)
-    this.#charged.set(stream, size)
-    for (const oldest of this.#charged.keys()) {
-      if (this.#total <= MAX_BYTES_IN_FLIGHT) break
-      this.#release(oldest)
-      oldest.abort(new PulseError('busy', 'too much is in flight', 'unknown'))
-    }
-    return this.#charged.has(stream)
+  #release(holder: Holder): void {
+    this.#total -= this.#charged.get(holder) ?? 0
+    this.#charged.delete(holder)
   }
+}
 
-  #release(stream: ByteStream): void {
-    this.#total -= this.#charged.get(stream) ?? 0
-    this.#charged.delete(stream)
-  }
+interface Registrar {
+  getHandler(protocol: string): StreamHandlerRecord
+  handle(protocol: string, handler: StreamHandler, options: StreamHandlerOptions): Promise<void>
+}
+
+/**
+ * A service that puts libraries' handlers under the budget. kad-dht buffers up to 4 MiB on each stream, ping all that
+ * it cannot echo yet, and neither has an option for it. Middleware would run too early, and take their first bytes.
+ */
+export function budgetedHandlers(protocols: string[], budget: Budget) {
+  return ({ registrar }: { registrar: Registrar }) => ({
+    start() {},
+    stop() {},
+    async afterStart() {
+      for (const protocol of protocols) {
+        const { handler, options } = registrar.getHandler(protocol)
+        const watched: StreamHandler = (stream, connection) => {
+          budget.watch(stream)
+          return handler(stream, connection)
+        }
+        await registrar.handle(protocol, watched, { ...options, force: true })
+      }
+    },
+  })
 }

@@ -5,7 +5,7 @@ import {
   RELAY_V2_STOP_CODEC,
 } from '@libp2p/circuit-relay-v2'
 import type { Libp2p, PeerId, Stream, StreamMessageEvent, Transport } from '@libp2p/interface'
-import { MIB } from '../protocols/exchanges/wire.ts'
+import { MAX_WINDOW } from './muxer.ts'
 
 // A circuit carries one encrypted connection through a third node, to a node that cannot be dialled.
 
@@ -13,7 +13,7 @@ export const MAX_SLOTS = 128
 export const MAX_CIRCUITS_TO_ONE_NODE = 256
 export const MAX_CIRCUITS_FROM_ONE_PEER = 16
 /** Twice what yamux lets one stream have in flight, so only a sender that ignores its window gets here. */
-export const MAX_BACKLOG = 32 * MIB
+export const MAX_BACKLOG = 2 * MAX_WINDOW
 
 /** The part of the transport's reservation store that is used. The library does not export its type. */
 interface Reservations {

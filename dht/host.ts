@@ -8,18 +8,18 @@ import {
   type TypedEventTarget,
 } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
-import { ping } from '@libp2p/ping'
+import { PING_PROTOCOL, ping } from '@libp2p/ping'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type Libp2p, type Libp2pOptions } from 'libp2p'
 import type { Id } from '../protocols/canonical.ts'
 import { messageOf, PulseError } from '../protocols/errors.ts'
 import { type Ask, answer, ask, type ByteStream, type Exchange } from '../protocols/exchanges/wire.ts'
 import type { Clock } from '../protocols/time.ts'
-import { Budget } from './budget.ts'
+import { Budget, budgetedHandlers } from './budget.ts'
 import { Circuits, circuitServer } from './circuits.ts'
 import { RecordDatastore } from './datastore.ts'
 import { REQUEST_TIMEOUT, within } from './deadline.ts'
-import { budgetedKademlia, kademlia } from './kademlia.ts'
+import { kademlia } from './kademlia.ts'
 import type { Log } from './log.ts'
 import { type IsProxy, ipOf, originOf, type Sender, shareConnections } from './origins.ts'
 import type { RecordStore } from './record-store.ts'
@@ -84,7 +84,7 @@ export class Host {
     const kad = protocolName(network, 'kad')
     const originAt = (address: Multiaddr) => originOf(ipOf(address), serving?.isProxy ?? (() => false))
     const libp2p = await createLibp2p({
-      ...connectionStack(serving?.maxConnections),
+      ...connectionStack(serving?.maxConnections, budget),
       start: false,
       transports: [...transports, circuits.transport],
       privateKey: serving?.privateKey,
@@ -100,7 +100,8 @@ export class Host {
         ping: ping(),
         listenAddresses,
         dht: kademlia(kad, records, serving !== undefined),
-        ...(serving && { circuits: circuitServer(), dhtBudget: budgetedKademlia(kad, budget) }),
+        budget: budgetedHandlers(serving ? [PING_PROTOCOL, kad] : [PING_PROTOCOL], budget),
+        ...(serving && { circuits: circuitServer() }),
       },
     })
     circuits.guard(libp2p)

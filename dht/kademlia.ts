@@ -1,4 +1,4 @@
-import type { PeerInfo, StreamHandler, StreamHandlerOptions, StreamHandlerRecord } from '@libp2p/interface'
+import type { PeerInfo } from '@libp2p/interface'
 import { type KadDHT, kadDHT, passthroughMapper } from '@libp2p/kad-dht'
 import { fromUtf8, toUtf8 } from '../protocols/bytes.ts'
 import type { Id } from '../protocols/canonical.ts'
@@ -6,7 +6,6 @@ import { PulseError } from '../protocols/errors.ts'
 import { parseJson } from '../protocols/parse.ts'
 import { AnyRecord, positionOf } from '../protocols/records/any.ts'
 import { encodeRecord } from '../protocols/records/signed.ts'
-import type { Budget } from './budget.ts'
 import { cidOf, keysFor, NAMESPACES } from './dht-keys.ts'
 import type { Held, RecordStore } from './record-store.ts'
 
@@ -42,27 +41,6 @@ export function kademlia(protocol: string, records: RecordStore, serves: boolean
     maxOutboundStreams: MAX_STREAMS,
     validators: Object.fromEntries(NAMESPACES.map((name) => [name, validate])),
     selectors: Object.fromEntries(NAMESPACES.map((name) => [name, select])),
-  })
-}
-
-interface Registrar {
-  getHandler(protocol: string): StreamHandlerRecord
-  handle(protocol: string, handler: StreamHandler, options: StreamHandlerOptions): Promise<void>
-}
-
-/** kad-dht buffers up to 4 MiB on each stream and has no option for it, so its handler is put under the budget. */
-export function budgetedKademlia(protocol: string, budget: Budget) {
-  return ({ registrar }: { registrar: Registrar }) => ({
-    start() {},
-    stop() {},
-    async afterStart() {
-      const { handler, options } = registrar.getHandler(protocol)
-      const watched: StreamHandler = (stream, connection) => {
-        budget.watch(stream)
-        return handler(stream, connection)
-      }
-      await registrar.handle(protocol, watched, { ...options, force: true })
-    },
   })
 }
 

@@ -1,4 +1,5 @@
 import type { PeerId } from '@libp2p/interface'
+import { KIB } from '../protocols/bytes.ts'
 import { canonicalText } from '../protocols/canonical.ts'
 import { messageOf } from '../protocols/errors.ts'
 import { type Admissions, catchUp } from '../protocols/exchanges/catch-up.ts'
@@ -250,14 +251,19 @@ export class Neighbours {
     else if (seen.has('refused')) neighbour.offences++
   }
 
-  /** Our own record and central's, then a different sample of the rest each time. */
+  /** Our own record and central's, then a different sample of the rest each time, as far as one frame goes. */
   #nodesToShare(): Uint8Array[] {
     const self = keyOf(this.host.libp2p.peerId)
+    let room = NODES.maxRequestBytes - KIB
     return shuffled(
       this.records.directory.all(),
       ({ payload: { key } }) => key === self || this.records.isCentral(key),
     )
       .slice(0, MAX_NODES_SHARED)
       .map(encodeRecord)
+      .filter(({ length }) => {
+        room -= length
+        return room >= 0
+      })
   }
 }

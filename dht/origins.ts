@@ -13,14 +13,17 @@ export interface Sender {
   origin: string
 }
 
-/** An IPv4 address or an IPv6 /64. The machine itself and the operator's proxies speak for many, and have none. */
+/**
+ * An IPv4 address, or an IPv6 /56, which is what one home gets (RFC 6177). The machine itself and the operator's
+ * proxies speak for many, and have none.
+ */
 export function originOf(ip: string | undefined, isProxy: IsProxy): string | undefined {
   const plain = ip?.replace(/^::ffff:(?=\d+\.)|%.*/g, '')
   if (!plain || /^(127\.|::1$)/.test(plain) || isProxy(plain)) return undefined
   if (!plain.includes(':')) return plain
   const [head = [], tail = []] = plain.split('::').map((half) => half.split(':').filter(Boolean))
   const groups = [...head, ...Array(8 - head.length - tail.length).fill('0'), ...tail]
-  return `${groups.slice(0, 4).join(':')}::/64`
+  return `${groups.slice(0, 3).join(':')}:${(Number.parseInt(groups[3], 16) & 0xff00).toString(16)}::/56`
 }
 
 /** For a circuit, that of the node that carries it. */

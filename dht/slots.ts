@@ -1,7 +1,7 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { messageOf } from '../protocols/errors.ts'
 import { SECOND } from '../protocols/time.ts'
-import { within } from './deadline.ts'
+import { untilAborted, within } from './deadline.ts'
 import type { Host } from './host.ts'
 import { Job } from './job.ts'
 import type { Log } from './log.ts'
@@ -46,10 +46,7 @@ export class Slots {
     const reserve = async (signal: AbortSignal): Promise<void> => {
       const { remotePeer } = await host.libp2p.dial(relay, { signal })
       // The transport takes no signal, and a frozen relay must not hold up a stop.
-      await new Promise((resolve, reject) => {
-        signal.addEventListener('abort', () => reject(signal.reason))
-        host.circuits.reserve(remotePeer).then(resolve, reject)
-      })
+      await untilAborted(host.circuits.reserve(remotePeer), signal)
       hasWarned = false
       log.info({ relay: `${relay}` }, 'reachable through a circuit')
     }

@@ -1,8 +1,9 @@
 import { noise } from '@chainsafe/libp2p-noise'
-import { yamux } from '@libp2p/yamux'
 import type { Libp2pOptions } from 'libp2p'
 import type { Id } from '../protocols/canonical.ts'
 import { SECOND } from '../protocols/time.ts'
+import { Budget } from './budget.ts'
+import { budgetedYamux } from './muxer.ts'
 
 // What nodes, commands and clients must agree on to talk at all.
 
@@ -14,20 +15,22 @@ export function protocolName(network: Id, name: string): string {
 }
 
 export const MAX_HANDSHAKES = 100
+export const HANDSHAKE_TIMEOUT = 10 * SECOND
 /** The default admits five, which an office behind NAT exceeds. */
 export const CONNECTIONS_A_SECOND_FROM_ONE_HOST = 100
 
 /** How connections are secured, multiplexed and admitted, on any transport. */
-export function connectionStack(maxConnections?: number): Libp2pOptions {
+export function connectionStack(maxConnections?: number, budget = new Budget()): Libp2pOptions {
   return {
     connectionEncrypters: [noise()],
-    streamMuxers: [yamux()],
+    streamMuxers: [() => budgetedYamux(budget)],
     // Each ping opens a stream, and at the default of ten seconds they are most of an idle node's work.
     connectionMonitor: { pingInterval: 30 * SECOND },
     connectionManager: {
       ...(maxConnections && { maxConnections }),
       inboundConnectionThreshold: CONNECTIONS_A_SECOND_FROM_ONE_HOST,
       maxIncomingPendingConnections: MAX_HANDSHAKES,
+      inboundUpgradeTimeout: HANDSHAKE_TIMEOUT,
       addressDialTimeout: 5 * SECOND,
     },
   }

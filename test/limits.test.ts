@@ -42,9 +42,10 @@ import { REQUEST_TIMEOUT } from '../dht/deadline.ts'
 import { MAX_NODE_RECORDS } from '../dht/directory.ts'
 import { MAX_STREAMS_OF_A_PROTOCOL } from '../dht/host.ts'
 import { MAX_STREAMS } from '../dht/kademlia.ts'
+import { MAX_WINDOW } from '../dht/muxer.ts'
 import { MAX_RECORD_BYTES } from '../dht/record-store.ts'
 import { SHARE_FACTOR } from '../dht/shares.ts'
-import { CONNECTIONS_A_SECOND_FROM_ONE_HOST, MAX_HANDSHAKES } from '../dht/stack.ts'
+import { CONNECTIONS_A_SECOND_FROM_ONE_HOST, HANDSHAKE_TIMEOUT, MAX_HANDSHAKES } from '../dht/stack.ts'
 import { MAX_MESSAGE_BYTES } from '../dht/transports/node.ts'
 import { MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH } from '../policy/parser.ts'
 import { KIB, MIB } from '../protocols/bytes.ts'
@@ -78,20 +79,21 @@ const sizesOf = ({ maxRequestBytes, maxResponseBytes }) => [maxRequestBytes, max
 /** For each row, in order: how it begins, then its figures. */
 const ROWS = [
   ['Connections, `max', node.max_connections],
-  ['Unfinished handshakes', MAX_HANDSHAKES],
+  ['Unfinished handshakes', MAX_HANDSHAKES, HANDSHAKE_TIMEOUT],
   ['New connections', CONNECTIONS_A_SECOND_FROM_ONE_HOST],
   ['A WebSocket', MAX_MESSAGE_BYTES, IDLE_TIMEOUT],
+  ['A Yamux frame', MAX_WINDOW],
   ['Open streams', MAX_STREAMS_OF_A_PROTOCOL, MAX_STREAMS],
   ['Circuits', MAX_CIRCUITS_TO_ONE_NODE, MAX_CIRCUITS_FROM_ONE_PEER],
   ["A circuit's bytes", MAX_BACKLOG],
   ['`heads`', HEADS.maxRequestBytes],
   ['`records`', ...sizesOf(RECORDS)],
   ['`nodes`', NODES.maxRequestBytes, MAX_NODES_SHARED],
-  ['`pauses`', PAUSES.maxResponseBytes],
+  ['`pauses`', ...sizesOf(PAUSES)],
   ['`artifacts`', ...sizesOf(ARTIFACTS)],
-  ['`publish`', PUBLISH.maxRequestBytes],
-  ['`proof`', PROOF.maxResponseBytes],
-  ['`headers`', HEADERS.maxResponseBytes, MAX_HEADERS],
+  ['`publish`', ...sizesOf(PUBLISH)],
+  ['`proof`', ...sizesOf(PROOF)],
+  ['`headers`', ...sizesOf(HEADERS), MAX_HEADERS],
   ['`reports`', ...sizesOf(REPORTS)],
   ['`telemetry`', MAX_FRAME_BYTES],
   ['`calls`', MAX_CALL_BYTES, MAX_REPLY_BYTES],

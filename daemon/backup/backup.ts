@@ -10,7 +10,7 @@ import { Profile } from '../../protocols/records/node.ts'
 import { Instant } from '../../protocols/time.ts'
 import { type Custody, type Frames, PartKey, readPart, unlockPart, writePart } from './part.ts'
 
-export const MANIFEST = 'backup.json'
+const MANIFEST = 'backup.json'
 export const UNFINISHED = '.unfinished'
 
 export const PartName = z.enum(['node', 'central', 'identity'])

@@ -5,11 +5,10 @@ import { Decrypter, Encrypter, generateX25519Identity, identityToRecipient } fro
 import * as lengthPrefixed from 'it-length-prefixed'
 import { combine, split } from 'shamir-secret-sharing'
 import * as z from 'zod'
-import { fromHex, fromUtf8, toHex, toUtf8 } from '../../protocols/bytes.ts'
+import { fromHex, fromUtf8, MIB, toHex, toUtf8 } from '../../protocols/bytes.ts'
 import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
 import { type OpeningKey, SealingKey, seal } from '../../protocols/crypto/sealing.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
-import { MIB } from '../../protocols/exchanges/wire.ts'
 
 // A part is an age file of CBOR frames, under a key made for it alone. The node keeps no copy of that
 // key: it is sealed for each operator, whole or as a Shamir share.

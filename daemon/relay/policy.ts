@@ -18,7 +18,7 @@ import { Meter, type Usage } from './meter.ts'
 
 export const URGENT_REVOCATIONS_PER_MINUTE = 60
 /** Added to a call's size, since even an empty one costs central a decryption. */
-export const CALL_CHARGE = KIB
+const CALL_CHARGE = KIB
 /** A client makes several calls at once, so under a cap they may run this far ahead of what is paid for. */
 const CALL_CREDIT = 5 * SECOND
 

@@ -1,9 +1,10 @@
 import { within } from '../../dht/deadline.ts'
 import type { Sender } from '../../dht/origins.ts'
 import { Shares } from '../../dht/shares.ts'
+import { KIB, MIB } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type Call, MAX_REPLY_BYTES, type SealedCall, serveLine } from '../../protocols/exchanges/calls.ts'
-import { type ByteStream, KIB, MIB } from '../../protocols/exchanges/wire.ts'
+import type { ByteStream } from '../../protocols/exchanges/wire.ts'
 import { SECOND } from '../../protocols/time.ts'
 
 /** Longer than central holds a poll. */

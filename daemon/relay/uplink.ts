@@ -2,10 +2,10 @@ import type { PeerId, Stream } from '@libp2p/interface'
 import { untilAborted } from '../../dht/deadline.ts'
 import type { Host } from '../../dht/host.ts'
 import type { Replicas } from '../../dht/replicas.ts'
+import { MIB } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { CALLS, type Call, type Line, openLine } from '../../protocols/exchanges/calls.ts'
 import { HEADS } from '../../protocols/exchanges/records.ts'
-import { MIB } from '../../protocols/exchanges/wire.ts'
 import { SECOND } from '../../protocols/time.ts'
 
 /** After a failure to reach central, calls are refused at once for this long. */

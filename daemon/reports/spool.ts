@@ -3,7 +3,7 @@ import { fromUtf8, toUtf8 } from '../../protocols/bytes.ts'
 import type { Envelope } from '../../protocols/reports/envelope.ts'
 
 /** About 3 MB on the disk: a day of heartbeats and snapshots. */
-export const MAX_SPOOLED = 4000
+const MAX_SPOOLED = 4000
 
 const isRoutine = ({ event_type }: Envelope): boolean =>
   event_type === 'health' || event_type === 'metrics_snapshot'

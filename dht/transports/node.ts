@@ -1,6 +1,6 @@
 import { tcp } from '@libp2p/tcp'
 import { type ClientOptions, WebSocket as NodeWebSocket } from 'ws'
-import { MIB } from '../../protocols/exchanges/wire.ts'
+import { MIB } from '../../protocols/bytes.ts'
 import type { Transports } from '../stack.ts'
 import { RESET, webSocketTransport } from '../websockets.ts'
 

@@ -1,10 +1,11 @@
 import * as z from 'zod'
 import { HEADER_BYTES, Ulid } from '../audit/header.ts'
 import type { Proof } from '../audit/receipt.ts'
+import { KIB, MIB } from '../bytes.ts'
 import { Bytes } from '../cbor.ts'
 import { Position } from '../records/registry.ts'
 import { IndexRange } from '../records/root.ts'
-import { type Exchange, KIB, MIB } from './wire.ts'
+import type { Exchange } from './wire.ts'
 
 export const MAX_HEADERS = 8192
 

@@ -1,10 +1,11 @@
 import * as z from 'zod'
+import { KIB, MIB } from '../bytes.ts'
 import { Bytes } from '../cbor.ts'
 import { SealingKey } from '../crypto/sealing.ts'
 import { PulseError } from '../errors.ts'
 import { parse } from '../parse.ts'
 import { Position } from '../records/registry.ts'
-import { type ByteStream, KIB, MIB, readFrames, replier, sendFrame, withFrames } from './wire.ts'
+import { type ByteStream, readFrames, replier, sendFrame, withFrames } from './wire.ts'
 
 // The call stream: sealed calls one way and sealed replies the other, many at once and in any order.
 // Nothing is queued, so a call ends with its stream.

@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import { KIB, MIB } from '../bytes.ts'
 import { Id } from '../canonical.ts'
 import { Bytes } from '../cbor.ts'
 import { SealingKey } from '../crypto/sealing.ts'
@@ -13,7 +14,7 @@ import {
   ContractAck,
   ContractHello,
 } from './negotiation.ts'
-import { type ByteStream, KIB, MIB, nextFrame, readFrames, replier, sendFrame, withFrames } from './wire.ts'
+import { type ByteStream, nextFrame, readFrames, replier, sendFrame, withFrames } from './wire.ts'
 
 // The telemetry stream: ContractHello, ContractAck, then parcels one way and their answers the other.
 

@@ -1,7 +1,8 @@
 import * as z from 'zod'
+import { KIB } from '../bytes.ts'
 import { parse } from '../parse.ts'
 import { HEADS, type Head } from './records.ts'
-import { type ByteStream, KIB, replier, withFrames } from './wire.ts'
+import { type ByteStream, replier, withFrames } from './wire.ts'
 
 // The watch stream: a node sends its heads after each ping from the client, and whenever they change.
 // So one stream shows a client the round trip, that the node is alive, and that there is news.

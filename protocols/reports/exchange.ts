@@ -1,5 +1,6 @@
 import * as z from 'zod'
-import { type Exchange, KIB } from '../exchanges/wire.ts'
+import { KIB } from '../bytes.ts'
+import type { Exchange } from '../exchanges/wire.ts'
 import { Instant } from '../time.ts'
 import { MAX_REPORT_BYTES, Token } from './envelope.ts'
 

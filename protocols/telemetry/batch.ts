@@ -72,7 +72,7 @@ export type ContactItem = z.infer<typeof ContactItem>
 export type Item = EventItem | ConsentItem
 
 /** Picks the schema by the item's shape, so that an error speaks of one kind of item and not of all. */
-export function parseItem(value: unknown, Event = EventItem): z.ZodSafeParseResult<Item> {
+function parseItem(value: unknown, Event: typeof EventItem): z.ZodSafeParseResult<Item> {
   return (has(value, 'consent') ? ConsentItem : Event).safeParse(value)
 }
 

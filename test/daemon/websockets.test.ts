@@ -4,8 +4,9 @@ import { readFileSync } from 'node:fs'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import { multiaddr } from '@multiformats/multiaddr'
-import { expect, it, onTestFinished } from 'vitest'
+import { expect, it } from 'vitest'
 import { WebSocket } from 'ws'
+import { MAX_HANDSHAKES } from '../../dht/stack.ts'
 import { MAX_MESSAGE_BYTES, Socket, transports } from '../../dht/transports/node.ts'
 import { Visitor } from '../../dht/visitor.ts'
 import { webSocketTransport } from '../../dht/websockets.ts'
@@ -50,10 +51,16 @@ it('a WebSocket listener is in the node record, and loses only the socket to bad
     codes.push(await new Promise((closed) => socket.once('close', closed)))
   }
   expect(codes).toEqual([1002, 1009])
-  const mute = connect(portOf(node.address), '127.0.0.1').on('error', () => {})
-  onTestFinished(() => mute.destroy())
+  // Sockets that never speak have only so many places. A finished WebSocket takes none, and a stop waits for neither.
   expect(await registryAt(federation, node)).toEqual(federation.first)
-  // A socket that never spoke does not hold up a stop.
+  await once(
+    new WebSocket(url).on('error', () => {}),
+    'open',
+  )
+  const mutes = Array.from({ length: MAX_HANDSHAKES + 1 }, () =>
+    connect(portOf(node.address), '127.0.0.1').on('error', () => {}),
+  )
+  await expect.poll(() => mutes.filter(({ closed }) => closed)).toHaveLength(1)
   await node.stop()
 })
 

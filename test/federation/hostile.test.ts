@@ -1,16 +1,23 @@
 import { readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
+import { PING_PROTOCOL } from '@libp2p/ping'
 import { Key } from 'interface-datastore'
 import { encode } from 'it-length-prefixed'
-import { describe, expect, it } from 'vitest'
+import { describe, expect, it, vi } from 'vitest'
 import { MAX_BYTES_IN_FLIGHT } from '../../dht/budget.ts'
 import { MAX_ENTRIES, RecordDatastore } from '../../dht/datastore.ts'
 import { cidOf } from '../../dht/dht-keys.ts'
 import { MAX_NODE_RECORDS } from '../../dht/directory.ts'
-import { toUtf8 } from '../../protocols/bytes.ts'
+import { fromUtf8, KIB, MIB, toUtf8 } from '../../protocols/bytes.ts'
 import { idOf } from '../../protocols/canonical.ts'
-import { HEADS, headsOf, MAX_NODES_SHARED, NODES, recordsIn } from '../../protocols/exchanges/records.ts'
-import { KIB, MIB } from '../../protocols/exchanges/wire.ts'
+import {
+  HEADS,
+  headsOf,
+  MAX_NODES_SHARED,
+  NODES,
+  PUBLISH,
+  recordsIn,
+} from '../../protocols/exchanges/records.ts'
 import { encodeRecord } from '../../protocols/records/signed.ts'
 import { Ledger } from '../../protocols/trust/ledger.ts'
 import { shopBundle } from '../support/bundles.ts'
@@ -131,6 +138,22 @@ describe('a node among hostile peers', () => {
     expect(bytesOnDisk(federation.dirOf('node'))).toBeLessThan(2 * MIB)
   })
 
+  it("shares node records however large a stranger's are, and puts none of those to the DHT", async () => {
+    const { federation, honest } = await founded()
+    const mock = await mockPeer(federation, 'wordy')
+    const ask = mock.host.asker(await mock.connect(honest))
+    // Each of these characters takes six bytes in JSON.
+    const addresses = times(16, () => '\u0001'.repeat(190))
+    const records = times(32, (n) => nodeRecord(federation.network, `wordy${n}`, addresses))
+    await honest.peer.records.admit(records.slice(1))
+    const put = vi.spyOn(honest.peer.republisher, 'put')
+    await ask(PUBLISH, { record: records[0], artifacts: [] })
+    expect([honest.peer.records.directory.all().length, put.mock.calls]).toEqual([33, []])
+
+    const [own] = await ask(NODES, [])
+    expect(JSON.parse(fromUtf8(own)).payload.key).toBe(key('honest').publicKey)
+  })
+
   it('keeps a bounded number of provider records, none of them on its disk', async () => {
     const { federation, honest } = await founded()
     const mock = await mockPeer(federation, 'flood')
@@ -180,8 +203,16 @@ describe('a node among hostile peers', () => {
       streams.push(stream)
       if (!stream.send(unfinished)) await stream.onDrain()
     }
-    await expect.poll(() => streams[0].status).toBe('reset')
-    expect(streams.at(-1).status).toBe('open')
+    const open = () => streams.filter(({ status }) => status === 'open')
+    await expect.poll(open).toHaveLength(Math.floor(MAX_BYTES_IN_FLIGHT / (3 * MIB)))
+    expect([streams[0].status, streams.at(-1).status]).toEqual(['reset', 'open'])
+
+    // libp2p's ping would keep all that it cannot echo. The budget is nearly full, so a little of that shows.
+    const [oldest] = open()
+    const echo = await mock.host.libp2p.dialProtocol(peer, PING_PROTOCOL)
+    echo.pause()
+    echo.send(new Uint8Array(3 * MIB))
+    await expect.poll(() => oldest.status).toBe('reset')
     const late = await federation.edgeBeside('late', honest)
     expect(late.peer.artifacts.has(first.id)).toBe(true)
   })
