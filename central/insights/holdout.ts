@@ -5,9 +5,9 @@ import { PulseError } from '../../protocols/errors.ts'
 import { units } from '../assignments/tables.ts'
 import { totalOf } from '../experiments/outcomes.ts'
 import { contrastOf, type Interval } from '../experiments/statistics/contrast.ts'
-import { pooledZ, sampleRatio, welchT } from '../experiments/statistics/fixed-horizon.ts'
+import { sampleRatio, welchT } from '../experiments/statistics/fixed-horizon.ts'
 import { Tally } from '../experiments/statistics/tally.ts'
-import { blunt, bluntWithin, Contributions, headcount, share } from './disclosure.ts'
+import { blunt, bluntWithin, Contributions, headcount } from './disclosure.ts'
 import { metricsByName } from './metric.ts'
 import { type Coverage, coverageOf, Days, periodOf } from './period.ts'
 import { consents, everySelected, historiesOf, named, type Scope } from './population.ts'
@@ -15,24 +15,26 @@ import { consents, everySelected, historiesOf, named, type Scope } from './popul
 /** It takes no cohort: an experiment may have moved people into one, and the groups would no longer be alike. */
 export const HoldoutQuestion = Days.extend({ metric: z.string().max(200) })
 
-export interface HoldoutComparison {
-  held_out: number | null
-  others: number | null
-  /** How far the others lie above the holdout, with its 95% interval for one look. */
-  difference: number | null
-  interval: Interval | null
-  /** Whether that interval leaves 0 out. */
+interface Group {
+  people: number | null
+  mean: number | null
+}
+
+interface Difference {
+  /** How far the others' mean lies above the holdout's. */
+  value: number
+  /** Of 95%, for one look. */
+  interval: Interval
+  /** Whether the interval leaves 0 out. */
   is_clear: boolean
 }
 
 export interface Holdout extends Coverage {
   metric: string
   share: number
-  people: { held_out: number | null; others: number | null }
-  /** The metric for each person. */
-  mean: HoldoutComparison
-  /** The share of people who had any. */
-  rate: HoldoutComparison
+  held_out: Group
+  others: Group
+  difference: Difference | null
 }
 
 const SKEWED =
@@ -47,23 +49,16 @@ function totalNamed(bundle: Bundle, name: string) {
 }
 
 /** There is no CUPED here: the holdout never changes, so experiments have shaped what came before too. */
-function compared(
-  [held_out = null, others = null]: (number | null)[],
-  tally: Tally | undefined,
-  test: typeof pooledZ,
-): HoldoutComparison {
-  const contrast = tally && held_out !== null && others !== null ? contrastOf(tally, 1) : undefined
-  const interval = contrast && test(contrast)?.interval
-  if (!interval) return { held_out, others, difference: null, interval: null, is_clear: false }
-  const [low, high] = interval
+function differenceIn(tally: Tally): Difference | null {
+  const contrast = contrastOf(tally, 1)
+  const test = contrast && welchT(contrast)
+  if (!test) return null
+  const [low, high] = test.interval
   const shown = (value: number): number => bluntWithin(value, high - low)
-  const is_clear = low > 0 || high < 0
   return {
-    held_out,
-    others,
-    difference: shown(contrast.difference),
+    value: shown(contrast.difference),
     interval: [shown(low), shown(high)],
-    is_clear,
+    is_clear: low > 0 || high < 0,
   }
 }
 
@@ -78,8 +73,8 @@ export async function holdout(scope: Scope, question: z.infer<typeof HoldoutQues
   const period = periodOf(question, now)
   const admitting = ['experiments', ...[...bundle.experiments.values()].map(({ split }) => split.purpose)]
 
-  const [amounts, occurrences] = [new Tally(), new Tally()]
-  const contributions = [new Contributions(), new Contributions()]
+  const amounts = new Tally()
+  const contributions = [new Contributions(), new Contributions()] as const
   await everySelected(scope, { purposes }, async (tx, page) => {
     const willing = page.filter((subject) => admitting.some((name) => consents(bundle, subject, [name])))
     const histories = await historiesOf(tx, willing, period)
@@ -88,16 +83,17 @@ export async function holdout(scope: Scope, question: z.infer<typeof HoldoutQues
       const group = isHeldOut(bundle.holdout, unit) ? 0 : 1
       const amount = totalOf({ aggregate, isRate: false }, histories.get(subject) ?? [], -Infinity, Infinity)
       amounts.add(group, amount)
-      occurrences.add(group, Number(amount !== 0))
-      contributions[group]?.add(amount)
+      contributions[group].add(amount)
     }
   })
 
-  const [held, others] = [amounts.of(0).n, amounts.of(1).n]
-  const expected = [bundle.holdout, 1 - bundle.holdout].map((part) => part * (held + others))
-  const isFair = !sampleRatio([held, others], expected)?.is_mismatch
-  const means = contributions.map(({ mayShow }, group) => (mayShow ? blunt(amounts.of(group).y) : null))
-  const rates = contributions.map(({ people }, group) => share(people, amounts.of(group).n))
+  const sizes = [amounts.of(0).n, amounts.of(1).n]
+  const expected = [bundle.holdout, 1 - bundle.holdout].map((part) => part * amounts.everyone.n)
+  const isFair = !sampleRatio(sizes, expected)?.is_mismatch
+  const shown = (group: 0 | 1): Group => ({
+    people: headcount(amounts.of(group).n),
+    mean: contributions[group].mayShow ? blunt(amounts.of(group).y) : null,
+  })
   const types = aggregate.events.map((name) => named('event', name, bundle.events))
   const { caveats, ...days } = coverageOf(period, types, now)
   return {
@@ -105,8 +101,8 @@ export async function holdout(scope: Scope, question: z.infer<typeof HoldoutQues
     caveats: isFair ? caveats : [...caveats, SKEWED],
     metric: key,
     share: bundle.holdout,
-    people: { held_out: headcount(held), others: headcount(others) },
-    mean: compared(means, isFair ? amounts : undefined, welchT),
-    rate: compared(rates, isFair ? occurrences : undefined, pooledZ),
+    held_out: shown(0),
+    others: shown(1),
+    difference: isFair && contributions.every(({ mayShow }) => mayShow) ? differenceIn(amounts) : null,
   }
 }

@@ -201,17 +201,18 @@ describe('an experiment', () => {
     const ask = (metric) => central.admin('/api/insights/holdout', 'POST', { metric, from: '2030-01-02' })
 
     const exposed = (await federation.rows('experiment_exposures')).length
-    const { people: sizes, mean, rate, caveats } = await ask('orders')
-    expect([sizes, caveats]).toEqual([{ held_out: headcount(240 - exposed), others: headcount(exposed) }, []])
-    const effect = expect.closeTo(treated.length / exposed, 1)
-    expect(mean).toMatchObject({ held_out: 1, difference: effect, is_clear: true })
-    expect(rate).toMatchObject({ held_out: 1, others: 1, is_clear: false })
-    expect((await ask('refunds')).rate).toMatchObject({ held_out: null, difference: null, is_clear: false })
+    expect(await ask('orders')).toMatchObject({
+      held_out: { people: headcount(240 - exposed), mean: 1 },
+      others: { people: headcount(exposed) },
+      difference: { value: expect.closeTo(treated.length / exposed, 1), is_clear: true },
+      caveats: [],
+    })
+    expect(await ask('refunds')).toMatchObject({ held_out: { mean: null }, difference: null })
 
     await send(treated.map((identity) => ({ identity, consent: { experiments: false } })))
     expect(await ask('orders')).toMatchObject({
       caveats: [expect.stringContaining('nothing is compared')],
-      mean: { difference: null },
+      difference: null,
     })
   })
 

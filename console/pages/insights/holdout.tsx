@@ -1,32 +1,34 @@
 import type { ReactNode } from 'react'
 import type { Holdout } from '../../../central/insights/holdout.ts'
 import type { Bundle } from '../../../contracts/bundle.ts'
-import { Empty, Figures } from '../../parts/page.tsx'
+import { Empty, Notice } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
-import { count, decimal, percent, State } from '../../parts/values.tsx'
+import { count, decimal } from '../../parts/values.tsx'
 import { Choice, Question } from './question.tsx'
 
-function Comparison({ people, mean, rate }: Holdout): ReactNode {
+function findingOf({ difference }: Holdout): string {
+  if (!difference) return 'These groups cannot be compared. Try a longer period, or another metric.'
+  const { value, interval, is_clear } = difference
+  const span = interval.map(decimal).join(' to ')
+  const verdict = is_clear ? 'That is a clear difference, if you look only once.' : 'That may be chance.'
+  return `The others differ by ${decimal(value)} for each person, with a 95% interval of ${span}. ${verdict}`
+}
+
+function Comparison(answer: Holdout): ReactNode {
   return (
     <>
-      <Figures of={{ 'People held out': count(people.held_out), 'Everyone else': count(people.others) }} />
+      <Notice tone="info">{findingOf(answer)}</Notice>
       <Rows
         label="Against the holdout"
         areFigures
         of={[
-          { name: 'For each person', format: decimal, ...mean },
-          { name: 'People with any', format: percent, ...rate },
+          { name: 'Held out', ...answer.held_out },
+          { name: 'Everyone else', ...answer.others },
         ]}
         columns={{
-          Measure: ({ name }) => name,
-          'Held out': ({ held_out, format }) => format(held_out),
-          'Everyone else': ({ others, format }) => format(others),
-          Difference: ({ difference, format }) => format(difference),
-          '95% interval, for one look': ({ interval, format }) => interval?.map(format).join(' to ') ?? '–',
-          Finding: ({ interval, is_clear }) =>
-            interval && (
-              <State tone={is_clear ? 'info' : 'plain'}>{is_clear ? 'differs' : 'may be chance'}</State>
-            ),
+          Group: ({ name }) => name,
+          People: ({ people }) => count(people),
+          [`Mean of ${answer.metric}`]: ({ mean }) => decimal(mean),
         }}
       />
     </>
@@ -34,20 +36,20 @@ function Comparison({ people, mean, rate }: Holdout): ReactNode {
 }
 
 export function HoldoutView({ bundle }: { bundle: Bundle }): ReactNode {
-  const totals = [...bundle.metrics.values()]
-    .filter(
-      ({ aggregate, formula }) => !formula && ['count', 'sum', 'distinct'].includes(aggregate?.kind ?? ''),
-    )
-    .map(({ key }) => key)
-  const [first] = totals
+  const totals = [...bundle.metrics.values()].filter(
+    ({ aggregate, formula }) => !formula && ['count', 'sum', 'distinct'].includes(aggregate?.kind ?? ''),
+  )
+  const primaries = [...bundle.experiments.values()].map(({ primary }) => primary.aggregate)
+  const first = (totals.find(({ aggregate }) => primaries.some((each) => each === aggregate)) ?? totals[0])
+    ?.key
   if (!first)
     return <Empty title="No metric can be an outcome">Add a count or a sum to the semantic contract.</Empty>
   return (
     <Question<Holdout>
       {...{ kind: 'holdout', title: 'What all experiments together did', bundle, first: { metric: first } }}
-      fields={<Choice name="metric" label="Metric" of={totals} first={first} />}
+      fields={<Choice name="metric" label="Metric" of={totals.map(({ key }) => key)} first={first} />}
       bodyOf={({ metric }) => ({ metric })}
-      isEmpty={({ people }) => people.others === null}
+      isEmpty={({ others }) => others.people === null}
     >
       {(answer) => <Comparison {...answer} />}
     </Question>
