@@ -5,6 +5,7 @@ import { PulseError } from '../../protocols/errors.ts'
 import { ChannelName } from '../../protocols/records/registry.ts'
 import { READERS } from '../../protocols/roles.ts'
 import { switchPause } from '../assignments/controls.ts'
+import { requireRecording } from '../audit/recording.ts'
 import type { Core } from '../core.ts'
 import { leavingOf } from '../leaving.ts'
 import { describeBreach } from './guardrails.ts'
@@ -26,7 +27,7 @@ export function experimentRoutes(
   admin: Api,
   core: Pick<Core, 'database' | 'bundleInForce' | 'blocker' | 'clock'>,
 ): void {
-  const { database, bundleInForce, blocker, clock } = core
+  const { database, bundleInForce, clock } = core
 
   admin.get(
     '/api/experiments',
@@ -64,8 +65,8 @@ export function experimentRoutes(
       `/api/experiments/${verb}`,
       { schema: { summary, roles: ['pause'], body: Switching, recorded: 'by_route' } },
       async ({ body: { channel, id, reason }, actor }, reply) => {
-        const [isPaused, blocked] = [verb === 'pause', blocker()]
-        if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`)
+        requireRecording(core)
+        const isPaused = verb === 'pause'
         const bundle = await bundleInForce(channel)
         const kind = bundle.flags.has(id) ? 'flag' : 'experiment'
         if (kind === 'experiment' && !bundle.experiments.has(id)) throw notFound(bundle, id)

@@ -2,6 +2,7 @@ import * as z from 'zod'
 import { PulseError } from '../../protocols/errors.ts'
 import { ChannelName } from '../../protocols/records/registry.ts'
 import type { Actor } from '../../protocols/roles.ts'
+import { requireRecording } from '../audit/recording.ts'
 import type { Core } from '../core.ts'
 import { briefing } from './briefing.ts'
 import { countQuestion } from './budget.ts'
@@ -88,8 +89,7 @@ export async function converse(
   const trace: Pick<Answer, 'tools' | 'tokens' | 'is_cached'> = { tools: [], tokens: 0, is_cached: true }
 
   for (let step = 1; ; step++) {
-    const blocked = core.blocker()
-    if (blocked) throw new PulseError(blocked.code, `central cannot record a call now: ${blocked.message}`)
+    requireRecording(core)
     const { text, calls, native, tokens = 0, isCached } = await gateway.complete(prompt)
     trace.tokens += tokens
     trace.is_cached &&= isCached

@@ -1,7 +1,7 @@
 import type { Trainable } from '../../contracts/models/model.ts'
 import { canonicalText, idOf } from '../../protocols/canonical.ts'
-import { PulseError } from '../../protocols/errors.ts'
 import { appendRecords, metaEntry } from '../audit/log.ts'
+import { requireRecording } from '../audit/recording.ts'
 import type { Core } from '../core.ts'
 import type { Transaction } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
@@ -36,8 +36,7 @@ export async function trainCandidate(
     seed,
     now,
   })
-  const blocked = blocker()
-  if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`)
+  requireRecording({ blocker })
   const id = idOf(document)
   const definition = model.learning.fingerprint
   const candidate = { id, model: key, definition, trained_at: now, cause, document: canonicalText(document) }
