@@ -180,6 +180,7 @@ async function looksAtTheOtherPages({ owner, provider }) {
     ['Experiments', undefined, 'The bundle has no experiment'],
     ['Models', undefined, 'The bundle has no model'],
     ['Insights', undefined, 'Of the step before'],
+    ['Insights', 'Holdout', 'What all experiments together did'],
     ['Shadow ledger', undefined, 'PROXY: not a measure of intent'],
     ['Dead letters', undefined, 'No dead letters'],
   ]
