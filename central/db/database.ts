@@ -10,12 +10,15 @@ export type Condition<T extends Table> =
 
 export type Tuple = readonly (string | number)[]
 
-/** The bulk operations cost one round trip however many rows they take. */
+/**
+ * The bulk operations cost one round trip however many rows they take. Each locks its rows in one order,
+ * whatever the order given, so that two replicas never wait for each other.
+ */
 export interface Transaction {
   /** Kysely, typed for one table. */
   on<T extends Table>(table: T): Kysely<Record<T['name'], Row<T>>>
   insert<T extends Table>(table: T, rows: readonly NewRow<T>[], onConflict?: OnConflict): Promise<void>
-  /** The rows that meet the conditions with any of the tuples. Locks are taken in the tuples' order. */
+  /** The rows that meet the conditions with any of the tuples. */
   find<T extends Table, Column extends keyof Row<T> & string = keyof Row<T> & string>(
     table: T,
     conditions: Condition<T>[],

@@ -32,6 +32,20 @@ function matching(table: Table, conditions: Condition<Table>[], what: string, lo
   return `select found.* from ${given} cross join lateral (${probe}) as found`
 }
 
+function sortedBy<T>(items: readonly T[], fields: readonly (keyof T)[]): T[] {
+  return items.toSorted((a, b) => {
+    const field = fields.find((each) => a[each] !== b[each])
+    if (field === undefined) return 0
+    return a[field] < b[field] ? -1 : 1
+  })
+}
+
+/** The columns in which a new row can meet an old one. */
+function contested({ columns, key, indexes }: Table): readonly string[] {
+  const isAssigned = key.some((name) => columns[name] === 'serial')
+  return isAssigned ? (indexes.find(({ unique }) => unique)?.columns ?? []) : key
+}
+
 function transactionOn(connection: Kysely<unknown>): Transaction {
   const run = async (text: string, parameters: unknown[]): Promise<unknown[]> =>
     (await connection.executeQuery(CompiledQuery.raw(text, parameters))).rows
@@ -48,17 +62,20 @@ function transactionOn(connection: Kysely<unknown>): Transaction {
   }
   return {
     on: () => connection as never,
-    async insert(table, rows, onConflict) {
-      if (rows.length === 0) return
+    async insert(table, given: readonly Record<string, unknown>[], onConflict) {
+      if (given.length === 0) return
       const columns = writtenColumns(table)
+      const rows = onConflict ? sortedBy(given, contested(table)) : given
       await run(
         `insert into "${table.name}" (${quoted(columns)}) select * from ${unnest(table, columns)} ` +
           conflictClause(table, onConflict),
-        columns.map((name) => (rows as Record<string, unknown>[]).map((row) => row[name])),
+        columns.map((name) => rows.map((row) => row[name])),
       )
     },
-    find: (table, conditions, tuples, { lock = false, columns = Object.keys(table.columns) } = {}) =>
-      runWith(matching(table, conditions, quoted(columns), lock), tuples) as never,
+    find(table, conditions, tuples, { lock = false, columns = Object.keys(table.columns) } = {}) {
+      const given = lock ? sortedBy(tuples, [...conditions.keys()]) : tuples
+      return runWith(matching(table, conditions, quoted(columns), lock), given) as never
+    },
     async remove(table, conditions, tuples) {
       const rows = matching(table, conditions, 'ctid', false)
       await runWith(`delete from "${table.name}" where ctid = any(array(${rows}))`, tuples)

@@ -74,7 +74,6 @@ async function planAll(
   return settled
 }
 
-/** Sorted, so that two replicas lock the rows in one order. */
 function countOutcomes(plans: Plan[]): Row<typeof ruleCounters>[] {
   const counts = new Map<string, Row<typeof ruleCounters>>()
   for (const { outcomes } of plans) {
@@ -85,7 +84,7 @@ function countOutcomes(plans: Plan[]): Row<typeof ruleCounters>[] {
       counts.set(key, row)
     }
   }
-  return [...counts.keys()].sort().map((key) => counts.get(key) as Row<typeof ruleCounters>)
+  return [...counts.values()]
 }
 
 /** What deciding took, in milliseconds and counts. */

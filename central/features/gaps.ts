@@ -34,10 +34,8 @@ export class Gaps {
     return storedEvents.some((type) => (this.#ends.get(type) ?? -Infinity) > Math.max(edge, availableFrom))
   }
 
-  /** Sorted, so that two replicas never wait for each other. */
   save(tx: Transaction): Promise<void> {
-    const rows = [...this.#new].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, row]) => row)
-    return tx.insert(sampledDays, rows, 'keep')
+    return tx.insert(sampledDays, [...this.#new.values()], 'keep')
   }
 
   #extend({ event_type, ends_at }: Row<typeof sampledDays>): void {

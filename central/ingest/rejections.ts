@@ -52,12 +52,7 @@ export async function countRejections(
       rows.set(key, row)
     }
   }
-  // Sorted, so that two replicas lock the rows in one order.
-  await tx.insert(
-    rejections,
-    [...rows.keys()].sort().map((key) => rows.get(key) as Rejection),
-    'add',
-  )
+  await tx.insert(rejections, [...rows.values()], 'add')
 }
 
 export function dropOldRejections(tx: Transaction, now: number): Promise<void> {

@@ -49,7 +49,7 @@ export class Streams {
   ) {}
 
   static async lock(tx: Transaction, slots: Slot[], now: number): Promise<Streams> {
-    const ids = [...new Set(slots.map(({ id }) => id))].sort()
+    const ids = [...new Set(slots.map(({ id }) => id))]
     await tx.insert(
       streams,
       ids.map((stream) => ({ stream, next: 1, lowest: 1, used_at: now })),

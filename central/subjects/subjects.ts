@@ -93,12 +93,12 @@ function rowOf({ key, id, origin, generation, sandbox, consent }: Subject): NewR
   return { key, origin, subject_id: id, generation, sandbox, consent: consent.serialise() }
 }
 
-/** Locks all of each person's subjects, in sorted order so that two replicas never wait for each other. */
+/** Locks all of each person's subjects. */
 async function lockRows(
   tx: Transaction,
   origins: string[],
 ): Promise<{ living: Subject[]; erased: Set<string> }> {
-  const tuples = [...new Set(origins)].sort().map((origin) => [origin])
+  const tuples = Array.from(new Set(origins), (origin) => [origin])
   const rows = await tx.find(subjects, ['origin'], tuples, { lock: true })
   const erased = new Set(rows.filter(({ consent }) => consent === null).map(({ origin }) => origin))
   const living = rows.filter(({ origin }) => !erased.has(origin)).map(subjectOf)
@@ -148,11 +148,7 @@ export async function lockSubjects(
       missing.push({ ...alias, sandbox, consent: real?.consent.serialise() ?? Consent.NONE })
     }
   }
-  await tx.insert(
-    subjects,
-    missing.sort((a, b) => (a.origin < b.origin ? -1 : 1)),
-    'keep',
-  )
+  await tx.insert(subjects, missing, 'keep')
   for (const { origin } of missing) locked.delete(origin)
   await lock(missing.map(({ origin }) => origin))
 
