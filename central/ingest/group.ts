@@ -33,6 +33,8 @@ interface GroupContext {
   identities: Identities<'ingest'>
   journal: Journal | undefined
   now: number
+  /** From then on, no later group can overtake this one for any stream or person. */
+  onLocked(): void
 }
 
 export interface GroupResult {
@@ -162,7 +164,7 @@ async function saveContacts(tasks: ContactTask[], identities: Identities<'ingest
 export async function ingestGroup(
   tx: Transaction,
   batches: Prepared[],
-  { bundle, realBundle, channel, sandbox, identities, journal, now }: GroupContext,
+  { bundle, realBundle, channel, sandbox, identities, journal, now, onLocked }: GroupContext,
 ): Promise<GroupResult> {
   const streams = await Streams.lock(
     tx,
@@ -175,6 +177,7 @@ export async function ingestGroup(
   const standings = await admit(all, identities)
   const tasks = await pastTombstones(all, standings, { identities, journal, now })
   const people = await lockSubjects(tx, subjectsNeeded(tasks, standings, sandbox))
+  onLocked()
   const steps: (Step & Task)[] = []
   const echoes: Step[] = []
   const contacts: ContactTask[] = []

@@ -86,12 +86,16 @@ function slotOf(
   }
 }
 
-/** The one writer. It takes the batches that are waiting as a group, commits, answers and yields. */
+/**
+ * The one writer. It takes the batches that are waiting as a group, commits, answers and yields. A second group
+ * may start once the first holds its locks, so that central works on one while a database server has the other.
+ */
 export class Writer {
   readonly counts = new LiveCounts()
   #waiting: Waiting[] = []
   #weight = 0
   #draining: Promise<void> | undefined
+  #lastGroup: Promise<void> | undefined
   #isStopping = false
   #failure: { message: string; at: number } | undefined
 
@@ -129,16 +133,20 @@ export class Writer {
     })
   }
 
-  /** Finishes the group in hand, and tells the rest to come again. */
+  /** Finishes the groups in hand, and tells the rest to come again. */
   async stop(): Promise<void> {
     this.#isStopping = true
     for (const { answer } of this.#waiting.splice(0)) answer(later('stopping', 'central is stopping'))
     await this.#draining
+    await this.#lastGroup
   }
 
   async #drain(): Promise<void> {
-    for (await setImmediate(); this.#waiting.length > 0; await setImmediate())
-      await this.#handle(this.#takeGroup())
+    for (await setImmediate(); this.#waiting.length > 0; await setImmediate()) {
+      const [earlier, locked] = [this.#lastGroup, Promise.withResolvers<void>()]
+      this.#lastGroup = this.#handle(this.#takeGroup(), locked.resolve).finally(locked.resolve)
+      await Promise.all([earlier, locked.promise])
+    }
     this.#draining = undefined
   }
 
@@ -157,9 +165,9 @@ export class Writer {
     return group
   }
 
-  async #handle(group: Waiting[]): Promise<void> {
+  async #handle(group: Waiting[], onLocked: () => void = () => {}): Promise<void> {
     try {
-      await this.#write(group)
+      await this.#write(group, onLocked)
       this.#failure = undefined
     } catch (error) {
       const failure = messageOf(error) || String(error)
@@ -179,7 +187,7 @@ export class Writer {
     }
   }
 
-  async #write(group: Waiting[]): Promise<void> {
+  async #write(group: Waiting[], onLocked: () => void): Promise<void> {
     const { database, identity, journal, contracts, channels, blocker, clock } = this.init
     const now = clock()
     const { channel } = (group[0] as Waiting).batch
@@ -211,6 +219,7 @@ export class Writer {
       identities: identity.ingest,
       journal,
       now,
+      onLocked,
     }
     const result = await database.transaction((tx) => ingestGroup(tx, taken, context))
     for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)
