@@ -41,10 +41,12 @@ export function storedVersions(tx: Transaction): Promise<Version[]> {
 
 export function refuseNewer(found: Version[], schemas: Schema[], what: string): void {
   for (const { name, version } of found) {
-    if (version > (schemas.find((schema) => schema.name === name)?.migrations.length ?? 0)) {
-      const cause = `its "${name}" tables are from a newer release, or from another kind of database`
-      throw new PulseError('newer_format', `cannot use ${what}: ${cause}`)
-    }
+    const known = schemas.find((schema) => schema.name === name)?.migrations.length
+    if (known !== undefined && version <= known) continue
+    const origin = known
+      ? 'a newer release'
+      : 'another kind of database, or another release (see CHANGELOG.md)'
+    throw new PulseError('newer_format', `cannot use ${what}: its "${name}" tables are from ${origin}`)
   }
 }
 

@@ -72,4 +72,16 @@ describe.for(DATABASES)("central's storage on $name", ({ isMissing, urls }) => {
     )
     await expect(open()).rejects.toThrow('from a newer release')
   })
+
+  test('refuses tables that this release does not know', async () => {
+    const open = await opener()
+    await open(({ database }) =>
+      database.transaction((tx) =>
+        tx.on().insertInto('schema_versions').values({ name: 'ingest', version: 1 }).execute(),
+      ),
+    )
+    await expect(open()).rejects.toThrow(
+      'its "ingest" tables are from another kind of database, or another release',
+    )
+  })
 })
