@@ -89,6 +89,7 @@ it('a push reaches the browser encrypted and signed, follows no redirect, and dr
     },
   })
   expect(claimsOf(got[2].headers.authorization, public_key)).toMatchObject({ aud: origin, sub: contact })
+  expect(got[0].headers.authorization).toBe(got[1].headers.authorization)
 
   const redirected = await send({ '/phone': 307 })
   await expect.poll(() => endOf(redirected)).toBe('rejected http_307')

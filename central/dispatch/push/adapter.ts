@@ -10,7 +10,7 @@ import type { PushConfig } from '../config.ts'
 import { faultOf, post } from '../http.ts'
 import { draftsOf, type WordSources } from '../words.ts'
 import { acceptsSubscription } from './services.ts'
-import { readVapidKeys } from './vapid.ts'
+import { readVapidKeys, VapidSigner } from './vapid.ts'
 
 /** What is left of the 4,096 bytes that a push service must take (RFC 8291, section 4). */
 const MAX_PAYLOAD_BYTES = 3993
@@ -72,9 +72,10 @@ async function drop(
 
 export function pushAdapter(name: string, { key, contact }: PushConfig, core: PushSources): Adapter {
   const { dir, config, identity, clock } = core
+  const signer = new VapidSigner(contact)
   return {
     async prepare() {
-      const vapidDetails = { subject: contact, ...(await readVapidKeys(key, dir)) }
+      const keys = await readVapidKeys(key, dir)
       return async (round) => {
         const subjects = round.map(({ subject }) => subject.id)
         const contacts = await identity.dispatch.contactsOf(subjects, name)
@@ -89,7 +90,6 @@ export function pushAdapter(name: string, { key, contact }: PushConfig, core: Pu
             return { status: 'rejected', reason: 'too_large' }
           const lifetime = Math.min(DAY, (held.row.expires_at ?? Infinity) - clock())
           const options: RequestOptions = {
-            vapidDetails,
             TTL: Math.max(0, Math.floor(lifetime / SECOND)),
             topic: message.decision_id,
             urgency: message.params.priority === 'high' ? 'high' : 'normal',
@@ -98,7 +98,10 @@ export function pushAdapter(name: string, { key, contact }: PushConfig, core: Pu
             ({ address, suppressed }) => !suppressed && acceptsSubscription(config.targets, address),
           )
           const results = await Promise.all(
-            usable.map(({ address }) => push(address, payload, options, signal)),
+            usable.map(async ({ address }) => {
+              const headers = { Authorization: await signer.authorization(address.endpoint, keys) }
+              return push(address, payload, { ...options, headers }, signal)
+            }),
           )
 
           const gone = usable.filter((_, at) => results[at] === GONE).map(({ address }) => address.endpoint)

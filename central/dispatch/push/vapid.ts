@@ -1,4 +1,6 @@
 import { createECDH } from 'node:crypto'
+import { LRUCache } from 'lru-cache'
+import { HOUR } from '../../../protocols/time.ts'
 import type { Core } from '../../core.ts'
 import { pushTarget, type SecretRef } from '../config.ts'
 import { placeOf, readSecret } from '../secrets.ts'
@@ -16,6 +18,29 @@ export async function readVapidKeys(key: SecretRef, dir: string): Promise<VapidK
   const curve = createECDH('prime256v1')
   curve.setPrivateKey(privateKey, 'base64url')
   return { publicKey: curve.getPublicKey('base64url'), privateKey }
+}
+
+/** Apple asks that a token be renewed at most once an hour. Each is good for twelve. */
+const TOKEN_TERM = 2 * HOUR
+
+/** Signs for push services, with one token for each in a term. */
+export class VapidSigner {
+  readonly #tokens = new LRUCache<string, string>({ max: 1000 })
+
+  constructor(private readonly contact: string) {}
+
+  /** The value of the `Authorization` header. */
+  async authorization(endpoint: string, { publicKey, privateKey }: VapidKeys): Promise<string> {
+    const { getVapidHeaders } = await import('web-push')
+    const { origin } = new URL(endpoint)
+    // By the clock that dates the token, so that none outlives a correction of that clock.
+    const key = `${origin} ${publicKey} ${Math.floor(Date.now() / TOKEN_TERM)}`
+    const token =
+      this.#tokens.get(key) ??
+      getVapidHeaders(origin, this.contact, publicKey, privateKey, 'aes128gcm').Authorization
+    this.#tokens.set(key, token)
+    return token
+  }
 }
 
 /** What a browser subscribes with. There is none without a `web_push` target. */
