@@ -15,6 +15,8 @@ export interface Vocabulary {
   /** The template's own allow-list. */
   subjectFields: ReadonlyMap<string, FieldType | undefined>
   isEmail: boolean
+  /** Whether its action needs a purpose, which an unsubscribe link can revoke. */
+  isRevocable: boolean
 }
 
 /** A name, made absolute. It has no `type` if it is built in or a group, such as `params`. */

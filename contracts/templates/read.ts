@@ -76,7 +76,12 @@ function readTemplate(document: Entry, known: Known, guardrails: readonly Guardr
   checkFit(place, action)
 
   const subjectFields = readSubjectFields(place.at('requires_subject_fields'), action, known)
-  const vocabulary = { parameters: action.parameters, subjectFields, isEmail: isEmail || !medium }
+  const vocabulary: Vocabulary = {
+    parameters: action.parameters,
+    subjectFields,
+    isEmail: isEmail || !medium,
+    isRevocable: action.requiresConsent !== undefined,
+  }
   const content = readContent(place, defaultLocale, vocabulary)
   if (!id || !medium || !content) return undefined
   const purpose = known.purposes.values().find(({ name }) => name === action.requiresConsent)

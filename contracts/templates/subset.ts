@@ -2,7 +2,7 @@ import { type Catalog, nearest, type Report } from '../../policy/catalog.ts'
 import { parseDuration } from '../../policy/time.ts'
 import { isGroup, type Named, resolve, type Surroundings, TOP, type Vocabulary } from './names.ts'
 import type { Parsed } from './syntax.ts'
-import { escapeHtml, type Node, type Path, type Value } from './tree.ts'
+import { escapeHtml, type Node, type Path, UNSUBSCRIBE_URL, type Value } from './tree.ts'
 
 export const MAX_BLOCK_DEPTH = 8
 /** Of all of a template's locales together, with their strings put in. */
@@ -79,6 +79,11 @@ export class Subset {
     if (named.path[0] === 'params') this.tally.needs.set(name, named.path.slice(1))
     if (named.path[0] === 'subject')
       report('unguarded_value', `${name} is unknown for some people; put it inside {{#if ${name}}}`)
+    if (name === UNSUBSCRIBE_URL && !this.vocabulary.isRevocable)
+      report(
+        'wrong_scope',
+        `an ${name} revokes its action's requires_consent; give it one, or remove the link`,
+      )
     return named
   }
 

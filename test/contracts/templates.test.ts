@@ -153,7 +153,7 @@ describe('rendering', () => {
       { prices: {}, template_id: 'toString' },
       /no value/,
     ],
-    [{ text: '{{unsubscribe_url}}' }, {}, /no value/],
+    [{ action: 'promo', text: '{{unsubscribe_url}}' }, {}, /no value/],
     [{ countries: ['US'] }, {}, /only for subjects whose country is US/],
     [
       { text: `${'{{#each @root.params.items}}'.repeat(8)}${'{{/each}}'.repeat(8)}` },
@@ -209,6 +209,7 @@ describe('a mistake', () => {
     ],
     [/^missing_locale/, { i18n: { de: {} } }],
     [/^invalid_locale: write "pt_br" as "pt-BR"/, { i18n: { en: {}, pt_br: {} } }],
+    [/^wrong_scope/, { text: '{{unsubscribe_url}}' }],
     [/^wrong_scope/, { text: '{{i18n.a}}', i18n: { en: { a: '{{i18n.a}}' } } }],
     [/^missing_key: "subject"/, { subject: undefined }],
     ...[
