@@ -1,15 +1,16 @@
 import { randomUUID } from 'node:crypto'
 import { messageOf } from '../../protocols/errors.ts'
 import { HOUR, instant, SECOND } from '../../protocols/time.ts'
-import { outbox } from '../actions/outbox.ts'
+import { outbox, type Queued } from '../actions/outbox.ts'
 import type { Transaction } from '../db/database.ts'
 import { POLL_MS, type Unasked } from '../decisions/scheduler.ts'
 import type { IdentityClients } from '../identity/callers.ts'
 import type { Adapter, Result, Send } from './adapter.ts'
+import { Bookmark } from './bookmark.ts'
 import { type Changes, changeActions, type Held } from './changes.ts'
 import type { TargetConfig, Targets } from './config.ts'
 import { faultOf } from './http.ts'
-import { firstIn, type Lane, lanesIn, routeOf, yieldsToDevices } from './lanes.ts'
+import { firstIn, lanesIn, routeOf, yieldsToDevices } from './lanes.ts'
 import { type Authority, authorityOf, lacksApproval, maySend, obstacleTo } from './preflight.ts'
 
 /** How long a claim outlasts its attempt's timeout: time to record the result, and for clocks that differ. */
@@ -33,6 +34,9 @@ export class Courier {
   trouble: string | undefined
   /** Whether claims in this replica's name may be left from a crash or a failed round. */
   #hasStrayClaims = true
+  /** What claims changed, until their attempts begin. A round that fails before that must use up none. */
+  readonly #untried = new Map<string, Pick<Queued, 'attempts' | 'unspent_key'>>()
+  readonly #bookmark = new Bookmark()
 
   constructor(
     private readonly init: CourierInit,
@@ -49,16 +53,7 @@ export class Courier {
     if (!authority || !maySend(this.init)) return POLL_MS
     if (this.#hasStrayClaims) await this.#releaseClaims()
 
-    const due = await database.transaction(async (tx) =>
-      firstIn(
-        tx,
-        'pending',
-        await this.#lanes(tx),
-        this.config.concurrency,
-        clock(),
-        yieldsToDevices(this.config),
-      ),
-    )
+    const due = await database.transaction((tx) => this.#due(tx))
     if (due.length === 0) return POLL_MS
     this.#hasStrayClaims = true
     const claim = `${this.init.replica} ${randomUUID()}`
@@ -68,6 +63,7 @@ export class Courier {
     // Locks may have been long in coming.
     if (!maySend(this.init)) return POLL_MS
 
+    this.#untried.clear()
     const results = new Map<string, Result>()
     await Promise.all(
       claimed.map(async (held) => {
@@ -89,8 +85,14 @@ export class Courier {
     return claimed.length > 0 ? 0 : 1
   }
 
-  async #lanes(tx: Transaction): Promise<Lane[]> {
-    return (await lanesIn(tx, 'pending')).filter((lane) => routeOf(this.init.targets, lane) === this.target)
+  async #due(tx: Transaction): Promise<string[]> {
+    const { targets, clock } = this.init
+    const lanes = (await lanesIn(tx, 'pending')).filter((lane) => routeOf(targets, lane) === this.target)
+    const now = clock()
+    const withoutDevice = yieldsToDevices(this.config) ? { dueFrom: this.#bookmark.dueFrom(now) } : undefined
+    const heads = await firstIn(tx, 'pending', lanes, this.config.concurrency, now, withoutDevice)
+    this.#bookmark.advance(now, heads[0]?.due_at)
+    return heads.map(({ decision_id }) => decision_id)
   }
 
   async #claim(due: string[], claim: string, authority: Authority): Promise<Held[]> {
@@ -105,7 +107,11 @@ export class Courier {
         if (obstacle) changes.end(held, ...obstacle)
         else if (lacksApproval(held, authority))
           changes.update(held, { state: 'awaiting_approval', claim: null })
-        else changes.update(held, { claim, due_at, attempts: row.attempts + 1, unspent_key: null })
+        else {
+          const { decision_id, attempts, unspent_key } = row
+          this.#untried.set(decision_id, { attempts, unspent_key })
+          changes.update(held, { claim, due_at, attempts: attempts + 1, unspent_key: null })
+        }
       }),
     )
     return found.filter(({ row }) => row.claim === claim)
@@ -176,9 +182,11 @@ export class Courier {
         .filter((row) => routeOf(targets, row) === this.target)
         .map(({ decision_id }) => decision_id)
       await changeActions(tx, ids, clock(), (held, changes) => {
-        if (held.row.claim?.startsWith(replica)) changes.update(held, { claim: null, due_at: changes.now })
+        if (!held.row.claim?.startsWith(replica)) return
+        changes.update(held, { claim: null, due_at: changes.now, ...this.#untried.get(held.row.decision_id) })
       })
     })
+    this.#untried.clear()
     this.#hasStrayClaims = false
   }
 }

@@ -15,19 +15,17 @@ const REMEDIES: Record<string, string> = {
 
 /** Empties the outbox. Each target has a job of its own, so a slow one holds up no other. */
 export class Dispatcher {
-  readonly #couriers: Courier[]
   readonly #jobs: Job[]
   readonly #failures = new Map<string, string>()
   #waiting: Problem[] = []
 
   constructor(
     private readonly init: CourierInit,
-    couriers: Courier[],
+    private readonly couriers: Courier[],
   ) {
-    this.#couriers = couriers
     const watch = new ClockWatch(init)
     this.#jobs = [
-      ...this.#couriers.map((courier) => this.#job(`send to ${courier.target}`, () => courier.round())),
+      ...couriers.map((courier) => this.#job(`send to ${courier.target}`, () => courier.round())),
       this.#job('look after the outbox', () => this.#survey()),
       this.#job('follow the clock', () => watch.pass()),
     ]
@@ -41,7 +39,7 @@ export class Dispatcher {
   }
 
   get warnings(): Problem[] {
-    const failing = this.#couriers
+    const failing = this.couriers
       .filter(({ trouble }) => trouble)
       .map(({ target, trouble }) => ({
         code: 'target_failing',
@@ -78,11 +76,9 @@ export class Dispatcher {
     const { database, targets, mayAct, clock } = this.init
     this.#waiting = await database.transaction(async (tx) => {
       const lanes = mayAct() ? await lanesIn(tx, 'withdrawn') : []
-      await changeActions(
-        tx,
-        await firstIn(tx, 'withdrawn', lanes, PAGE_ROWS, clock()),
-        clock(),
-        (held, changes) => changes.end(held, 'withdrawn', 'inputs_erased'),
+      const ids = (await firstIn(tx, 'withdrawn', lanes, PAGE_ROWS, clock())).map((each) => each.decision_id)
+      await changeActions(tx, ids, clock(), (held, changes) =>
+        changes.end(held, 'withdrawn', 'inputs_erased'),
       )
       const unrouted = (await lanesIn(tx, 'pending')).filter(
         (lane) => !routeOf(targets, lane) && !isPulled(targets, lane),

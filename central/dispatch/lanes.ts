@@ -7,6 +7,8 @@ import type { TargetConfig, Targets } from './config.ts'
 /** The actions of one type. The outbox is indexed by lane, so a long one never slows a look at another. */
 export type Lane = Pick<Queued, 'target' | 'action_type'>
 
+type Head = Pick<Queued, 'decision_id' | 'due_at'>
+
 /** The name of the configured target that a lane goes to. */
 export function routeOf(targets: Targets, { target, action_type }: Lane): string | undefined {
   const listing = Object.keys(targets).find((name) => targets[name]?.actions?.includes(action_type))
@@ -44,23 +46,21 @@ export async function lanesIn(tx: Transaction, state: State): Promise<Lane[]> {
   return lanes
 }
 
-/** The ids of the first actions in some lanes that are due by a time. */
+/** The first actions in some lanes that are due by a time. */
 export async function firstIn(
   tx: Transaction,
   state: State,
   lanes: Lane[],
   limit: number,
   dueBy: number,
-  skipsEnrolled = false,
-): Promise<string[]> {
-  const heads: Pick<Queued, 'decision_id' | 'due_at'>[] = []
+  withoutDevice?: { dueFrom: number },
+): Promise<Head[]> {
+  const heads: Head[] = []
   for (const { target, action_type } of lanes) {
     let due = among(tx, state, target).where('action_type', '=', action_type).where('due_at', '<=', dueBy)
-    if (skipsEnrolled && target === 'app') due = due.where(HAS_NO_DEVICE)
+    if (withoutDevice && target === 'app')
+      due = due.where('due_at', '>=', withoutDevice.dueFrom).where(HAS_NO_DEVICE)
     heads.push(...(await due.select(['decision_id', 'due_at']).orderBy('due_at').limit(limit).execute()))
   }
-  return heads
-    .sort((a, b) => a.due_at - b.due_at)
-    .slice(0, limit)
-    .map(({ decision_id }) => decision_id)
+  return heads.sort((a, b) => a.due_at - b.due_at).slice(0, limit)
 }

@@ -4,11 +4,13 @@ import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { Webhook } from 'standardwebhooks'
-import { describe, expect, it, onTestFinished } from 'vitest'
+import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { setFlag } from '../../central/audit/state.ts'
 import { restoreCentral } from '../../central/backup.ts'
 import { CentralConfig } from '../../central/config.ts'
+import { Bookmark } from '../../central/dispatch/bookmark.ts'
 import { Targets } from '../../central/dispatch/config.ts'
+import { IdentityService } from '../../central/identity/service.ts'
 import { compileBundle } from '../../contracts/compile.ts'
 import { openBackup } from '../../daemon/backup/backup.ts'
 import { openingKey } from '../../protocols/crypto/sealing.ts'
@@ -471,4 +473,39 @@ it("leaves the app's actions to a person's device if told to, and can give the m
   await expect.poll(waiting).toMatchObject([{ subject_id: phone.state.subject_id, waiting_for: 'device' }])
   expect(receiver.got).toMatchObject([{ subject_id: expect.stringMatching(/^mkt_/) }])
   expect((await phone.ask('pending')).actions).toHaveLength(1)
+
+  await phone.ask('sign_out')
+  federation.now += MINUTE
+  await expect.poll(waiting).toEqual([])
+  expect(receiver.got).toHaveLength(2)
+})
+
+it("goes back over the devices' actions only once a minute, or when the clock has stepped back", () => {
+  const bookmark = new Bookmark()
+  const look = (now, firstDue) => {
+    const from = bookmark.dueFrom(now)
+    bookmark.advance(now, firstDue)
+    return from
+  }
+  expect(look(DAY, HOUR)).toBe(0)
+  expect(look(DAY + 10_000)).toBe(HOUR)
+  expect(look(DAY + 20_000)).toBe(DAY + 5000)
+  expect(look(DAY + MINUTE)).toBe(0)
+  expect(look(DAY)).toBe(0)
+})
+
+it('uses up no attempt while identity mapping fails', async () => {
+  const { federation, central, receiver, waiting } = await setUp({ settings: { identity: true } })
+  const { handle } = IdentityService.prototype
+  let failures = 2
+  const spy = vi.spyOn(IdentityService.prototype, 'handle').mockImplementation(function (call, ...rest) {
+    const fails = call.operation === 'resolve' && failures-- > 0
+    return fails ? Promise.reject(new Error('down')) : handle.call(this, call, ...rest)
+  })
+  onTestFinished(() => spy.mockRestore())
+  receiver.answer = () => [503]
+  await federation.decide(central, 1)
+  await expect.poll(waiting).toMatchObject([{ last_error: 'http_503' }])
+  expect(failures).toBeLessThan(0)
+  expect(await waiting()).toMatchObject([{ attempts: 1 }])
 })
