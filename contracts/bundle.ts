@@ -1,4 +1,4 @@
-import type { RuleSet } from '../policy/rule-set.ts'
+import type { Rule, RuleSet } from '../policy/rule-set.ts'
 import type { Id } from '../protocols/canonical.ts'
 import type { Artifacts, Manifest } from '../protocols/manifest.ts'
 import type { ActionType } from './actions.ts'
@@ -42,3 +42,7 @@ export interface Bundle extends SemanticLayer, Trials, ModelLayer {
   edgeRules: RuleSet
   clientRules: RuleSet
 }
+
+/** Those of every runtime. */
+export const rulesOf = ({ rules, edgeRules, clientRules }: Bundle): Rule[] =>
+  [rules, edgeRules, clientRules].flatMap(({ all }) => all)

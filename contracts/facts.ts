@@ -4,16 +4,15 @@ import type { Rule } from '../policy/rule-set.ts'
 import type { Input } from '../policy/term.ts'
 import { MS_PER } from '../policy/time.ts'
 import { BOOLEAN, NUMBER, TIMESTAMP } from '../policy/types.ts'
-import type { Bundle } from './bundle.ts'
+import { type Bundle, rulesOf } from './bundle.ts'
 import type { Metric } from './definitions.ts'
 import { EDGE_ACTIONS } from './edge-actions.ts'
 import type { FieldType } from './scalar-types.ts'
 import type { Schedule } from './schedules.ts'
 
-export type Readable = Declared & Pick<Input, 'type'>
+export { rulesOf }
 
-export const rulesOf = ({ rules, edgeRules, clientRules }: Bundle): Rule[] =>
-  [rules, edgeRules, clientRules].flatMap(({ all }) => all)
+export type Readable = Declared & Pick<Input, 'type'>
 
 function ofType({ inRules, number, normalize }: FieldType): Readable {
   const accepts: Declared['accepts'] = (value) => normalize(value) !== undefined

@@ -1,6 +1,6 @@
 import type { Rule } from '../policy/rule-set.ts'
 import { inputsOf, operandsOf, type Term } from '../policy/term.ts'
-import type { Bundle } from './bundle.ts'
+import { type Bundle, rulesOf } from './bundle.ts'
 import type { Aggregate } from './definitions.ts'
 import type { EventType } from './telemetry.ts'
 
@@ -88,7 +88,7 @@ export function lineageOf(bundle: Bundle): LineageNode[] {
   for (const { key, reads, purposes } of bundle.models.values())
     add(`model:${key}`, reads.flatMap(nodeOf), purposes)
 
-  const rules = [bundle.rules, bundle.clientRules, bundle.edgeRules].flatMap(({ all }) => all)
+  const rules = rulesOf(bundle)
   for (const rule of rules) add(`rule:${rule.id}`, readsOfRule(rule, bundle))
   for (const action of new Set(rules.map((rule) => rule.action))) {
     const proposers = rules.filter((rule) => rule.action === action).map(({ id }) => `rule:${id}`)

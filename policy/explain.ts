@@ -17,7 +17,7 @@ export interface Explanation {
   forbidden_when: Explained
 }
 
-export function explainCondition(condition: Condition, snapshot: Snapshot): Explained {
+function explainCondition(condition: Condition, snapshot: Snapshot): Explained {
   const value = (compile(condition.term)(snapshot) as boolean | undefined) ?? null
   if ('parts' in condition) {
     const parts = condition.parts.map((part) => explainCondition(part, snapshot))

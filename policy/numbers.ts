@@ -16,11 +16,6 @@ export function integerFromJson(value: unknown): Exact | undefined {
   return typeof integer === 'bigint' ? integer : undefined
 }
 
-export function integerToJson(value: Exact): number | string {
-  const integer = exact(value)
-  return typeof integer === 'bigint' ? String(integer) : integer
-}
-
 /** The digits and power of ten of a decimal numeral, the same however it is written. */
 function magnitude(numeral: string): string {
   const [mantissa = '', exponent = '0'] = numeral.replace(/^[-+]/, '').split(/e/i)

@@ -4,6 +4,7 @@ import { compileBundle } from '../../contracts/compile.ts'
 import type { Api } from '../../daemon/http.ts'
 import { MAX_BUNDLE_ARTIFACTS, MAX_BUNDLE_BYTES } from '../../protocols/manifest.ts'
 import { READERS } from '../../protocols/roles.ts'
+import { leavingOf } from '../leaving.ts'
 import { Threads } from '../threads.ts'
 
 /** One for the process, since each solver takes much memory. It takes a bundle's texts, by name. */
@@ -26,9 +27,7 @@ export function analysisRoutes(admin: Api): void {
       const files = new Map(body.files)
       // A thread's error would arrive without its code.
       compileBundle(files)
-      const leaving = new AbortController()
-      reply.raw.once('close', () => leaving.abort())
-      return { findings: await solvers.run(files, leaving.signal, (found) => found) }
+      return { findings: await solvers.run(files, leavingOf(reply), (found) => found) }
     },
   )
 }

@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream'
 import * as z from 'zod'
-import type { Bundle } from '../../contracts/bundle.ts'
+import { type Bundle, rulesOf } from '../../contracts/bundle.ts'
 import { loadBundle } from '../../contracts/compile.ts'
 import type { Api } from '../../daemon/http.ts'
 import type { Problem } from '../../daemon/role.ts'
@@ -14,6 +14,7 @@ import { ChannelName } from '../../protocols/records/registry.ts'
 import { READERS } from '../../protocols/roles.ts'
 import { Identity } from '../../protocols/telemetry/batch.ts'
 import type { Clock } from '../../protocols/time.ts'
+import { requireRecording } from '../audit/recording.ts'
 import type { Database } from '../db/database.ts'
 import type { Feed } from '../decisions/feed.ts'
 import { setPause } from '../decisions/pauses.ts'
@@ -58,8 +59,8 @@ interface AuthoringInit {
   clock: Clock
 }
 
-function ruleNamed({ rules, edgeRules, clientRules }: Bundle, id: string): Rule {
-  const all = [...rules.all, ...edgeRules.all, ...clientRules.all]
+function ruleNamed(bundle: Bundle, id: string): Rule {
+  const all = rulesOf(bundle)
   const rule = all.find((each) => each.id === id)
   if (rule) return rule
   const ids = all.map((each) => each.id)
@@ -73,7 +74,7 @@ function centralRule(bundle: Bundle, id: string): Rule {
 }
 
 export function authoringRoutes(admin: Api, init: AuthoringInit): void {
-  const { database, feed, bundleInForce, bundleNamed, blocker, clock } = init
+  const { database, feed, bundleInForce, bundleNamed, clock } = init
   analysisRoutes(admin)
 
   admin.get(
@@ -101,8 +102,8 @@ export function authoringRoutes(admin: Api, init: AuthoringInit): void {
       { schema: { summary, roles: ['pause'], body: Pause, recorded: 'by_route' } },
       async ({ body, actor }) => {
         const { channel, rule: rule_id, reason } = body
-        const [isPaused, blocked] = [verb === 'pause', blocker()]
-        if (blocked) throw new PulseError(blocked.code, `central cannot record that now: ${blocked.message}`)
+        const isPaused = verb === 'pause'
+        requireRecording(init)
         if (isPaused) ruleNamed(await bundleInForce(channel), rule_id)
         await database.transaction((tx) =>
           setPause(tx, { rule_id, reason, isPaused, actor: actor.name }, clock()),

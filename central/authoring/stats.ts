@@ -1,4 +1,4 @@
-import type { Bundle } from '../../contracts/bundle.ts'
+import { type Bundle, rulesOf } from '../../contracts/bundle.ts'
 import type { Rule } from '../../policy/decide.ts'
 import { instant } from '../../protocols/time.ts'
 import type { Transaction } from '../db/database.ts'
@@ -26,7 +26,7 @@ export async function ruleStats(tx: Transaction, bundle: Bundle): Promise<RuleSt
     .orderBy('outcome')
     .execute()
   const pauses = await readPauses(tx)
-  const everywhere = [bundle.rules, bundle.edgeRules, bundle.clientRules].flatMap(({ all }) => all)
+  const everywhere = rulesOf(bundle)
   const ids = new Set([
     ...everywhere.map(({ id }) => id),
     ...[...counters, ...pauses].map(({ rule_id }) => rule_id),

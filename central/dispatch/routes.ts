@@ -10,6 +10,7 @@ import { type Actor, type AdminRole, mayRead, READERS } from '../../protocols/ro
 import { Identity } from '../../protocols/telemetry/batch.ts'
 import { instant } from '../../protocols/time.ts'
 import { actionAcks, outbox, type Queued, STATES } from '../actions/outbox.ts'
+import { requireRecording } from '../audit/recording.ts'
 import { PAGE_ROWS } from '../db/database.ts'
 import type { Row } from '../db/table.ts'
 import { issueByHand } from '../decisions/by-hand.ts'
@@ -168,7 +169,8 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
     { schema: { summary: 'Issue an action by hand', roles: ['issue'], body: Issue, recorded: 'by_route' } },
     async ({ body: { channel, identity, ...request }, actor }) => {
       const halted = haltedChannel(init)
-      refuseIf(init.blocker() ?? init.doubt())
+      requireRecording(init)
+      refuseIf(init.doubt())
       refuseIf(halted ? { code: 'halted', message: `${halted} is halted` } : undefined)
       const bundle = await init.bundleInForce(channel)
       await init.recordAuthority()
@@ -208,7 +210,7 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
       { schema: { summary: verdict.summary, roles: [verdict.role], body: Selection, recorded: 'by_route' } },
       async ({ body: { decision_ids, reason }, actor }) => {
         // Before `recover`, what the backup holds can be looked at but not changed.
-        refuseIf(init.blocker())
+        requireRecording(init)
         const word = { actor: actor.name, reason }
         const changed = await database.transaction((tx) => pass(tx, verdict, decision_ids, word, clock()))
         return { count: changed.length }

@@ -7,7 +7,7 @@ import type { Dialect } from './sql-dialects.ts'
 export class Inexpressible extends Error {}
 
 /** In an expression, timestamps and durations are milliseconds. In a column they are as in JSON. */
-export function fromColumn(sql: Dialect, type: Type, column: string): string {
+function fromColumn(sql: Dialect, type: Type, column: string): string {
   if (type.kind === 'timestamp') return sql.toMilliseconds(column)
   return type.kind === 'duration' && type.unitMs !== 1 ? `(${column} * ${type.unitMs})` : column
 }

@@ -4,6 +4,7 @@ import { PulseError } from '../../../protocols/errors.ts'
 import { parseJson } from '../../../protocols/parse.ts'
 import { Email } from '../../../protocols/telemetry/batch.ts'
 import { appendRecords, metaEntry } from '../../audit/log.ts'
+import { requireRecording } from '../../audit/recording.ts'
 import type { Core } from '../../core.ts'
 import { decisions } from '../../decisions/tables.ts'
 import type { SubjectId } from '../../identity/names.ts'
@@ -38,19 +39,15 @@ async function take(
   const isBounce = type === 'email.bounced'
   const reason =
     type === 'email.complained' ? 'complaint' : isBounce && bounce_reason === 'hard' ? 'bounce' : undefined
-  const [made, seen] = await database.transaction(
-    async (tx) =>
-      [
-        (
-          await tx.find(decisions, ['decision_id', 'sandbox'], [[decision_id, REAL]], {
-            columns: ['subject', 'subject_id'],
-          })
-        )[0],
-        await tx.find(suppressingReports, ['decision_id', 'type'], [[decision_id, type]]),
-      ] as const,
-  )
+  const { made, isRepeat } = await database.transaction(async (tx) => {
+    const [made] = await tx.find(decisions, ['decision_id', 'sandbox'], [[decision_id, REAL]], {
+      columns: ['subject', 'subject_id'],
+    })
+    const earlier = await tx.find(suppressingReports, ['decision_id', 'type'], [[decision_id, type]])
+    return { made, isRepeat: earlier.length > 0 }
+  })
 
-  const suppresses = reason && seen.length === 0
+  const suppresses = reason && !isRepeat
   if (suppresses) await identity.dispatch.suppress([{ address: recipient, reason }], target)
   if (!made) return 'unknown_message'
   if (suppresses)
@@ -84,11 +81,9 @@ export function reportRoutes(server: Api, core: Sources): void {
       const key = await readWebhookKey(config.report_secret, core.dir)
       const body = (request.body ?? Buffer.alloc(0)) as Buffer
       try {
-        key.verify(body, request.headers as Record<string, string>)
-      } catch (error) {
-        // The library parses what it has verified, and a body that is not JSON is told so below.
-        if (!(error instanceof SyntaxError))
-          throw new PulseError('bad_signature', "the report's signature is missing, wrong or too old")
+        key.verify(body, request.headers as Record<string, string>, { jsonParse: false })
+      } catch {
+        throw new PulseError('bad_signature', "the report's signature is missing, wrong or too old")
       }
       return { status: await take(core, parseJson(Report, body, 'the report'), target) }
     })
@@ -103,8 +98,7 @@ export function suppressionRoutes(admin: Api, { database, identity, clock, block
     recorded: 'by_route' as const,
   }
   admin.post('/api/mail/unsuppress', { schema }, async ({ body: { address }, actor }) => {
-    const problem = blocker()
-    if (problem) throw new PulseError(problem.code, `central cannot do that now: ${problem.message}`)
+    requireRecording({ blocker })
     const [owners = []] = await identity.dispatch.ownersOf([address], 'unsuppress')
     const subject_ids = owners.map(({ subject_id }) => subject_id)
     const entry = metaEntry('suppression_lifted', clock(), { actor: actor.name, subject_ids })
