@@ -18,6 +18,6 @@ export const AREAS = {
   },
   identity: {
     mutate: ['central/identity/*.ts'],
-    tests: ['test/central/mapping/*.test.ts'],
+    tests: ['test/central/mapping/*.test.ts', 'test/central/identity{,-journal}.test.ts'],
   },
 }

@@ -12,6 +12,7 @@ export default defineConfig({
     include: AREAS[process.env.PULSE_MUTATE_AREA].tests,
     setupFiles: ['test/mutation/forget.ts', ...setupFiles],
     expect,
+    env: { PULSE_TEST_POSTGRES: '' },
     isolate: false,
     // A test that timed out on a busy machine would count as a kill. Stryker has its own, far longer limit.
     testTimeout: 0,
