@@ -62,6 +62,11 @@ describe('a channel', () => {
   it('does not call a version retired while a pointer back to it is pending', () => {
     const on = channel([A, 0], [B, 1, { grace_days: 0 }], [C, 10], [A, 20])
     expect(on(5)).toMatchObject({ accepted: [B], retired: [] })
+    expect(channel([A, 0], [B, 1, { grace_days: 0 }], [C, 10])(5).retired).toEqual([A])
+  })
+
+  it('takes a version again when a later pointer names it', () => {
+    expect(channel([A, 0], [B, 1], [A, 50])(99)).toMatchObject({ accepted: [A], retired: [B] })
   })
 
   it('keeps the grace of a version older than the one that a rollback returns to', () => {

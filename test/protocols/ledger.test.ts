@@ -2,6 +2,7 @@ import { describe, expect, it } from 'vitest'
 import { idOf } from '../../protocols/canonical.ts'
 import { parse } from '../../protocols/parse.ts'
 import { AnyRecord } from '../../protocols/records/any.ts'
+import { isWitnessed } from '../../protocols/trust/authority.ts'
 import { Ledger } from '../../protocols/trust/ledger.ts'
 import {
   ANCHORS,
@@ -156,6 +157,20 @@ describe('a pointer', () => {
     expect(verdict(ledger.admit(signedBy(halt, 'signer-1')))).toBe('stored')
     expect(verdict(ledger.admit(signedBy(pointerAfter(network, halt, A), 'signer-1')))).toBe('unauthorised')
   })
+})
+
+it('a root is witnessed once as many as the registry asks for have signed, and a witness signs nothing else', () => {
+  const { ledger, network } = founded({ witnesses: quorum(2, 'witness-1', 'witness-2') })
+  const isWitnessedAfter = (signer) =>
+    isWitnessed(ledger.admit(signedBy(rootAfter(network, undefined), signer)).record, ledger.registry)
+  expect(['audit', 'witness-1', 'mallory', 'witness-2'].map(isWitnessedAfter)).toEqual([
+    false,
+    false,
+    false,
+    true,
+  ])
+  const pointer = signedBy(pointerAfter(network, undefined, A), ...SIGNERS, 'witness-1')
+  expect(ledger.admit(pointer).record.signatures).toHaveLength(2)
 })
 
 describe('retiring keys', () => {
