@@ -1,4 +1,3 @@
-import { open } from 'node:fs/promises'
 import { pipeline, Readable } from 'node:stream'
 import { ReadableStream, TextDecoderStream } from 'node:stream/web'
 import { CsvError, parse } from 'csv-parse'
@@ -6,6 +5,7 @@ import { parse as parseAll } from 'csv-parse/sync'
 import { suggestion } from '../policy/catalog.ts'
 import { PulseError } from '../protocols/errors.ts'
 import { wrongUsage } from './arguments.ts'
+import { openFile } from './files.ts'
 
 // Reads a table as spreadsheets and databases save one, a row at a time.
 
@@ -84,9 +84,8 @@ function findHeader(head: string, wanted: readonly string[]) {
 
 /** `wanted` are columns that must be there, by which the header is told from a title. `-` is standard input. */
 export async function openCsv(file: string, wanted: readonly string[] = []): Promise<Csv> {
-  const handle = file === '-' ? undefined : await open(file)
+  const handle = file === '-' ? undefined : await openFile(file)
   const stats = await handle?.stat()
-  if (stats?.isDirectory()) throw wrongUsage(`${file} is a folder, not a file`)
   const source = handle?.createReadStream() ?? process.stdin
   const texts = decoded(file, source)
   let head = ''

@@ -14,9 +14,14 @@ function conditionLines(label: string, condition: Explained, indent: string): st
   return parts.length > 0 ? [`${indent}${value}  ${label}${condition.junction}:`, ...parts] : []
 }
 
+/** What a rule's `forbidden_when` is when it has none. */
+const isLeftOut = (name: string, condition: Explained): boolean =>
+  name === 'forbidden_when' && 'source' in condition && condition.source === 'false'
+
 /** A line for each of a rule's conditions, with its value and the values that it read. */
 export function explanationLines(explanation: Partial<Omit<Explanation, 'matches'>>): string[] {
-  return (['cohort', 'applies_when', 'forbidden_when'] as const).flatMap((name) =>
-    explanation[name] ? conditionLines(`${name} `, explanation[name], '  ') : [],
-  )
+  return (['cohort', 'applies_when', 'forbidden_when'] as const).flatMap((name) => {
+    const condition = explanation[name]
+    return condition && !isLeftOut(name, condition) ? conditionLines(`${name} `, condition, '  ') : []
+  })
 }

@@ -12,6 +12,13 @@ export const MAX_JSON_BYTES = 32 * 1024 * 1024
 
 export const prettyJson = (value: unknown): string => `${JSON.stringify(value, null, 2)}\n`
 
+/** Opens what a user named. The system's own error for reading a folder names no path. */
+export async function openFile(file: string): Promise<FileHandle> {
+  if ((await stat(file)).isDirectory())
+    throw new PulseError('not_a_file', `${file} is a folder, not a file`, 'usage')
+  return open(file)
+}
+
 export async function readText(file: string): Promise<string> {
   const bytes = await readFile(file)
   try {
@@ -22,11 +29,14 @@ export async function readText(file: string): Promise<string> {
 }
 
 export async function readJsonFile<S extends z.ZodType>(schema: S, file: string): Promise<z.output<S>> {
-  const stats = await stat(file)
-  if (stats.isDirectory()) throw new PulseError('not_a_file', `${file} is a folder, not a file`, 'usage')
-  if (stats.size > MAX_JSON_BYTES)
-    throw new PulseError('too_large', `${file} is over ${MAX_JSON_BYTES} bytes`)
-  return parseJson(schema, await readFile(file), file, parseUnambiguous)
+  const handle = await openFile(file)
+  try {
+    if ((await handle.stat()).size > MAX_JSON_BYTES)
+      throw new PulseError('too_large', `${file} is over ${MAX_JSON_BYTES} bytes`)
+    return parseJson(schema, await handle.readFile(), file, parseUnambiguous)
+  } finally {
+    await handle.close()
+  }
 }
 
 /** A crash leaves the old file or the new one, never a part. */

@@ -1,4 +1,5 @@
 import { createRequire } from 'node:module'
+import { getSystemErrorMap } from 'node:util'
 import { Command, CommanderError } from 'commander'
 import { type Answer, messageOf, PulseError } from '../protocols/errors.ts'
 import { Output } from './output.ts'
@@ -55,11 +56,15 @@ export function addCommand(parent: Command, spec: CommandSpec): Command {
 }
 
 function report(output: Output, error: unknown): Answer {
-  const isSystemError = error instanceof Error && 'syscall' in error
-  const isExpected = error instanceof PulseError || isSystemError
-  output.note(`error: ${!isExpected && error instanceof Error ? error.stack : messageOf(error)}`)
-  if (error instanceof PulseError) return error.answer
-  return isSystemError && 'path' in error ? 'usage' : 'unknown'
+  if (error instanceof PulseError) {
+    output.note(`error: ${error.message}`)
+    return error.answer
+  }
+  const { syscall, errno = 0, path, stack = `${error}` }: NodeJS.ErrnoException = Object(error)
+  const cause = syscall && path && getSystemErrorMap().get(errno)?.[1]
+  // Only what nobody foresaw is shown with its stack.
+  output.note(`error: ${cause ? `${path}: ${cause}` : syscall ? messageOf(error) : stack}`)
+  return syscall && path ? 'usage' : 'unknown'
 }
 
 export async function runProgram(program: Command): Promise<void> {

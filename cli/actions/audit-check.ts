@@ -1,4 +1,3 @@
-import { open } from 'node:fs/promises'
 import * as z from 'zod'
 import { BodyCheck } from '../../protocols/audit/bodies.ts'
 import { checkExport } from '../../protocols/audit/export.ts'
@@ -7,14 +6,14 @@ import { PulseError } from '../../protocols/errors.ts'
 import { checkEvidence } from '../../protocols/trust/evidence.ts'
 import { networkOf, wrongUsage } from '../arguments.ts'
 import { conclude, doubtsFor, type GapOptions, summaryOf } from '../audit/report.ts'
-import { readJsonFile } from '../files.ts'
+import { openFile, readJsonFile } from '../files.ts'
 import { linesOf } from '../lines.ts'
 import type { FederationOptions } from '../options.ts'
 import type { Action } from '../program.ts'
 
 /** An export may be far too large to read whole, so its type is taken from its first bytes. */
 async function isExport(file: string): Promise<boolean> {
-  const handle = await open(file)
+  const handle = await openFile(file)
   const { buffer } = await handle.read(Buffer.alloc(64), 0, 64, 0).finally(() => handle.close())
   return buffer.includes('"audit_export"')
 }

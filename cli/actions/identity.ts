@@ -5,9 +5,9 @@ import type { Assent, Rotation } from '../../central/people/rotation.ts'
 import { rotationStatement } from '../../central/people/statement.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { signatureOf } from '../../protocols/records/signed.ts'
-import { instant, pause, SECOND } from '../../protocols/time.ts'
-import { callAdmin } from '../admin-client.ts'
-import { wrongUsage } from '../arguments.ts'
+import { pause, SECOND } from '../../protocols/time.ts'
+import { callAdmin, pagesOf } from '../admin-client.ts'
+import { dateOrTime } from '../arguments.ts'
 import { unlockKey } from '../key-file.ts'
 import type { AdminOptions, KeyOptions } from '../options.ts'
 import type { Action } from '../program.ts'
@@ -68,16 +68,12 @@ export const generations: Action<AdminOptions> = async (output, options) => {
 type LogOptions = AdminOptions & { since?: string; caller?: string; denied?: boolean }
 
 export const log: Action<LogOptions> = async (output, options) => {
-  const { since, caller, denied } = options
-  const query = new URLSearchParams({ ...(caller && { caller }), ...(denied && { denied: 'true' }) })
-  if (since) {
-    if (!/^\d{4}-\d\d-\d\d(T|$)/.test(since) || Number.isNaN(Date.parse(since)))
-      throw wrongUsage('--since: expected a date such as 2026-01-31, or a time such as 2026-01-31T12:00:00Z')
-    query.set('since', instant(Date.parse(since)))
+  const query = {
+    caller: options.caller,
+    denied: options.denied,
+    since: dateOrTime(options.since, '--since'),
   }
-  for (let after: number | null = 0; after !== null; ) {
-    query.set('after', String(after))
-    const page: AccessPage = await callAdmin(options, `/api/identity/accesses?${query}`)
+  for await (const page of pagesOf<AccessPage>(options, '/api/identity/accesses', query)) {
     for (const access of page.accesses) {
       const { at, caller: by, operation, reason, count, outcome } = access
       output.result(
@@ -85,6 +81,5 @@ export const log: Action<LogOptions> = async (output, options) => {
         `${at}  ${outcome.padEnd(13)} ${by.padEnd(9)} ${operation.padEnd(16)} ${String(count).padStart(5)}  ${reason}`,
       )
     }
-    after = page.next
   }
 }

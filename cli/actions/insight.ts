@@ -1,6 +1,7 @@
 import type { Attribution } from '../../central/insights/attribution.ts'
 import { MIN_GROUP } from '../../central/insights/disclosure.ts'
 import type { Funnel } from '../../central/insights/funnel.ts'
+import type { Holdout } from '../../central/insights/holdout.ts'
 import type { Coverage } from '../../central/insights/period.ts'
 import type { Retention } from '../../central/insights/retention.ts'
 import { callAdmin } from '../admin-client.ts'
@@ -84,3 +85,16 @@ export const attribution: Action<Options, [string, string]> = (output, options, 
     ]),
   ])
 }
+
+function differenceText({ difference }: Holdout): string {
+  if (!difference) return '-'
+  const { value, interval, is_clear } = difference
+  return `${value} [${interval.join(', ')}], ${is_clear ? 'clear if you look only once' : 'may be chance'}`
+}
+
+export const holdout: Action<Options, [string]> = (output, options, metric) =>
+  show<Holdout>(output, options, 'holdout', { metric }, (insight) => [
+    [insight.metric, 'people', 'mean', 'difference, and its 95% interval'],
+    ['held out', count(insight.held_out.people), `${insight.held_out.mean ?? '-'}`, ''],
+    ['others', count(insight.others.people), `${insight.others.mean ?? '-'}`, differenceText(insight)],
+  ])

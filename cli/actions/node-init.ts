@@ -1,6 +1,8 @@
+import { existsSync } from 'node:fs'
 import type { KeyUse } from '../../central/keys.ts'
 import { peerIdOf } from '../../dht/peer-keys.ts'
 import { PulseError } from '../../protocols/errors.ts'
+import { wrongUsage } from '../arguments.ts'
 import { readKeyFile } from '../key-file.ts'
 import { newConfigText, withSettings } from '../node/config.ts'
 import { type NodeFlags, settingsOf } from '../node/flags.ts'
@@ -35,6 +37,8 @@ export const init: Action<NodeFlags> = async (output, flags) => {
 
 export const rotate: Action<{ dir: string }, [KeyUse[]]> = async (output, { dir }, uses) => {
   const folder = new NodeFolder(dir)
+  if (!existsSync(folder.centralKey))
+    throw wrongUsage(`${dir} is not central's folder, and only central has these keys`)
   const { peer_keys: _, ...keys } = await folder.addCentralKeys(uses)
   output.result({ ...keys, file: folder.centralPublic })
   output.note(

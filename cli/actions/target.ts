@@ -14,7 +14,9 @@ export const dkimKey: Action<object, [string]> = async (output, _options, file) 
   await createFile(file, privateKey, PRIVATE)
   const made = { file, dns_record: `v=DKIM1; k=rsa; p=${publicKey.toString('base64')}` }
   output.result(made)
-  output.note('Publish dns_record as a TXT record at <selector>._domainkey.<domain>.')
+  output.note(
+    'Publish dns_record as a TXT record at <selector>._domainkey.<domain>. If your DNS takes only 255 characters, split it into two quoted strings.',
+  )
 }
 
 export const pushKey: Action<object, [string]> = async (output, _options, file) => {

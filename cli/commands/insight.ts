@@ -6,18 +6,19 @@ export function addInsightCommands(program: Command): void {
   const group = addGroup(
     program,
     'insight',
-    'see funnels, retention and attribution',
+    'see funnels, retention, attribution and the holdout',
     'pulse insight retention shop.order_placed --dir central',
   )
-  const add = (usage: string, description: string, words: string): Command => {
-    const name = usage.split(' ')[0] as 'funnel' | 'retention' | 'attribution'
+  const addOverDays = (usage: string, description: string, words: string): Command => {
+    const name = usage.split(' ')[0] as 'funnel' | 'retention' | 'attribution' | 'holdout'
     const example = `pulse insight ${name} ${words} --dir central`
     const load = async () => (await import('../actions/insight.ts'))[name]
     return withCentral(addCommand(group, { usage, description, example, load }))
-      .option('--from <date>', 'the first UTC day on which people may have begun')
-      .option('--to <date>', 'the last such day (default: today)')
-      .option('--cohort <name>', "only this cohort's members")
+      .option('--from <date>', 'the first UTC day of the period')
+      .option('--to <date>', 'its last day (default: today)')
   }
+  const add = (usage: string, description: string, words: string): Command =>
+    addOverDays(usage, description, words).option('--cohort <name>', "only this cohort's members")
   add(
     'funnel <event...>',
     'count the people who took these steps in order',
@@ -41,5 +42,10 @@ export function addInsightCommands(program: Command): void {
     '--within-days <count>',
     'the longest time from the first touch to the conversion (default: 30)',
     wholeNumber,
+  )
+  addOverDays(
+    'holdout <metric>',
+    'compare those whom no experiment touches with everyone else',
+    'spend_30d_cents',
   )
 }

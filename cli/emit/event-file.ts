@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto'
-import { open } from 'node:fs/promises'
 import { Readable } from 'node:stream'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
@@ -11,8 +10,8 @@ import {
   salvageRevocation,
 } from '../../protocols/telemetry/batch.ts'
 import { instant } from '../../protocols/time.ts'
-import { wrongUsage } from '../arguments.ts'
 import { type Csv, type CsvRow, openCsv } from '../csv.ts'
+import { openFile } from '../files.ts'
 import { consentTable, type Statement } from './consent-table.ts'
 
 const NEWLINE = 0x0a
@@ -38,9 +37,8 @@ export interface EventFile {
 
 export async function openEventFile(file: string): Promise<EventFile> {
   if (file === '-') return { name: 'stdin', stream: process.stdin, edition: randomUUID() }
-  const handle = await open(file)
+  const handle = await openFile(file)
   const stats = await handle.stat({ bigint: true })
-  if (stats.isDirectory()) throw wrongUsage(`${file} is a folder, not a file`)
   const edition = stats.isFile() ? `${stats.ino}-${stats.ctimeNs}` : randomUUID()
   const about = { name: file, edition, ...(stats.isFile() && { size: Number(stats.size) }) }
   if (!stats.isFile() || !TABLE.test(file)) return { ...about, stream: handle.createReadStream() }

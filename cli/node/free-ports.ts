@@ -1,6 +1,23 @@
+import { randomInt } from 'node:crypto'
 import { once } from 'node:events'
 import { type AddressInfo, createServer, type Server } from 'node:net'
 import type { Config, Settings } from './config.ts'
+
+/** Below the ports that systems hand out, so that no other program is given a node's port while the node is down. */
+const [LOWEST, HIGHEST] = [11_000, 32_768]
+const ATTEMPTS = 100
+
+async function probeOn(host: string | undefined): Promise<Server> {
+  for (let attempt = 1; ; attempt++) {
+    const probe = createServer().listen(randomInt(LOWEST, HIGHEST), host)
+    try {
+      await once(probe, 'listening')
+      return probe
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code !== 'EADDRINUSE' || attempt === ATTEMPTS) throw error
+    }
+  }
+}
 
 /** Settings that put a free port in the place of each port 0, so that a node keeps its addresses. */
 export async function freePorts(config: Config): Promise<Settings> {
@@ -10,9 +27,8 @@ export async function freePorts(config: Config): Promise<Settings> {
     const [, before, ip, name, after = ''] =
       /^(\/ip[46]\/([^/]+)\/tcp\/|\[?([^/]+?)\]?:)0(\/.*)?$/.exec(address) ?? []
     if (!before) return address
-    const probe = createServer().listen(0, ip ?? name)
+    const probe = await probeOn(ip ?? name)
     probes.push(probe)
-    await once(probe, 'listening')
     return `${before}${(probe.address() as AddressInfo).port}${after}`
   }
   const changed = <T>(value: T, old: T): T | undefined => (`${value}` === `${old}` ? undefined : value)
