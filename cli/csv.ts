@@ -41,6 +41,8 @@ export interface CsvRow {
   line: number
   /** Trimmed, one for each column. */
   cells: string[]
+  /** Set if the cells do not line up with the columns. */
+  misfit?: string
 }
 
 export interface Csv {
@@ -51,8 +53,10 @@ export interface Csv {
   numberAt(row: CsvRow, column: number): number | undefined
   /** An error that names the file and the row's line. */
   mistake(row: CsvRow, message: string): PulseError
-  /** Can be read once. Blank rows are left out. */
+  /** Can be read once. Blank rows are left out, and a misfit throws. */
   rows: AsyncGenerator<CsvRow>
+  /** In their place, for a reader that goes on after a misfit. */
+  uncheckedRows: AsyncGenerator<CsvRow>
   /** For a progress bar. The size of a pipe is 0. */
   size: number
   bytesRead(): number
@@ -118,17 +122,17 @@ export async function openCsv(file: string, wanted: readonly string[] = []): Pro
     yield head.replace(new RegExp(`^(?:[^\\r\\n]*(?:\\r\\n|\\n|\\r|$)){${header?.line}}`), '')
     yield* texts
   }
-  async function* rows(skipped: number): AsyncGenerator<CsvRow> {
+  async function* read(skipped: number): AsyncGenerator<CsvRow> {
     const parser = pipeline(Readable.from(whole()), parse({ ...OPTIONS, delimiter }), () => {})
     let line = skipped
     try {
       for await (const cells of parser as AsyncIterable<string[]>) {
         // The parser trims only outside of quotes.
-        const row = { line: ++line, cells: cells.map((cell) => cell.trim()) }
+        const row: CsvRow = { line: ++line, cells: cells.map((cell) => cell.trim()) }
         for (const cell of cells) if (cell.includes('\n')) line += cell.split('\n').length - 1
         if (!cells.some(Boolean) || cells.every((cell, at) => cell === columns[at])) continue
         if (cells.length < columns.findLastIndex(Boolean) + 1 || cells.slice(columns.length).some(Boolean))
-          throw mistake(row, `has ${cells.length} cells, and the header has ${columns.length}`)
+          row.misfit = `has ${cells.length} cells, and the header has ${columns.length}`
         yield row
       }
     } catch (error) {
@@ -136,6 +140,13 @@ export async function openCsv(file: string, wanted: readonly string[] = []): Pro
       throw new PulseError('malformed', `${file}: a quote after line ${line} is not closed where a cell ends`)
     } finally {
       source.destroy()
+    }
+  }
+  const uncheckedRows = read(header.line)
+  async function* rows(): AsyncGenerator<CsvRow> {
+    for await (const row of uncheckedRows) {
+      if (row.misfit) throw mistake(row, row.misfit)
+      yield row
     }
   }
 
@@ -154,5 +165,14 @@ export async function openCsv(file: string, wanted: readonly string[] = []): Pro
     )
   }
   const bytesRead = (): number => source.bytesRead
-  return { columns, indexOf, numberAt, mistake, rows: rows(header.line), size: stats?.size ?? 0, bytesRead }
+  return {
+    columns,
+    indexOf,
+    numberAt,
+    mistake,
+    rows: rows(),
+    uncheckedRows,
+    size: stats?.size ?? 0,
+    bytesRead,
+  }
 }

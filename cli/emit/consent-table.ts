@@ -61,10 +61,13 @@ export function consentTable(file: string, { columns }: Csv): (row: CsvRow) => S
   if (purposes.length === 0 && !names.includes('email'))
     refuse('expected a column for email, or one for each purpose')
 
-  return ({ cells }) => {
+  return ({ cells, misfit }) => {
+    // Not even a "no" is taken from it, since it may stand under the wrong purpose.
+    if (misfit) return [{ value: {}, problem: `the row ${misfit}, so nothing of it is sent` }]
     const cell = (name: string): string | undefined => cells[names.indexOf(name)] || undefined
     const [identity, email, changedAt] = [cell('identity'), cell('email'), cell('changed_at')]
-    if (ROUNDED.test(identity ?? ''))
+    if (!identity) return [{ value: {}, problem: 'identity is empty' }]
+    if (ROUNDED.test(identity))
       return [{ value: {}, problem: 'the spreadsheet has rounded this identity; format its column as text' }]
     const { time: changed_at, problem: untimely } = changedAt ? readTime(changedAt) : {}
 

@@ -58,7 +58,7 @@ async function* tableLines(
 ): AsyncGenerator<Line[]> {
   let [lines, bytes]: [Line[], number] = [[], 0]
   try {
-    for await (const row of csv.rows) {
+    for await (const row of csv.uncheckedRows) {
       for (const [index, { value, problem }] of read(row).entries()) {
         const size = index === 0 ? row.cells.join().length + 1 : 0
         lines.push({ number: row.line, size, ...itemOf(value, `${edition}:${row.line}`, problem) })
@@ -127,8 +127,9 @@ function readLine(bytes: Buffer | undefined, place: string): Pick<Line, 'item' |
   } catch (error) {
     if (error instanceof PulseError) return { problem: error.message }
     if (error instanceof TypeError) return { problem: 'the line is not UTF-8; save the file as UTF-8' }
-    const hint = bytes.includes('{') ? '' : '; a table must be a file named *.csv or *.tsv'
-    return { problem: `the line is not one whole JSON object${hint}` }
+    return {
+      problem: 'the line is not one whole JSON object; write one a line, or give a table as a .csv file',
+    }
   }
   return itemOf(value, place)
 }

@@ -44,6 +44,14 @@ describe('a table of consent and addresses', () => {
     expect(line.item.consent).toEqual({ analytics: false })
   })
 
+  it('goes on past a row that does not line up, so that later revocations are sent', async () => {
+    expect(await read('identity,offers\nLee, Ann,no\n,no\nbob,no\n')).toMatchObject([
+      { number: 2, item: undefined, problem: expect.stringContaining('has 3 cells') },
+      { number: 3, item: undefined, problem: 'identity is empty' },
+      { number: 4, item: { identity: 'bob', consent: { offers: false } } },
+    ])
+  })
+
   it('refuses an identity that a spreadsheet has rounded, and a table without identities', async () => {
     expect(await read('identity,offers\n1.23457E+15,yes\n')).toMatchObject([
       { item: undefined, problem: expect.stringContaining('rounded') },
