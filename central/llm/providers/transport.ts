@@ -8,7 +8,7 @@ const PROTOCOL_HEADERS = ['accept', 'content-type', 'user-agent', 'anthropic-ver
 const LONGEST_WAIT = 4 * SECOND
 
 /** Many times the longest reply that `max_output_tokens` allows. */
-const MAX_REPLY_BYTES = 4 * 2 ** 20
+export const MAX_REPLY_BYTES = 4 * 2 ** 20
 
 function capped(): TransformStream<Uint8Array, Uint8Array> {
   let bytes = 0
