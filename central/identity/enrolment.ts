@@ -22,6 +22,14 @@ export interface Standing {
   tombstone: Tombstone | null
 }
 
+function standingOf(lookup: string, found: Map<string, Pseudonym>, erased: Map<string, Tombstone>): Standing {
+  return {
+    handle: handleOf(lookup),
+    pseudonym: found.get(lookup) ?? null,
+    tombstone: erased.get(lookup) ?? null,
+  }
+}
+
 /** Gives those whose place a recovery kept their identity back. One that was erased meanwhile stays so. */
 async function fillPlaces(store: Store, people: Identity[]): Promise<void> {
   const { tx, vault } = store
@@ -71,11 +79,7 @@ export async function admit(store: Store, applicants: Applicant[]): Promise<Stan
       store,
       returned.map(({ person }) => person),
     )
-  return lookups.map((lookup) => ({
-    handle: handleOf(lookup),
-    pseudonym: found.get(lookup) ?? null,
-    tombstone: erased.get(lookup) ?? null,
-  }))
+  return lookups.map((lookup) => standingOf(lookup, found, erased))
 }
 
 /** Null if the person was erased at or after `issued_at`, also when they have come back since. */
@@ -93,11 +97,7 @@ export async function standings({ tx, vault }: Store, people: Person[]): Promise
   const lookups = people.map((person) => vault.lookupOf(person))
   const found = await pseudonymsByLookup(tx, lookups)
   const erased = await tombstonesByLookup(tx, lookups)
-  return lookups.map((lookup) => ({
-    handle: handleOf(lookup),
-    pseudonym: found.get(lookup) ?? null,
-    tombstone: erased.get(lookup) ?? null,
-  }))
+  return lookups.map((lookup) => standingOf(lookup, found, erased))
 }
 
 export async function find({ tx, vault }: Store, people: Person[]): Promise<(Pseudonym | null)[]> {

@@ -26,6 +26,7 @@ export const SignedCall = z.strictObject({
   reason: z.string().max(128),
   input: z.unknown(),
 })
+export type SignedCall = z.infer<typeof SignedCall>
 
 /** Who may call. Taking an operation off a caller's list denies it. */
 export const CallerList = z.strictObject({

@@ -13,7 +13,7 @@ import {
   subjectIdUnder,
   tuplesOf,
 } from './store.ts'
-import { identities, pseudonyms, restores, salts } from './tables.ts'
+import { identities, pseudonyms, salts } from './tables.ts'
 
 const PAGE = 500
 
@@ -108,15 +108,5 @@ export async function commitRenamings({ tx }: Store, renamings: z.infer<typeof R
       changed.set(row.lookup, { ...row, subject_id, generation })
   }
   await tx.insert(identities, [...changed.values()], 'replace')
-  return null
-}
-
-/** When the backup that it was restored from was taken, until `endRecovery`. */
-export async function restoredFrom({ tx }: Pick<Store, 'tx'>): Promise<number | null> {
-  return (await tx.on(restores).selectFrom('restores').selectAll().executeTakeFirst())?.taken_at ?? null
-}
-
-export async function endRecovery({ tx }: Store): Promise<null> {
-  await tx.on(restores).deleteFrom('restores').execute()
   return null
 }

@@ -12,15 +12,7 @@ import {
 } from './contacts.ts'
 import { Applicant, admit, enrol, find, Place, reserve, standings } from './enrolment.ts'
 import { Fact, restateFacts } from './facts.ts'
-import {
-  commitRenamings,
-  endRecovery,
-  listGenerations,
-  prepareRenamings,
-  Renamed,
-  restoredFrom,
-  rotateSalt,
-} from './generations.ts'
+import { commitRenamings, listGenerations, prepareRenamings, Renamed, rotateSalt } from './generations.ts'
 import { Erasure, erase, holdingsOf, raiseTombstones } from './holdings.ts'
 import { LinkRequest, openLinks, sealLinks } from './links.ts'
 import { Person, SubjectId } from './names.ts'
@@ -35,6 +27,7 @@ import {
   resolve,
   toMarketing,
 } from './resolution.ts'
+import { endRecovery, restoredFrom } from './restores.ts'
 import type { Store } from './store.ts'
 import { Tombstone } from './tombstones.ts'
 

@@ -24,7 +24,7 @@ export function callRoutes(
   /** By `jti`, until when the call would pass for fresh. */
   const seen = new Map<string, number>()
 
-  const staleness = (call: { session: string; jti: string; issued_at: number }): PulseError | undefined => {
+  const staleness = (call: SignedCall): PulseError | undefined => {
     const now = clock()
     for (const [jti, until] of seen) {
       if (until >= now) break
@@ -50,7 +50,7 @@ export function callRoutes(
       const message = "the call is not signed by a caller in identity mapping's callers.pub.json"
       return service.deny(unread, new PulseError(listed ? 'bad_signature' : 'unknown_key', message))
     }
-    let call: ReturnType<typeof SignedCall.parse>
+    let call: SignedCall
     try {
       call = parseJson(SignedCall, body, 'the call')
     } catch (error) {

@@ -18,7 +18,7 @@ import { Caller, Device, tap } from '../support/devices.ts'
 import { Federation } from '../support/federation.ts'
 import { linkTo } from '../support/parcels.ts'
 import { DATABASES } from '../support/postgres.ts'
-import { key, seedOf } from '../support/records.ts'
+import { ANCHORS, key, seedOf } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
 
 const bundle = shopBundle((shop) => {
@@ -263,6 +263,10 @@ it('lets a service key only send, unless the registry says that it acts for peop
   ]
   for (const reply of replies)
     expect(reply).toMatchObject({ reason: 'forbidden', message: expect.stringContaining('--add-backend') })
+
+  const line = `registry propose --remove-service billing --add-backend billing=${billing.key}`
+  expect((await desk(federation, central).enact(line, ANCHORS)).code).toBe(0)
+  expect((await service.ask('export')).events).toHaveLength(1)
 })
 
 it('serves what a light client verifies, to the pages of configured origins only', async () => {
