@@ -41,7 +41,9 @@ export class ActionHistory {
   }
 
   record(ruleId: string, { storedName: name, rateLimits }: ActionType, params: Params, now: number): void {
-    this.issued = { ...this.issued, [ruleId]: Math.max(now, this.issued[ruleId] ?? now) }
+    // A rule may have an id such as `constructor`, which every object answers to.
+    const last = Object.hasOwn(this.issued, ruleId) ? (this.issued[ruleId] as number) : now
+    this.issued = { ...this.issued, [ruleId]: Math.max(now, last) }
     const counted = Object.fromEntries(
       rateLimits.flatMap(({ param, sums }) => {
         if (sums) return [[AMOUNT, params[sums] ?? 0]]

@@ -1,4 +1,5 @@
 import { describe, expect, it } from 'vitest'
+import { ActionHistory } from '../../contracts/action-history.ts'
 import { MS_PER } from '../../policy/time.ts'
 import { action, bundle } from './bundles.ts'
 
@@ -56,4 +57,10 @@ it('reads rate limits for a subject and for a template', () => {
     { count: 2, windowMs: MS_PER.d, param: undefined },
     { count: 1, windowMs: MS_PER.w, param: 'template_id' },
   ])
+})
+
+it('remembers when a rule last decided, whatever its id', () => {
+  const history = new ActionHistory(undefined)
+  for (const id of ['R1', 'constructor']) history.record(id, compiled(), {}, 5)
+  expect(Object.values(new ActionHistory(history.serialise()).issued)).toEqual([5, 5])
 })
