@@ -9,7 +9,7 @@ import { compileKey, type KeyInput } from './idempotency.ts'
 import type { Place } from './place.ts'
 import type { Purpose } from './purposes.ts'
 import type { FieldType } from './scalar-types.ts'
-import { DottedName, Duration, HEADER, Mapping, Name, Prose } from './vocabulary.ts'
+import { DottedName, Duration, HEADER, Mapping, Name, Prose, TEMPLATE_PARAM } from './vocabulary.ts'
 
 export const Target = z.enum(['app', 'billing', 'node', 'external_provider'])
 /** The target of a marker: a note in Pulse's own record, such as a launch, which concerns no person. */
@@ -143,7 +143,7 @@ function readRateLimits(place: Place, parameters: Catalog<Field>, isGiven: boole
   return (['per_subject', 'per_template'] as const).flatMap((kind) => {
     if (!given[kind]) return []
     const limit = place.at(kind)
-    const param = kind === 'per_template' ? 'template_id' : undefined
+    const param = kind === 'per_template' ? TEMPLATE_PARAM : undefined
     if (param)
       parameters.find(param, (code) => limit.report(code, `${kind} needs a parameter named ${param}`))
     const { count, window: windowMs } = limit.read(RATE_LIMIT)

@@ -110,14 +110,10 @@ export function loadBundle(id: Id, artifacts: Artifacts): Bundle {
 
 function pack({
   contracts,
-  rules,
-  patterns,
-  migrations,
-  templates,
-  guardrails,
-  experiments,
-  models,
+  isComplete: _,
+  ...lists
 }: Contents): Pick<Bundle, 'id' | 'manifest' | 'artifacts'> {
+  const filled = Object.entries(lists).filter(([, entries]) => entries.length > 0)
   const idOfContract = (kind: ContractKind): Id => (contracts.get(kind) as Entry).id
   const manifest: Manifest = {
     type: 'bundle',
@@ -126,27 +122,12 @@ function pack({
     action: idOfContract('action'),
     semantic: idOfContract('semantic'),
     purposes: idOfContract('purposes'),
-    rules: rules.map((rule) => rule.id).sort(),
-    ...(patterns.length > 0 && { patterns: patterns.map((pattern) => pattern.id).sort() }),
-    ...(migrations.length > 0 && { migrations: migrations.map((migration) => migration.id).sort() }),
-    ...(templates.length > 0 && { templates: templates.map((template) => template.id).sort() }),
-    ...(guardrails.length > 0 && { guardrails: guardrails.map((guardrail) => guardrail.id).sort() }),
-    ...(experiments.length > 0 && { experiments: experiments.map((each) => each.id).sort() }),
-    ...(models.length > 0 && { models: models.map((model) => model.id).sort() }),
+    rules: [],
+    ...Object.fromEntries(filled.map(([list, entries]) => [list, entries.map(({ id }) => id).sort()])),
   }
   const canonical = canonicalBytes(manifest)
   const id = idOfBytes(canonical)
-  const documents = [
-    ...contracts.values(),
-    ...rules,
-    ...patterns,
-    ...migrations,
-    ...templates,
-    ...guardrails,
-    ...experiments,
-    ...models,
-  ]
-  const parts = [{ id, canonical }, ...documents]
+  const parts = [{ id, canonical }, ...contracts.values(), ...Object.values(lists).flat()]
   const size = parts.reduce((sum, part) => sum + part.canonical.length, 0)
   if (size > MAX_BUNDLE_BYTES) {
     throw refusal(

@@ -1,23 +1,26 @@
 import { suggestion } from '../policy/catalog.ts'
+import type { Manifest } from '../protocols/manifest.ts'
 import { aboutFile, ContractError, type Diagnostic } from './diagnostics.ts'
 import { type Document, readDocument } from './document.ts'
 import { isMapping, Place } from './place.ts'
 
 const KINDS = ['purposes', 'telemetry', 'semantic', 'action'] as const
 
-/** The documents of which a bundle has any number, by the key at their top. */
-const MANY = [
-  'pattern',
-  'rule',
-  'migration',
-  'template',
-  'guardrail',
-  'experiment',
-  'flag',
-  'holdout',
-  'model',
-  'trained_model',
-] as const
+/** The documents of which a bundle has any number: by the key at their top, the manifest's list for them. */
+const LISTED_IN = {
+  pattern: 'patterns',
+  rule: 'rules',
+  migration: 'migrations',
+  template: 'templates',
+  guardrail: 'guardrails',
+  experiment: 'experiments',
+  flag: 'experiments',
+  holdout: 'experiments',
+  model: 'models',
+  trained_model: 'models',
+} as const satisfies Record<string, keyof Manifest>
+
+type ListName = (typeof LISTED_IN)[keyof typeof LISTED_IN]
 
 export type ContractKind = (typeof KINDS)[number]
 
@@ -29,17 +32,8 @@ export interface Entry extends Document {
   place: Place
 }
 
-export interface Contents {
+export interface Contents extends Record<ListName, Entry[]> {
   contracts: Map<ContractKind, Entry>
-  rules: Entry[]
-  patterns: Entry[]
-  migrations: Entry[]
-  templates: Entry[]
-  guardrails: Entry[]
-  /** With the feature flags and the holdout. */
-  experiments: Entry[]
-  /** With what was trained for them. */
-  models: Entry[]
   /** False if some file could not be told apart, and so may be anything that seems to be missing. */
   isComplete: boolean
 }
@@ -60,15 +54,13 @@ export function readContents(files: ReadonlyMap<string, string>, diagnostics: Di
   for (const [file, text] of [...files].sort(([a], [b]) => (a < b ? -1 : 1))) {
     const entry = readEntry(file, text, diagnostics)
     if (entry && holdsCases(entry.place)) continue
+    const list = entry && listOf(entry.place)
+    if (list) {
+      contents[list].push(entry)
+      continue
+    }
     const kind = entry && kindOf(entry.place)
     if (!entry || !kind) contents.isComplete = false
-    else if (kind === 'rule') contents.rules.push(entry)
-    else if (kind === 'pattern') contents.patterns.push(entry)
-    else if (kind === 'migration') contents.migrations.push(entry)
-    else if (kind === 'template') contents.templates.push(entry)
-    else if (kind === 'guardrail') contents.guardrails.push(entry)
-    else if (kind === 'experiment' || kind === 'flag' || kind === 'holdout') contents.experiments.push(entry)
-    else if (kind === 'model' || kind === 'trained_model') contents.models.push(entry)
     else if (!contents.contracts.has(kind)) contents.contracts.set(kind, entry)
     else {
       const message = `a bundle has one ${kind} contract, and ${contents.contracts.get(kind)?.file} is one too`
@@ -100,9 +92,11 @@ export function readEntry(file: string, text: string, diagnostics: Diagnostic[])
   }
 }
 
-function kindOf(document: Place): ContractKind | (typeof MANY)[number] | undefined {
-  const many = MANY.find((key) => document.at(key).value !== undefined)
-  if (many) return many
+function listOf(document: Place): ListName | undefined {
+  return Object.entries(LISTED_IN).find(([key]) => document.at(key).value !== undefined)?.[1]
+}
+
+function kindOf(document: Place): ContractKind | undefined {
   const { value, report } = document.at('contract')
   const kind = KINDS.find((known) => known === value)
   if (kind) return kind

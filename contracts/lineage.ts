@@ -2,6 +2,7 @@ import type { Rule } from '../policy/rule-set.ts'
 import { inputsOf, operandsOf, type Term } from '../policy/term.ts'
 import { type Bundle, rulesOf } from './bundle.ts'
 import type { Aggregate } from './definitions.ts'
+import { definitionOf } from './models/inputs.ts'
 import type { EventType } from './telemetry.ts'
 
 export interface LineageNode {
@@ -43,9 +44,7 @@ export function paramPurposesOf(
   const purposesOf = (name: string): readonly string[] | undefined => {
     if (name.startsWith('event.')) return [(events.get(event) as EventType).purpose]
     if (name.startsWith('ml.')) return scores.find(name.slice('ml.'.length), () => {})?.model.purposes
-    return (
-      metrics.get(name.replace('subject.features.', '')) ?? dimensions.get(name.replace('subject.', ''))
-    )?.purposes
+    return definitionOf(name, { metrics, dimensions })?.purposes
   }
   const names = computed.flatMap(({ term }) => inputsOf(term).map(({ name }) => name))
   if (variants.length > 0) names.push('subject.archetype')

@@ -7,14 +7,13 @@ import type { Proposable } from './edge-actions.ts'
 import { readParams } from './params.ts'
 import { Affinity, type Pattern, readAffinities } from './patterns.ts'
 import type { Place } from './place.ts'
-import { Label, Mapping } from './vocabulary.ts'
+import { Label, Mapping, TEMPLATE_PARAM } from './vocabulary.ts'
 
 // What a rule proposes: its parameters, template variants and patterns.
 
 export const THEN = { propose_action: z.string(), params: Mapping.optional() }
 
 const VARIANT = { id: Label, archetype_affinity: Affinity, params: Mapping.optional() }
-const TEMPLATE_PARAM = 'template_id'
 
 export type Outcome = Pick<Rule, 'params' | 'computed' | 'variants' | 'patterns' | 'affinities'>
 

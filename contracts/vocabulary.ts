@@ -32,6 +32,9 @@ export const Duration = z
   .transform(parseDuration)
   .pipe(z.number(`expected ${DURATION_HINT}`).positive('expected a duration longer than zero'))
 
+/** The parameter by which an action names its template. */
+export const TEMPLATE_PARAM = 'template_id'
+
 /** The keys that open each of the four contracts. */
 export const HEADER = {
   contract: z.string(),

@@ -44,6 +44,9 @@ export type WebhookConfig = z.infer<typeof WebhookConfig>
 const Address = z.email('expected a mail address, such as shop@example.com')
 const Domain = z.string().regex(z.regexes.domain, 'expected a domain, such as example.com')
 
+/** Unlike a URL, a `host` has no brackets around an IPv6 address. */
+export const isLocalHost = (host: string): boolean => host === '::1' || isLoopback(host)
+
 const SmtpConfig = z
   .strictObject({
     type: z.literal('smtp'),
@@ -74,7 +77,7 @@ const SmtpConfig = z
     concurrency: DELIVERY.concurrency.default(4),
   })
   .refine(({ user, password }) => !user === !password, 'give both user and password')
-  .refine(({ tls, host }) => tls !== 'none' || host === '::1' || isLoopback(host), {
+  .refine(({ tls, host }) => tls !== 'none' || isLocalHost(host), {
     path: ['tls'],
     error: 'without TLS the network could read the mail; use starttls or implicit',
   })

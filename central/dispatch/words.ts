@@ -1,7 +1,7 @@
 import type { Bundle } from '../../contracts/bundle.ts'
-import { TEMPLATE_PARAM } from '../../contracts/templates/read.ts'
 import { type Rendered, render } from '../../contracts/templates/render.ts'
 import type { Template } from '../../contracts/templates/template.ts'
+import { TEMPLATE_PARAM } from '../../contracts/vocabulary.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Core } from '../core.ts'

@@ -6,14 +6,12 @@ import type { Contents, Entry } from '../contents.ts'
 import type { Names } from '../definitions.ts'
 import { catalogOfIds, type Pattern } from '../patterns.ts'
 import type { Place } from '../place.ts'
-import { Label, Mapping, Prose } from '../vocabulary.ts'
+import { Label, Mapping, Prose, TEMPLATE_PARAM } from '../vocabulary.ts'
 import { applyPattern } from './constraints.ts'
 import { localeProblem, readContent } from './content.ts'
 import { applyGuardrails, Countries, type Guardrail, readGuardrails } from './guardrails.ts'
 import type { Vocabulary } from './names.ts'
 import type { Template } from './template.ts'
-
-export const TEMPLATE_PARAM = 'template_id'
 
 const Text = z.string().regex(/\S/, 'this is empty')
 

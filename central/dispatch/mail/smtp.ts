@@ -4,9 +4,8 @@ import { readFile } from 'node:fs/promises'
 import { connect } from 'node:net'
 import { resolve } from 'node:path'
 import type { SendMailOptions } from 'nodemailer'
-import { isLoopback } from '../../../daemon/listener.ts'
 import type { Result } from '../adapter.ts'
-import type { SecretRef, SmtpConfig } from '../config.ts'
+import { isLocalHost, type SecretRef, type SmtpConfig } from '../config.ts'
 import { faultOf } from '../http.ts'
 import { placeOf, readSecret } from '../secrets.ts'
 
@@ -43,8 +42,8 @@ function refusalOf({ command, responseCode }: SmtpError): Result | undefined {
 export async function smtpSubmitter(config: SmtpConfig, dir: string): Promise<Submit> {
   const { createTransport } = await import('nodemailer')
   const { host, port, ca, user, password, dkim } = config
-  const isLocal = host === '::1' || isLoopback(host)
-  const tls = config.tls ?? (port === IMPLICIT_TLS_PORT ? 'implicit' : isLocal ? 'none' : 'starttls')
+  const tls =
+    config.tls ?? (port === IMPLICIT_TLS_PORT ? 'implicit' : isLocalHost(host) ? 'none' : 'starttls')
   const options = {
     host,
     port,
