@@ -4,10 +4,7 @@ import { DAY } from '../../protocols/time.ts'
 import { windowsOver } from '../features/lifetimes.ts'
 import type { Producer } from './findings.ts'
 
-/** Enough to make up all four weeks of a report. A rare query's pseudonym is stored for no longer. */
-const MAX_KEPT_DAYS = 45
-
-/** The event type of a search, if the bundle keeps it as observation needs: without text, and briefly. */
+/** The event type of a search, if the bundle keeps it as observation needs: without text, and long enough. */
 export function searchEventOf({ bundle, config, week, now }: Parameters<Producer>[0]): EventType {
   const { search_event, query_field } = config
   const type = bundle.events.get(search_event)
@@ -19,13 +16,7 @@ export function searchEventOf({ bundle, config, week, now }: Parameters<Producer
     throw new PulseError('no_pseudonym_field', message)
   }
 
-  const tooLong = (cause: string): PulseError =>
-    new PulseError('searches_kept', `rare queries would be stored for over ${MAX_KEPT_DAYS} days: ${cause}`)
   const keptMs = Math.max(type.retentionDays * DAY, ...windowsOver(type.name, bundle))
-  if (keptMs > MAX_KEPT_DAYS * DAY)
-    throw tooLong(`shorten the retention_days of ${search_event}, and the window of whatever counts it`)
-  const rule = bundle.rules.all.find(({ event }) => event === type.name)
-  if (rule) throw tooLong(`each decision of ${rule.id} keeps its event, so run that rule on another`)
   // A week is observed once, so figures from what retention has left would stand for good.
   if (week.from < now - keptMs)
     throw new PulseError(

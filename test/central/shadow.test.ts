@@ -6,7 +6,7 @@ import { searchEventOf } from '../../central/shadow/search-event.ts'
 import { closedWeek, lastClosedWeek, nameOfWeek } from '../../central/shadow/week.ts'
 import { queryPseudonym } from '../../client/query-pseudonym.ts'
 import { DAY, HOUR } from '../../protocols/time.ts'
-import { grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
+import { grant, metric, order, shopBundle } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
@@ -89,9 +89,9 @@ it('nothing but a pseudonym and counts above the floors can be stored', () => {
   expect(changes.map(passes)).toEqual([true, false, false, false])
 })
 
-it('observes no searches that are stored for long, or that retention may have thinned', () => {
+it('observes no week that retention may have thinned', () => {
   const config = { search_event: 'shop.search', query_field: 'query_hmac' }
-  const [week, on_event] = [lastClosedWeek(MONDAY), { type: 'shop.search' }]
+  const week = lastClosedWeek(MONDAY)
   const read =
     (edit, now = MONDAY) =>
     () =>
@@ -100,9 +100,6 @@ it('observes no searches that are stored for long, or that retention may have th
     shop.metrics.searches = metric({ sources: [{ event: 'shop.search' }], ...more })
   }
   expect(read(counting({ window: 'rolling_30d' }), MONDAY + 20 * DAY)().name).toBe('shop.search')
-  expect(read(counting())).toThrow('over 45 days')
-  expect(read((shop) => Object.assign(shop.events.search, { retention_days: 46 }))).toThrow('over 45 days')
-  expect(read((shop) => shop.rules.push(rule('HINT', 'true', { on_event })))).toThrow('decision of HINT')
   expect(read(undefined, MONDAY + 8 * DAY)).toThrow('may be gone')
 })
 
