@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type { Api } from '../../daemon/http.ts'
+import { MIB } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { MIB } from '../../protocols/exchanges/wire.ts'
 import { parseJson } from '../../protocols/parse.ts'
 import { SIGNATURE_HEADER } from '../../protocols/telemetry/message.ts'
 import { CLOCK_TOLERANCE, type Clock } from '../../protocols/time.ts'
