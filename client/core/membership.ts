@@ -1,9 +1,10 @@
 import type { OperationName, Params, Result } from '../../protocols/devices/operations.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
+import { within } from './deadline.ts'
 import { keyOf, rotateKey, succeed } from './device-key.ts'
 import type { Drain, Engine } from './engine.ts'
-import { type Poll, Refusal, within } from './line.ts'
+import { type Poll, Refusal } from './line.ts'
 import { ENDINGS, learn, leave, sessionById, sessionOf, signIn, wipe } from './sessions.ts'
 import type { Session } from './vault.ts'
 

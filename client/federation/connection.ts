@@ -15,13 +15,6 @@ const SLOW_DOWN = ['capped', 'queue_full']
 /** Nobody signs a relay's request to slow down, so it is heeded only so many times for one batch. */
 const MAX_SLOW_DOWNS = 2
 
-/** Why no contract is in force, by the client's own records. */
-function absenceOf({ channel: { status, inForce } }: Trust, channel: string): PulseError {
-  return status === 'halted'
-    ? new PulseError('halted', `${channel} is halted: ${inForce?.payload.reason}`, 'unknown')
-    : new PulseError('no_contract', `${channel} has no contract in force`, 'unknown')
-}
-
 export type Reached = Pick<Contact, 'ask' | 'withStream'> & Partial<Pick<Contact, 'touch'>>
 
 export interface Opened extends Connection {
@@ -43,7 +36,7 @@ export async function openConnection(contact: Reached, trust: Trust, channel: st
   const isAtOdds = version !== undefined && !link.ack.selected
   const absence = isAtOdds
     ? new PulseError('no_contract', `no contract of ${channel} is in common with any node`, 'unknown')
-    : absenceOf(trust, channel)
+    : trust.absence
   const sealingKey = registry.central.sealing_key
   const slowDowns = new Map<string, number>()
   let lastSealed: Promise<unknown> = Promise.resolve()

@@ -2,7 +2,7 @@ import { fetchBundle, fromPeer } from '../../dht/artifact-store.ts'
 import { sortable } from '../../dht/storage.ts'
 import { fromUtf8, toUtf8 } from '../../protocols/bytes.ts'
 import type { Id } from '../../protocols/canonical.ts'
-import type { PulseError } from '../../protocols/errors.ts'
+import { PulseError } from '../../protocols/errors.ts'
 import { type Admissions, catchUp } from '../../protocols/exchanges/catch-up.ts'
 import type { Head } from '../../protocols/exchanges/records.ts'
 import type { Ask } from '../../protocols/exchanges/wire.ts'
@@ -55,6 +55,14 @@ export class Trust {
 
   get channel(): ReturnType<Ledger['channel']> {
     return this.ledger.channel(this.context.channel, this.context.clock())
+  }
+
+  /** Why no contract is in force, by the client's own records. */
+  get absence(): PulseError {
+    const [{ status, inForce }, name] = [this.channel, this.context.channel]
+    return status === 'halted'
+      ? new PulseError('halted', `${name} is halted: ${inForce?.payload.reason}`, 'unknown')
+      : new PulseError('no_contract', `${name} has no contract in force`, 'unknown')
   }
 
   /** Whether a node's heads show less than is known here. */

@@ -57,15 +57,12 @@ export function lightTransport(url: string): OpenTransport {
     let trust: Trust | undefined
     let published: Published | undefined
 
-    const contractIn = async ({ channel }: Trust, signal: AbortSignal): Promise<Connection['contract']> => {
+    const contractIn = async (
+      { channel, absence }: Trust,
+      signal: AbortSignal,
+    ): Promise<Connection['contract']> => {
       const [id] = channel.accepted
-      if (channel.status === 'halted')
-        return new PulseError(
-          'halted',
-          `${context.channel} is halted: ${channel.inForce?.payload.reason}`,
-          'unknown',
-        )
-      if (!id) return new PulseError('no_contract', `${context.channel} has no contract in force`, 'unknown')
+      if (!id) return absence
       if (published?.id !== id) published = await fetchContract(base, id, signal)
       return published
     }
