@@ -117,14 +117,18 @@ export class Decisions implements LocalActions {
     const taken: [Handler, Made][] = []
     let next = Infinity
 
-    await withSession(this.parts, membership.session, async (tx, session) => {
+    const own = membership.session
+    await withSession(this.parts, own, async (tx, session) => {
       const consent = contract.consentOf(session)
       for (const entry of await MADE.list(tx, session)) {
         const { value: made } = entry
         const { decision_id, rule_id, action_type: type, purpose } = made.why
         const isAllowed = purpose === null || consent[purpose] === true
         const isOver = now >= made.expiresAt
-        if (isAllowed) standing.add(decision_id)
+        if (isAllowed && !isOver) {
+          standing.add(decision_id)
+          next = Math.min(next, made.expiresAt)
+        }
         if (made.status !== 'waiting') {
           // From then on central answers "why".
           if (isOver && made.isSent && !this.#handled.has(decision_id)) discard(tx, [entry])
@@ -149,6 +153,8 @@ export class Decisions implements LocalActions {
       this.#handled.delete(id)
       controller.abort()
     }
+    // Someone else may have signed in while the claim was being stored.
+    if (membership.session?.id !== own?.id) return 0
     for (const [handler, made] of taken) void this.#run(handler, made)
     return next === Infinity ? undefined : Math.min(next - now, DAY)
   }

@@ -88,6 +88,27 @@ describe('a client rule', () => {
     expect(await app.stored()).not.toContain('kept/')
   })
 
+  it('takes its action back when that expires, and hands none to whoever signs in next', async () => {
+    const world = await withClients(bundleWith([local('any', 'event.cents > 0')]))
+    let skipped = 0
+    const app = open(world, { clock: () => Date.now() + skipped })
+    app.setConsent({ analytics: true, offers: true })
+    await app.flush()
+    app.way.isDown = true
+    buy(app, 1)
+    await expect.poll(app.banners).toEqual(['any'])
+
+    skipped = DAY + MINUTE
+    buy(app, 2)
+    await expect.poll(() => app.shown.map(({ signal }) => signal.aborted)).toEqual([true, false])
+
+    app.disk.onWrite = (changes) => changes.join().includes('"taken"') && app.signIn('bob')
+    buy(app, 3)
+    await expect.poll(() => app.status().enrolled).toBe(false)
+    await app.ready
+    expect(app.shown).toHaveLength(2)
+  })
+
   it('honours consent, idempotency, rate limits, a pause and a halt', async () => {
     const rules = ['a', 'b', 'c', 'd'].map((id, index) => local(id, `event.cents == ${index + 1}`))
     const bundle = bundleWith(rules, {
