@@ -9,7 +9,7 @@ import type { ItemResult } from '../../protocols/telemetry/receipt.ts'
 import { type Clock, instant, SECOND } from '../../protocols/time.ts'
 import { type Entry, head, type Lane, remove, type Stored } from './buffer.ts'
 import { type Line, Refusal } from './line.ts'
-import { sessionById } from './sessions.ts'
+import { consentOf, sessionById } from './sessions.ts'
 import { ship } from './shipment.ts'
 import { check, type Terms } from './terms.ts'
 import { SlowDown } from './transport.ts'
@@ -85,7 +85,7 @@ export class Courier {
     const receipt = await line.use(async (connection, signal) => {
       const contract = this.lane === 'ordered' && batch.length > 0 ? connection.contract : undefined
       if (contract instanceof PulseError) return contract
-      const screened = batch.map(({ entry }) => this.#prepare(entry))
+      const screened = batch.map(({ entry }) => this.#prepare(session, entry))
       const purposes = new Set(screened.flatMap((each) => ('item' in each && each.purpose) || []))
       const header = {
         network,
@@ -113,12 +113,16 @@ export class Courier {
   }
 
   /** Checks an event again, since the contract may have changed while it waited, and gives it its final time. */
-  #prepare(entry: Entry): { item: object; purpose?: string } | ItemResult {
+  #prepare(session: Session, entry: Entry): { item: object; purpose?: string } | ItemResult {
     const [{ item }, at] = [entry, instant(this.init.line.timeOf(entry))]
     if (!item.event_type) return { item: { ...item, changed_at: at } }
-    const checked = check(this.init.terms(), item.event_type, item.fields ?? {})
+    const terms = this.init.terms()
+    const checked = check(terms, item.event_type, item.fields ?? {})
     if ('reason' in checked) return { status: 'rejected', ...checked }
-    return { item: { ...item, fields: checked.fields, emitted_at: at }, purpose: checked.type.purpose }
+    const { purpose } = checked.type
+    const isAllowed = consentOf(session)[purpose] ?? terms?.purposes[purpose]?.default_granted
+    if (session.person && !isAllowed) return { status: 'rejected', reason: 'consent_missing' }
+    return { item: { ...item, fields: checked.fields, emitted_at: at }, purpose }
   }
 
   /** Lets go of what central has answered for, and returns how many events it took. */
@@ -138,9 +142,9 @@ export class Courier {
     let taken = 0
     for (const [index, stored] of batch.entries()) {
       const { status, reason = status, detail } = results[index] as ItemResult
-      const { item, dating } = stored.entry
+      const { item } = stored.entry
       const canMend =
-        (reason === 'in_the_future' && wasClockWrong && dating !== 'given') ||
+        (reason === 'in_the_future' && wasClockWrong) ||
         (STALE_TOKEN.includes(reason) && session.person?.tag !== sent.person?.tag)
       if (canMend || !present.has(stored.key)) continue
       remove(tx, stored)

@@ -2,10 +2,11 @@ import { PulseError } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { fit } from './buffer.ts'
 import { Errand } from './errand.ts'
-import { admit, CONSENT_UNKNOWN, date, type Emitted, type Observer } from './intake.ts'
+import { admit, CONSENT_UNKNOWN, date, type Emitted, isStranger, type Observer } from './intake.ts'
 import { consentOf, sessionFor, sessionOf } from './sessions.ts'
 import { check, readTerms, type Terms, type TermsDocument } from './terms.ts'
 import type { Session, Transaction, Vault } from './vault.ts'
+import { WaitingRoom } from './waiting-room.ts'
 
 const MAX_IN_MEMORY = 100_000
 const MAX_EVENTS_A_WRITE = 1000
@@ -22,6 +23,8 @@ interface Step {
 interface DeskInit {
   vault: Vault
   maxBytes: number
+  /** What the app was built with. */
+  terms: Terms | undefined
   onError(error: unknown): void
   /** Events were stored, or are waiting for a newer contract. */
   onEvents(): void
@@ -32,35 +35,39 @@ interface DeskInit {
  * and consent have not passed stays in memory. A step that the store refuses is tried again, and holds up the rest.
  */
 export class Desk {
-  terms: Terms | undefined
+  readonly room: WaitingRoom
   readonly observers: Observer[] = []
   readonly #steps: Step[] = []
   readonly #errand: Errand
-  /** Those that wait for a contract, or for a newer one. */
-  #unvetted: Emitted[] = []
-  /** Those that wait to hear from central what their person has agreed to. */
-  #unconsented: Emitted[] = []
+  #fetched: Terms | undefined
+  #isCutOff = false
   #queued = 0
   #verifiedAt = -Infinity
   #isClosed = false
 
   constructor(private readonly init: DeskInit) {
     this.#errand = new Errand(() => this.#work(), init.onError)
+    this.room = new WaitingRoom(init.vault)
+  }
+
+  /** The app's own stand in until some are fetched. Observers need the whole bundle, so they first try for that. */
+  get terms(): Terms | undefined {
+    return this.#fetched ?? (this.observers.length === 0 || this.#isCutOff ? this.init.terms : undefined)
   }
 
   get inMemory(): number {
-    return this.#queued + this.#unvetted.length + this.#unconsented.length
+    return this.#queued + this.room.size
   }
 
   get needsContract(): boolean {
-    return this.#verifiedAt === -Infinity || this.#unvetted.length > 0
+    return this.#verifiedAt === -Infinity || this.room.forContract.length > 0
   }
 
   /** Reads what an earlier run left. */
   load(): Promise<void> {
     return this.step(async (tx) => {
       const text = await tx.get(TERMS)
-      if (text) this.terms = readTerms(JSON.parse(text))
+      if (text) this.#fetched = readTerms(JSON.parse(text))
     })
   }
 
@@ -81,7 +88,7 @@ export class Desk {
     }
     const events = [event]
     const run = async (): Promise<void> => {
-      await this.#vet(events, true)
+      await this.#vet(events)
       this.#queued -= events.length
     }
     this.#push({ events, run })
@@ -89,19 +96,32 @@ export class Desk {
 
   /** Runs after all that came before. It rejects at the first failure, which need not be awaited. */
   step(work: (tx: Transaction) => unknown): Promise<void> {
-    return this.#enqueue(() => this.init.vault.update(work))
+    return this.#enqueue(() =>
+      this.init.vault.update(async (tx) => {
+        await work(tx)
+        await this.room.note(tx)
+      }),
+    )
   }
 
   /** Takes a contract that was just verified, and gives the events that waited their verdict. */
   adopt(document: TermsDocument): Promise<void> {
-    const terms = document.id === this.terms?.id ? this.terms : readTerms(document)
+    const terms = document.id === this.#fetched?.id ? this.#fetched : readTerms(document)
     return this.#enqueue(async () => {
-      if (terms.id !== this.terms?.id) await this.init.vault.store.write([[TERMS, JSON.stringify(document)]])
-      this.terms = terms
+      if (terms.id !== this.#fetched?.id)
+        await this.init.vault.store.write([[TERMS, JSON.stringify(document)]])
+      this.#fetched = terms
       this.#verifiedAt = performance.now()
-      if (this.#unvetted.length === 0) return
-      await this.#vet(this.#unvetted, false)
-      this.#unvetted = []
+      await this.#vet('forContract')
+    })
+  }
+
+  /** No contract could be fetched, so the events that wait for one go by the app's terms, if it gave any. */
+  makeDo(): void {
+    if (this.terms || !this.init.terms) return
+    void this.#enqueue(() => {
+      this.#isCutOff = true
+      return this.#vet('forContract')
     })
   }
 
@@ -110,40 +130,25 @@ export class Desk {
     const { vault } = this.init
     return this.#enqueue(async () => {
       await vault.update(() => {})
-      const session = sessionOf(vault.saved, this.#unconsented[0]?.account)
-      if (this.#unconsented.length === 0 || (session && !session.person)) return
-      // A grant made here since then does not reach back to them.
-      const consent = session && consentOf({ ...session, answers: {} })
-      await this.#vet(
-        this.#unconsented.map((event) => ({ ...event, consent })),
-        false,
-      )
-      this.#unconsented = []
+      const session = sessionOf(vault.saved, this.room.forConsent[0]?.account)
+      if (!session || session.person) await this.#vet('forConsent')
     })
-  }
-
-  /** Goes through the events that wait in memory, within a step. Those with a reason are dropped. */
-  sift(reasonFor: (event: Emitted) => string | undefined): void {
-    const stays = (event: Emitted): boolean => {
-      const reason = reasonFor(event)
-      if (reason) this.init.vault.drop({ reason, type: event.item.event_type })
-      return !reason
-    }
-    this.#unvetted = this.#unvetted.filter(stays)
-    this.#unconsented = this.#unconsented.filter(stays)
   }
 
   /** Stores what it can, and counts the rest as dropped. */
   async close(): Promise<void> {
-    const last = this.step(() =>
-      this.sift(({ item }) => {
+    const empty = (): void =>
+      this.room.sift(({ item }) => {
         const checked = check(this.terms, item.event_type, item.fields)
         return 'reason' in checked ? checked.reason : 'shut_down'
-      }),
-    )
+      })
+    const last = this.step(empty)
     this.#isClosed = true
     await last.catch(() => {})
     await this.#errand.stop()
+    // The store may have refused that step.
+    empty()
+    this.room.unlock()
     for (const { item } of this.#steps.splice(0).flatMap(({ events = [] }) => events))
       this.init.vault.drop({ reason: 'store_failed', type: item.event_type })
     this.#queued = 0
@@ -178,24 +183,36 @@ export class Desk {
     }
   }
 
-  async #vet(events: Emitted[], areNew: boolean): Promise<void> {
-    const mayWait = areNew && performance.now() - this.#verifiedAt > RECENT
-    const [waiting, unconsented]: [Emitted[], Emitted[]] = [[], []]
-    await this.init.vault.update((tx) => {
+  /** Gives new events their verdict, or those in a part of the room. Some go back to wait there. */
+  async #vet(from: Emitted[] | 'forContract' | 'forConsent'): Promise<void> {
+    const { room } = this
+    const areNew = Array.isArray(from)
+    const events = areNew ? from : room[from]
+    if (events.length === 0) return
+    const mayWait = performance.now() - this.#verifiedAt > RECENT
+    const [forContract, forConsent]: [Emitted[], Emitted[]] = [[], []]
+    await this.init.vault.update(async (tx) => {
       const sessions = new Map<string | undefined, Session | undefined>()
       for (const given of events) {
         const { account, item } = given
         if (!sessions.has(account)) sessions.set(account, sessionFor(tx, account))
         const session = sessions.get(account)
+        if (!session) {
+          tx.drops.push({ reason: 'signed_out', type: item.event_type })
+          continue
+        }
         const event = areNew ? { ...given, ...date(tx.saved, given) } : given
-        const flaw = session && admit(tx, session, event, this.terms, this.observers)
-        if (!session) tx.drops.push({ reason: 'signed_out', type: item.event_type })
-        else if (flaw === CONSENT_UNKNOWN) unconsented.push(event)
-        else if (flaw && mayWait) waiting.push({ ...event, consent: consentOf(session) })
-        else if (flaw) tx.drops.push({ ...flaw, type: item.event_type })
+        const flaw = admit(tx, session, event, this.terms, this.observers)
+        if (!flaw) continue
+        const consent = event.consent ?? (isStranger(session) ? 'unknown' : consentOf(session))
+        if (flaw === CONSENT_UNKNOWN) forConsent.push({ ...event, consent: 'unknown' })
+        else if (mayWait) forContract.push({ ...event, consent })
+        else tx.drops.push({ ...flaw, type: item.event_type })
       }
+      await room.note(tx, room.size - (areNew ? 0 : events.length) + forContract.length + forConsent.length)
     })
-    this.#unvetted.push(...waiting)
-    for (const event of unconsented) this.#unconsented.push(event)
+    if (!areNew) room[from] = []
+    for (const event of forContract) room.forContract.push(event)
+    for (const event of forConsent) room.forConsent.push(event)
   }
 }

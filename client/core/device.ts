@@ -110,6 +110,7 @@ export class PulseClient<C extends Contract = Untyped> extends Client {
       await this.engine.desk.step(async (tx) => {
         const session = sessionFor(tx, account)
         isSignedOut = !session
+        this.engine.desk.room.heed(change.answers)
         if (session) await answer(tx, session, change)
       })
       if (isSignedOut) throw new PulseError('signed_out', 'this person has been signed out; call enrol again')

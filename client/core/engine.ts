@@ -61,6 +61,7 @@ export class Engine {
     const desk = new Desk({
       vault,
       maxBytes: settings.bufferMaxBytes,
+      terms: settings.terms,
       onError: (error) => this.fail(error),
       onEvents: () => {
         this.notices.change()
@@ -75,7 +76,10 @@ export class Engine {
     const shared = { ...settings, line, vault, stopping, terms: () => desk.terms }
     this.couriers = { urgent: new Courier('urgent', shared), ordered: new Courier('ordered', shared) }
     ;[this.vault, this.desk, this.line] = [vault, desk, line]
-    void desk.load()
+    desk
+      .load()
+      .then(() => desk.room.countLosses(stopping))
+      .catch(() => {})
     this.sending = this.errand(() => this.#send())
     // Revocations have an errand of their own, which a stuck batch cannot hold up.
     this.errand(async () => {
@@ -187,6 +191,7 @@ export class Engine {
       }, false)
       if (lack) throw lack
     } catch (error) {
+      this.desk.makeDo()
       const isLimited = error instanceof SlowDown && error.code === 'rate_limited'
       this.#limitedSince = isLimited ? (this.#limitedSince ?? this.init.settings.clock()) : undefined
       throw error

@@ -13,8 +13,10 @@ import type { Dated, Saved, Session, Transaction } from './vault.ts'
 export interface Emitted extends Dated {
   item: Entry['item'] & { event_type: string; fields: Record<string, unknown> }
   account: string | undefined
-  /** What the person had said by then, if it has had to wait for a contract. */
-  consent?: Record<string, boolean>
+  /** What the person had said by then, if it has had to wait. `unknown`: nothing on this device. */
+  consent?: Record<string, boolean> | 'unknown'
+  /** The purposes that were revoked while it waited. */
+  revoked?: string[]
 }
 
 /** Sees each event that fits the contract, before consent to its purpose is asked, and may store what it derives. */
@@ -36,6 +38,11 @@ export function date({ offset, floor }: Saved, { time, dating }: Dated): Dated {
   }
 }
 
+/** Someone is signed in, and neither they nor central have said what they agree to. */
+export function isStranger({ account, person, answers }: Session): boolean {
+  return account !== undefined && !person && Object.keys(answers).length === 0
+}
+
 /** Not a flaw of the event: the person may have agreed elsewhere, which enrolment will show. */
 export const CONSENT_UNKNOWN: Flaw = { reason: 'consent_missing', detail: 'the device is not enrolled yet' }
 
@@ -43,26 +50,29 @@ export const CONSENT_UNKNOWN: Flaw = { reason: 'consent_missing', detail: 'the d
 export function admit(
   tx: Transaction,
   session: Session,
-  { item, time, dating, consent: consentThen }: Emitted,
+  { item, time, dating, consent: said, revoked }: Emitted,
   terms: Terms | undefined,
   observers: Observer[],
 ): Flaw | undefined {
   const checked = check(terms, item.event_type, item.fields)
   if ('reason' in checked) return checked
   const { type, fields } = checked
-  const isStranger = session.account && !session.person && Object.keys(session.answers).length === 0
-  if (isStranger && !terms?.purposes[type.purpose]?.default_granted) return CONSENT_UNKNOWN
+  if (isStranger(session) && !terms?.purposes[type.purpose]?.default_granted) return CONSENT_UNKNOWN
   const drop = (reason: string, detail?: string): undefined =>
     void tx.drops.push({ reason, type: type.name, detail })
   const consent = consentOf(session)
+  // A grant made here since then does not reach back to it.
+  const consentThen = said === 'unknown' ? consentOf({ ...session, answers: {} }) : (said ?? consent)
   const holds = (purpose: string): boolean =>
-    [consent, consentThen ?? consent].every(
+    !revoked?.includes(purpose) &&
+    [consent, consentThen].every(
       // Only central knows the consent of the people whom a service speaks for.
       (given) => given[purpose] ?? (item.identity !== undefined || terms?.purposes[purpose]?.default_granted),
     )
   for (const observe of observers)
     observe(tx, session, { type, fields, time, dating, id: item.event_id }, holds)
-  if (!holds(type.purpose)) return drop('consent_missing')
+  if (!holds(type.purpose))
+    return drop(revoked?.includes(type.purpose) ? 'consent_revoked' : 'consent_missing')
 
   const event = { ...item, event_id: item.event_id ?? crypto.randomUUID(), fields }
   if (type.sampleRate < 1) {

@@ -63,9 +63,13 @@ export class Line {
 
   /** A stored time as it is sent. One from a clock that has since proved fast is brought back. */
   timeOf({ time, dating }: Dated): number {
-    if (dating === 'given') return time
-    const corrected = dating === 'raw' ? time + (this.init.vault.saved?.offset ?? 0) : time
-    return corrected > this.now() + CLOCK_TOLERANCE / 2 ? this.now() : corrected
+    const now = this.now()
+    const offset = this.init.vault.saved?.offset ?? 0
+    const isAhead = (each: number): boolean => each > now + CLOCK_TOLERANCE / 2
+    // A time from the app is moved only if it has passed here, and central's clock would refuse it.
+    if (dating === 'given') return isAhead(time) && !isAhead(time + offset) ? time + offset : time
+    const corrected = dating === 'raw' ? time + offset : time
+    return isAhead(corrected) ? now : corrected
   }
 
   /** The next use verifies registry and pointer afresh. Those under way finish undisturbed. */

@@ -33,7 +33,7 @@ export class Membership {
     const { desk } = this.engine
     ;[this.account, this.#pair, this.ending] = [account, pair, undefined]
     return desk.step((tx) => {
-      desk.sift((event) => {
+      desk.room.sift((event) => {
         event.account ??= account
         return event.account === account ? undefined : 'signed_out'
       })
@@ -46,7 +46,7 @@ export class Membership {
     const { desk } = this.engine
     this.account = this.#pair = undefined
     return desk.step(async (tx) => {
-      desk.sift(() => 'signed_out')
+      desk.room.sift(() => 'signed_out')
       for (const session of tx.saved.sessions) await leave(tx, session)
     })
   }

@@ -5,6 +5,7 @@ import { describeIssue } from '../../protocols/parse.ts'
 import { ChannelName, MAIN_CHANNEL } from '../../protocols/records/registry.ts'
 import { MAX_BATCH_ITEMS } from '../../protocols/telemetry/batch.ts'
 import { type Clock, DAY } from '../../protocols/time.ts'
+import { readTerms, type Terms } from './terms.ts'
 
 /** The shape of the `Contract` that `pulse contract gen` writes. */
 export interface Contract {
@@ -45,6 +46,8 @@ export interface ClientOptions {
   maxBatchSize?: number
   /** How long an event waits at most, in milliseconds. 30 s by default, and 1 s for a service. */
   flushInterval?: number
+  /** The `TERMS` that `pulse contract gen` writes. Events are checked against them until a contract is fetched. */
+  terms?: string
   clock?: Clock
 }
 
@@ -59,7 +62,7 @@ const Settings = z.object({
   maxBatchSize: z.int().min(1).max(MAX_BATCH_ITEMS),
   flushInterval: z.number().min(1).max(DAY),
 })
-export type Settings = z.infer<typeof Settings> & { clock: Clock }
+export type Settings = z.infer<typeof Settings> & { clock: Clock; terms: Terms | undefined }
 
 /** Checks what the app passed. A mistake here is the programmer's, so it is thrown. */
 export function argument<S extends z.ZodType>(schema: S, value: unknown, what: string): z.output<S> {
@@ -68,11 +71,20 @@ export function argument<S extends z.ZodType>(schema: S, value: unknown, what: s
   return data
 }
 
+function termsOf({ terms }: ClientOptions): Terms | undefined {
+  try {
+    return terms === undefined ? undefined : readTerms(JSON.parse(terms))
+  } catch {
+    const message = 'give "terms" the TERMS that "pulse contract gen" of this release writes'
+    throw new PulseError('usage', message, 'usage')
+  }
+}
+
 export function settingsOf(
   options: ClientOptions,
   defaults: Pick<Settings, 'maxBatchSize' | 'flushInterval'>,
 ): Settings {
   const { maxBatchSize = defaults.maxBatchSize, flushInterval = defaults.flushInterval } = options
   const settings = argument(Settings, { ...options, maxBatchSize, flushInterval }, "Pulse's options")
-  return { ...settings, clock: options.clock ?? Date.now }
+  return { ...settings, terms: termsOf(options), clock: options.clock ?? Date.now }
 }

@@ -82,10 +82,7 @@ export class PulseService<C extends Contract = Untyped> extends Client {
       argument(ConsentItem, { identity, tenant, consent: answers, change_id }, 'setConsent')
       const change = { identity, tenant, answers, change_id, ...this.engine.dated(changed_at) }
       return this.engine.desk.step(async (tx) => {
-        this.engine.desk.sift(({ item }) => {
-          const purpose = this.engine.desk.terms?.events.get(item.event_type)?.purpose ?? ''
-          return item.identity === identity && answers[purpose] === false ? 'consent_revoked' : undefined
-        })
+        this.engine.desk.room.heed(answers, identity)
         await answer(tx, onlySession(tx), change)
       })
     })
@@ -150,7 +147,7 @@ export class PulseService<C extends Contract = Untyped> extends Client {
   async erase(identity: string): Promise<Result<'erase'>> {
     const { desk } = this.engine
     await desk.step(async (tx) => {
-      desk.sift(({ item }) => (item.identity === identity ? 'erased' : undefined))
+      desk.room.sift(({ item }) => (item.identity === identity ? 'erased' : undefined))
       for await (const stored of walk(tx, onlySession(tx), 'ordered')) {
         if (stored.entry.item.identity === identity) remove(tx, stored, 'erased')
       }

@@ -6,7 +6,7 @@ import type { Change, Store } from './store.ts'
 
 export interface Dated {
   time: number
-  /** `given`: by the app, and never changed. `raw`: by a clock that was not yet compared with central's. */
+  /** `given`: by the app. `raw`: by a clock that was not yet compared with central's. */
   dating: 'given' | 'raw' | 'corrected'
 }
 
@@ -49,6 +49,8 @@ export interface Saved {
   waiting: number
   bytes: number
   dropped: Record<string, number>
+  /** By page or process, how many events it holds only in memory. */
+  unstored?: Record<string, number>
   /** What to add to this machine's clock to get central's. Absent until central has answered. */
   offset?: number
   /** Nothing is dated before this, so that a correction of the clock cannot put an event before its grant. */

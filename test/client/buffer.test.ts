@@ -1,6 +1,9 @@
 import { describe, expect, it } from 'vitest'
+import { termsDocumentOf } from '../../client/core/terms.ts'
 import { SlowDown } from '../../client/core/transport.ts'
 import { createClient } from '../../client/light.ts'
+import { onDevice } from '../../client/on-device.ts'
+import { fromUtf8 } from '../../protocols/bytes.ts'
 import { HOUR, MINUTE } from '../../protocols/time.ts'
 import { appBundle, ordersOf, withClients } from '../support/clients.ts'
 import { filesHolding } from '../support/processes.ts'
@@ -13,24 +16,62 @@ describe('a device', () => {
     const app = device({ isDown: true })
     order(app, 1111)
     app.setConsent({ analytics: true })
+    order(app, 4444)
+    app.setConsent({ analytics: false })
+    app.setConsent({ analytics: true })
     const fields = { cents: 2222, note: 'ring twice' }
     app.emit('shop.order', fields)
     fields.cents = 0
     order(app, '3333')
     app.emit('shop.nothing')
     app.emit('shop.order', 'no fields')
-    expect(await app.flush()).toMatchObject({ waiting: 5, problem: { message: 'the network is down' } })
-    expect(await app.stored()).not.toMatch(/shop\.|1111|2222|3333/)
+    expect(await app.flush()).toMatchObject({ waiting: 7, problem: { message: 'the network is down' } })
+    expect(await app.stored()).not.toMatch(/shop\.|1111|2222|3333|4444/)
 
     app.way.isDown = false
-    const dropped = { malformed: 1, consent_missing: 1, schema_violation: 1, unknown_event_type: 1 }
-    expect(await app.flush()).toMatchObject({ waiting: 2, delivered: 0, dropped, problem: undefined })
+    const dropped = { malformed: 1, consent_revoked: 2, schema_violation: 1, unknown_event_type: 1 }
+    expect(await app.flush()).toMatchObject({ waiting: 3, delivered: 0, dropped, problem: undefined })
     expect(await app.stored()).toContain('2222')
     expect(filesHolding(app.dir, 'ring twice')).toEqual([])
 
     app.signIn('ann')
     expect(await app.flush()).toMatchObject({ waiting: 0, delivered: 1, enrolled: true })
     expect(await ordersOf(app)).toEqual([2222])
+  })
+
+  it('keeps a first visit offline by the terms that the app brings, and without them counts what was lost', async () => {
+    const { device } = await withClients()
+    // The app was built when a tap needed no consent.
+    const built = appBundle((shop) => Object.assign(shop.events.tap, { purpose: shop.events.crash.purpose }))
+    const terms = JSON.stringify(termsDocumentOf(built))
+    const visit = async (options, extension) => {
+      const app = device({ isDown: true, ...options })
+      if (extension) app.use(extension)
+      app.setConsent({ analytics: true })
+      order(app, 1, { note: 'ring twice' })
+      await app.flush()
+      await app.ready
+      // As when a page is closed, nothing more is written.
+      app.disk.isFull = true
+      await app.shutdown()
+      expect(filesHolding(app.dir, 'ring twice')).toEqual([])
+      const next = device({ dir: app.dir })
+      next.signIn('ann')
+      return next.flush()
+    }
+    expect(await visit({ terms })).toMatchObject({ delivered: 1 })
+    expect(await visit({ terms }, onDevice)).toMatchObject({ delivered: 1 })
+    expect(await visit({})).toMatchObject({ delivered: 0, dropped: { not_stored: 1 } })
+
+    const app = device({ isDown: true, terms })
+    app.signIn('bob')
+    app.emit('shop.tap')
+    await app.ready
+    expect(await app.stored()).toContain('shop.tap')
+    app.way.isDown = false
+    app.way.deliver = (pass, { body }) =>
+      fromUtf8(body).includes('shop.tap') ? Promise.reject(new Error('it left')) : pass()
+    expect(await app.flush()).toMatchObject({ waiting: 0, dropped: { consent_missing: 1 } })
   })
 
   it('keeps events through restarts, lost receipts and forged ones, and they count once', async () => {
@@ -160,6 +201,11 @@ it.each([-3, 3])('a device and a service whose clocks are %i hours off lose noth
   for (const client of [app, backend]) await expect.poll(() => client.flush()).toMatchObject({ delivered: 2 })
   // An event that seemed hours old would have triggered nothing.
   expect(await federation.nodes[0].decisions()).toHaveLength(2)
+
+  // It may be central's clock that is wrong, so a time that has passed by the sender's is no reason to drop.
+  for (const time of [clock(), clock() + 9 * HOUR])
+    backend.emit('bob', 'shop.crash', {}, { emitted_at: new Date(time) })
+  expect(await backend.flush()).toMatchObject({ delivered: 3, dropped: { in_the_future: 1 } })
 })
 
 it('a service sends events, consent and addresses for anyone, and erases them', async () => {
@@ -188,5 +234,6 @@ it('says what is wrong with its options', () => {
   const right = { network: `b3:${'0'.repeat(64)}`, url: 'https://pulse.example.org' }
   expect(() => createClient({ ...right, network: 'main' })).toThrow(/network: expected an id/)
   expect(() => createClient({ ...right, url: 'http://pulse.example.org' })).toThrow(/https:\/\//)
+  expect(() => createClient({ ...right, terms: right.network })).toThrow(/contract gen/)
   expect(() => createClient(right)).toThrow(/give "dir"/)
 })

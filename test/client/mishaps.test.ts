@@ -4,7 +4,7 @@ import { expect, it, onTestFinished, vi } from 'vitest'
 import { lightTransport } from '../../client/light/transport.ts'
 import { fromUtf8, toUtf8 } from '../../protocols/bytes.ts'
 import { DAY } from '../../protocols/time.ts'
-import { ordersOf, withClients } from '../support/clients.ts'
+import { appBundle, ordersOf, withClients } from '../support/clients.ts'
 import { scratch } from '../support/scratch.ts'
 
 /** Light mode, with `change` between each connection and the client. */
@@ -32,6 +32,18 @@ it('a new device goes by consent given elsewhere, from its first event, and stor
     await app.flush()
   }
   expect([await ordersOf(ann), await ordersOf(bob), bob.drops]).toEqual([[4321], [], ['consent_missing']])
+})
+
+it('consent given elsewhere also counts on a device that is enrolled during a halt, before it has any contract', async () => {
+  const { federation, central, device, member } = await withClients()
+  await member('ann')
+  await federation.publish(central, undefined, { reason: 'a drill' })
+  const app = device()
+  app.signIn('ann')
+  app.emit('shop.order', { cents: 1 })
+  expect(await app.flush()).toMatchObject({ enrolled: true, waiting: 1, problem: { code: 'halted' } })
+  await federation.publish(central, appBundle(), { rollback: true, reason: 'the drill is over' })
+  await expect.poll(() => app.flush()).toMatchObject({ waiting: 0, delivered: 1 })
 })
 
 it('a device changes its key after 90 days, and loses nothing if the answer to that is lost', async () => {
