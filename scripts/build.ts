@@ -37,7 +37,7 @@ const programs = () =>
 /** The SDK for a page with no bundler. */
 const browser = () =>
   bundle('browser', 'dist/browser', {
-    entryPoints: { client: 'client/index.ts', light: 'client/light.ts' },
+    entryPoints: ['client/browser/client.ts', 'client/browser/light.ts'],
     minify: true,
   })
 

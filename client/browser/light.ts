@@ -1,0 +1,3 @@
+// dist/browser/light.js. It leaves out what needs a service key or a secret, which no page may hold.
+
+export { createClient, PulseError } from '../light.ts'
