@@ -91,6 +91,27 @@ describe.skipIf(!executablePath)('the example shop in Chromium', () => {
     expect((await fetch(`${dev.shop.url}/api/pair?${query}`, { method: 'POST' })).status).toBe(409)
   })
 
+  it('counts what a tab loses before Pulse was ever reached, and not what another still holds', async () => {
+    const { context, open } = await newBrowser()
+    await context.route(`${dev.central.public_url}/**`, (route) => route.abort())
+    const [one, two] = [await open('/?light'), await open('/?light')]
+    await one.press('Allow')
+    for (const page of [one, two, two]) await page.press('Buy Sencha')
+    // A page shows an event as waiting even before its number is on the disk.
+    const saved = async (name) => {
+      const resultOf = (request) =>
+        new Promise((done) => request.addEventListener('success', () => done(request.result)))
+      const database = await resultOf(indexedDB.open(name))
+      return JSON.parse(await resultOf(database.transaction('entries').objectStore('entries').get('saved')))
+    }
+    const noted = async () => (await one.evaluate(saved, `pulse ${dev.network} pulse/main`)).unstored ?? {}
+    await expect.poll(async () => Object.values(await noted()).sort()).toEqual([1, 2])
+    await one.reload()
+    await one.shows('#dropped', '1 not_stored')
+    await two.close()
+    await one.shows('#dropped', '3 not_stored')
+  })
+
   it('keeps what two tabs emit offline through a reload, delivers it once, and shows one banner', async () => {
     const { context, errors, open } = await newBrowser()
     const [one, two] = [await open('/?light'), await open('/?light')]
