@@ -1,10 +1,11 @@
+import type { TermsDocument } from '../../contracts/terms.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { SECOND } from '../../protocols/time.ts'
 import { fit } from './buffer.ts'
 import { Errand } from './errand.ts'
 import { admit, CONSENT_UNKNOWN, date, type Emitted, isStranger, type Observer } from './intake.ts'
 import { consentOf, sessionFor, sessionOf } from './sessions.ts'
-import { check, readTerms, type Terms, type TermsDocument } from './terms.ts'
+import { check, readTerms, type Terms } from './terms.ts'
 import type { Session, Transaction, Vault } from './vault.ts'
 import { WaitingRoom } from './waiting-room.ts'
 

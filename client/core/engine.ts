@@ -1,3 +1,4 @@
+import { termsDocumentOf } from '../../contracts/terms.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { EventItem } from '../../protocols/telemetry/batch.ts'
@@ -9,7 +10,6 @@ import { Line } from './line.ts'
 import { asPulseError, Notices } from './notices.ts'
 import type { EventOptions, Settings } from './options.ts'
 import type { Store } from './store.ts'
-import { termsDocumentOf } from './terms.ts'
 import { type Connection, type OpenTransport, SlowDown, type Transport } from './transport.ts'
 import { type Dated, type Session, Vault } from './vault.ts'
 

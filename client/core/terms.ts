@@ -2,50 +2,12 @@ import { namesOf, renamed } from '../../contracts/evolution/names.ts'
 import { parseFieldType } from '../../contracts/field-types.ts'
 import type { Field } from '../../contracts/fields.ts'
 import type { EventType } from '../../contracts/telemetry.ts'
+import type { EventDocument, FieldDocument, StepDocument, TermsDocument } from '../../contracts/terms.ts'
 import { validatorOf } from '../../contracts/validator.ts'
 import { integerFromJson } from '../../policy/numbers.ts'
-import { fromUtf8 } from '../../protocols/bytes.ts'
-import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import type { Manifest } from '../../protocols/manifest.ts'
-import type { Published } from './transport.ts'
 
-// What a client needs of a bundle, read without the compiler. The documents passed that before they were
-// signed, so their shapes are taken as given here.
-
-interface FieldDocument {
-  type: string
-  pii: boolean
-  required?: boolean
-  aliases?: string[]
-  min?: number | string
-  max?: number | string
-  max_length?: number
-}
-
-interface EventDocument {
-  purpose?: string
-  aliases?: string[]
-  fields?: Record<string, FieldDocument>
-  sample_rate?: number
-  sample_strategy?: 'sticky' | 'random'
-}
-
-interface StepDocument {
-  rename_field?: { event: string; from: string; to: string }
-  split_field?: { event: string; from: string; to: string[] }
-  drop_field?: { event: string; field: string }
-}
-
-/** As it is kept for a start without the network. */
-export interface TermsDocument {
-  id: Id
-  categories: Record<string, { purpose?: string; events: Record<string, EventDocument> }>
-  purposes: Record<string, { default_granted: boolean }>
-  /** The purpose that each action needs, if any. */
-  actions: Record<string, string | undefined>
-  steps: StepDocument[]
-}
+// A contract's checks on events, made from its terms and without the compiler.
 
 export type EventTerms = Pick<
   EventType,
@@ -55,23 +17,6 @@ export type EventTerms = Pick<
 export interface Terms extends Pick<TermsDocument, 'id' | 'purposes' | 'actions'> {
   /** By their old names too. */
   events: ReadonlyMap<string, EventTerms>
-}
-
-export function partsForClients({ telemetry, purposes, action, migrations = [] }: Manifest): Id[] {
-  return [telemetry, purposes, action, ...migrations]
-}
-
-export function termsDocumentOf({ id, artifacts }: Published): TermsDocument {
-  const read = (part: Id) => JSON.parse(fromUtf8(artifacts.get(part) as Uint8Array))
-  const { telemetry, purposes, action, migrations = [] }: Manifest = read(id)
-  const actions = Object.entries<{ requires_consent?: string }>(read(action).actions)
-  return {
-    id,
-    actions: Object.fromEntries(actions.map(([name, { requires_consent }]) => [name, requires_consent])),
-    categories: read(telemetry).categories,
-    purposes: read(purposes).purposes,
-    steps: migrations.flatMap((part) => read(part).migration.steps),
-  }
 }
 
 function fieldOf(name: string, declared: FieldDocument, steps: StepDocument[]): Field {

@@ -4,8 +4,9 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import fc from 'fast-check'
 import { expect, it } from 'vitest'
-import { readTerms, termsDocumentOf } from '../../client/core/terms.ts'
+import { readTerms } from '../../client/core/terms.ts'
 import { generate } from '../../contracts/generation/targets.ts'
+import { termsDocumentOf } from '../../contracts/terms.ts'
 import { shopBundle } from '../support/bundles.ts'
 import { scratch } from '../support/scratch.ts'
 
@@ -82,8 +83,8 @@ it('a wrong name, field or parameter fails to compile', () => {
     'tsconfig.json': JSON.stringify({ compilerOptions }),
     'use.ts': [
       "import { createClient, createService, signingKey } from 'kontinuum-pulse/client/light'",
-      "import type { Contract } from './contract'",
-      "const app = createClient<Contract>({ network: '', url: '' })",
+      "import { type Contract, TERMS } from './contract'",
+      "const app = createClient<Contract>({ network: '', url: '', terms: TERMS })",
       "const backend = createService<Contract>({ network: '', url: '', key: signingKey(new Uint8Array()) })",
       ...right,
       ...wrong.map((line) => `// @ts-expect-error\n${line}`),
