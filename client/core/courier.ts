@@ -114,15 +114,15 @@ export class Courier {
 
   /** Checks an event again, since the contract may have changed while it waited, and gives it its final time. */
   #prepare(session: Session, entry: Entry): { item: object; purpose?: string } | ItemResult {
-    const [{ item }, at] = [entry, instant(this.init.line.timeOf(entry))]
-    if (!item.event_type) return { item: { ...item, changed_at: at } }
+    const [{ item }, { line }] = [entry, this.init]
+    if (!item.event_type) return { item: { ...item, changed_at: instant(line.timeOf(entry)) } }
     const terms = this.init.terms()
     const checked = check(terms, item.event_type, item.fields ?? {})
     if ('reason' in checked) return { status: 'rejected', ...checked }
     const { purpose } = checked.type
     const isAllowed = consentOf(session)[purpose] ?? terms?.purposes[purpose]?.default_granted
     if (session.person && !isAllowed) return { status: 'rejected', reason: 'consent_missing' }
-    return { item: { ...item, fields: checked.fields, emitted_at: at }, purpose }
+    return { item: { ...item, fields: checked.fields, emitted_at: instant(line.emittedAt(entry)) }, purpose }
   }
 
   /** Lets go of what central has answered for, and returns how many events it took. */

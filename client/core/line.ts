@@ -58,18 +58,23 @@ export class Line {
   constructor(private readonly init: LineInit) {}
 
   now(): number {
-    return this.init.clock() + (this.init.vault.saved?.offset ?? 0)
+    return this.init.clock() + this.#offset
   }
 
   /** A stored time as it is sent. One from a clock that has since proved fast is brought back. */
   timeOf({ time, dating }: Dated): number {
-    const now = this.now()
-    const offset = this.init.vault.saved?.offset ?? 0
-    const isAhead = (each: number): boolean => each > now + CLOCK_TOLERANCE / 2
-    // A time from the app is moved only if it has passed here, and central's clock would refuse it.
-    if (dating === 'given') return isAhead(time) && !isAhead(time + offset) ? time + offset : time
-    const corrected = dating === 'raw' ? time + offset : time
-    return isAhead(corrected) ? now : corrected
+    if (dating === 'given') return time
+    const corrected = dating === 'raw' ? time + this.#offset : time
+    return this.#isAhead(corrected) ? this.now() : corrected
+  }
+
+  /**
+   * An event's time from the app is put on central's clock too, if it has passed here and central would refuse it.
+   * A grant's is not: moved back, it would cover events from before it.
+   */
+  emittedAt(event: Dated): number {
+    const time = this.timeOf(event)
+    return this.#isAhead(time) && !this.#isAhead(time + this.#offset) ? time + this.#offset : time
   }
 
   /** The next use verifies registry and pointer afresh. Those under way finish undisturbed. */
@@ -153,6 +158,14 @@ export class Line {
     // Which pointer is in force depends on the time.
     if (isWrong) this.refresh()
     return isWrong
+  }
+
+  get #offset(): number {
+    return this.init.vault.saved?.offset ?? 0
+  }
+
+  #isAhead(time: number): boolean {
+    return time > this.now() + CLOCK_TOLERANCE / 2
   }
 
   #take(): Lease {
