@@ -75,5 +75,8 @@ export const restore: Action<Options, [string]> = async (output, options, from) 
     identity: '. Then restore central from a backup that is no newer, and recover it',
   }
   const recovery = next[profile] ?? ''
+  output.note(
+    "A backup holds no certificates and none of the targets' secret files. Put back those that config.yaml names.",
+  )
   output.note(`Next: pulse-node start --dir ${dir}${recovery}`)
 }

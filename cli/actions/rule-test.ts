@@ -1,7 +1,7 @@
+import { rulesOf } from '../../contracts/bundle.ts'
 import { type Case, readCases } from '../../contracts/cases.ts'
 import { compileBundle } from '../../contracts/compile.ts'
 import { ContractError } from '../../contracts/diagnostics.ts'
-import { rulesOf } from '../../contracts/facts.ts'
 import { runCase, type Trial } from '../../contracts/trial.ts'
 import { suggestion } from '../../policy/catalog.ts'
 import { PulseError } from '../../protocols/errors.ts'

@@ -4,8 +4,8 @@ import { access, stat, statfs } from 'node:fs/promises'
 import { resolve } from 'node:path'
 import type { IdentityNodeConfig } from '../../central/identity/node.ts'
 import { readCertificate, type TlsConfig } from '../../daemon/listener.ts'
+import { MIB } from '../../protocols/bytes.ts'
 import { messageOf } from '../../protocols/errors.ts'
-import { MIB } from '../../protocols/exchanges/wire.ts'
 import { DAY } from '../../protocols/time.ts'
 import type { Config } from '../node/config.ts'
 import type { NodeFolder } from '../node/folder.ts'
@@ -48,7 +48,8 @@ export async function* checkIdentityFolder(
   yield* secrets([identityKey, adminToken])
   yield* certificate(dir, 'tls', config.tls)
   yield* certificate(dir, 'admin_tls', config.admin_tls)
-  if (!config.backup.every_minutes) yield { ...NO_BACKUPS, advice: 'set the backup section' }
+  if (!config.backup.every_minutes)
+    yield { ...NO_BACKUPS, advice: 'set backup.every_minutes, with backup.dir and its keys' }
 }
 
 export async function* checkFolder(folder: NodeFolder, config: Config): AsyncGenerator<Finding> {
@@ -68,7 +69,8 @@ export async function* checkFolder(folder: NodeFolder, config: Config): AsyncGen
   yield* certificate(folder.dir, 'websocket_tls', config.websocket_tls)
   yield* certificate(folder.dir, 'central.public_tls', config.central.public_tls)
   if (isCentral && !config.backup.every_minutes) {
-    const advice = 'set the backup section and central.journal_dir, unless another replica takes them'
+    const advice =
+      'set backup.every_minutes, with backup.dir, its keys and central.journal_dir, unless another replica takes them'
     yield { ...NO_BACKUPS, advice }
   }
 }
