@@ -11,7 +11,7 @@ export const isWebSocket = (address: Multiaddr): boolean =>
 
 /**
  * libp2p's transport, dialling with the sockets that `create` makes. Its own dial needs a global that
- * Node 20 lacks, and leaves the socket open when it is cancelled.
+ * Node 20 lacks, and leaves the socket open when it is cancelled. It has no option for this, so its version is pinned.
  */
 export function webSocketTransport(
   create: (url: string) => WebSocket,

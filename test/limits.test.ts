@@ -13,6 +13,7 @@ import { MAX_LIVE_CODES } from '../central/identity/referrals.ts'
 import { MAX_CALL_BYTES as MAX_IDENTITY_CALL_BYTES } from '../central/identity/routes.ts'
 import { LINKS_A_MINUTE_FOR_ONE_PERSON } from '../central/identity/service.ts'
 import { MAX_WAITING_ITEMS } from '../central/ingest/writer.ts'
+import { MAX_REPLY_BYTES as MAX_LLM_REPLY_BYTES } from '../central/llm/providers/transport.ts'
 import { MAX_JSON_BYTES } from '../cli/files.ts'
 import { MAX_RESPONSE_BYTES } from '../client/light/http.ts'
 import { MAX_KEPT_VALUES } from '../contracts/accumulators.ts'
@@ -126,7 +127,9 @@ const ROWS = [
   ["A call's JSON", MAX_CALL_JSON_BYTES],
   ["A device's items", devices.limits.device_items_per_minute],
   ["A device's calls", devices.limits.device_calls_per_minute],
-  ['Of those', COSTLY_PER_MINUTE.export, COSTLY_PER_MINUTE.rekey, COSTLY_PER_MINUTE.decided],
+  ['Of those: exports', COSTLY_PER_MINUTE.export, COSTLY_PER_MINUTE.rekey, COSTLY_PER_MINUTE.decided],
+  ['Of those: each', COSTLY_PER_MINUTE.push_subscribe],
+  ['Enrolments for', COSTLY_PER_MINUTE.enrol],
   ['Purposes that', WITHDRAWALS_PER_MINUTE],
   ['Decisions from', DEVICE_DECISIONS_PER_DAY, MAX_DECISION_BYTES],
   ['A long poll', MAX_WAIT_SECONDS * SECOND],
@@ -135,6 +138,7 @@ const ROWS = [
   ["A person's push", MAX_PUSH_SLOTS, MAX_LIVE_CODES],
   ["A node's reports", MAX_REPORTS, MAX_REPORT_BYTES],
   ['Requests with', REQUESTS_PER_MINUTE.member, REQUESTS_PER_MINUTE.guest, REQUESTS_PER_MINUTE.newcomers],
+  ['A language model', MAX_LLM_REPLY_BYTES],
   ['Values that a subject', MAX_KEPT_VALUES],
   ['Values that could', MAX_KEPT_VALUES],
   ['Values of a field', MAX_GLOBAL_DISTINCT],
