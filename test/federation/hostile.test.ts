@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import { readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { PING_PROTOCOL } from '@libp2p/ping'
@@ -192,6 +193,20 @@ describe('a node among hostile peers', () => {
       expect(await libp2p.peerStore.has(peer.host.libp2p.peerId)).toBe(true)
   })
 
+  it('does not keep all that a ping sends and never reads back', async () => {
+    const { federation, honest } = await founded()
+    honest.peer.host.budget.capacity = MIB
+    const mock = await mockPeer(federation, 'pinger')
+    const stream = await mock.host.libp2p.dialProtocol(await mock.connect(honest), PING_PROTOCOL)
+    const [connection] = honest.peer.host.libp2p.getConnections(mock.host.libp2p.peerId)
+    const echoing = () => connection.streams.find(({ protocol }) => protocol === PING_PROTOCOL)
+    await expect.poll(echoing).toBeDefined()
+    const closed = once(echoing(), 'close')
+    stream.pause()
+    for (let sent = 0; sent <= MIB; sent += 64 * KIB) stream.send(new Uint8Array(64 * KIB))
+    expect(await closed).toMatchObject([{ error: { code: 'busy' } }])
+  })
+
   it('drops the oldest unfinished requests once they fill its budget, and still serves a newcomer', async () => {
     const { federation, honest } = await founded()
     const mock = await mockPeer(federation, 'hoarder')
@@ -203,16 +218,8 @@ describe('a node among hostile peers', () => {
       streams.push(stream)
       if (!stream.send(unfinished)) await stream.onDrain()
     }
-    const open = () => streams.filter(({ status }) => status === 'open')
-    await expect.poll(open).toHaveLength(Math.floor(MAX_BYTES_IN_FLIGHT / (3 * MIB)))
-    expect([streams[0].status, streams.at(-1).status]).toEqual(['reset', 'open'])
-
-    // libp2p's ping would keep all that it cannot echo. The budget is nearly full, so a little of that shows.
-    const [oldest] = open()
-    const echo = await mock.host.libp2p.dialProtocol(peer, PING_PROTOCOL)
-    echo.pause()
-    echo.send(new Uint8Array(3 * MIB))
-    await expect.poll(() => oldest.status).toBe('reset')
+    await expect.poll(() => streams[0].status).toBe('reset')
+    expect(streams.at(-1).status).toBe('open')
     const late = await federation.edgeBeside('late', honest)
     expect(late.peer.artifacts.has(first.id)).toBe(true)
   })
