@@ -18,8 +18,6 @@ export interface ByteStream extends AsyncIterable<Uint8Array | Uint8ArrayList> {
   onFrame?(): void
 }
 
-export { KIB, MIB } from '../bytes.ts'
-
 export async function sendFrame(stream: ByteStream, message: unknown): Promise<void> {
   const frame = encodeCbor(message)
   if (!stream.send(lengthPrefixed.encode.single(frame, { maxDataLength: frame.length })))
