@@ -10,8 +10,6 @@ import { EDGE_ACTIONS } from './edge-actions.ts'
 import type { FieldType } from './scalar-types.ts'
 import type { Schedule } from './schedules.ts'
 
-export { rulesOf }
-
 export type Readable = Declared & Pick<Input, 'type'>
 
 function ofType({ inRules, number, normalize }: FieldType): Readable {
