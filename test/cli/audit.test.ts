@@ -36,23 +36,28 @@ const TAMPERINGS = {
 }
 
 describe.for(DATABASES)('verify --deep against $name', ({ isMissing, urls }) => {
-  it.skipIf(isMissing).for(Object.keys(TAMPERINGS))(
-    'names the epoch in which a header was %s',
-    async (how) => {
-      const { run, records, central } = await twoEpochs(await urls())
-      expect(await run('audit verify --deep')).toMatchObject({
+  it.skipIf(isMissing)('names the epoch in which a header was changed, removed or reordered', async () => {
+    const { federation, run, records, central } = await twoEpochs(await urls())
+    const original = (await federation.rows('audit_records')).filter(({ position }) => position >= 7)
+    for (const [how, tamper] of Object.entries(TAMPERINGS)) {
+      expect(await run('audit verify --deep'), how).toMatchObject({
         code: 0,
         json: { epochs: 2, records: 10, deep: true },
       })
-      await records(TAMPERINGS[how])
-      expect(await run('audit verify --deep')).toMatchObject({
+      await records(tamper)
+      expect(await run('audit verify --deep'), how).toMatchObject({
         code: 1,
         stderr: expect.stringContaining('epoch 2: '),
       })
-      expect((await run('audit verify')).code).toBe(0)
-      expect((await run(`audit recheck --url ${central.adminUrl}`)).code).toBe(1)
-    },
-  )
+      expect((await run('audit verify')).code, how).toBe(0)
+      expect((await run(`audit recheck --url ${central.adminUrl}`)).code, how).toBe(1)
+      await records(async (db) => {
+        await db.deleteFrom('audit_records').where('position', '>=', 7).execute()
+        await db.insertInto('audit_records').values(original).execute()
+      })
+      expect((await run(`audit recheck --url ${central.adminUrl}`)).code, how).toBe(0)
+    }
+  })
 })
 
 describe('an auditor', () => {

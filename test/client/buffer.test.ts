@@ -26,7 +26,7 @@ describe('a device', () => {
     app.emit('shop.nothing')
     app.emit('shop.order', 'no fields')
     expect(await app.flush()).toMatchObject({ waiting: 7, problem: { message: 'the network is down' } })
-    expect(await app.stored()).not.toMatch(/shop\.|1111|2222|3333|4444/)
+    expect(await app.stored()).not.toMatch(/shop\.|\b(1111|2222|3333|4444)\b/)
 
     app.way.isDown = false
     const dropped = { malformed: 1, consent_revoked: 2, schema_violation: 1, unknown_event_type: 1 }

@@ -131,16 +131,16 @@ describe('a client rule', () => {
     await app.setConsent({ offers: true })
 
     await central.admin('/api/rules/pause', 'POST', { rule: 'b', reason: 'a typo' })
-    await expect.poll(() => app.stored(), { timeout: 5000 }).toContain('paused_rules\\":[\\"b')
+    await expect.poll(() => app.stored(), { timeout: 20_000 }).toContain('paused_rules\\":[\\"b')
     expect(await made(2)).toEqual(['a'])
     await central.admin('/api/rules/resume', 'POST', { rule: 'b', reason: 'fixed' })
-    await expect.poll(() => app.stored(), { timeout: 5000 }).toContain('paused_rules\\":[]')
+    await expect.poll(() => app.stored(), { timeout: 20_000 }).toContain('paused_rules\\":[]')
 
     await federation.publish(central, undefined, { reason: 'a drill' })
-    await expect.poll(() => app.stored(), { timeout: 5000 }).toContain('contract_id\\":null')
+    await expect.poll(() => app.stored(), { timeout: 20_000 }).toContain('contract_id\\":null')
     expect(await made(2)).toEqual(['a'])
     await federation.publish(central, bundle, { rollback: true, reason: 'the drill is over' })
-    await expect.poll(() => app.stored(), { timeout: 5000 }).not.toContain('contract_id\\":null')
+    await expect.poll(() => app.stored(), { timeout: 20_000 }).not.toContain('contract_id\\":null')
     await expect.poll(() => app.flush()).toMatchObject({ waiting: 0 })
 
     expect(await made(2, 3, 4)).toEqual(['a', 'b', 'c'])

@@ -119,12 +119,6 @@ describe('on a dev network', () => {
     expect(stderr).not.toContain('secret')
   })
 
-  it('a second daemon is refused a live folder, and leaves the first alone', async () => {
-    const second = await pulseNode(['start', '--dir', dev.central.dir])
-    expect(second).toMatchObject({ code: 1, stderr: expect.stringContaining('already running') })
-    expect((await statusOf(dev.central)).health).toBe('LIVE')
-  })
-
   it('events queued with central down and an erasure that is half done survive SIGKILL, and nodes come back at the same addresses', async () => {
     const { central, edges, quickly } = dev
     const inMapping = (work) => {

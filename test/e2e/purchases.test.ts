@@ -31,7 +31,7 @@ describe.for(DATABASES)('real purchases on $name', ({ isMissing, urls }) => {
       let running = central
       for (let kills = 0; kills < 3; kills++) {
         const before = Math.min(arrivals().length, 827)
-        await expect.poll(() => arrivals().length, { interval: 5, timeout: 60_000 }).toBeGreaterThan(before)
+        await expect.poll(() => arrivals().length, { interval: 5 }).toBeGreaterThan(before)
         await kill(running)
         if (kills === 0) expect(arrivals().length).toBeLessThan(828)
         running = await startNodeProcess(central.dir)
@@ -86,6 +86,5 @@ describe.for(DATABASES)('real purchases on $name', ({ isMissing, urls }) => {
       writeFileSync(receipt, readFileSync(receipt, 'utf8').replace(/"index": (\d+)/, '"index": 1$1'))
       expect((await check()).code).toBe(1)
     },
-    120_000,
   )
 })

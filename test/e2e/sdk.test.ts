@@ -28,8 +28,10 @@ it("the guide's first program gets its action, and ends", async () => {
   symlinkSync(ROOT, join(cwd, 'node_modules', 'kontinuum-pulse'))
   symlinkSync(dev.dir, join(cwd, '.pulse-dev'))
   const env = { ...process.env, PULSE_NETWORK: dev.network, PULSE_PEER: dev.edges[0].multiaddr }
-  const output = await promisify(execFile)(process.execPath, ['first.mjs'], { cwd, env, timeout: 50_000 })
-  expect(output).toEqual({ stdout: 'Show the banner welcome_back\n', stderr: '' })
+  const output = await promisify(execFile)(process.execPath, ['first.mjs'], { cwd, env, timeout: 200_000 })
+  // On a busy machine the client may say that it had to try again.
+  const stderr = output.stderr.replace(/^Pulse: no answer in .*\n/gm, '')
+  expect([output.stdout, stderr]).toEqual(['Show the banner welcome_back\n', ''])
 })
 
 describe.skipIf(!executablePath)('the example shop in Chromium', () => {

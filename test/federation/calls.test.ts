@@ -60,7 +60,7 @@ describe('calls through an edge', () => {
     expect(await again).toHaveLength(15_000)
     expect((await Promise.all(replies)).toSpliced(1, 1)).toEqual(texts.toSpliced(1, 1))
     expect(open()).toEqual([0, 0])
-    expect(JSON.stringify(federation.logs.slice(logged))).not.toMatch(/too_many_calls|xxx|0:249/)
+    expect(JSON.stringify(federation.logs.slice(logged))).not.toMatch(/too_many_calls|x{20}|0:249/)
 
     await central.stop()
     await expect.poll(() => first('late')).toBe('unreachable')

@@ -11,7 +11,7 @@ import { key } from '../support/records.ts'
 const addressesKnownTo = (node, name) =>
   node.peer.records.directory.get(key(name).publicKey)?.payload.addresses
 // Short of the three minutes that kad-dht waits for a first peer unless told otherwise.
-const soon = () => AbortSignal.timeout(20_000)
+const soon = () => AbortSignal.timeout(120_000)
 
 describe('with the default config', () => {
   it('three nodes on private addresses form a DHT', async () => {

@@ -1,4 +1,4 @@
-import { expect, it } from 'vitest'
+import { expect, it, vi } from 'vitest'
 import { instant } from '../../protocols/time.ts'
 import { grant, order } from '../support/bundles.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
@@ -18,8 +18,9 @@ it("rejects as erased a person's consent, address and events that waited at a re
     grant('bob'),
   ])
   await expect.poll(() => edge.status().queue_depth).toBe(1)
-  // Central comes back where the edge cannot find it, erases, and only then meets the edge.
+  // Central comes back, and puts the edge off until it has erased.
   const alone = await federation.central()
+  vi.spyOn(alone.role, 'receive').mockResolvedValue({ outcome: 'later', reply: null, reason: 'unavailable' })
   await alone.admin('/api/subjects/erase', 'POST', { identity: 'ann' })
   await alone.stop()
   await federation.central({ peers: [edge] })

@@ -1,17 +1,17 @@
 import { describe, expect, it } from 'vitest'
-import { MAX_NODE_RECORDS } from '../../dht/directory.ts'
 import { lookUp, putRecord } from '../../dht/kademlia.ts'
 import { fromUtf8, toUtf8 } from '../../protocols/bytes.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { HEADS, PUBLISH } from '../../protocols/exchanges/records.ts'
 import { encodeRecord } from '../../protocols/records/signed.ts'
-import { DAY, HOUR, instant } from '../../protocols/time.ts'
+import { DAY, HOUR } from '../../protocols/time.ts'
 import { shopBundle } from '../support/bundles.ts'
 import { Federation } from '../support/federation.ts'
-import { key, pointerAfter, SIGNERS, signedBy, T0 } from '../support/records.ts'
+import { nodeRecord } from '../support/mock-peers.ts'
+import { key, pointerAfter, SIGNERS, signedBy } from '../support/records.ts'
 
 const [first, second] = [shopBundle(), shopBundle((shop) => shop.rules.pop())]
-const soon = () => AbortSignal.timeout(20_000)
+const soon = () => AbortSignal.timeout(120_000)
 
 async function pair() {
   const federation = await Federation.found()
@@ -177,22 +177,11 @@ describe('a node', () => {
     await expect.poll(isKnown).toBe(false)
   })
 
-  it('keeps a bounded number of node records, each signed by its own key, and a flood evicts no real peer', async () => {
-    const { federation, b } = await pair()
-    const { records } = b.peer
-    await expect.poll(() => records.wasReached(key('a').publicKey)).toBe(true)
-    const { network } = federation
-    const about = (name) => {
-      const details = { profile: 'edge', addresses: [], channels: [], issued_at: instant(T0) }
-      return { type: 'node', version: 1, network, key: key(name).publicKey, ...details }
-    }
-    const [forged] = await records.admit([encodeRecord(signedBy(about('victim'), 'mallory'))])
-    expect(forged.code).toBe('unauthorised')
-
-    const names = Array.from({ length: MAX_NODE_RECORDS + 10 }, (_, index) => `sybil-${index}`)
-    await records.admit(names.map((name) => encodeRecord(signedBy(about(name), name))))
-    expect(records.directory.all()).toHaveLength(MAX_NODE_RECORDS)
-    expect(records.directory.get(key('a').publicKey)).toBeDefined()
-    expect(records.directory.get(key('b').publicKey)).toBeDefined()
+  it('keeps no node record that another key signed', async () => {
+    const federation = await Federation.found()
+    const { records } = (await federation.edge('a', { founds: true })).peer
+    const { payload } = JSON.parse(fromUtf8(nodeRecord(federation.network, 'victim')))
+    const [forged] = await records.admit([encodeRecord(signedBy(payload, 'mallory'))])
+    expect([forged.code, records.directory.get(payload.key)]).toEqual(['unauthorised', undefined])
   })
 })

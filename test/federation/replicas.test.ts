@@ -54,5 +54,4 @@ it.skipIf(isMissing || !hasShared)(
     expect([code, json.records]).toEqual([0, (await federation.rows('audit_records')).length])
     expect(federation.nodes.flatMap(({ ledger }) => ledger.conflicts())).toEqual([])
   },
-  60_000,
 )

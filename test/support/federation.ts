@@ -19,6 +19,7 @@ import { encodeRecord } from '../../protocols/records/signed.ts'
 import { signMessage } from '../../protocols/telemetry/message.ts'
 import { instant } from '../../protocols/time.ts'
 import { grant, order, shopBundle } from './bundles.ts'
+import { ownPort } from './ports.ts'
 import {
   ANCHORS,
   genesis,
@@ -91,6 +92,7 @@ export class Federation {
       config: NodeConfig.parse({
         version: 1,
         reports: false,
+        listen: [`/ip4/127.0.0.1/tcp/${await ownPort()}`],
         peers: peers.map(({ address }) => address),
         ...config,
       }),
@@ -129,9 +131,10 @@ export class Federation {
   }
 
   async central({ name = 'central', central = {}, ...options } = {}) {
+    const public_listen = `127.0.0.1:${await ownPort()}`
     const role = centralRole({
       dir: this.dirOf(name),
-      config: CentralConfig.parse({ ...this.urls, ...central }),
+      config: CentralConfig.parse({ public_listen, ...this.urls, ...central }),
       readKeyring: () => keyringOf(this.seeds),
       identityKey: seedOf('identity'),
     })

@@ -1,4 +1,5 @@
-import { afterEach, beforeEach, describe, expect, it } from 'vitest'
+import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest'
+import { afterThisFile } from './cleanup.ts'
 
 /** Gives libp2p's compliance suites the globals of Mocha. They assert with a chai of their own, by throwing. */
 export function useMochaGlobals() {
@@ -11,5 +12,7 @@ export function useMochaGlobals() {
       const mocha = { timeout: () => {}, skip: () => context.skip() }
       await expect(body.call(mocha)).resolves.toBeUndefined()
     })
-  Object.assign(globalThis, { describe, it: test, beforeEach: hook(beforeEach), afterEach: hook(afterEach) })
+  const globals = { describe, it: test, beforeEach: hook(beforeEach), afterEach: hook(afterEach) }
+  for (const [name, value] of Object.entries(globals)) vi.stubGlobal(name, value)
+  afterThisFile(vi.unstubAllGlobals)
 }

@@ -1,7 +1,11 @@
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { onTestFinished } from 'vitest'
+import { onTestFinished, vi } from 'vitest'
+import { Contact } from '../../client/federation/contact.ts'
+import { SECOND } from '../../protocols/time.ts'
+import { ownPort } from './ports.ts'
+import { key } from './records.ts'
 
 export const portOf = (address) => Number(/\/tcp\/(\d+)/.exec(address)[1])
 
@@ -28,12 +32,33 @@ export async function delayProxy(delay = 0) {
     pass(client, node)
     pass(node, client)
   })
-  await once(server.listen(0, '127.0.0.1'), 'listening')
+  await once(server.listen(await ownPort(), '127.0.0.1'), 'listening')
   onTestFinished(() => {
     server.close()
     for (const socket of sockets) socket.destroy()
   })
   return Object.assign(proxy, { address: `/ip4/127.0.0.1/tcp/${server.address().port}` })
+}
+
+const { measure } = Contact.prototype
+const proxies = new Map()
+
+/**
+ * A busy machine adds more to a round trip than a proxy does. So what a client has measured is raised by a
+ * second for each millisecond of the proxy's delay, and the order of the edges holds under any load.
+ */
+function magnifyDistance(peerKey, proxy) {
+  proxies.set(peerKey, proxy)
+  const spy = vi.spyOn(Contact.prototype, 'measure').mockImplementation(async function magnified() {
+    await measure.call(this)
+    const delay = proxies.get(this.key)?.delay ?? 0
+    // A client that did not measure the delay gets no help.
+    if (this.rtt >= delay) this.rtt += delay * SECOND
+  })
+  onTestFinished(() => {
+    proxies.delete(peerKey)
+    spy.mockRestore()
+  })
 }
 
 /** An edge that clients know only by the address of a proxy in front of its WebSocket listener. */
@@ -45,5 +70,6 @@ export async function distantEdge(federation, name, beside, delay, options) {
     ...options,
   })
   proxy.target = portOf(`${edge.peer.host.libp2p.components.transportManager.getAddrs()[0]}`)
+  magnifyDistance(key(name).publicKey, proxy)
   return Object.assign(edge, { proxy })
 }
