@@ -6,5 +6,10 @@ export const webConsole = () =>
     entryPoints: ['main.tsx', 'style.css', 'index.html', 'icon.svg'].map((file) => `console/${file}`),
     loader: { '.html': 'copy', '.svg': 'copy' },
     splitting: true,
-    minify: true,
+    minifyWhitespace: true,
+    minifyIdentifiers: true,
+    define: { 'process.env.NODE_ENV': '"production"' },
+    // Coverage is counted through these maps, statement by statement, so statements stay as they are written.
+    sourcemap: 'external',
+    sourcesContent: false,
   })

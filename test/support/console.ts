@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
 import axe from 'axe-core'
 import { onTestFinished } from 'vitest'
+import { measureCoverage } from './browser-coverage.ts'
 
 export const executablePath = process.env.PATH.split(delimiter)
   .map((dir) => join(dir, 'chromium'))
@@ -12,6 +13,7 @@ export async function visitor(browser, options) {
   const context = await browser.newContext({ reducedMotion: 'reduce', ...options })
   onTestFinished(() => context.close())
   const page = await context.newPage()
+  await measureCoverage(page)
   const [faults, requests] = [[], []]
   page.on('pageerror', ({ message }) => faults.push(message))
   await page.exposeFunction('refused', (what) => faults.push(what))
