@@ -23,8 +23,7 @@ it('depends on what the exports import and on what the programs cannot bundle, a
     .filter((name) => !/^[.#]/.test(name) && !isBuiltin(name))
     .map((name) => /^(@[^/]+\/)?[^/]+/.exec(name)[0])
   const unbundled = ['better-sqlite3', 'level', 'z3-solver', '@bokuweb/zstd-wasm']
-  // `level` imports `events`, which a browser lacks, and does not depend on it.
-  const needed = new Set([...imported, ...unbundled, 'events'])
+  const needed = new Set([...imported, ...unbundled])
   expect(Object.keys(manifest.dependencies).sort(), 'what is bundled is a devDependency').toEqual(
     [...needed].sort(),
   )
