@@ -7,7 +7,7 @@ import { experimentsSchema } from './experiments/tables.ts'
 import { featuresSchema } from './features/store.ts'
 import { fleetSchema } from './fleet/tables.ts'
 import { rejectionsSchema } from './ingest/rejections.ts'
-import { ingestSchema } from './ingest/streams.ts'
+import { streamsSchema } from './ingest/streams.ts'
 import { llmSchema } from './llm/tables.ts'
 import { modelsSchema } from './models/tables.ts'
 import { peopleSchema } from './people/tables.ts'
@@ -26,7 +26,7 @@ export const SCHEMAS = [
   actionsSchema,
   decisionsSchema,
   rejectionsSchema,
-  ingestSchema,
+  streamsSchema,
   scrubSchema,
   retentionSchema,
   rightsSchema,

@@ -15,7 +15,7 @@ const batchResults = table(
   ['stream', 'sequence'],
 )
 
-export const ingestSchema: Schema = { name: 'streams', migrations: [createTables(streams, batchResults)] }
+export const streamsSchema: Schema = { name: 'streams', migrations: [createTables(streams, batchResults)] }
 
 /** A batch's place in its sender's stream. `id` includes the sender's key, so streams cannot be shared. */
 export interface Slot extends StreamPosition {
