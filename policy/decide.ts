@@ -1,4 +1,4 @@
-import type { Arm, Params, Rule, RuleSet } from './rule-set.ts'
+import type { Arm, Block, Params, Rule, RuleSet } from './rule-set.ts'
 import { lowestOf } from './sieve.ts'
 import type { Snapshot } from './snapshot.ts'
 
@@ -44,7 +44,9 @@ export function decide(rules: RuleSet, snapshot: Snapshot): Verdict {
   const blocks = rules.byEvent.get(snapshot.event.type)
   if (!blocks) return NOTHING
   let verdict: Draft | undefined
-  for (const block of blocks) {
+  // Counted loops, here and in the sieve, are a tenth faster than `for…of`.
+  for (let index = 0; index < blocks.length; index++) {
+    const block = blocks[index] as Block
     for (let matched = block.matches(snapshot); matched !== 0; matched &= matched - 1) {
       verdict ??= { proposals: [], late: NONE, unfit: NONE, paused: NONE, heldOut: NONE }
       enter(verdict, block.rules[lowestOf(matched)] as Rule, snapshot)

@@ -70,7 +70,7 @@ export interface Rule {
 }
 
 /** Rules that are compiled together. `matches` gives a set of indexes into `rules`. */
-interface Block {
+export interface Block {
   rules: readonly Rule[]
   matches: Sieve
 }

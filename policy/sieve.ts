@@ -15,8 +15,7 @@ const MAX_TABULATED_CONSTANTS = 24
 export type Sieve = (snapshot: Snapshot) => number
 
 /** All that the conditions ask of one input, worked out beforehand for each rank that it can have. */
-interface Table {
-  input: Input
+interface Table extends Pick<Input, 'type' | 'read'> {
   /** The conditions that ask anything of it. */
   askers: number
   constants: readonly Known[]
@@ -53,10 +52,10 @@ export function compileSieve(conditions: readonly Term[]): Sieve {
 
   return (snapshot) => {
     let alive = everyone
-    for (const table of tables) {
-      if (alive === 0) break
+    for (let index = 0; alive !== 0 && index < tables.length; index++) {
+      const table = tables[index] as Table
       if ((alive & table.askers) === 0) continue
-      const value = decode(table.input.type, table.input.read(snapshot))
+      const value = decode(table.type, table.read(snapshot))
       alive &=
         value === undefined ? ~table.askers : (table.survivors[rankIn(table, value as Known)] as number)
     }
@@ -73,10 +72,11 @@ export function lowestOf(set: number): number {
   return 31 - Math.clz32(set & -set)
 }
 
-function tabulate(input: Input, clauses: readonly [bit: number, Clause][]): Table {
+function tabulate({ type, read }: Input, clauses: readonly [bit: number, Clause][]): Table {
   const constants = [...new Set(clauses.flatMap(([, clause]) => clause.constants))]
   const table: Table = {
-    input,
+    type,
+    read,
     askers: clauses.reduce((set, [bit]) => set | bit, 0),
     constants: constants.sort((a, b) => (a < b ? -1 : 1)),
     survivors: new Int32Array(2 * constants.length + 1),
@@ -88,7 +88,7 @@ function tabulate(input: Input, clauses: readonly [bit: number, Clause][]): Tabl
     const failed = clauses.filter(([, clause]) => !clause.holds(rank, rankOf))
     table.survivors[rank] = ~failed.reduce((set, [bit]) => set | bit, 0)
     // A flag such as consent guards most conditions, yet seldom fails them.
-    if (input.type.kind !== 'boolean') table.strictness += failed.length / table.survivors.length
+    if (type.kind !== 'boolean') table.strictness += failed.length / table.survivors.length
   }
   return table
 }
