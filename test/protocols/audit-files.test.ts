@@ -6,12 +6,12 @@ import { checkRoots } from '../../protocols/audit/roots.ts'
 import { concat, toHex } from '../../protocols/bytes.ts'
 import { idOf } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { headers, logOf, SALT, sealed, sourceOf } from '../support/log.ts'
+import { logOf, SALT, sealed, sourceOf } from '../support/log.ts'
 import { ANCHORS, founded, key, registryAfter, signedBy } from '../support/records.ts'
 import { refusal } from '../support/refusal.ts'
 
-const page = (from, to, log = headers) => pageLine(concat(...log.slice(from, to)))
-const LOST = page(0, 0)
+const page = (from, to, log = logOf(to)) => pageLine(concat(...log.slice(from, to)))
+const LOST = '{"headers":""}'
 
 /** Four epochs of three records. The third declares the second lost. Lines 6 to 9 are their pages. */
 async function exported() {
@@ -62,7 +62,11 @@ describe('an export', () => {
     ['has an unsigned root', (lines) => resigned(lines), 'epoch 1 has 0 of the 1 signatures'],
     ["has a stranger's signature", (lines) => resigned(lines, 'audit', 'mallory'), "a stranger's"],
     ['has a page across two epochs', (lines) => lines.with(6, page(3, 7)), 'the page does not fit epoch 2'],
-    ['has part of a header', (lines) => lines.with(5, pageLine(headers[0].slice(1))), 'does not fit epoch 1'],
+    [
+      'has part of a header',
+      (lines) => lines.with(5, pageLine(logOf(1)[0].slice(1))),
+      'does not fit epoch 1',
+    ],
     ['leaves out an epoch before a loss', (lines) => lines.with(5, LOST), 'epoch 1: record 0 is missing'],
     ['leaves out an epoch after a loss', (lines) => lines.with(7, LOST), 'epoch 3: record 6 is missing'],
     ['alters an epoch that is declared lost', (lines) => lines.with(6, page(4, 6)), 'record 3 is missing'],
@@ -80,7 +84,7 @@ describe('an export', () => {
 describe('a deep check', () => {
   it('goes on from the epoch at which an earlier one stopped', async () => {
     const asked = []
-    const withHeaders = ({ epoch }, check) => asked.push(epoch) && check(sourceOf(headers))
+    const withHeaders = ({ epoch }, check) => asked.push(epoch) && check(sourceOf(logOf(12)))
     await checkDeep(checkRoots((await exported()).ledger), { withHeaders, after: 2 })
     expect(asked).toEqual([3, 4])
   })
@@ -91,6 +95,8 @@ describe('a deep check', () => {
       withHeaders: () => Promise.reject(silence),
     })
     await expect(check).rejects.toBe(silence)
+    const undeclared = { ...checkRoots((await exported()).ledger), gaps: [] }
+    await expect(checkDeep(undeclared, { withHeaders: () => Promise.reject(silence) })).rejects.toBe(silence)
   })
 })
 

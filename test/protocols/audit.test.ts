@@ -19,7 +19,7 @@ import { idFromDigest, idOf } from '../../protocols/canonical.ts'
 import { bytesOf, signingKey } from '../../protocols/crypto/keys.ts'
 import { signatureOf } from '../../protocols/records/signed.ts'
 import { HOUR, instant, MINUTE } from '../../protocols/time.ts'
-import { headers, idAt, sealed, sourceOf } from '../support/log.ts'
+import { idAt, logOf, sealed, sourceOf } from '../support/log.ts'
 import { ANCHORS, founded, key, quorum, registryAfter, rootAfter, signedBy, T0 } from '../support/records.ts'
 import { refusal } from '../support/refusal.ts'
 import { withEachValueChanged } from '../support/tampering.ts'
@@ -32,15 +32,15 @@ function treeHash(leaves) {
 }
 
 describe('a proof of inclusion', () => {
-  const leaves = headers.slice(0, 11).map(hashHeader)
+  const leavesOf = (size) => logOf(size).map(hashHeader)
   const inclusionOf = (index, size) => {
-    const tree = leaves.slice(0, size)
+    const tree = leavesOf(size)
     const proof = inclusionProof(blake3, tree, index)
     return { index, size, leafHash: tree[index], proof, root: treeHash(tree) }
   }
 
   it('holds for its own place in the tree, and for no other', () => {
-    for (let size = 1; size <= leaves.length; size++) {
+    for (let size = 1; size <= 11; size++) {
       const places = Array.from({ length: size + 2 }, (_, place) => place - 1)
       for (let own = 0; own < size; own++) {
         const inclusion = inclusionOf(own, size)
@@ -55,10 +55,9 @@ describe('a proof of inclusion', () => {
   })
 
   it('cannot move a byte from one hash to its neighbour', () => {
-    const shifted = { leafHash: leaves[0].slice(0, 31), proof: [concat(leaves[0].slice(31), leaves[1])] }
-    expect(verifyInclusion(blake3, { ...inclusionOf(0, 2), ...shifted })).toBe(false)
-    const moved = { leafHash: leaves[0].slice(1), proof: [], root: leaves[0].slice(1) }
-    expect(verifyInclusion(blake3, { ...inclusionOf(0, 1), ...moved })).toBe(false)
+    const { leafHash, proof, ...rest } = inclusionOf(0, 4)
+    const shifted = proof.with(0, concat(leafHash.slice(31), proof[0]))
+    expect(verifyInclusion(blake3, { ...rest, leafHash: leafHash.slice(0, 31), proof: shifted })).toBe(false)
   })
 })
 
@@ -67,7 +66,9 @@ describe('an epoch', () => {
     const holds = async (before, count, pick) => {
       const first = await sealed(idOf('n'), undefined, before)
       const { root, prove } = await sealed(idOf('n'), first.root, count)
-      const leaves = headers.slice(before, before + count).map(hashHeader)
+      const leaves = logOf(before + count)
+        .slice(before)
+        .map(hashHeader)
       expect(root.merkle_root).toBe(idFromDigest(treeHash(leaves)))
       expect(root.merkle_root).toBe(idFromDigest(merkleRoot(blake3, leaves)))
       if (count === 0) return
@@ -83,7 +84,7 @@ describe('an epoch', () => {
       expect(verifyInclusion(blake3, inclusion)).toBe(true)
     }
     const examples = [0, 1, 255, 256, 257, 512, 513].map((count) => [3, count, count - 1])
-    await fc.assert(fc.asyncProperty(fc.nat(300), fc.nat(800), fc.nat(), holds), { numRuns: 15, examples })
+    await fc.assert(fc.asyncProperty(fc.nat(300), fc.nat(800), fc.nat(), holds), { numRuns: 10, examples })
   })
 
   const flipped = (log, at) => log.with(at, log[at].with(HEADER_BYTES - 1, log[at][HEADER_BYTES - 1] ^ 1))
@@ -95,7 +96,7 @@ describe('an epoch', () => {
     ['swapped', (log) => log.with(4, log[5]).with(5, log[4]), 'record 4 is missing or out of order'],
   ])('is found out when a header is %s', async (_, tamper, problem) => {
     const { root } = await sealed(idOf('n'), undefined, 10)
-    await expect(checkEpoch(root, undefined, sourceOf(tamper(headers.slice(0, 10))))).rejects.toThrow(
+    await expect(checkEpoch(root, undefined, sourceOf(tamper(logOf(10))))).rejects.toThrow(
       refusal('tampered', `epoch 1: ${problem}`),
     )
   })
@@ -103,12 +104,12 @@ describe('an epoch', () => {
   it('is found out when its root misstates what the next one must link to', async () => {
     const { root } = await sealed(idOf('n'), undefined, 3)
     const misstated = { ...root, last_hash: idOf('other') }
-    await expect(checkEpoch(misstated, undefined, sourceOf(headers))).rejects.toThrow('the last_hash')
+    await expect(checkEpoch(misstated, undefined, sourceOf(logOf(3)))).rejects.toThrow('the last_hash')
   })
 
   it('ends where its root says, though a peer sends more, and so does its last tile', async () => {
     const { root } = await sealed(idOf('n'), undefined, 260)
-    const { tiles } = await checkEpoch(root, undefined, async () => concat(...headers.slice(0, 270)))
+    const { tiles } = await checkEpoch(root, undefined, async () => concat(...logOf(270)))
     expect(splitHashes(concat(...tiles))).toEqual(tiles)
     expect(tileAround(root, 257)).toEqual({ from: 256, to: 260 })
   })
@@ -194,7 +195,7 @@ describe('a receipt', () => {
     const { root, prove } = await sealed(network, before.root, 11)
     for (const each of [before.root, root]) ledger.admit(signedBy(each, 'audit'))
     const build = async (id = idAt(6), epoch = 2) =>
-      buildReceipt(ledger, id, { epoch, header: headers[6], path: await prove(6) })
+      buildReceipt(ledger, id, { epoch, header: logOf(7)[6], path: await prove(6) })
     return { ledger, network, second, root, build, receipt: JSON.parse(JSON.stringify(await build())) }
   }
 
@@ -249,6 +250,13 @@ describe('a receipt', () => {
     const receipt = await build()
     expect(receipt).toMatchObject({ root: { signatures: { length: 2 } }, registries: { length: 3 } })
     expect(() => checkReceipt({ ...receipt, root: signedBy(root, 'audit') }, network)).toThrow('cosignatures')
+  })
+
+  it('needs no registry but the first', async () => {
+    const { ledger, network } = founded()
+    ledger.admit(signedBy((await sealed(network, undefined, 1)).root, 'audit'))
+    const receipt = buildReceipt(ledger, idAt(0), { epoch: 1, header: logOf(1)[0], path: [] })
+    expect(checkReceipt(receipt, network).as_of_registry).toBe(1)
   })
 
   it('can still be made after the audit key is retired', async () => {

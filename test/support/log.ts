@@ -18,8 +18,6 @@ export const logOf = (length, bodyAt = (index) => ({ n: index })) =>
     ),
   )
 
-export const headers = logOf(1100)
-
 export const sourceOf =
   (log) =>
   async ({ from, to }) =>
@@ -27,8 +25,9 @@ export const sourceOf =
 
 /** The root of the `count` headers after `previous`, and a way to prove each. */
 export async function sealed(network, previous, count, overrides = {}) {
-  const source = sourceOf(headers)
-  const { tiles, ...digest } = await digestEpoch(previous, (previous?.range.to ?? 0) + count, source)
+  const to = (previous?.range.to ?? 0) + count
+  const source = sourceOf(logOf(to))
+  const { tiles, ...digest } = await digestEpoch(previous, to, source)
   const root = rootAfter(network, previous, count, { ...digest, ...overrides })
   const prove = async (index) => proveInEpoch(root, index, await source(tileAround(root, index)), tiles)
   return { root, prove }
