@@ -57,31 +57,23 @@ function statusOf(inForce: Pointer | undefined, hasPending: boolean, now: number
 /** Walks back from the pointer in force. A bundle's newest mention decides whether it is still open. */
 export function versionsAt(history: readonly Pointer[], now: number): { open: Id[]; closed: Id[] } {
   const isOpen = new Map<Id, boolean>()
-  const cancelled = new Set<Id>()
   const rollingBackTo = new Set<Id>()
-  let replacedAt = Infinity
   let graceEnds = Infinity
   let explicitGraceEnds = Infinity
 
-  for (const pointer of history.toReversed()) {
-    const { current_contract: bundle, rollback, grace_days } = pointer
-    const start = Date.parse(pointer.effective_from)
-    if (bundle !== null && start > replacedAt) {
-      cancelled.add(bundle)
-      continue
-    }
-    replacedAt = Math.min(replacedAt, start)
+  for (const pointer of tookEffect(history, Infinity)) {
+    const { current_contract: bundle, effective_from, rollback, grace_days } = pointer
     if (bundle === null) continue
-
     rollingBackTo.delete(bundle)
     if (!isOpen.has(bundle)) isOpen.set(bundle, rollingBackTo.size === 0 && now < graceEnds)
     if (rollback) rollingBackTo.add(bundle)
     // A later pointer can shorten an earlier window, but only by saying so.
-    const windowEnds = start + (grace_days ?? DEFAULT_GRACE_DAYS) * DAY
+    const windowEnds = Date.parse(effective_from) + (grace_days ?? DEFAULT_GRACE_DAYS) * DAY
     if (grace_days !== undefined) explicitGraceEnds = Math.min(explicitGraceEnds, windowEnds)
     graceEnds = Math.min(windowEnds, explicitGraceEnds)
   }
-  const all = [...new Set([...isOpen.keys(), ...cancelled])]
+  const named = history.toReversed().flatMap(({ current_contract }) => current_contract ?? [])
+  const all = [...new Set([...isOpen.keys(), ...named])]
   return { open: all.filter((id) => isOpen.get(id)), closed: all.filter((id) => !isOpen.get(id)) }
 }
 

@@ -79,9 +79,9 @@ describe('a cap of two a week', () => {
     ],
     [
       'its cooldown has an exception',
-      [{ forbidden_when: `${hit('R1', '7d')} and event.gift` }],
+      [{ applies_when: 'not event.gift', forbidden_when: `${hit('R1', '7d')} and event.gift` }],
       {},
-      expect.any(String),
+      'R1 x3 01T12:00',
     ],
   ])('is reported if %s', async (_, rules, more, expected) => {
     const [finding, ...others] = await findings(capped(rules, more))
