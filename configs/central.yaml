@@ -49,7 +49,7 @@ central:
     max_per_person: 20
     # How long an action waits for a device, unless its own expires_at comes first.
     action_max_age_hours: 72
-    # For each key, on each replica. One with no default is no limit until it is set. Revocations always pass.
+    # For each key, on each replica. One with no default is no limit until it is set. Revocations are counted apart.
     limits:
       # Events and consent from one device.
       device_items_per_minute: 6000
