@@ -12,7 +12,7 @@ export class WaitingRoom {
   forContract: Emitted[] = []
   /** Those that wait to hear from central what their person has agreed to. */
   forConsent: Emitted[] = []
-  readonly #id = crypto.randomUUID()
+  #id = crypto.randomUUID()
   #unlock: (() => void) | undefined
 
   constructor(private readonly vault: Vault) {}
@@ -42,15 +42,9 @@ export class WaitingRoom {
 
   /** Stores how many wait here once `tx` is done. */
   async note({ saved }: Transaction, size = this.size): Promise<void> {
-    if (size === 0) {
-      delete saved.unstored?.[this.#id]
-      return this.unlock()
-    }
-    this.#unlock ??= await new Promise<() => void>((locked, fail) => {
-      this.vault.store
-        .exclusive(lockOf(this.#id), () => new Promise<void>((unlock) => locked(unlock)))
-        .catch(fail)
-    })
+    delete saved.unstored?.[this.#id]
+    if (size === 0) return this.unlock()
+    this.#unlock ??= await this.#lock()
     saved.unstored = { ...saved.unstored, [this.#id]: size }
   }
 
@@ -70,5 +64,15 @@ export class WaitingRoom {
         delete saved.unstored?.[room]
       })
     await Promise.all(others.map((room) => vault.store.exclusive(lockOf(room), count(room), stopping)))
+  }
+
+  /** Under a new name each time: another tab may hold the last one, and be waiting for this very transaction. */
+  #lock(): Promise<() => void> {
+    this.#id = crypto.randomUUID()
+    return new Promise((locked, fail) => {
+      this.vault.store
+        .exclusive(lockOf(this.#id), () => new Promise<void>((unlock) => locked(unlock)))
+        .catch(fail)
+    })
   }
 }
