@@ -77,8 +77,10 @@ export function admit(
   const event = { ...item, event_id: item.event_id ?? crypto.randomUUID(), fields }
   if (type.sampleRate < 1) {
     // A draw that needs the pseudonym, or a time that may yet be corrected, is left to central.
+    const { offset } = tx.saved
+    const isFinal = dating === 'given' ? offset !== undefined && offset >= 0 : dating === 'corrected'
     const isOut =
-      (dating !== 'raw' && !samplesEvent(type, { ...event, emitted_at: instant(time) } as EventItem)) ||
+      (isFinal && !samplesEvent(type, { ...event, emitted_at: instant(time) } as EventItem)) ||
       (session.person && !samplesSubject(type, session.person.subject_id))
     if (isOut) return drop('sampled_out')
   }

@@ -208,6 +208,21 @@ it.each([-3, 3])('a device and a service whose clocks are %i hours off lose noth
   expect(await backend.flush()).toMatchObject({ delivered: 3, dropped: { in_the_future: 1 } })
 })
 
+it('draws an event once for sampling, though its time is corrected on the way', async () => {
+  const sampling = { sample_rate: 0.5, sample_strategy: 'random' }
+  const { service } = await withClients(appBundle((shop) => Object.assign(shop.events.crash, sampling)))
+  const clock = () => Date.now() + 3 * HOUR
+  const backend = service({ clock })
+  backend.setConsent('bob', { analytics: true })
+  await expect.poll(() => backend.flush()).toMatchObject({ waiting: 0 })
+  backend.way.isDown = true
+  for (let left = 40; left > 0; left--)
+    backend.emit('bob', 'shop.crash', {}, { emitted_at: new Date(clock()) })
+  await backend.ready
+  // The draw depends on the time. One here and another at central would keep a quarter.
+  expect(backend.status()).toMatchObject({ waiting: 40 })
+})
+
 it('a service sends events, consent and addresses for anyone, and erases them', async () => {
   const { service } = await withClients()
   const backend = service()
