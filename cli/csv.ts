@@ -62,12 +62,15 @@ export interface Csv {
   bytesRead(): number
 }
 
+const notUtf8 = (file: string): PulseError =>
+  new PulseError('malformed', `${file} is not UTF-8 text; save it as "CSV UTF-8"`)
+
 async function* decoded(file: string, bytes: Readable): AsyncGenerator<string> {
   try {
     yield* ReadableStream.from(bytes).pipeThrough(new TextDecoderStream('utf-8', { fatal: true }))
   } catch (error) {
     if (!(error instanceof TypeError)) throw error
-    throw new PulseError('malformed', `${file} is not UTF-8 text; save it as "CSV UTF-8"`)
+    throw notUtf8(file)
   }
 }
 
@@ -97,6 +100,11 @@ export async function openCsv(file: string, wanted: readonly string[] = []): Pro
     const { done, value } = await texts.next()
     if (done) break
     head += value
+  }
+  // UTF-16 without a byte order mark decodes as UTF-8, with a zero beside each letter.
+  if (head.slice(0, 2).includes('\0')) {
+    source.destroy()
+    throw notUtf8(file)
   }
   const header = findHeader(head, wanted)
   if (!header?.width) throw new PulseError('malformed', `${file} is empty; expected a row of column names`)

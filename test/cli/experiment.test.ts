@@ -84,6 +84,7 @@ describe('a report on a CSV file', () => {
     [CLEAN.replaceAll('control', 'old'), 'expected one of old, new'],
     ['', 'is empty'],
     [Buffer.from(`\ufeff${CLEAN}`, 'utf16le'), 'save it as "CSV UTF-8"'],
+    [Buffer.from(CLEAN, 'utf16le'), 'save it as "CSV UTF-8"'],
     [Buffer.from(`${CLEAN}eve,new,5é`, 'latin1'), 'save it as "CSV UTF-8"'],
   ])('names what is wrong with file %#', async ([content, message]) => {
     const { code, stderr } = await report(content, '--subject', 'who')
