@@ -11,7 +11,7 @@ export interface RateLimit {
 
 export type Issue = readonly [time: number, params: Params]
 
-export function weightOf({ sums }: RateLimit, params: Params): number {
+function weightOf({ sums }: RateLimit, params: Params): number {
   return sums === undefined ? 1 : Number(params[sums] ?? 0)
 }
 

@@ -21,7 +21,7 @@ export const NO_CONTROLS: Controls = { paused: new Map(), weights: new Map() }
 const FOREVER = Number.MAX_SAFE_INTEGER
 
 /** By default, those that hold now, whatever the clock of the replica that made them said. */
-export async function pausesAt(tx: Transaction, time: number = FOREVER): Promise<Map<string, Pause>> {
+async function pausesAt(tx: Transaction, time: number = FOREVER): Promise<Map<string, Pause>> {
   const rows = await tx
     .on(pauses)
     .selectFrom('experiment_pauses')

@@ -5,7 +5,7 @@ import { table } from './table.ts'
 
 // PostgreSQL only. The views have a schema to themselves, and run with their owner's rights.
 
-export const VIEW_SCHEMA = 'pulse_reporting'
+const VIEW_SCHEMA = 'pulse_reporting'
 
 const ANY = table('any', {}, [])
 const rowsOf = async <Row>(tx: Transaction, query: ReturnType<typeof sql<Row>>): Promise<Row[]> =>

@@ -14,7 +14,7 @@ import type { Vault } from './vault.ts'
 export const GRAPH = 'referrals'
 export const MAX_LIVE_CODES = 100
 /** It bounds the search. Closing a longer ring would gain its members one referral in a hundred. */
-export const LONGEST_RING = 100
+const LONGEST_RING = 100
 
 export const CodeRequest = z.strictObject({ subject: SubjectId, expires_at: z.int() })
 export const CodeUse = z.strictObject({ subject: SubjectId, code: z.string().max(64) })

@@ -41,7 +41,7 @@ export interface Step {
 
 const ACCEPTED: ItemResult = { status: 'accepted' }
 const DUPLICATE: ItemResult = { status: 'duplicate' }
-export const OUTDATED: ItemResult = { status: 'outdated' }
+const OUTDATED: ItemResult = { status: 'outdated' }
 export const CONSENT_MISSING: ItemResult = rejected('consent_missing')
 
 const NOTHING_REVOKED: readonly string[] = []

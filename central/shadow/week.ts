@@ -8,7 +8,7 @@ export const DUE_AFTER = 3 * HOUR
 
 export const WeekName = z.string().regex(/^\d{4}-W\d{2}$/, 'expected an ISO week such as 2026-W05')
 
-export const weekFrom = (from: number): Period => ({ from, to: from + WEEK })
+const weekFrom = (from: number): Period => ({ from, to: from + WEEK })
 
 export const lastClosedWeek = (now: number): Period => weekFrom(startOfWeek(now) - WEEK)
 

@@ -40,11 +40,7 @@ async function unpack(backup: OpenBackup, folder: NodeFolder, flags: Flags): Pro
 }
 
 /** A restore that fails leaves the folder as empty as it found it. */
-export async function restoreFolder(
-  from: string,
-  keys: OpeningKey[],
-  flags: Flags,
-): Promise<OpenBackup['summary']> {
+async function restoreFolder(from: string, keys: OpeningKey[], flags: Flags): Promise<OpenBackup['summary']> {
   const { dir } = flags
   if (existsSync(dir) && (await readdir(dir)).length > 0) {
     throw new PulseError('not_empty', `${dir} is not empty; a restore never overwrites anything`)

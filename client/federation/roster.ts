@@ -11,7 +11,7 @@ import type { TransportContext } from '../core/transport.ts'
 
 const KEY = 'trust/nodes'
 /** Anyone can sign a node record, so only so many are kept. */
-export const MAX_NODES = 64
+const MAX_NODES = 64
 const FIRST_PENALTY = MINUTE
 const MAX_PENALTY = HOUR
 

@@ -17,7 +17,7 @@ export async function fetchArtifacts(id: Id): Promise<Artifacts> {
 }
 
 /** Compiled here, from documents that are checked against the id. */
-export function useBundle(id: Id): UseQueryResult<Bundle> {
+function useBundle(id: Id): UseQueryResult<Bundle> {
   return useQuery({
     queryKey: ['bundles', id],
     queryFn: async () => loadBundle(id, await fetchArtifacts(id)),

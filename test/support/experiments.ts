@@ -17,7 +17,7 @@ export const experiment = (overrides) => ({
 })
 
 /** The shop, with refunds, a rule OFFER for every large order, and the given documents. */
-export function trialFiles(documents, edit = () => {}) {
+function trialFiles(documents, edit = () => {}) {
   const files = shopFiles((shop) => {
     shop.purposes.experiments = shop.purposes.offers
     shop.metrics.refunds = metric({ sources: [{ event: 'shop.refund' }] })

@@ -3,7 +3,7 @@ import { ALPHA } from './rates.ts'
 import type { Tally } from './tally.ts'
 
 /** With fewer people in a variant, a mean is too far from normal for the test's promise to hold. */
-export const MIN_SEQUENTIAL = 100
+const MIN_SEQUENTIAL = 100
 
 /** The mixture's variance over the estimate's, at which a 5% boundary is at its narrowest. */
 const SHARPEST = 8
