@@ -4,6 +4,7 @@ import { type Answer, type Parcel, plainAnswer } from '../protocols/exchanges/de
 import type { Ask } from '../protocols/exchanges/wire.ts'
 import { Forwarder } from './relay/forwarder.ts'
 import { RelayQueue } from './relay/queue.ts'
+import { RunningTime } from './relay/running-time.ts'
 import { Uplink } from './relay/uplink.ts'
 import type { CreateRole } from './role.ts'
 
@@ -11,7 +12,8 @@ import type { CreateRole } from './role.ts'
 export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
   return async ({ peer, level, clock, log }) => {
     const queue = await RelayQueue.open(level, queueBytes)
-    const forwarder = new Forwarder(peer, queue, clock, log)
+    const running = await RunningTime.open(level)
+    const forwarder = new Forwarder(peer, queue, running, clock, log)
     /** What the queue held when it last had no room: for anyone, or for an address that holds too much. */
     const refusedAt = { full: 0, crowded: 0 }
     // A queue that takes one batch and refuses the next is still full, so it must first drain by a tenth.
@@ -34,7 +36,7 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
         if (reason) return plainAnswer('later', reason)
         const answer = Promise.withResolvers<Answer>()
         try {
-          const stored = { parcel, priority, queued_at: clock() }
+          const stored = { parcel, priority, queued_at: clock(), running_time: running.now() }
           const added = await queue.add({ peer: sender, origin }, stored, answer.resolve)
           if (typeof added === 'string') {
             refusedAt[added] = queue.bytes

@@ -18,8 +18,9 @@ import { REGISTRY_CHAIN } from '../../protocols/records/any.ts'
 import { backoff, type Clock, DAY, MINUTE, SECOND } from '../../protocols/time.ts'
 import { timeHalted } from '../../protocols/trust/channel.ts'
 import type { Entry, RelayQueue } from './queue.ts'
+import type { RunningTime } from './running-time.ts'
 
-/** How long a parcel waits for central, not counting halts. */
+/** How long a parcel waits for central, not counting halts or the time for which the edge is stopped. */
 export const KEEP = 7 * DAY
 const WINDOW = MAX_UNANSWERED / 2
 const ANSWER_TIMEOUT = MINUTE
@@ -49,6 +50,7 @@ export class Forwarder {
   constructor(
     private readonly peer: Peer,
     private readonly queue: RelayQueue,
+    private readonly running: RunningTime,
     private readonly clock: Clock,
     private readonly log: Log,
   ) {
@@ -205,15 +207,17 @@ export class Forwarder {
   }
 
   async #dropExpired(): Promise<void> {
-    const now = this.clock()
-    if (Math.abs(now - this.#sweptAt) < MINUTE) return
-    this.#sweptAt = now
+    const [now, ran] = [this.clock(), this.running.now()]
+    if (ran - this.#sweptAt < MINUTE) return
+    this.#sweptAt = ran
+    // If this fails, parcels are only kept longer. A bad disk must not keep them from central.
+    if (this.queue.depth > 0) await this.running.save().catch(() => {})
+    // A clock that jumps ahead must not cost a parcel that its sender was told is queued.
+    const ageOf = ({ queuedAt, runningTime }: Entry): number => Math.min(now - queuedAt, ran - runningTime)
     const expired = [...this.queue.lanes.values()]
       .flat()
-      .filter(({ queuedAt }) => now - queuedAt > KEEP)
-      .filter(
-        ({ queuedAt, channel }) => now - queuedAt - timeHalted(this.#channel(channel), queuedAt, now) > KEEP,
-      )
+      .filter((entry) => ageOf(entry) > KEEP)
+      .filter((entry) => ageOf(entry) - timeHalted(this.#channel(entry.channel), entry.queuedAt, now) > KEEP)
     for (const entry of expired) entry.answer(plainAnswer('later', 'expired'))
     await Promise.all(expired.map((entry) => this.queue.remove(entry)))
     if (expired.length > 0) this.log.warn({ batches: expired.length }, 'dropped batches that waited 7 days')

@@ -11,7 +11,13 @@ import { Turns } from './turns.ts'
 /** Charged to the quota on top of a parcel's size, so that tiny ones cannot fill the memory. */
 const OVERHEAD = 1024
 
-const Stored = z.strictObject({ queued_at: z.number(), priority: z.enum(PRIORITIES), parcel: Parcel })
+const Stored = z.strictObject({
+  queued_at: z.number(),
+  /** The node's running time at that moment. */
+  running_time: z.number(),
+  priority: z.enum(PRIORITIES),
+  parcel: Parcel,
+})
 type Stored = z.infer<typeof Stored>
 
 /** What is kept in memory of a parcel on the disk. */
@@ -25,6 +31,7 @@ export interface Entry {
   readonly priority: Priority
   readonly size: number
   readonly queuedAt: number
+  readonly runningTime: number
   /** Tells the sender, if it is still there. */
   readonly answer: (answer: Answer) => void
 }
@@ -35,7 +42,7 @@ const senderOf = (key: string): string => key.slice(0, key.indexOf('/'))
 function entryFor(
   key: string,
   origin: string,
-  { parcel, priority, queued_at: queuedAt }: Stored,
+  { parcel, priority, queued_at: queuedAt, running_time: runningTime }: Stored,
   answer: Entry['answer'],
 ): Entry {
   const { sequence, channel, contract_id, sealed } = parcel
@@ -49,6 +56,7 @@ function entryFor(
     priority,
     size,
     queuedAt,
+    runningTime,
     answer,
   }
 }

@@ -1,4 +1,4 @@
-import { describe, expect, it, vi } from 'vitest'
+import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { DAY } from '../../protocols/time.ts'
 import { grant, order, shopBundle } from '../support/bundles.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
@@ -138,17 +138,27 @@ describe('a relay', () => {
     await expect.poll(depth).toBe(0)
   })
 
-  it('gives a batch up after seven days, not counting a halt', async () => {
+  it('gives a batch up after seven days, not counting a halt or a jump of the clock', async () => {
     const { federation, central, bundle, edge, depth } = await relaying()
     await central.stop()
     const send = await parcelsThrough(federation, edge)
+    const [now, spy] = [performance.now.bind(performance), vi.spyOn(performance, 'now')]
+    onTestFinished(() => spy.mockRestore())
+    let passed = 0
+    spy.mockImplementation(() => now() + passed)
+    const pass = (time) => {
+      federation.now += time
+      passed += time
+    }
     await send({ id: LANE, sequence: 1 }, [grant('ann')])
-    federation.now += DAY
+    pass(DAY)
     await send({ id: LANE, sequence: 2 }, [grant('ann')])
     await federation.publish(edge, null)
-    federation.now += 30 * DAY
+    pass(30 * DAY)
     await federation.publish(edge, bundle)
-    federation.now += 6.5 * DAY
+    // By the clock alone, both would go.
+    federation.now += 8 * DAY
+    pass(6.5 * DAY)
     await expect.poll(depth).toBe(1)
   })
 })

@@ -1,0 +1,29 @@
+import * as z from 'zod'
+import { type Level, Shelf } from '../../dht/storage.ts'
+import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
+import { parse } from '../../protocols/parse.ts'
+
+const KEY = 'total'
+
+/** How long a node has run, over all its starts. Setting the clock does not move it, and a crash only loses some. */
+export class RunningTime {
+  private constructor(
+    private readonly shelf: Shelf,
+    private readonly offset: number,
+  ) {}
+
+  static async open(level: Level): Promise<RunningTime> {
+    const shelf = new Shelf(level, 'running-time')
+    const saved = await shelf.get(KEY)
+    const before = saved ? parse(z.number(), decodeCbor(saved), 'the running time') : 0
+    return new RunningTime(shelf, before - performance.now())
+  }
+
+  now(): number {
+    return Math.round(this.offset + performance.now())
+  }
+
+  save(): Promise<void> {
+    return this.shelf.write([{ type: 'put', key: KEY, value: encodeCbor(this.now()) }])
+  }
+}
