@@ -2,7 +2,7 @@ import type { MessageStream, StreamMuxer, StreamMuxerFactory } from '@libp2p/int
 import { yamux } from '@libp2p/yamux'
 import { MIB } from '../protocols/bytes.ts'
 import { PulseError } from '../protocols/errors.ts'
-import type { Budget } from './budget.ts'
+import { type Budget, EXEMPT_BYTES } from './budget.ts'
 
 // yamux buffers a frame of up to 4 GiB before it looks at its window, keeps 4 MiB for each stream that nobody reads,
 // and answers pings for a peer that takes no answers. So what it holds for a connection is put under the budget.
@@ -48,6 +48,17 @@ function charge(connection: MessageStream, muxer: StreamMuxer, budget: Budget): 
   const framing = new Framing()
   /** Frames that came while nothing could go out. Each may have left an answer waiting. */
   let unanswered = 0
+  const held = (): number =>
+    muxer.streams.reduce(
+      (sum, stream) => sum + stream.readBufferLength,
+      framing.received + unanswered * OVERHEAD,
+    )
+  // The charge is as of the last message. A connection that has caught up since is not to blame for a full budget.
+  const holder = {
+    abort(error: Error): void {
+      if (held() > EXEMPT_BYTES) connection.abort(error)
+    },
+  }
   connection.addEventListener('message', ({ data }) => {
     for (const chunk of data instanceof Uint8Array ? [data] : data) {
       const frames = framing.read(chunk)
@@ -55,14 +66,12 @@ function charge(connection: MessageStream, muxer: StreamMuxer, budget: Budget): 
     }
     if (framing.missing > MAX_WINDOW)
       connection.abort(new PulseError('bad_frame', `a yamux frame is over ${MAX_WINDOW} bytes`, 'unknown'))
-    const unread = muxer.streams.reduce((sum, { readBufferLength }) => sum + readBufferLength, 0)
-    if (connection.status === 'open')
-      budget.hold(connection, framing.received + unread + unanswered * OVERHEAD)
+    if (connection.status === 'open') budget.hold(holder, held())
   })
   connection.addEventListener('drain', () => {
     unanswered = 0
   })
-  connection.addEventListener('close', () => budget.hold(connection, 0))
+  connection.addEventListener('close', () => budget.hold(holder, 0))
 }
 
 export function budgetedYamux(budget: Budget): StreamMuxerFactory {

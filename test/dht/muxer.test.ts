@@ -55,3 +55,12 @@ it('answers do not pile up for a peer that pings and takes none', () => {
   connection.onMuxerNeedsDrain()
   expect([statusAfter(pings), statusAfter(pings)]).toEqual(['open', 'aborted'])
 })
+
+it('a slow reader that has caught up is not cut off when others fill the budget', () => {
+  const budget = new Budget(100 * KIB)
+  const [slow, other] = [accepted(budget), accepted(budget)]
+  slow.connection.onMuxerNeedsDrain()
+  slow.statusAfter(Buffer.concat(Array(300).fill(header(PING, 0, 1))))
+  slow.connection.onMuxerDrain()
+  expect([other.statusAfter(data(1, 60 * KIB)), slow.connection.status]).toEqual(['open', 'open'])
+})
