@@ -22,6 +22,8 @@ import { REQUEST_TIMEOUT, within } from './deadline.ts'
 import { kademlia } from './kademlia.ts'
 import type { Log } from './log.ts'
 import { type IsProxy, ipOf, originOf, type Sender, shareConnections } from './origins.ts'
+import { addressesOf } from './peer-keys.ts'
+import { type Bearings, mayDial } from './private-addresses.ts'
 import type { RecordStore } from './record-store.ts'
 import { connectionStack, protocolName, type Transports } from './stack.ts'
 
@@ -32,6 +34,8 @@ export interface HostInit {
   records: RecordStore
   clock: Clock
   transports: Transports
+  /** The addresses that the operator gave. */
+  configured?: Multiaddr[]
   /** A host that does not serve only asks: it has a throwaway key, and no peer routes through it. */
   serving?: {
     privateKey: PrivateKey
@@ -76,13 +80,21 @@ export class Host {
   }
 
   /** The host is not started yet, so that handlers can be in place before the first connection. */
-  static async create({ records, clock, transports, serving }: HostInit): Promise<Host> {
+  static async create({ records, clock, transports, configured = [], serving }: HostInit): Promise<Host> {
     const { network } = records.ledger
     const circuits = new Circuits()
     const datastore = new RecordDatastore(records, clock)
     const budget = new Budget()
     const kad = protocolName(network, 'kad')
     const originAt = (address: Multiaddr) => originOf(ipOf(address), serving?.isProxy ?? (() => false))
+    const bearings = (): Bearings => ({
+      configured,
+      central: (records.ledger.registry?.central.peer_keys ?? []).flatMap((key) => {
+        const record = records.directory.get(key)
+        return record ? addressesOf(record.payload) : []
+      }),
+      own: libp2p.getMultiaddrs(),
+    })
     const libp2p = await createLibp2p({
       ...connectionStack(serving?.maxConnections, budget),
       start: false,
@@ -93,6 +105,7 @@ export class Host {
       datastore,
       connectionGater: {
         ...(serving?.maxConnections && shareConnections(serving.maxConnections, originAt)),
+        denyDialMultiaddr: async (address) => !(await mayDial(address, bearings())),
         denyInboundRelayReservation: (peer) => !serving?.grantsSlot(peer),
       },
       services: {

@@ -113,7 +113,8 @@ export class Peer {
       grantsSlot,
       log,
     }
-    const host = await Host.create({ records, clock, transports, serving })
+    const configured = [...init.peers, ...init.reachableVia]
+    const host = await Host.create({ records, clock, transports, configured, serving })
     return new Peer(init, key, records, await ArtifactStore.open(level), host)
   }
 

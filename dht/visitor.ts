@@ -49,7 +49,7 @@ export class Visitor {
 
   static async start({ network, peers, transports, clock, level }: VisitorInit): Promise<Visitor> {
     const records = await RecordStore.open(level ?? new MemoryLevel(), network, clock)
-    const host = await Host.create({ records, clock, transports })
+    const host = await Host.create({ records, clock, transports, configured: peers })
     await host.libp2p.start()
     return new Visitor(peers, records, host)
   }
