@@ -53,7 +53,7 @@ export function centralRole(init: CentralInit): CreateRole {
       monitoring,
     ]
 
-    const server = createHttpServer(log)
+    const server = createHttpServer(log, config.public_tls.proxies)
     serveOpenApi(server, { title: 'Pulse public API', url: config.public_url })
     for (const each of capabilities) each.publicRoutes?.(server)
     let listener: Listener | undefined

@@ -36,11 +36,16 @@ const STATUS_BY_CODE: Record<string, number> = {
   not_found: 404,
   no_route: 404,
   unknown_encoding: 415,
+  too_many_failures: 429,
 }
 
-/** A server whose errors are all `{error: {code, message, answer}}`. It never logs a request. */
-export function createHttpServer(log: Log): Api {
-  const server = fastify({ exposeHeadRoutes: false }).withTypeProvider<ZodTypes>()
+/**
+ * A server whose errors are all `{error: {code, message, answer}}`. It never logs a request, and believes
+ * `X-Forwarded-For` only from `proxies`.
+ */
+export function createHttpServer(log: Log, proxies: string[] = []): Api {
+  const trustProxy = proxies.length > 0 && proxies
+  const server = fastify({ exposeHeadRoutes: false, trustProxy }).withTypeProvider<ZodTypes>()
   server.setValidatorCompiler<z.ZodType>(({ schema, httpPart }) => (input) => {
     const { data: value, error } = schema.safeParse(input)
     const what = httpPart === 'querystring' ? 'the query' : 'the request'

@@ -186,6 +186,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     const admin = createAdminServer({
       tokens,
       passes,
+      proxies: config.admin_tls.proxies,
       record: async (action) => role.recordAdmin?.(action),
       clock,
       log,

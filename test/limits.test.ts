@@ -30,6 +30,7 @@ import { MAX_REPEATS, MAX_TEXT_LENGTH } from '../contracts/templates/syntax.ts'
 import { MAX_DOCUMENT_DEPTH } from '../contracts/yaml.ts'
 import { NodeConfig } from '../daemon/config.ts'
 import { HTTP_LIMITS, MAX_HTTP_CONNECTIONS, MAX_UNFINISHED_BODIES } from '../daemon/crowding.ts'
+import { FAILURES_A_MINUTE } from '../daemon/failures.ts'
 import { createHttpServer } from '../daemon/http.ts'
 import { MAX_ACCOUNTS_AT_ONE_ADDRESS } from '../daemon/relay/accounts.ts'
 import { KEEP } from '../daemon/relay/forwarder.ts'
@@ -117,6 +118,7 @@ const ROWS = [
   ['Headers', HTTP_LIMITS.maxHeaderSize],
   ['Time for the TLS', HTTP_LIMITS.handshakeTimeout, HTTP_LIMITS.headersTimeout, HTTP_LIMITS.requestTimeout],
   ['Unfinished bodies', MAX_UNFINISHED_BODIES],
+  ['Failed requests', FAILURES_A_MINUTE],
   ['A body for the admin', createHttpServer(console).initialConfig.bodyLimit],
   ['A body for identity', MAX_IDENTITY_CALL_BYTES],
   ["A mail provider's", MAX_MAIL_REPORT_BYTES],

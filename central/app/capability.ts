@@ -1,3 +1,5 @@
+import { limitFailures } from '../../daemon/failures.ts'
+import { proxyTest } from '../../daemon/listener.ts'
 import type { Role } from '../../daemon/role.ts'
 import { Job } from '../../dht/job.ts'
 import { messageOf } from '../../protocols/errors.ts'
@@ -11,6 +13,7 @@ import { Intake } from '../ingest/intake.ts'
 import { ingestRoutes } from '../ingest/routes.ts'
 import type { Handlers } from './caller.ts'
 import { Calls } from './calls.ts'
+import { claimOf } from './claims.ts'
 import { deviceCalls } from './device-calls.ts'
 import { federationRoutes } from './federation.ts'
 import { onDeviceCalls } from './on-device-calls.ts'
@@ -50,6 +53,8 @@ export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 
   return {
     publicRoutes(server) {
       allowOrigins(server, config.devices.allowed_origins)
+      // After CORS, so that a page can read the refusal.
+      limitFailures(server, proxyTest(config.public_tls.proxies), (request) => claimOf(request, directory))
       ingestRoutes(server, intake)
       callRoutes(server, calls)
       federationRoutes(server, peer)

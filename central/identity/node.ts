@@ -5,8 +5,9 @@ import { Tokens } from '../../daemon/admin/tokens.ts'
 import { BackupConfig } from '../../daemon/backup/config.ts'
 import { BackupKeeper } from '../../daemon/backup/keeper.ts'
 import { NodeConfig } from '../../daemon/config.ts'
+import { limitFailures } from '../../daemon/failures.ts'
 import { createHttpServer } from '../../daemon/http.ts'
-import { HostPort, listen, TlsConfig } from '../../daemon/listener.ts'
+import { HostPort, listen, proxyTest, TlsConfig } from '../../daemon/listener.ts'
 import { probeRoutes } from '../../daemon/monitoring/routes.ts'
 import type { Problem } from '../../daemon/role.ts'
 import { Job } from '../../dht/job.ts'
@@ -98,13 +99,20 @@ export async function startIdentityNode(init: NodeInit): Promise<IdentityNode> {
       }
     }
 
-    const server = createHttpServer(log)
+    const server = createHttpServer(log, config.tls.proxies)
+    limitFailures(server, proxyTest(config.tls.proxies))
     callRoutes(server, service, callers, clock)
     const calls = await listen(server, config.listen, { setting: 'tls', tls: config.tls, dir, log })
     stops.push(calls.close)
 
     const tokens = await Tokens.open(dir, init.adminToken)
-    const admin = createAdminServer({ tokens, record: async () => {}, clock, log })
+    const admin = createAdminServer({
+      tokens,
+      proxies: config.admin_tls.proxies,
+      record: async () => {},
+      clock,
+      log,
+    })
     backups.routes(admin)
     admin.get(
       '/api/status',

@@ -4,7 +4,9 @@ import type { Log } from '../../dht/log.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type Actor, AdminRole } from '../../protocols/roles.ts'
 import type { Clock } from '../../protocols/time.ts'
+import { limitFailures } from '../failures.ts'
 import { type Api, createHttpServer } from '../http.ts'
+import { proxyTest } from '../listener.ts'
 import { serveOpenApi } from '../openapi.ts'
 import type { Passes, PassKind } from './passes.ts'
 import { OWNER, type Tokens } from './tokens.ts'
@@ -38,6 +40,7 @@ interface AdminInit {
   tokens: Tokens
   /** For a node that serves the console. */
   passes?: Passes
+  proxies: string[]
   record(action: AdminAction): Promise<void>
   clock: Clock
   log: Log
@@ -53,8 +56,8 @@ const unauthorised = (): PulseError =>
  * The admin API. It wants a token on loopback too: other users and web pages can reach it. It sets no cookie
  * and answers no preflight, so a browser never lends a page from elsewhere any authority.
  */
-export function createAdminServer({ tokens, passes, record, clock, log }: AdminInit): Api {
-  const server = createHttpServer(log)
+export function createAdminServer({ tokens, passes, proxies, record, clock, log }: AdminInit): Api {
+  const server = createHttpServer(log, proxies)
   server.decorateRequest('actor')
   serveOpenApi(server, { title: 'Pulse admin API', roles: AdminRole.options })
 
@@ -62,6 +65,13 @@ export function createAdminServer({ tokens, passes, record, clock, log }: AdminI
     const [secret, kinds] = [bearerOf(request), request.routeOptions.schema?.passes]
     return tokens.holderOf(secret, clock()) ?? passes?.holderOf(secret, kinds ?? ['session'])
   }
+
+  // A token costs one hash, so a good one always passes. A link is not looked at, since that would spend it.
+  limitFailures(server, proxyTest(proxies), (request) => {
+    const secret = bearerOf(request)
+    const isKnown = tokens.holderOf(secret, clock()) ?? passes?.holderOf(secret, ['session'])
+    return isKnown || request.routeOptions.schema?.roles === 'anyone' ? 'exempt' : 'connection'
+  })
 
   server.addHook('onRequest', async (request, reply) => {
     const { url: route, schema: { roles = [] } = {} } = request.routeOptions
