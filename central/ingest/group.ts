@@ -24,6 +24,9 @@ export interface Prepared {
   refusal: Setback | undefined
 }
 
+/** Runs `lock` once every earlier group has been written. */
+export type InTurn = <T>(lock: () => Promise<T>) => Promise<T>
+
 interface GroupContext {
   bundle: Bundle | undefined
   /** In a sandbox, the bundle that the real subjects' features are kept under. */
@@ -33,8 +36,7 @@ interface GroupContext {
   identities: Identities<'ingest'>
   journal: Journal | undefined
   now: number
-  /** From then on, no later group can overtake this one for any stream or person. */
-  onLocked(): void
+  inTurn: InTurn
 }
 
 export interface GroupResult {
@@ -164,7 +166,7 @@ async function saveContacts(tasks: ContactTask[], identities: Identities<'ingest
 export async function ingestGroup(
   tx: Transaction,
   batches: Prepared[],
-  { bundle, realBundle, channel, sandbox, identities, journal, now, onLocked }: GroupContext,
+  { bundle, realBundle, channel, sandbox, identities, journal, now, inTurn }: GroupContext,
 ): Promise<GroupResult> {
   const streams = await Streams.lock(
     tx,
@@ -176,8 +178,7 @@ export async function ingestGroup(
   // Only now, with the streams locked, is it certain that an earlier batch has enrolled its people.
   const standings = await admit(all, identities)
   const tasks = await pastTombstones(all, standings, { identities, journal, now })
-  const people = await lockSubjects(tx, subjectsNeeded(tasks, standings, sandbox))
-  onLocked()
+  const people = await inTurn(() => lockSubjects(tx, subjectsNeeded(tasks, standings, sandbox)))
   const steps: (Step & Task)[] = []
   const echoes: Step[] = []
   const contacts: ContactTask[] = []

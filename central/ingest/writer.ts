@@ -17,7 +17,7 @@ import type { Person } from '../identity/names.ts'
 import { REAL, sandboxOf } from '../subjects/subjects.ts'
 import { type Contracts, later } from './contracts.ts'
 import { LiveCounts } from './counts.ts'
-import { type GroupResult, ingestGroup, type Prepared } from './group.ts'
+import { type GroupResult, type InTurn, ingestGroup, type Prepared } from './group.ts'
 import { happeningsIn } from './happenings.ts'
 import { screenBatch } from './screen.ts'
 import type { Slot } from './streams.ts'
@@ -66,6 +66,17 @@ interface WriterInit {
   log: Log
 }
 
+/** A group in hand. It is `done` after its first `attempt` and all that a failure of that leads to. */
+interface Handling {
+  attempt: Promise<void>
+  done: Promise<void>
+}
+
+/** Makes a group let go of its locks, which the retries of the one before it may need. */
+class EarlierFailed extends Error {}
+
+const atOnce: InTurn = (lock) => lock()
+
 const weightOf = ({ batch }: Submission): number => batch.items.length + 1
 
 /** The fingerprint covers ids and consent, and nothing personal. Fields may change with the contract. */
@@ -88,14 +99,15 @@ function slotOf(
 
 /**
  * The one writer. It takes the batches that are waiting as a group, commits, answers and yields. A second group
- * may start once the first holds its locks, so that central works on one while a database server has the other.
+ * starts once the first holds its locks, so that central works on one while a database server has the other. It gets
+ * as far as locking its people, and there waits for the first to commit.
  */
 export class Writer {
   readonly counts = new LiveCounts()
   #waiting: Waiting[] = []
   #weight = 0
   #draining: Promise<void> | undefined
-  #lastGroup: Promise<void> | undefined
+  #last: Handling = { attempt: Promise.resolve(), done: Promise.resolve() }
   #isStopping = false
   #failure: { message: string; at: number } | undefined
 
@@ -138,16 +150,31 @@ export class Writer {
     this.#isStopping = true
     for (const { answer } of this.#waiting.splice(0)) answer(later('stopping', 'central is stopping'))
     await this.#draining
-    await this.#lastGroup
+    await this.#last.done
   }
 
   async #drain(): Promise<void> {
     for (await setImmediate(); this.#waiting.length > 0; await setImmediate()) {
-      const [earlier, locked] = [this.#lastGroup, Promise.withResolvers<void>()]
-      this.#lastGroup = this.#handle(this.#takeGroup(), locked.resolve).finally(locked.resolve)
-      await Promise.all([earlier, locked.promise])
+      const [earlier, locked] = [this.#last, Promise.withResolvers<void>()]
+      this.#last = this.#begin(this.#takeGroup(), earlier, locked.resolve)
+      await Promise.all([earlier.done, Promise.race([locked.promise, this.#last.done])])
     }
     this.#draining = undefined
+  }
+
+  #begin(group: Waiting[], earlier: Handling, onLocked: () => void): Handling {
+    const attempt = this.#write(group, async (lock) => {
+      // `done` stands first, so that a failure which has been dealt with does not count.
+      await Promise.race([earlier.done, earlier.attempt]).catch(() => Promise.reject(new EarlierFailed()))
+      const locks = await lock()
+      onLocked()
+      return locks
+    })
+    const done = attempt.catch(async (error: unknown) => {
+      await earlier.done
+      await (error instanceof EarlierFailed ? this.#writeAlone(group) : this.#recover(group, error))
+    })
+    return { attempt, done }
   }
 
   /** A group is of one channel, and so of one bundle. */
@@ -165,29 +192,28 @@ export class Writer {
     return group
   }
 
-  async #handle(group: Waiting[], onLocked: () => void = () => {}): Promise<void> {
-    try {
-      await this.#write(group, onLocked)
-      this.#failure = undefined
-    } catch (error) {
-      const failure = messageOf(error) || String(error)
-      if (failure !== this.failure) this.init.log.error({ error: failure }, 'cannot ingest')
-      this.#failure = { message: failure, at: this.init.clock() }
-      if (error instanceof PulseError && error.answer === 'unknown') {
-        for (const each of group) each.answer(later(error.code, 'central cannot take events just now'))
-        return
-      }
-      // If the database still answers, one batch may be to blame, and must not take the others with it.
-      const oneByOne =
-        group.length > 1 && (await this.init.database.transaction(async () => true).catch(() => false))
-      for (const each of group) {
-        if (oneByOne && !this.#isStopping) await this.#handle([each])
-        else each.answer(later('unavailable', 'central cannot write to its database'))
-      }
+  #writeAlone(group: Waiting[]): Promise<void> {
+    return this.#write(group, atOnce).catch((error: unknown) => this.#recover(group, error))
+  }
+
+  async #recover(group: Waiting[], error: unknown): Promise<void> {
+    const failure = messageOf(error) || String(error)
+    if (failure !== this.failure) this.init.log.error({ error: failure }, 'cannot ingest')
+    this.#failure = { message: failure, at: this.init.clock() }
+    if (error instanceof PulseError && error.answer === 'unknown') {
+      for (const each of group) each.answer(later(error.code, 'central cannot take events just now'))
+      return
+    }
+    // If the database still answers, one batch may be to blame, and must not take the others with it.
+    const oneByOne =
+      group.length > 1 && (await this.init.database.transaction(async () => true).catch(() => false))
+    for (const each of group) {
+      if (oneByOne && !this.#isStopping) await this.#writeAlone([each])
+      else each.answer(later('unavailable', 'central cannot write to its database'))
     }
   }
 
-  async #write(group: Waiting[], onLocked: () => void): Promise<void> {
+  async #write(group: Waiting[], inTurn: InTurn): Promise<void> {
     const { database, identity, journal, contracts, channels, blocker, clock } = this.init
     const now = clock()
     const { channel } = (group[0] as Waiting).batch
@@ -219,9 +245,10 @@ export class Writer {
       identities: identity.ingest,
       journal,
       now,
-      onLocked,
+      inTurn,
     }
     const result = await database.transaction((tx) => ingestGroup(tx, taken, context))
+    this.#failure = undefined
     for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)
     this.counts.add(result, channel, now)
     this.init.vitals?.groupCommitted(result, channel)
