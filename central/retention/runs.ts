@@ -3,12 +3,12 @@ import { DAY } from '../../protocols/time.ts'
 import { appendRecords, metaEntry } from '../audit/log.ts'
 import type { Database, Transaction } from '../db/database.ts'
 import { createTables, type Schema } from '../db/schema.ts'
-import { table } from '../db/table.ts'
+import { type Row, table } from '../db/table.ts'
 
 /** Each task's latest run. `as_of` is the time that it goes by. `after` is where it goes on, and null once it is done. */
 const retentionRuns = table(
   'retention_runs',
-  { task: 'text', day: 'integer', as_of: 'integer', after: 'integer?', deleted: 'text' },
+  { task: 'text', began_at: 'integer', as_of: 'integer', after: 'integer?', deleted: 'text' },
   ['task'],
 )
 
@@ -32,8 +32,23 @@ export interface Occasion {
   signal: AbortSignal
 }
 
-/** How far a run may go past the last on the clock's word alone. It is over a day, to make up for days missed. */
+type Run = Row<typeof retentionRuns>
+
+/** No two daily runs are further apart, unless central was off or its clock jumped. */
 const LONGEST_STRIDE = 2 * DAY
+
+function isDue({ began_at, as_of }: Run, now: number): boolean {
+  // The next run will believe the clock that this one doubted, so a wrong one gets a whole day to be put right.
+  if (as_of < began_at && Math.abs(now - began_at) < DAY) return false
+  // Another replica may be past midnight. A run dated any later was made by a wrong clock.
+  return ![0, 1].includes(Math.floor(began_at / DAY) - Math.floor(now / DAY))
+}
+
+/** The time that a run goes by. An outage looks like a jump of the clock, and deleting cannot be undone. */
+function believedTime(last: Run | undefined, { now, signedTime }: Occasion): number {
+  if (!last || Math.abs(now - last.began_at) <= LONGEST_STRIDE) return now
+  return Math.min(now, Math.max(signedTime, last.as_of + LONGEST_STRIDE))
+}
 
 /**
  * Runs a task once a UTC day. Its place and its counts commit with each page, so replicas and restarts share
@@ -42,17 +57,15 @@ const LONGEST_STRIDE = 2 * DAY
 export async function runDaily(
   database: Database,
   task: string,
-  { now, signedTime, signal }: Occasion,
+  occasion: Occasion,
   page: PageTask,
 ): Promise<void> {
-  const today = Math.floor(now / DAY)
+  const { now, signal } = occasion
   const step = async (tx: Transaction): Promise<boolean> => {
     await tx.exclusive(`retention ${task}`)
     const [last] = await tx.find(retentionRuns, ['task'], [[task]])
-    // Another replica may be past midnight. A run dated any later was made by a wrong clock.
-    if (last?.after === null && (last.day === today || last.day === today + 1)) return false
-    const reach = last ? Math.max(signedTime, last.as_of + LONGEST_STRIDE) : now
-    const fresh = { task, day: today, as_of: Math.min(now, reach), after: 0, deleted: '{}' }
+    if (last?.after === null && !isDue(last, now)) return false
+    const fresh = { task, began_at: now, as_of: believedTime(last, occasion), after: 0, deleted: '{}' }
     const run = last && last.after !== null ? last : fresh
     const deleted: Record<string, number> = JSON.parse(run.deleted)
     const count: Count = (what, rows) => {

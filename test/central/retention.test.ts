@@ -19,12 +19,14 @@ async function started(urls, first = bundle) {
   /** A renewal that takes effect then vouches for the time. */
   const pass = async (days) => {
     const [id] = central.ledger.channel('pulse/main', federation.now).accepted
-    await federation.publish(central, { id, artifacts: new Map() }, { at: federation.now + days * DAY })
+    for (const replica of federation.nodes)
+      await federation.publish(replica, { id, artifacts: new Map() }, { at: federation.now + days * DAY })
     await jump(days)
   }
   const jump = async (days) => {
     federation.now += days * DAY
-    const isToday = ({ day, after }) => after === null && day === Math.floor(federation.now / DAY)
+    const isToday = ({ began_at, after }) =>
+      after === null && Math.floor(began_at / DAY) === Math.floor(federation.now / DAY)
     const isDone = (runs) =>
       ['subjects', 'audit', 'erasures'].every((task) => runs.some((run) => run.task === task && isToday(run)))
     await expect.poll(async () => isDone(await federation.rows('retention_runs'))).toBe(true)
@@ -161,8 +163,11 @@ it('deletes nothing under an expired pointer, and goes on after a run that a wro
   await jump(2)
   expect(await deletions()).toEqual([])
   expect(await central.admin('/api/audit/recheck', 'POST')).toHaveProperty('records')
-  for (let run = 0; run < 5; run++) await jump(2)
-  expect(await deletions()).toEqual([{ 'events.shop.refund': 1 }])
+  // As after an outage: the first run doubts the clock, and the next day's makes up for all of it.
+  await jump(30)
+  expect(await deletions()).toEqual([])
+  await jump(1)
+  expect(await deletions()).toEqual([{ 'events.shop.refund': 1, event_keys: 1 }])
 })
 
 it('keeps a type that was rolled back as the last bundle that had it would, windows included', async () => {
