@@ -3,9 +3,11 @@
 const EDGE = '[\\p{L}\\p{M}\\p{N}_@]'
 const word = (pattern: string): string => `(?<!${EDGE})(?:${pattern})(?!${EDGE})`
 
-/** These have a capital only because they begin a question. */
-const OPENERS =
-  'Did|Does|Do|Is|Are|Was|Were|Has|Have|Can|Could|Should|Would|Why|What|Which|When|How|Who|The|For|In|On|And|Ask|Tell|Show|Thank|Compare|Explain'
+/** These have a capital only because they begin a question or a request, as in "Draft German copy". */
+const OPENERS = [
+  'Did|Does|Do|Is|Are|Was|Were|Has|Have|Can|Could|Should|Would|Why|What|Which|When|How|Who|The|For|In|On|And',
+  'Ask|Tell|Show|Thank|Compare|Explain|Draft|Write|Create|Make|Give|List|Count|Send|Add|Use|Simulate|Propose|Translate',
+].join('|')
 const CAPITALISED = word(`(?!${word(OPENERS)})\\p{Lu}[\\p{L}\\p{M}'’-]{1,40}`)
 const INITIAL = `(?<!${EDGE})\\p{Lu}\\.`
 const PARTICLE = 'van|von|der|den|de|del|della|di|da|dos|du|la|le|al|bin|ibn'

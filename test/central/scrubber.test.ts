@@ -35,6 +35,7 @@ it.for([
 it.for([
   'Did primroses or spend@v1 >= 20000 rise from 2030-01-01 to 2030-02-01 at 09:30, by R0002?',
   'Was March better in Germany? Can I see 3 steps of the funnel? Compare Monday and Friday.',
+  'Draft German copy. Write French too, and Spanish. Send Monday. List EU buyers. Translate SMS texts.',
   'Which orders took over 200 ms to confirm? Did we miss any?',
 ])('leaves %j alone', async (text) => {
   expect(await scrubber().scrub(text)).toBe(text)
