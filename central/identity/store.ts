@@ -28,7 +28,7 @@ export const RESERVED = 0
 const SECRET_BYTES = 32
 
 export const tuplesOf = (values: Iterable<string>): string[][] =>
-  [...new Set(values)].sort().map((value) => [value])
+  Array.from(new Set(values), (value) => [value])
 
 export function pseudonymIn({ lookup, subject_id, generation }: Omit<PersonRow, 'sealed'>): Pseudonym {
   return { subject_id: subject_id as SubjectId, generation, handle: handleOf(lookup) }

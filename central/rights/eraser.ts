@@ -213,7 +213,7 @@ export class Eraser {
     await database.purge()
     await mapping.purge(null, 'erasure')
     await database.transaction(async (tx) => {
-      const ids = begun.map(({ erasure_id }) => [erasure_id]).sort()
+      const ids = begun.map(({ erasure_id }) => [erasure_id])
       const open = (await tx.find(erasures, ['erasure_id'], ids, { lock: true })).filter(
         ({ completed_at }) => completed_at === null,
       )
