@@ -1,5 +1,6 @@
 import { multiaddr } from '@multiformats/multiaddr'
 import { Address } from '../daemon/config.ts'
+import { resolveName } from '../daemon/dns.ts'
 import { transports } from '../dht/transports/node.ts'
 import { Visitor } from '../dht/visitor.ts'
 import { Id } from '../protocols/canonical.ts'
@@ -22,6 +23,7 @@ export async function visit<T>(
     network,
     peers,
     transports: transports(),
+    resolve: resolveName,
     clock: Date.now,
   })
   try {

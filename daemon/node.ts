@@ -22,6 +22,7 @@ import { BackupKeeper } from './backup/keeper.ts'
 import { nodeFrames } from './backup/node-part.ts'
 import { COMMUNITY_TIER, type NodeConfig } from './config.ts'
 import { DiskWatch, type FreeBytes } from './disk.ts'
+import { resolveName } from './dns.ts'
 import { Drain } from './drain.ts'
 import { healthLog } from './health-log.ts'
 import { listen, proxyTest, type TlsConfig } from './listener.ts'
@@ -95,6 +96,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       seed: init.peerSeed,
       channels: config.channels,
       transports: await nodeTransports(config, init.dir, log),
+      resolve: resolveName,
       maxConnections: config.max_connections,
       isProxy: proxyTest(config.websocket_tls.proxies),
       peers: config.peers.map((address) => multiaddr(address)),

@@ -23,7 +23,7 @@ import { kademlia } from './kademlia.ts'
 import type { Log } from './log.ts'
 import { type IsProxy, ipOf, originOf, type Sender, shareConnections } from './origins.ts'
 import { addressesOf } from './peer-keys.ts'
-import { type Bearings, mayDial } from './private-addresses.ts'
+import { type Bearings, mayDial, type Resolve } from './private-addresses.ts'
 import type { RecordStore } from './record-store.ts'
 import { connectionStack, protocolName, type Transports } from './stack.ts'
 
@@ -36,6 +36,8 @@ export interface HostInit {
   transports: Transports
   /** The addresses that the operator gave. */
   configured?: Multiaddr[]
+  /** Without it, no name counts as public. */
+  resolve?: Resolve
   /** A host that does not serve only asks: it has a throwaway key, and no peer routes through it. */
   serving?: {
     privateKey: PrivateKey
@@ -80,7 +82,8 @@ export class Host {
   }
 
   /** The host is not started yet, so that handlers can be in place before the first connection. */
-  static async create({ records, clock, transports, configured = [], serving }: HostInit): Promise<Host> {
+  static async create(init: HostInit): Promise<Host> {
+    const { records, clock, transports, configured = [], resolve, serving } = init
     const { network } = records.ledger
     const circuits = new Circuits()
     const datastore = new RecordDatastore(records, clock)
@@ -105,7 +108,7 @@ export class Host {
       datastore,
       connectionGater: {
         ...(serving?.maxConnections && shareConnections(serving.maxConnections, originAt)),
-        denyDialMultiaddr: async (address) => !(await mayDial(address, bearings())),
+        denyDialMultiaddr: async (address) => !(await mayDial(address, bearings(), resolve)),
         denyInboundRelayReservation: (peer) => !serving?.grantsSlot(peer),
       },
       services: {

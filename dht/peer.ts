@@ -20,6 +20,7 @@ import type { Log } from './log.ts'
 import { Neighbours } from './neighbours.ts'
 import type { IsProxy } from './origins.ts'
 import { keyOf } from './peer-keys.ts'
+import type { Resolve } from './private-addresses.ts'
 import { RecordStore } from './record-store.ts'
 import { Replicas } from './replicas.ts'
 import { Republisher } from './republisher.ts'
@@ -39,6 +40,7 @@ export interface PeerInit {
   /** Unless this is false, its record offers its channels to senders. */
   relays?: boolean
   transports: Transports
+  resolve?: Resolve
   listen: string[]
   announce: string[]
   maxConnections?: number
@@ -114,7 +116,7 @@ export class Peer {
       log,
     }
     const configured = [...init.peers, ...init.reachableVia]
-    const host = await Host.create({ records, clock, transports, configured, serving })
+    const host = await Host.create({ records, clock, transports, configured, resolve: init.resolve, serving })
     return new Peer(init, key, records, await ArtifactStore.open(level), host)
   }
 

@@ -1,4 +1,3 @@
-import { lookup } from 'node:dns/promises'
 import { isPrivateIp } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
 
@@ -13,21 +12,20 @@ export interface Bearings {
   own: Multiaddr[]
 }
 
-/** The IP addresses of a name, or the address itself. None if it has none. */
-type Resolve = (host: string) => Promise<string[]>
-
-const bySystem: Resolve = async (host) =>
-  (await lookup(host, { all: true }).catch(() => [])).map(({ address }) => address)
+/** The IP addresses of a name. None if it has none. */
+export type Resolve = (name: string) => Promise<string[]>
 
 /** A WebSocket is opened to the `sni`, if there is one. */
-const HOSTS = ['ip4', 'ip6', 'dns', 'dns4', 'dns6', 'sni']
+const NAMES = ['dns', 'dns4', 'dns6', 'sni']
 
 /** Where a socket is opened: for a circuit, at its relay. */
 const endpointOf = (address: Multiaddr): string => `${address}`.replace(/\/p2p\/.*/, '')
 
 async function scopeOf(address: Multiaddr, resolve: Resolve): Promise<'public' | 'private' | 'unknown'> {
-  const hosts = address.getComponents().filter(({ name }) => HOSTS.includes(name))
-  const found = await Promise.all(hosts.map(({ value = '' }) => resolve(value)))
+  const hosts = address.getComponents().filter(({ name }) => ['ip4', 'ip6', ...NAMES].includes(name))
+  const found = await Promise.all(
+    hosts.map(({ name, value = '' }) => (NAMES.includes(name) ? resolve(value) : [value])),
+  )
   if (found.flat().some(isPrivateIp)) return 'private'
   return found.length > 0 && found.every((ips) => ips.length > 0) ? 'public' : 'unknown'
 }
@@ -39,7 +37,7 @@ async function scopeOf(address: Multiaddr, resolve: Resolve): Promise<'public' |
 export async function mayDial(
   address: Multiaddr,
   { configured, central, own }: Bearings,
-  resolve: Resolve = bySystem,
+  resolve: Resolve = async () => [],
 ): Promise<boolean> {
   if ([...configured, ...central].map(endpointOf).includes(endpointOf(address))) return true
   if ((await scopeOf(address, resolve)) === 'public') return true

@@ -18,6 +18,7 @@ import { leave, within } from './deadline.ts'
 import { shuffled } from './discovery.ts'
 import { Host } from './host.ts'
 import { addressesOf } from './peer-keys.ts'
+import type { Resolve } from './private-addresses.ts'
 import { RecordStore } from './record-store.ts'
 import type { Transports } from './stack.ts'
 import type { Level } from './storage.ts'
@@ -31,6 +32,7 @@ export interface VisitorInit {
   network: Id
   peers: Multiaddr[]
   transports: Transports
+  resolve?: Resolve
   clock: Clock
   /** Where to remember records between visits. Without it, nothing is kept. */
   level?: Level
@@ -47,9 +49,9 @@ export class Visitor {
     readonly host: Host,
   ) {}
 
-  static async start({ network, peers, transports, clock, level }: VisitorInit): Promise<Visitor> {
+  static async start({ network, peers, transports, resolve, clock, level }: VisitorInit): Promise<Visitor> {
     const records = await RecordStore.open(level ?? new MemoryLevel(), network, clock)
-    const host = await Host.create({ records, clock, transports, configured: peers })
+    const host = await Host.create({ records, clock, transports, resolve, configured: peers })
     await host.libp2p.start()
     return new Visitor(peers, records, host)
   }

@@ -1,4 +1,3 @@
-import { isIP } from 'node:net'
 import { multiaddr } from '@multiformats/multiaddr'
 import { expect, it } from 'vitest'
 import { peerIdOf } from '../../dht/peer-keys.ts'
@@ -12,7 +11,7 @@ const NAMES = {
   'both.test': ['11.0.0.1', '10.0.0.9'],
   localhost: ['127.0.0.1'],
 }
-const resolve = async (host) => (isIP(host) ? [host] : (NAMES[host] ?? []))
+const resolve = async (name) => NAMES[name] ?? []
 const PEER = `/p2p/${peerIdOf(signingKey(new Uint8Array(32)).publicKey)}`
 const [PUBLIC, LAN] = ['/dns4/edge.test/tcp/7400', '/ip4/10.0.0.5/tcp/7400']
 
