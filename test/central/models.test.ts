@@ -167,7 +167,7 @@ it('a model is trained, signed, used beside an experiment and retrained, and its
     people.map((identity) => ({ identity, consent: { scoring: false } })),
   )
   expect((await federation.rows('decisions')).filter(({ snapshot }) => snapshot !== null)).toEqual([])
-}, 180_000)
+})
 
 const { isMissing, urls } = DATABASES.find(({ name }) => name === 'PostgreSQL')
 

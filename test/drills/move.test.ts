@@ -64,5 +64,4 @@ it.skipIf(postgres.isMissing || !hasShared)(
       [{ check: 'config', advice: expect.stringContaining('chmod 600') }],
     ])
   },
-  120_000,
 )

@@ -72,7 +72,6 @@ it.skipIf(!hasShared)(
       rejected: { consent_missing: 698 },
     })
   },
-  120_000,
 )
 
 it('central gets new keys, is backed up, loses its folder, and comes back by the commands alone', async () => {
@@ -123,4 +122,4 @@ it('central gets new keys, is backed up, loses its folder, and comes back by the
     rejected: { consent_missing: 2 },
   })
   expect((await run('audit', 'verify', '--deep', '--accept-gap', 2)).code).toBe(0)
-}, 120_000)
+})

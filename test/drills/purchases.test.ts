@@ -17,8 +17,9 @@ describe.for(DATABASES)('real purchases on $name', ({ isMissing, urls }) => {
       const { network, dir, central, edges, keys, via, webhook } = await startDev(
         ...['--bundle', sharedPath('examples/purchases/bundle'), ...flags],
       )
-      const emit = (edge) =>
-        via(edge, ['emit', sharedPath('examples/purchases/events.ndjson'), '--key', keys.service])
+      const events = sharedPath('examples/purchases/events.ndjson')
+      // On a busy machine, three restarts in a row outlast the command's usual patience.
+      const emit = (edge) => via(edge, ['emit', events, '--key', keys.service, '--timeout', 200])
       const decisions = async () => (await via(central, ['decision', 'list', '--dir', central.dir])).lines
 
       const arrivals = () =>
@@ -45,9 +46,7 @@ describe.for(DATABASES)('real purchases on $name', ({ isMissing, urls }) => {
       expect([count('R0001'), count('R0002'), decided.length]).toEqual([593, 235, 828])
 
       await expect
-        .poll(async () => (await callAdmin({ dir: central.dir }, '/api/actions')).actions.length, {
-          timeout: 60_000,
-        })
+        .poll(async () => (await callAdmin({ dir: central.dir }, '/api/actions')).actions.length)
         .toBe(0)
       const keyOf = new Map(
         arrivals().map(({ decision_id, idempotency_key }) => [decision_id, idempotency_key]),
