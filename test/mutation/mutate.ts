@@ -30,7 +30,7 @@ async function scoreOf(area) {
     vitest: { configFile: 'test/mutation/vitest.config.ts', related: false },
     concurrency: Number(values.workers),
     // An endless loop is caught by counting its turns, so this is only for a test that waits for ever.
-    timeoutMS: 2 * MINUTE,
+    timeoutMS: MINUTE,
     dryRunTimeoutMinutes: 15,
     maxTestRunnerReuse: 400,
     incremental: true,
