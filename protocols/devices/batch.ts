@@ -1,11 +1,8 @@
 import * as z from 'zod'
-import { Batch, type ConsentItem, type EventItem } from '../telemetry/batch.ts'
+import { Batch } from '../telemetry/batch.ts'
 
 /** The source of all that a device sends. */
 export const DEVICE_SOURCE = 'client'
-
-/** A device's items name nobody. Its key says whose they are. */
-export type DeviceItem = Omit<EventItem, 'identity' | 'tenant'> | Omit<ConsentItem, 'identity' | 'tenant'>
 
 /** A batch that a device signs: with one consent token for each purpose that its events have. */
 export const DeviceBatch = Batch.extend({ consent_tokens: z.array(z.string().max(1024)).max(64).optional() })

@@ -5,7 +5,6 @@ import { DAY, instant } from '../../protocols/time.ts'
 import { shopBundle, shopFiles } from '../support/bundles.ts'
 import { command, desk } from '../support/commands.ts'
 import { Federation } from '../support/federation.ts'
-import { withEachValueChanged } from '../support/processes.ts'
 import {
   ANCHORS,
   key,
@@ -16,6 +15,7 @@ import {
   signedBy,
 } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
+import { withEachValueChanged } from '../support/tampering.ts'
 
 const edit = (priority) => (shop) => Object.assign(shop.rules[0], { priority })
 const [A, B, C] = [1, 2, 3].map((priority) => ({

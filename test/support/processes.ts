@@ -70,5 +70,3 @@ export function filesHolding(dir, text) {
   }
   return readdirSync(dir, { recursive: true }).filter((name) => holds(join(dir, name)))
 }
-
-export { withEachValueChanged } from './tampering.ts'
