@@ -11,7 +11,8 @@ export default defineConfig({
   test: {
     include: AREAS[process.env.PULSE_MUTATE_AREA].tests,
     setupFiles: ['test/mutation/forget.ts', ...setupFiles],
-    expect,
+    // A mutant that fails a poll would sit out the suite's half minute. These tests poll only what is already true.
+    expect: { ...expect, poll: { timeout: 3000 } },
     env: { PULSE_TEST_POSTGRES: '' },
     isolate: false,
     // A test that timed out on a busy machine would count as a kill. Stryker has its own, far longer limit.

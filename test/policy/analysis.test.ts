@@ -41,6 +41,7 @@ describe('a condition', () => {
     'contains(event.tags, "sale") and length(event.tags) == 3',
     'event.coupon == "\\") (assert false) (\\"" or event.coupon == "|"',
     'event.total / event.items > 7',
+    'rate_limit_hit("R1", subject, 7d) and not rate_limit_hit("R1", subject, 1d)',
   ])('is live: %s', async (applies_when) => {
     expect(await codes({ rules: [{ applies_when }] })).toEqual([])
   })
