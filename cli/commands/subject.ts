@@ -37,7 +37,7 @@ export function addSubjectCommands(program: Command): void {
     }),
   )
     .option('--purpose <name>', 'a purpose to withdraw; repeatable', repeatable)
-    .option('--all', 'every purpose of the contract in force')
+    .option('--all', 'every purpose that could concern the person')
     .option('--yes', 'do not ask')
 
   withAdmin(
