@@ -33,8 +33,9 @@ describe('a referral code', () => {
     const code = await referrals.issueCode({ subject, expires_at })
     expect(await referrals.issueCode({ subject: STRANGER, expires_at })).toBeNull()
     expect(await referrals.useCode({ subject: STRANGER, code })).toEqual({ status: 'unknown_person' })
+    const bob = await enrol('bob')
     time.now = expires_at
-    expect(await referrals.useCode({ subject: (await enrol('bob')).subject, code })).toEqual({
+    expect(await referrals.useCode({ subject: bob.subject, code })).toEqual({
       status: 'expired',
     })
     await referrals.issueCode({ subject, expires_at: expires_at + DAY })
@@ -56,6 +57,7 @@ describe('a referral', () => {
     const { use, facts, time } = await referred()
     time.now += HOUR - 1
     await use()
+    expect(facts).toHaveLength(4)
     time.now += 1
     expect(await use()).toMatchObject({ status: 'repeat', count: 1 })
     expect(facts.map(({ fact }) => fact)).toEqual(['referee', 'referrer', 'referee', 'referrer'])
