@@ -109,7 +109,7 @@ export const ingestSmall: Row = {
       dealt(
         shop.events(DEVICES).map(({ identity, ...event }) => {
           const { key, claim } = devices.get(identity) ?? assert.fail()
-          return shop.batch([event], identity, key, {
+          return shop.batch([event], undefined, key, {
             consent_tokens: [currentConsentToken(key, claim, Date.now())],
           })
         }),
