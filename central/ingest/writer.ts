@@ -154,12 +154,21 @@ export class Writer {
   }
 
   async #drain(): Promise<void> {
-    for (await setImmediate(); this.#waiting.length > 0; await setImmediate()) {
+    for (await this.#gather(); this.#waiting.length > 0; await this.#gather()) {
       const [earlier, locked] = [this.#last, Promise.withResolvers<void>()]
       this.#last = this.#begin(this.#takeGroup(), earlier, locked.resolve)
       await Promise.all([earlier.done, Promise.race([locked.promise, this.#last.done])])
     }
     this.#draining = undefined
+  }
+
+  /** Yields for as long as each turn of the event loop brings more batches, since they can share a commit. */
+  async #gather(): Promise<void> {
+    let before: number
+    do {
+      before = this.#weight
+      await setImmediate()
+    } while (before < this.#weight && this.#weight < GROUP_ITEMS)
   }
 
   #begin(group: Waiting[], earlier: Handling, onLocked: () => void): Handling {
