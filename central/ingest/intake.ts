@@ -3,7 +3,7 @@ import type { Peer } from '../../dht/peer.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import { idOfBytes } from '../../protocols/canonical.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
-import type { OpenedRequest, OpeningKey, SealingKey } from '../../protocols/crypto/sealing.ts'
+import type { OpeningKey, SealingKey } from '../../protocols/crypto/sealing.ts'
 import { DEVICE_SOURCE, DeviceBatch } from '../../protocols/devices/batch.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { type Answer, type Parcel, plainAnswer } from '../../protocols/exchanges/delivery.ts'
@@ -18,6 +18,7 @@ import { vouchingOf } from '../devices/vouching.ts'
 import type { Handle } from '../identity/names.ts'
 import type { Subject } from '../subjects/subjects.ts'
 import { refused, type Setback } from './contracts.ts'
+import { inOrder } from './in-order.ts'
 import type { Writer } from './writer.ts'
 
 const FOR_THE_RELAY = { processed: 'final', refused: 'final', resend: 'resend', later: 'later' } as const
@@ -60,8 +61,9 @@ export interface Receipted {
 
 /** The way in for batches, over libp2p and over HTTP: it opens, verifies, and signs the receipt. */
 export class Intake {
-  /** Opening is asynchronous, and must not let a later parcel overtake an earlier one. */
-  #order: Promise<unknown> = Promise.resolve()
+  // Opening and verifying are asynchronous, and must not let a later batch overtake an earlier one.
+  readonly #opened = inOrder()
+  readonly #verified = inOrder()
 
   constructor(private readonly init: IntakeInit) {}
 
@@ -88,13 +90,7 @@ export class Intake {
     if (!key && peer.ledger.registries.some(({ payload }) => payload.central.sealing_key === sealed_for)) {
       return plainAnswer('later', 'wrong_keys')
     }
-    const opening = key?.open(sealed).catch(() => undefined)
-    const submitted = this.#order.then(async () => ({ answer: this.#answer(await opening) }))
-    this.#order = submitted
-    return (await submitted).answer
-  }
-
-  async #answer(opened: OpenedRequest | undefined): Promise<Answer> {
+    const opened = key && (await this.#opened(key.open(sealed).catch(() => undefined)))
     if (!opened) return plainAnswer('final', 'cannot_open')
     try {
       const { outcome, body } = await this.accept(opened.plaintext)
@@ -110,20 +106,20 @@ export class Intake {
     }
   }
 
-  async #fromService({ signer, body, verify }: Unverified, source: string): Promise<Outcome> {
+  async #fromService({ signer, body, verifyAside }: Unverified, source: string): Promise<Outcome> {
     const { writer, limits } = this.init
-    verify()
+    await this.#verified(verifyAside())
     const batch = parseJson(Batch, body, 'the batch')
     const charge = () => limits.chargeBatch({ kind: 'service', name: signer }, batch.items)
     const setback = this.#misdirected(batch) ?? (batch.contract_id === null ? undefined : charge())
     return setback ?? writer.submit({ batch, signer, source })
   }
 
-  async #fromDevice({ signer, body, verify }: Unverified): Promise<Outcome> {
+  async #fromDevice({ signer, body, verifyAside }: Unverified): Promise<Outcome> {
     const { writer, directory, limits, clock } = this.init
     const { absence, device } = await directory.find(signer)
     if (absence === 'unknown_key') throw absent(absence)
-    verify()
+    await this.#verified(verifyAside())
     const batch = parseJson(DeviceBatch, body, 'the batch')
     const onlyRevokes = batch.contract_id === null
     // A "no" that was on its way when the person signed out, or the key changed, still counts.

@@ -41,5 +41,13 @@ export function signingKey(seed: Uint8Array): SigningKey {
 const verifierOf = withCache((key: PublicKey) => verifierFor(bytesOf(key)))
 
 export function verifySignature(key: PublicKey, message: Uint8Array, signature: Uint8Array): boolean {
-  return signature.length === 64 && verifierOf(key)(message, signature)
+  return signature.length === 64 && verifierOf(key).verify(message, signature)
+}
+
+export async function verifySignatureAside(
+  key: PublicKey,
+  message: Uint8Array,
+  signature: Uint8Array,
+): Promise<boolean> {
+  return signature.length === 64 && verifierOf(key).verifyAside(message, signature)
 }

@@ -1,4 +1,5 @@
 import { createPrivateKey, createPublicKey, sign, verify } from 'node:crypto'
+import { promisify } from 'node:util'
 import { Encoder } from 'cbor-x/encode'
 import { createBLAKE3 } from 'hash-wasm'
 import { LRUCache } from 'lru-cache'
@@ -59,13 +60,19 @@ export function signerFor(seed: Uint8Array): (message: Uint8Array) => Uint8Array
   return (message) => sign(null, message, key)
 }
 
-export function verifierFor(publicKey: Uint8Array): (message: Uint8Array, signature: Uint8Array) => boolean {
-  if (!portable.isSoundKey(publicKey)) return () => false
+const verifyOnPool = promisify(verify)
+
+export function verifierFor(publicKey: Uint8Array): portable.Verifier {
+  if (!portable.isSoundKey(publicKey)) return { verify: () => false, verifyAside: async () => false }
   const key = createPublicKey({ format: 'jwk', key: jwk(publicKey) })
-  const reference = portable.verifierFor(publicKey)
+  const reference = portable.verifierFor(publicKey).verify
   // OpenSSL's cofactorless equation refuses a few signatures that the cofactored one accepts. A signer
   // could use that to split nodes from browsers, so the reference has the last word on every refusal.
-  return (message, signature) => verify(null, message, key, signature) || reference(message, signature)
+  return {
+    verify: (message, signature) => verify(null, message, key, signature) || reference(message, signature),
+    verifyAside: async (message, signature) =>
+      (await verifyOnPool(null, message, key, signature)) || reference(message, signature),
+  }
 }
 
 /** Preparing a key costs several verifications. */

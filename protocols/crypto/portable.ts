@@ -37,8 +37,16 @@ export function isSoundKey(publicKey: Uint8Array): boolean {
 }
 
 /** RFC 8032 section 5.1.7 with the cofactored equation, for a 32-byte key and 64-byte signatures. */
-export function verifierFor(publicKey: Uint8Array): (message: Uint8Array, signature: Uint8Array) => boolean {
-  return (message, signature) => ed25519.verify(signature, message, publicKey, { zip215: false })
+export interface Verifier {
+  verify(message: Uint8Array, signature: Uint8Array): boolean
+  /** The same answer, from another thread where there is one. */
+  verifyAside(message: Uint8Array, signature: Uint8Array): Promise<boolean>
+}
+
+export function verifierFor(publicKey: Uint8Array): Verifier {
+  const verify: Verifier['verify'] = (message, signature) =>
+    ed25519.verify(signature, message, publicKey, { zip215: false })
+  return { verify, verifyAside: async (message, signature) => verify(message, signature) }
 }
 
 /** Here a key needs no preparing, so there is nothing to keep. */

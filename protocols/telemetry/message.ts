@@ -29,6 +29,8 @@ export interface Message {
 export interface Unverified extends Message {
   /** Throws `bad_signature`. */
   verify(): void
+  /** The same, but it leaves the event loop free meanwhile. */
+  verifyAside(): Promise<void>
   /** As one piece that anyone can verify, even if it came detached. */
   attached(): Uint8Array
 }
@@ -40,14 +42,15 @@ export function readMessage(kind: Kind, bytes: Uint8Array, detachedBody?: Uint8A
     throw new PulseError('malformed', "the key id must be the signer's 32-byte public key")
   }
   const signer = publicKeyFrom(keyId)
+  const insist = (isValid: boolean): void => {
+    if (!isValid) throw new PulseError('bad_signature', `the ${kind}'s signature is invalid`)
+  }
   return {
     signer,
     body: message.payload,
     attached: message.attached,
-    verify() {
-      if (!message.isSignedBy(signer))
-        throw new PulseError('bad_signature', `the ${kind}'s signature is invalid`)
-    },
+    verify: () => insist(message.isSignedBy(signer)),
+    verifyAside: () => message.isSignedByAside(signer).then(insist),
   }
 }
 

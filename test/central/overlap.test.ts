@@ -1,6 +1,7 @@
 import { setImmediate } from 'node:timers/promises'
 import { describe, expect, it, vi } from 'vitest'
 import { Fold } from '../../central/ingest/fold.ts'
+import { inOrder } from '../../central/ingest/in-order.ts'
 import { Writer } from '../../central/ingest/writer.ts'
 import { grant, order } from '../support/bundles.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
@@ -20,6 +21,19 @@ function holdNextGroup() {
   })
   return { reached: reached.promise, ...gate }
 }
+
+it('a batch that is verified or refused sooner still waits for the one before it', async () => {
+  const [after, slow, seen] = [inOrder(), Promise.withResolvers(), []]
+  const note = (value) => seen.push(value)
+  const all = [slow.promise, Promise.reject('forged'), Promise.resolve('quick')].map((work) =>
+    after(work).then(note, note),
+  )
+  await setImmediate()
+  expect(seen).toEqual([])
+  slow.resolve('slow')
+  await Promise.all(all)
+  expect(seen).toEqual(['slow', 'forged', 'quick'])
+})
 
 describe.for(DATABASES)('two groups in hand, on $name', ({ name, isMissing, urls }) => {
   it.skipIf(isMissing)('keep their order when the first is slow, fails, or central stops', async () => {

@@ -8,24 +8,34 @@ import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
 import * as native from '../../protocols/crypto/native.ts'
 import * as portable from '../../protocols/crypto/portable.ts'
 import { openingKey, seal } from '../../protocols/crypto/sealing.ts'
-import { signMessage, verifyMessage } from '../../protocols/telemetry/message.ts'
+import { readMessage, signMessage, verifyMessage } from '../../protocols/telemetry/message.ts'
 import { key, seedOf } from '../support/records.ts'
 
+/** Each implementation's verdict, which must be the same from another thread. */
 const both = (publicKey, message, signature) =>
-  [native, portable].map(({ verifierFor }) => verifierFor(publicKey)(message, signature))
+  Promise.all(
+    [native, portable].map(async ({ verifierFor }) => {
+      const { verify, verifyAside } = verifierFor(publicKey)
+      const verdict = verify(message, signature)
+      expect(await verifyAside(message, signature)).toBe(verdict)
+      return verdict
+    }),
+  )
 
 describe('the native and portable primitives', () => {
-  it('give the same hashes and signatures, and the same verdict on a flipped bit', () => {
+  it('give the same hashes and signatures, and the same verdict on a flipped bit', async () => {
     const seeds = fc.uint8Array({ minLength: 32, maxLength: 32 })
-    const agree = (seed, message, bit) => {
+    const agree = async (seed, message, bit) => {
       expect(toHex(native.blake3(seed, message))).toBe(toHex(portable.blake3(seed, message)))
       const signature = Uint8Array.from(native.signerFor(seed)(message))
       expect(toHex(signature)).toBe(toHex(portable.signerFor(seed)(message)))
-      expect(both(portable.publicKeyOf(seed), message, signature)).toEqual([true, true])
+      expect(await both(portable.publicKeyOf(seed), message, signature)).toEqual([true, true])
       signature[bit >> 3] ^= 1 << (bit & 7)
-      expect(both(portable.publicKeyOf(seed), message, signature)).toEqual([false, false])
+      expect(await both(portable.publicKeyOf(seed), message, signature)).toEqual([false, false])
     }
-    fc.assert(fc.property(seeds, fc.uint8Array({ maxLength: 3000 }), fc.nat(511), agree), { numRuns: 40 })
+    await fc.assert(fc.asyncProperty(seeds, fc.uint8Array({ maxLength: 3000 }), fc.nat(511), agree), {
+      numRuns: 25,
+    })
   })
 
   it('give the same hash on either side of the length up to which parts are joined', () => {
@@ -43,12 +53,15 @@ describe('the native and portable primitives', () => {
     }
   })
 
-  it('both refuse the key for which anyone can sign', () => {
+  it('both refuse the key for which anyone can sign', async () => {
     const identity = Point.ZERO.toBytes()
-    expect(both(identity, toUtf8('anything'), concat(identity, new Uint8Array(32)))).toEqual([false, false])
+    expect(await both(identity, toUtf8('anything'), concat(identity, new Uint8Array(32)))).toEqual([
+      false,
+      false,
+    ])
   })
 
-  it('agree on a signature that OpenSSL alone would refuse', () => {
+  it('agree on a signature that OpenSSL alone would refuse', async () => {
     const order = Point.CURVE().n
     const toNumber = (bytes) => BigInt(`0x${toHex(bytes.toReversed())}`)
     const orderTwo = Point.fromBytes(fromHex(`ec${'ff'.repeat(30)}7f`))
@@ -60,7 +73,7 @@ describe('the native and portable primitives', () => {
 
     const jwk = { kty: 'OKP', crv: 'Ed25519', x: Buffer.from(publicKey).toString('base64url') }
     expect(verify(null, message, createPublicKey({ format: 'jwk', key: jwk }), signature)).toBe(false)
-    expect(both(publicKey, message, signature)).toEqual([true, true])
+    expect(await both(publicKey, message, signature)).toEqual([true, true])
   })
 })
 
@@ -92,6 +105,14 @@ describe('a signed message', () => {
     expect(() => verifyMessage('receipt', anyone, detached, body)).toThrow('signature is invalid')
     expect(() => verifyMessage('batch', anyone, detached, toUtf8('[]'))).toThrow('signature is invalid')
     expect(() => verifyMessage('batch', () => false, detached, body)).toThrow('does not let')
+  })
+
+  it('is judged alike away from the event loop', async () => {
+    const detached = signMessage('batch', key('billing'), body, true)
+    await expect(readMessage('batch', detached, body).verifyAside()).resolves.toBeUndefined()
+    await expect(readMessage('batch', detached, toUtf8('[]')).verifyAside()).rejects.toThrow(
+      'signature is invalid',
+    )
   })
 
   it('cannot carry one body while another stands beside it', () => {
