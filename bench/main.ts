@@ -71,3 +71,5 @@ for (const gauge of GAUGES.filter(isChosen)) {
 show(readingTable(readings))
 show(resultTable(await measureAll(SCALING), ['large', 'usual']))
 show(resultTable(await measureAll(OTHERS)))
+// A row that failed while setting up may have left nodes running in this process.
+process.exit()
