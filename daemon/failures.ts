@@ -10,7 +10,8 @@ import type { Api } from './http.ts'
 // often is only watched, and there whoever fails once more is refused: a key, or else a connection.
 
 export const FAILURES_A_MINUTE = 600
-const REMEMBERED = 100_000
+/** By size, since `max` would reserve 4 MiB for each list at the start, and most stay empty. */
+const REMEMBERED = { maxSize: 100_000, sizeCalculation: () => 1, ttl: MINUTE }
 /** What a key's real holder is never told. */
 const FORGED = [400, 401, 413, 415]
 
@@ -25,8 +26,8 @@ export function limitFailures(
   isProxy: IsProxy,
   claimOf: (request: FastifyRequest) => Claim | Promise<Claim> = () => 'connection',
 ): void {
-  const failures = new LRUCache<string, number>({ max: REMEMBERED, ttl: MINUTE, noUpdateTTL: true })
-  const barred = new LRUCache<string, true>({ max: REMEMBERED, ttl: MINUTE })
+  const failures = new LRUCache<string, number>({ ...REMEMBERED, noUpdateTTL: true })
+  const barred = new LRUCache<string, true>(REMEMBERED)
   const onTrial = new WeakMap<FastifyRequest, (status: number) => void>()
   /** Not by port: a NAT hands a flooder's old ports to its neighbours. */
   const serials = new WeakMap<Socket, number>()
