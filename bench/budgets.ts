@@ -38,7 +38,7 @@ export interface Gauge {
   read(): AsyncIterable<Reading>
 }
 
-function reading(name: string, unit: string, values: number[], budget: Reading['budget']): Reading {
+export function reading(name: string, unit: string, values: number[], budget: Reading['budget']): Reading {
   const at = (rank: number): number => rounded(percentile(values, rank))
   const ranks = { p50: at(50), p95: at(95), p99: at(99) }
   return {

@@ -17,8 +17,8 @@ import { emit } from './sdk.ts'
 import { readingTable, resultTable } from './tables.ts'
 
 const MAIN = [ingest, ingestSmall, ingestPostgres, relay, rules, auditVerify, propagation]
-const GAUGES = [budgets, footprint]
-const OTHERS = [pseudonymise, exporting, erasing, scores, analysis, halt, haltDegraded, emit, action]
+const GAUGES = [budgets, footprint, emit]
+const OTHERS = [pseudonymise, exporting, erasing, scores, analysis, halt, haltDegraded, action]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
 const names = [...MAIN, ...GAUGES, ...SCALING, ...OTHERS].map(({ name }) => name)

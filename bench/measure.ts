@@ -6,6 +6,8 @@ export interface Row {
   unit: string
   /** What Pulse is compared with. */
   baseline: string
+  /** The lowest ratio that is good enough. */
+  atLeast?: number
   /** The ratio that is wanted. */
   aim?: number
   /** Set where less is better. */
@@ -66,6 +68,7 @@ export async function measure(row: Row) {
     pulse_spread: rounded(pulse.spread),
     baseline_spread: rounded(baseline.spread),
     ratio: rounded(row.isDuration ? baseline.median / pulse.median : pulse.median / baseline.median),
+    at_least: row.atLeast,
     aim: row.aim,
     against: row.baseline,
     figures: Object.fromEntries(Object.keys(figures.at(-1) ?? {}).map((name) => [name, medianOf(name)])),

@@ -58,7 +58,8 @@ export const relay: Row = {
   name: 'relay',
   unit: 'events/s',
   baseline: 'the same sealed batches, straight to central over libp2p',
-  aim: 0.8,
+  atLeast: 0.8,
+  aim: 0.95,
   async setup() {
     // Both sides feed one central, so it has twice the usual customers.
     const shop = await Shop.open({ edges: 1, people: 20_000 })

@@ -7,6 +7,11 @@ const figure = (value: number): string => value.toLocaleString('en', { maximumSi
 const withSpread = (value: number, spread: number): string =>
   `${figure(value)} (${Math.round(100 * spread)}%)`
 
+function withTargets({ ratio, at_least, aim }: Result): string {
+  const targets = [at_least && `at least ${at_least}`, aim && `aim ${aim}`].filter(Boolean)
+  return targets.length > 0 ? `${figure(ratio)} (${targets.join(', ')})` : figure(ratio)
+}
+
 function markdown(head: string[], rows: string[][]): string {
   if (rows.length === 0) return ''
   return `${[head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n')}\n`
@@ -20,7 +25,7 @@ export function resultTable(results: Result[], sides = ['Pulse', 'baseline']): s
     result.unit,
     withSpread(result.pulse, result.pulse_spread),
     withSpread(result.baseline, result.baseline_spread),
-    result.aim ? `${figure(result.ratio)} (aim ${result.aim})` : figure(result.ratio),
+    withTargets(result),
     notesOf(result).join(', '),
   ])
   const width = rows.some((cells) => cells.at(-1)) ? undefined : -1
