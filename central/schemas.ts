@@ -6,6 +6,7 @@ import { auditSchema } from './audit/tables.ts'
 import { decisionsSchema } from './decisions/engine/tables.ts'
 import { experimentsSchema } from './decisions/experiments/tables.ts'
 import { modelsSchema } from './decisions/models/tables.ts'
+import { exportsSchema } from './events/features/deletions.ts'
 import { featuresSchema } from './events/features/schema.ts'
 import { rejectionsSchema } from './events/ingest/rejections.ts'
 import { streamsSchema } from './events/ingest/streams.ts'
@@ -39,4 +40,5 @@ export const SCHEMAS = [
   llmSchema,
   shadowSchema,
   fleetSchema,
+  exportsSchema,
 ]
