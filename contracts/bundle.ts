@@ -12,6 +12,7 @@ import type { Purpose } from './privacy/purposes.ts'
 import type { Pattern } from './rules/patterns.ts'
 import type { Schedule } from './rules/schedules.ts'
 import type { SemanticLayer } from './semantic/read.ts'
+import type { ProfileField } from './telemetry/profile.ts'
 import type { EventType } from './telemetry/read.ts'
 import type { Template } from './templates/template.ts'
 
@@ -27,6 +28,8 @@ export interface Bundle extends SemanticLayer, ExperimentLayer, ModelLayer {
   /** The event types by their names and their aliases, which include the names that they are stored under. */
   eventsByEveryName: ReadonlyMap<string, EventType>
   droppedEvents: ReadonlySet<string>
+  /** The personal values that templates may print. */
+  profile: ReadonlyMap<string, ProfileField>
   migrations: readonly ContractMigration[]
   /** The documents as they were written, so that a message can point to a position in them. */
   nodes: Record<ContractKind, SourceNode> & Record<'rules' | 'patterns' | 'guardrails', readonly SourceNode[]>

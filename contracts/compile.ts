@@ -30,6 +30,7 @@ import { readPurposes } from './privacy/purposes.ts'
 import { readPatterns } from './rules/patterns.ts'
 import { readRules } from './rules/read.ts'
 import { readSemantic } from './semantic/read.ts'
+import { readProfile } from './telemetry/profile.ts'
 import { readTelemetry } from './telemetry/read.ts'
 import { readTemplates } from './templates/read.ts'
 import { checkUses } from './templates/uses.ts'
@@ -47,6 +48,7 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
   const purposes = readPurposes(contract('purposes'))
   const { migrations, steps } = readMigrations(contents.migrations)
   const { events, droppedEvents, derivedFeatures } = readTelemetry(contract('telemetry'), purposes, steps)
+  const profile = readProfile(contract('telemetry').at('profile'), purposes)
   const { layer, names } = readSemantic(contract('semantic'), { purposes, events })
   for (const feature of derivedFeatures) feature.resolve(names.metrics)
   const actions = readActions(contract('action'), purposes)
@@ -76,6 +78,7 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
     events: byName(events.values()),
     eventsByEveryName: byEveryName(events.values()),
     droppedEvents,
+    profile: byName(profile.values()),
     migrations,
     nodes: {
       telemetry: contract('telemetry'),

@@ -34,7 +34,12 @@ const FormerName = z
     'expected a name such as order_placed or shop.order_placed',
   )
 
-const TELEMETRY = { ...HEADER, purposes_required: z.array(z.string()).optional(), categories: Mapping }
+const TELEMETRY = {
+  ...HEADER,
+  purposes_required: z.array(z.string()).optional(),
+  categories: Mapping,
+  profile: Mapping.optional(),
+}
 
 const CATEGORY = { events: Mapping, description: FreeText, purpose: z.string().optional(), notes: FreeText }
 

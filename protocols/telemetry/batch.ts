@@ -3,7 +3,7 @@ import { Id } from '../canonical.ts'
 import { formatVersion } from '../parse.ts'
 import { ChannelName, Position } from '../records/registry.ts'
 import { Timestamp } from '../timestamps.ts'
-import { EventId, Identity, OptionalId, RealIdentity } from './ids.ts'
+import { EventId, Identity, ItemIdentity, OptionalId, RealIdentity } from './ids.ts'
 import { parseYesNo } from './yes-no.ts'
 
 export { Identity }
@@ -16,7 +16,7 @@ const isObject = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && !Array.isArray(value)
 
 export const EventItem = z.strictObject({
-  identity: RealIdentity,
+  identity: ItemIdentity,
   /** The customer, workspace or site that a person belongs to. It is accepted only from a service. */
   tenant: OptionalId,
   event_type: z.string().max(128),
@@ -29,7 +29,7 @@ export type EventItem = z.infer<typeof EventItem>
 export const PurposeName = z.string().regex(/^[a-z][a-z0-9_.-]{0,127}$/, 'expected the name of a purpose')
 
 export const ConsentItem = z.strictObject({
-  identity: RealIdentity,
+  identity: ItemIdentity,
   tenant: OptionalId,
   consent: z
     .record(PurposeName, z.boolean('expected true or false'))
@@ -42,6 +42,8 @@ export const ConsentItem = z.strictObject({
   change_id: OptionalId,
   /** Another id under which the same revocation may have been sent. */
   former_change_id: OptionalId,
+  /** Set by a sender who cannot vouch for the answer. It then changes nothing once the guest has joined an account. */
+  guest_only: z.boolean().optional(),
 })
 export type ConsentItem = z.infer<typeof ConsentItem>
 
@@ -56,16 +58,43 @@ export const Email = z
 
 /** Where a service says that a person can be reached. Null removes the address. */
 export const ContactItem = z.strictObject({
-  identity: RealIdentity,
+  identity: ItemIdentity,
   contact: z.strictObject({ email: Email.nullable() }),
   changed_at: Timestamp.optional(),
 })
 export type ContactItem = z.infer<typeof ContactItem>
 
+export const MAX_PROFILE_VALUES = 64
+
+/** Personal values that messages may print, by their names in the contract's `profile`. Null removes a value. */
+export const ProfileItem = z.strictObject({
+  identity: ItemIdentity,
+  profile: z.custom<Record<string, unknown>>(
+    (values) =>
+      isObject(values) && Object.keys(values).length >= 1 && Object.keys(values).length <= MAX_PROFILE_VALUES,
+    `expected an object of 1 to ${MAX_PROFILE_VALUES} values`,
+  ),
+  changed_at: Timestamp.optional(),
+})
+export type ProfileItem = z.infer<typeof ProfileItem>
+
+/**
+ * Makes another id a name of the person `identity`. `previous_id` is for a sender who does not know which kind of id
+ * it has: it is taken for an account's only if Pulse knows such an account and no such guest.
+ */
+export const MergeItem = z.strictObject({
+  identity: ItemIdentity,
+  merge: z
+    .strictObject({ from: ItemIdentity.optional(), previous_id: RealIdentity.optional() })
+    .refine(({ from, previous_id }) => !from !== !previous_id, 'expected either from or previous_id'),
+  changed_at: Timestamp.optional(),
+})
+export type MergeItem = z.infer<typeof MergeItem>
+
 export type Item = EventItem | ConsentItem
 
-/** A service may also give addresses. */
-export type ServiceItem = Item | ContactItem
+/** A service may also give addresses and profile values, and merge people. */
+export type ServiceItem = Item | ContactItem | ProfileItem | MergeItem
 
 /** Removes the keys whose value is null or undefined. Few objects have one, and only those are copied. */
 export function withoutNulls(value: unknown): unknown {
@@ -81,7 +110,10 @@ export function withoutNulls(value: unknown): unknown {
  * Picks the schema by the item's shape, so that an error speaks of one kind of item and not of all. `Event` is for a
  * caller that has compiled that schema.
  */
-export function parseServiceItem(given: unknown, Event = EventItem): z.ZodSafeParseResult<ServiceItem> {
+export function parseServiceItem(
+  given: unknown,
+  Event = EventItem,
+): z.ZodSafeParseResult<Item | ContactItem> {
   const value = withoutNulls(given)
   if (isObject(value) && 'consent' in value)
     return ConsentItem.safeParse({ ...value, consent: withoutNulls(value.consent) })
@@ -134,6 +166,7 @@ const Salvaged = z.object({
   changed_at: Timestamp.optional().catch(undefined),
   change_id: OptionalId.catch(undefined),
   former_change_id: OptionalId.catch(undefined),
+  guest_only: z.boolean().optional().catch(true),
 })
 
 /**

@@ -31,36 +31,69 @@ const matches = (placeholder: RegExp, value: unknown): boolean =>
 const integerAsText = (value: unknown): unknown =>
   Number.isSafeInteger(value) || typeof value === 'bigint' ? String(value) : value
 
+const idText = (form: RegExp) =>
+  z
+    .string({
+      // JSON.parse has rounded such a number, and the sender's own program may have done so before.
+      error: ({ input }) =>
+        Number.isInteger(input)
+          ? 'an integer of 2^53 or more may have lost digits; write it as a string'
+          : 'expected a string or an integer',
+    })
+    .regex(form, 'expected 1 to 256 characters, and no control characters')
+
 /**
  * The text of an id. NUL is excluded because databases refuse it, and lone surrogates because UTF-8 cannot
  * encode them.
  */
-export const OpaqueText = z
-  .string({
-    // JSON.parse has rounded such a number, and the sender's own program may have done so before.
-    error: ({ input }) =>
-      Number.isInteger(input)
-        ? 'an integer of 2^53 or more may have lost digits; write it as a string'
-        : 'expected a string or an integer',
-  })
-  .regex(/^[^\p{Cc}\p{Cs}]{1,256}$/u, 'expected 1 to 256 characters, and no control characters')
+export const OpaqueText = idText(/^[^\p{Cc}\p{Cs}]{1,256}$/u)
+
+/**
+ * An anonymous id, which an app makes up for a guest, is kept with this mark before it. No account's identity
+ * holds a control character, so the same text never names both a guest and an account.
+ */
+const ANONYMOUS_MARK = '\u001e'
+const IdentityText = idText(new RegExp(`^${ANONYMOUS_MARK}?[^\\p{Cc}\\p{Cs}]{1,256}$`, 'u'))
+
+export const isAnonymous = (identity: string): boolean => identity.startsWith(ANONYMOUS_MARK)
+
+/** Returns an identity as people write it. */
+export const asWritten = (identity: string): string | { anonymous_id: string } =>
+  isAnonymous(identity) ? { anonymous_id: identity.slice(1) } : identity
+
+function identityAsText(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null) return integerAsText(value)
+  if (!('anonymous_id' in value) || Object.keys(value).length > 1) return value
+  const id = integerAsText(value.anonymous_id)
+  return typeof id === 'string' ? ANONYMOUS_MARK + id : id
+}
+
+const harmOf = (harm: string): string => `a placeholder such as "undefined" or "null" ${harm}`
 
 const refusing = (placeholder: RegExp, harm: string) =>
-  OpaqueText.refine(
-    (text) => !matches(placeholder, text),
-    `a placeholder such as "undefined" or "null" ${harm}`,
-  )
+  OpaqueText.refine((text) => !matches(placeholder, text), harmOf(harm))
 
-/** Who a person is to the product. Only identity mapping may keep one. An integer is the same as its digits. */
-export const Identity = z.preprocess(integerAsText, OpaqueText.brand<'Identity'>())
+/**
+ * Who a person is to the product: an account's id, or `{anonymous_id}` for a guest. Only identity mapping may keep
+ * one. An integer is the same as its digits.
+ */
+export const Identity = z.preprocess(identityAsText, IdentityText.brand<'Identity'>())
 export type Identity = z.infer<typeof Identity>
 
-/** An identity under which something new may be stored. Any `Identity` can be looked up, revoked and erased. */
+const POOLS_STRANGERS = "would pool strangers into one person; send the person's own id"
+
+/** An account under which something new may be stored. Any `Identity` can be looked up, revoked and erased. */
 export const RealIdentity = z.preprocess(
   integerAsText,
-  refusing(
-    PLACEHOLDER_IDENTITY,
-    "would pool strangers into one person; send the person's own id",
+  refusing(PLACEHOLDER_IDENTITY, POOLS_STRANGERS).brand<'Identity'>(),
+)
+
+/** Whom a service's item is about: a `RealIdentity`, or a guest whose anonymous id is no placeholder either. */
+export const ItemIdentity = z.preprocess(
+  identityAsText,
+  IdentityText.refine(
+    (text) => !matches(PLACEHOLDER_IDENTITY, isAnonymous(text) ? text.slice(1) : text),
+    harmOf(POOLS_STRANGERS),
   ).brand<'Identity'>(),
 )
 
@@ -82,3 +115,6 @@ export const OptionalId = z
 
 /** An id as an app gives it. */
 export type GivenId = string | number | bigint
+
+/** A person as a backend names them. */
+export type GivenIdentity = GivenId | { anonymous_id: GivenId }

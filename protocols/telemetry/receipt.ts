@@ -16,6 +16,8 @@ export type RejectionReason =
   | 'consent_expired'
   | 'erased'
   | 'event_id_reused'
+  | 'already_merged'
+  | 'merge_not_allowed'
 
 /**
  * The result of one item. A change of consent is `applied`, or `outdated` if a revocation overrides its
