@@ -27,6 +27,8 @@ export interface CentralInit {
   readKeyring(): Promise<Keyring>
   /** `identity.key`, or `callers.key` when identity mapping runs by itself. */
   identityKey: Uint8Array
+  /** Whether SQLite runs on a thread of its own. Tests that start many nodes in one process do without. */
+  hasSqliteThread?: boolean | undefined
 }
 
 /** The routes, status and background work that one part of central adds to the running node. */
@@ -43,7 +45,7 @@ export interface Capability {
 export type Core = Awaited<ReturnType<typeof openCore>>
 
 export async function openCore(
-  { dir, config, readKeyring, identityKey }: CentralInit,
+  { dir, config, readKeyring, identityKey, hasSqliteThread }: CentralInit,
   { peer, clock, log }: RoleContext,
 ) {
   const { channels } = config
@@ -55,6 +57,7 @@ export async function openCore(
   const storage = await openStorage(dir, config, peer.ledger.network, identityKey, {
     journal,
     metrics,
+    hasSqliteThread,
     mayDelete: peer.mayDelete,
     node: replica,
     clock,

@@ -16,6 +16,7 @@ const programs = () =>
     entryPoints: {
       pulse: 'cli/pulse.ts',
       'pulse-node': 'cli/pulse-node.ts',
+      'sqlite-thread': 'central/storage/db/sqlite-worker.ts',
       'training-thread': 'central/decisions/models/worker.ts',
       'solver-thread': 'central/analytics/llm/solver-worker.ts',
     },

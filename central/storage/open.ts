@@ -49,7 +49,7 @@ export interface CentralStorage {
   close(): Promise<void>
 }
 
-export function openOwnDatabase(dir: string, config: CentralConfig): Promise<Database> {
+export function openOwnDatabase(dir: string, config: CentralConfig, hasThread = false): Promise<Database> {
   if (config.database && config.database === config.identity_database)
     throw new PulseError(
       'config',
@@ -60,7 +60,7 @@ export function openOwnDatabase(dir: string, config: CentralConfig): Promise<Dat
     const message = "with central.identity.url, central must not know identity mapping's database"
     throw new PulseError('config', `${message}; remove identity_database`, 'usage')
   }
-  return openDatabase(config.database, join(dir, 'central.sqlite'))
+  return openDatabase(config.database, join(dir, 'central.sqlite'), { hasThread })
 }
 
 /** Opens the journal in `journal_dir`, or else a local one. */
@@ -102,14 +102,16 @@ export async function openStorage(
   {
     journal,
     metrics,
+    hasSqliteThread,
     node = 'central',
     ...context
   }: Pick<IdentityServiceInit, 'mayDelete' | 'clock' | 'log' | 'node'> & {
     journal?: Journal
     metrics?: CentralMetrics
+    hasSqliteThread?: boolean | undefined
   },
 ): Promise<CentralStorage> {
-  const database = await openOwnDatabase(dir, config)
+  const database = await openOwnDatabase(dir, config, hasSqliteThread)
   let identityDatabase: Database | undefined
   let service: IdentityService | undefined
   let markFile: MarkFile | undefined

@@ -24,23 +24,23 @@ async function identityKeyOf(folder: NodeFolder, { central }: Config): Promise<U
   return key
 }
 
-async function roleOf(folder: NodeFolder, config: Config): Promise<CreateRole> {
+async function roleOf(folder: NodeFolder, config: Config, hasSqliteThread?: boolean): Promise<CreateRole> {
   if (config.profile === 'edge') return edgeRole({ queueBytes: config.queue_mib * MIB })
   // An edge never loads central's code or its database drivers.
   const { centralRole } = await import('../../central/role.ts')
   const readKeyring = () => folder.readKeyring()
   const identityKey = await identityKeyOf(folder, config)
-  return centralRole({ dir: folder.dir, config: config.central, readKeyring, identityKey })
+  return centralRole({ dir: folder.dir, config: config.central, readKeyring, identityKey, hasSqliteThread })
 }
 
 /** Starts a node with the role of its profile. This is the only place that wires a profile together. */
 export async function startProfile(
   folder: NodeFolder,
   config: Config,
-  context: { network: Id; genesis?: Uint8Array; clock: Clock; log: Log },
+  { hasSqliteThread, ...context }: { network: Id; genesis?: Uint8Array; clock: Clock; log: Log; hasSqliteThread?: boolean },
 ): Promise<RunningNode> {
   const adminToken = await folder.readAdminToken()
-  const [peerSeed, createRole] = [await folder.readPeerSeed(), await roleOf(folder, config)]
+  const [peerSeed, createRole] = [await folder.readPeerSeed(), await roleOf(folder, config, hasSqliteThread)]
   const files = folder.filesToBackUp(config.profile)
   return startNode({ ...context, dir: folder.dir, files, config, peerSeed, adminToken, createRole })
 }

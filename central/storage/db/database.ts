@@ -12,7 +12,8 @@ export type Tuple = readonly (string | number)[]
 
 /**
  * The bulk operations cost one round trip however many rows they take. Each locks its rows in one order,
- * whatever the order given, so that two replicas never wait for each other.
+ * whatever the order given, so that two replicas never wait for each other. `insert` and `remove` may resolve
+ * as soon as they are on their way. An error then shows in the next read, or in the commit.
  */
 export interface Transaction {
   /** Returns a Kysely query builder that is typed for one table. */
@@ -83,6 +84,21 @@ export function whereClause(conditions: ColumnCondition<Table>[], value: (index:
         `found."${columnOf(each)}" ${typeof each === 'string' ? '=' : each[1]} ${value(index)}`,
     )
     .join(' and ')
+}
+
+/**
+ * Finds the columns that have one value in all the rows. Such a value is sent to the database once, and not
+ * with every row. At least one column counts as varying.
+ */
+export function sharedColumns(
+  rows: readonly Record<string, unknown>[],
+  columns: string[],
+): { shared: string[]; varying: string[] } {
+  const shared = columns.slice(1).filter((name) => {
+    const first = rows[0]?.[name]
+    return rows.every((row) => row[name] === first)
+  })
+  return { shared, varying: columns.filter((name) => !shared.includes(name)) }
 }
 
 export function conflictClause(table: Table, onConflict: OnConflict | undefined): string {

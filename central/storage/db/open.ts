@@ -4,9 +4,9 @@ import type { Database } from './database.ts'
 export async function openDatabase(
   url: string | undefined,
   file: string,
-  { isReader = false } = {},
+  { isReader = false, hasThread = false } = {},
 ): Promise<Database> {
-  return url
-    ? (await import('./postgres.ts')).openPostgres(url)
-    : (await import('./sqlite.ts')).openSqlite(file, isReader)
+  if (url) return (await import('./postgres.ts')).openPostgres(url)
+  if (hasThread) return (await import('./sqlite-thread.ts')).openSqliteOnThread(file)
+  return (await import('./sqlite.ts')).openSqlite(file, isReader)
 }
