@@ -37,7 +37,10 @@ async function roleOf(folder: NodeFolder, config: Config, hasSqliteThread?: bool
 export async function startProfile(
   folder: NodeFolder,
   config: Config,
-  { hasSqliteThread, ...context }: { network: Id; genesis?: Uint8Array; clock: Clock; log: Log; hasSqliteThread?: boolean },
+  {
+    hasSqliteThread,
+    ...context
+  }: { network: Id; genesis?: Uint8Array; clock: Clock; log: Log; hasSqliteThread?: boolean },
 ): Promise<RunningNode> {
   const adminToken = await folder.readAdminToken()
   const [peerSeed, createRole] = [await folder.readPeerSeed(), await roleOf(folder, config, hasSqliteThread)]

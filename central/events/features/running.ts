@@ -21,7 +21,8 @@ export type StoredFeatures = [
   fingerprints: string,
   states: Json[],
   reports?: StoredReports | null,
-  remainders?: StoredIndex,
+  remainders?: StoredIndex | null,
+  recentKeys?: string,
 ]
 
 const FINGERPRINTS = new WeakMap<FeatureLayer, string>()
@@ -88,6 +89,8 @@ export class RunningFeatures {
   readonly isOutdated: boolean
   /** How many events the subject has had, which is the number of the next one. */
   arrivals: number
+  /** The duplicate keys of the newest events, joined. `DuplicateKeys` reads and writes them. */
+  recentKeys: string
   /** The reports from devices. Most subjects have none, and then this costs nothing. */
   reports: DeviceReports | undefined
   #first: number
@@ -102,14 +105,14 @@ export class RunningFeatures {
     private readonly layer: FeatureLayer,
     stored: string | undefined,
   ) {
-    const [first, last, arrivals, fingerprints, states, reports, remainders]: StoredFeatures = stored
-      ? JSON.parse(stored)
-      : [NEVER, ALWAYS, 0, '', []]
+    const [first, last, arrivals, fingerprints, states, reports, remainders, recentKeys]: StoredFeatures =
+      stored ? JSON.parse(stored) : [NEVER, ALWAYS, 0, '', []]
     this.#first = first
     this.#last = last
     this.arrivals = arrivals
     this.reports = reports ? new DeviceReports(reports) : undefined
-    this.remainders = remainders && new RemainderIndex(remainders)
+    this.remainders = remainders ? new RemainderIndex(remainders) : undefined
+    this.recentKeys = recentKeys ?? ''
     const order = fingerprints === fingerprintsOf(layer) ? undefined : fingerprints.split(',')
     this.#states = layer.aggregates.map((aggregate, index) => {
       const state = states[order ? order.indexOf(aggregate.fingerprint) : index] ?? null
@@ -133,6 +136,7 @@ export class RunningFeatures {
     ]
     if (this.reports) stored[5] = this.reports.stored
     if (this.remainders) stored[6] = this.remainders.stored
+    if (this.recentKeys) stored[7] = this.recentKeys
     return JSON.stringify(stored)
   }
 
@@ -147,6 +151,11 @@ export class RunningFeatures {
   /** Whether a revocation has nothing to delete, as is true for most refusals of consent in an import. */
   get isUntouched(): boolean {
     return this.arrivals === 0 && !this.reports
+  }
+
+  /** The time at which all windows end. */
+  get last(): number {
+    return this.#last
   }
 
   get hasEvents(): boolean {

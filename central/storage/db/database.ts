@@ -16,6 +16,7 @@ export type Tuple = readonly (string | number)[]
  * as soon as they are on their way. An error then shows in the next read, or in the commit.
  */
 export interface Transaction {
+  readonly dialect: 'sqlite' | 'postgres'
   /** Returns a Kysely query builder that is typed for one table. */
   on<T extends Table>(table: T): Kysely<Record<T['name'], Row<T>>>
   insert<T extends Table>(table: T, rows: readonly NewRow<T>[], onConflict?: OnConflict): Promise<void>
@@ -27,6 +28,8 @@ export interface Transaction {
     options?: { lock?: boolean; columns?: Column[] },
   ): Promise<Pick<Row<T>, Column>[]>
   remove<T extends Table>(table: T, conditions: ColumnCondition<T>[], tuples: readonly Tuple[]): Promise<void>
+  /** Deletes about `limit` of a subject's rows, and returns how many. */
+  removeSome(table: Table, subject: number, limit: number): Promise<number>
   /** The tables that exist, with their columns but not their keys. */
   tables(): Promise<Table[]>
   /** After rows were inserted with explicit serial numbers, makes new rows continue from the highest. */
@@ -48,9 +51,10 @@ export interface Database {
   readonly types: Record<BaseType | 'indexedText', ColumnDataType | Expression<unknown>>
   /**
    * Runs `work` in a transaction, and commits durably when it resolves. SQLite runs one transaction at a
-   * time, so they must not nest.
+   * time, so they must not nest. With `isPipelined`, PostgreSQL's writes are not waited for either, so the
+   * locks that they take are certain only after the next read.
    */
-  transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T>
+  transaction<T>(work: (tx: Transaction) => Promise<T>, options?: { isPipelined?: boolean }): Promise<T>
   /**
    * Yields every row as of one moment, a page at a time. It uses a separate connection and blocks no writer.
    */

@@ -94,7 +94,7 @@ export class DatabaseGuard {
   #probedAt = performance.now()
 
   constructor(private readonly init: GuardInit) {
-    this.database = { ...init.database, transaction: (work) => this.#transaction(work) }
+    this.database = { ...init.database, transaction: (work, options) => this.#transaction(work, options) }
   }
 
   /** Says why the database must not be used, if so. Damage is reported until the node is restarted. */
@@ -154,7 +154,7 @@ export class DatabaseGuard {
     await this.init.database.transaction((tx) => tx.insert(commits, [{ run: RECOVERED, count }], 'replace'))
     await watermark.verify()
     // This commit makes a new mark, by which a copy from before the recovery is recognised.
-    await this.#transaction(async () => {}, true)
+    await this.#transaction(async () => {}, {}, true)
   }
 
   #beginRun(): void {
@@ -181,7 +181,7 @@ export class DatabaseGuard {
     })
   }
 
-  async #transaction<T>(work: (tx: Transaction) => Promise<T>, isCounted = false): Promise<T> {
+  async #transaction<T>(work: (tx: Transaction) => Promise<T>, options = {}, isCounted = false): Promise<T> {
     const { database, counts } = this.init
     await this.gate?.opened()
     let mark: CommitMark | undefined
@@ -197,7 +197,7 @@ export class DatabaseGuard {
         const output = await work({ ...tx, insert })
         if (isCounted) mark = await this.#count(tx, run, before)
         return output
-      }),
+      }, options),
     )
     if (mark?.run === this.#run && mark.count > (this.#ownMark?.count ?? 0)) this.#ownMark = mark
     if (mark) this.watermark.advance(mark)

@@ -1,11 +1,4 @@
-import {
-  CompiledQuery,
-  Kysely,
-  PostgresDialect,
-  type PostgresPoolClient,
-  sql,
-  type TableMetadata,
-} from 'kysely'
+import { Kysely, PostgresDialect, type PostgresPoolClient, sql, type TableMetadata } from 'kysely'
 import {
   type ColumnCondition,
   columnOf,
@@ -14,6 +7,7 @@ import {
   describeTables,
   PAGE_ROWS,
   quoted,
+  sharedColumns,
   type Transaction,
   type Tuple,
   whereClause,
@@ -26,10 +20,12 @@ import { baseType, type ColumnType, type Table, writtenColumns } from './table.t
 const ELEMENTS = { serial: 'bigint', integer: 'bigint', text: 'text', bytes: 'bytea' } as const
 const TYPES = { int8: 'integer', text: 'text', bytea: 'bytes' } as const
 
+const typeOf = (table: Table, column: string): string =>
+  ELEMENTS[baseType(table.columns[column] as ColumnType)]
+
 /** Rows are sent as one array for each column. */
 function unnest(table: Table, columns: string[]): string {
-  const types = columns.map((name) => ELEMENTS[baseType(table.columns[name] as ColumnType)])
-  return `unnest(${types.map((type, index) => `$${index + 1}::${type}[]`).join(', ')})`
+  return `unnest(${columns.map((name, index) => `$${index + 1}::${typeOf(table, name)}[]`)})`
 }
 
 /**
@@ -57,39 +53,64 @@ function conflictColumns({ columns, key, indexes }: Table): readonly string[] {
   return isAssigned ? (indexes.find(({ unique }) => unique)?.columns ?? []) : key
 }
 
-function transactionOn(connection: Kysely<unknown>): Transaction {
-  const run = async (text: string, parameters: unknown[]): Promise<unknown[]> =>
-    (await connection.executeQuery(CompiledQuery.raw(text, parameters))).rows
-  const runWith = async (text: string, tuples: readonly Tuple[]): Promise<unknown[]> =>
-    tuples[0]
-      ? run(
-          text,
-          tuples[0].map((_, index) => tuples.map((tuple) => tuple[index])),
-        )
-      : []
+const transposed = (tuples: readonly Tuple[]): unknown[][] =>
+  (tuples[0] ?? []).map((_, index) => tuples.map((tuple) => tuple[index]))
+
+type Query = (text: string, values: unknown[]) => Promise<{ rows: unknown[]; rowCount: number | null }>
+
+function transactionOn(query: Query, isPipelined: boolean): Transaction {
+  const client = { query, release() {} } as PostgresPoolClient
+  const pool = { connect: async () => client, end: async () => {} }
+  const connection = new Kysely<unknown>({ dialect: new PostgresDialect({ pool }) })
+  const run = async (text: string, values: unknown[]): Promise<unknown[]> => (await query(text, values)).rows
+  const write = async (text: string, values: unknown[]): Promise<void> => {
+    const writing = query(text, values)
+    if (!isPipelined) await writing
+  }
   const ownTables = async (): Promise<TableMetadata[]> => {
     const [{ current_schema }] = (await run('select current_schema()', [])) as [{ current_schema: string }]
-    return (await connection.introspection.getTables()).filter(({ schema }) => schema === current_schema)
+    const partitions = (await run('select relname from pg_class where relispartition', [])) as {
+      relname: string
+    }[]
+    const isPartition = new Set(partitions.map(({ relname }) => relname))
+    const all = await connection.introspection.getTables()
+    return all.filter(({ schema, name }) => schema === current_schema && !isPartition.has(name))
   }
   return {
+    dialect: 'postgres',
     on: () => connection as never,
     async insert(table, given: readonly Record<string, unknown>[], onConflict) {
       if (given.length === 0) return
-      const columns = writtenColumns(table)
       const rows = onConflict ? sortedBy(given, conflictColumns(table)) : given
-      await run(
-        `insert into "${table.name}" (${quoted(columns)}) select * from ${unnest(table, columns)} ` +
-          conflictClause(table, onConflict),
-        columns.map((name) => rows.map((row) => row[name])),
+      const { shared, varying } = sharedColumns(rows, writtenColumns(table))
+      const constants = shared.map((name, index) => `$${varying.length + index + 1}::${typeOf(table, name)}`)
+      await write(
+        `insert into "${table.name}" (${quoted([...varying, ...shared])}) select ${['*', ...constants]} ` +
+          `from ${unnest(table, varying)} ${conflictClause(table, onConflict)}`,
+        [...varying.map((name) => rows.map((row) => row[name])), ...shared.map((name) => rows[0]?.[name])],
       )
     },
-    find(table, conditions, tuples, { lock = false, columns = Object.keys(table.columns) } = {}) {
+    async find(table, conditions, tuples, { lock = false, columns = Object.keys(table.columns) } = {}) {
+      if (tuples.length === 0) return []
       const given = lock ? sortedBy(tuples, [...conditions.keys()]) : tuples
-      return runWith(matching(table, conditions, quoted(columns), lock), given) as never
+      return run(matching(table, conditions, quoted(columns), lock), transposed(given)) as never
     },
     async remove(table, conditions, tuples) {
-      const rows = matching(table, conditions, 'ctid', false)
-      await runWith(`delete from "${table.name}" where ctid = any(array(${rows}))`, tuples)
+      if (tuples.length === 0) return
+      // A row's address is unique only within its partition.
+      const doomed = matching(table, conditions, 'tableoid as place, ctid as address', false)
+      await write(
+        `with doomed as materialized (${doomed}) delete from "${table.name}" ` +
+          'where ctid = any(array(select address from doomed)) and (tableoid, ctid) in (select * from doomed)',
+        transposed(tuples),
+      )
+    },
+    async removeSome({ name }, subject, limit) {
+      const own = `from "${name}" where subject = $1`
+      return (
+        (await query(`delete ${own} and ctid = any(array(select ctid ${own} limit $2))`, [subject, limit]))
+          .rowCount ?? 0
+      )
     },
     tables: async () => describeTables(await ownTables(), TYPES),
     async resumeSerials() {
@@ -106,28 +127,33 @@ function transactionOn(connection: Kysely<unknown>): Transaction {
   }
 }
 
-/**
- * Runs `work` in the connection's transaction. Its statements run one at a time, and none outlives the
- * transaction.
- */
-async function runOn<T>(connection: PostgresConnection, work: (tx: Transaction) => Promise<T>): Promise<T> {
+/** Runs `work` in the connection's transaction. None of its statements outlives it. */
+async function runOn<T>(
+  connection: PostgresConnection,
+  work: (tx: Transaction) => Promise<T>,
+  isPipelined = false,
+): Promise<T> {
   let isOver = false
   let last: Promise<unknown> | undefined
-  const query = (text: string, values: unknown[]): Promise<unknown> => {
-    last = isOver
-      ? Promise.reject(new Error('the transaction has ended'))
-      : connection.query({ text, values })
-    return last
+  let failure: unknown
+  const query: Query = (text, values) => {
+    if (isOver) return Promise.reject(new Error('the transaction has ended'))
+    // Once a statement has failed, the server refuses the rest with an error that does not say why.
+    const result = connection.query({ text, values }).catch((error: unknown) => {
+      failure ??= error
+      throw failure
+    })
+    last = result.catch(() => {})
+    return result
   }
-  const client = { query, release() {} } as PostgresPoolClient
-  const pool = { connect: async () => client, end: async () => {} }
   try {
-    return await new Kysely<unknown>({ dialect: new PostgresDialect({ pool }) })
-      .connection()
-      .execute((kysely) => work(transactionOn(kysely)))
+    const result = await work(transactionOn(query, isPipelined))
+    await last
+    if (failure && isPipelined) throw failure
+    return result
   } finally {
     isOver = true
-    await last?.catch(() => {})
+    await last
   }
 }
 
@@ -137,11 +163,11 @@ export function openPostgres(url: string): Database {
     // Keys compare as bytes, as in SQLite. A language's collation is slower, and an update of it can corrupt
     // an index.
     types: { ...ELEMENTS, serial: 'bigserial', indexedText: sql`text collate "C"` },
-    async transaction(work) {
+    async transaction(work, { isPipelined = false } = {}) {
       const connection = await pool.begin('read committed')
       let hasEnded = false
       try {
-        const result = await runOn(connection, work)
+        const result = await runOn(connection, work, isPipelined)
         const { command } = await connection.query({ text: 'commit' })
         hasEnded = true
         if (command !== 'COMMIT')

@@ -4,6 +4,10 @@ import { LRUCache } from 'lru-cache'
 import { PulseError } from '../../../protocols/errors.ts'
 import { explainDamage } from './damage.ts'
 import { SqliteFileMonitor } from './sqlite-file-monitor.ts'
+import { SqliteScrubber } from './sqlite-scrubber.ts'
+
+/** The pause between two steps of scrubbing, in milliseconds. */
+const SCRUB_PAUSE = 25
 
 function connect(file: string, readonly: boolean): Sqlite.Database {
   try {
@@ -39,6 +43,10 @@ function configure(sqlite: Sqlite.Database): void {
 export class SqliteConnection {
   readonly #sqlite: Sqlite.Database
   readonly #files: SqliteFileMonitor
+  readonly #scrubber: SqliteScrubber | undefined
+  /** Whether the scrubber has yet to read the last commit. That waits until the caller has its answer. */
+  #hasUnreadCommit = false
+  #scrubbing: NodeJS.Timeout | undefined
   readonly #statements = new LRUCache<string, Sqlite.Statement>({
     max: 500,
     memoMethod: (sql) => this.#sqlite.prepare(sql),
@@ -53,16 +61,25 @@ export class SqliteConnection {
       throw explainDamage(file, error)
     }
     this.#files = new SqliteFileMonitor(file)
+    if (!readonly && !this.#sqlite.memory) this.#scrubber = new SqliteScrubber(this.#sqlite, file)
   }
 
   begin(): void {
     this.#files.compare()
+    this.readCommit()
     this.#statements.memo('begin immediate').run()
   }
 
   commit(): void {
     this.#statements.memo('commit').run()
     this.#files.remember()
+    this.#hasUnreadCommit = true
+    this.#scrubLater()
+  }
+
+  readCommit(): void {
+    if (this.#hasUnreadCommit) this.#scrubber?.committed()
+    this.#hasUnreadCommit = false
   }
 
   rollback(): void {
@@ -88,24 +105,13 @@ export class SqliteConnection {
     return { rows: [], numAffectedRows: BigInt(statement.run(parameters).changes) }
   }
 
-  /** Truncates the write-ahead log. It does not wait for a reader, because that may be a backup on this same thread. */
+  /** Does a step of the work that a purge would have to do. Returns whether there is more. */
+  scrub(): boolean {
+    return this.#changingFiles(() => this.#scrubber?.step() ?? false)
+  }
+
   purge(): void {
-    const sqlite = this.#sqlite
-    this.#files.compare()
-    const truncateWal = (): void => {
-      const busyTimeout = sqlite.pragma('busy_timeout', { simple: true })
-      sqlite.pragma('busy_timeout = 0')
-      try {
-        if (sqlite.pragma('wal_checkpoint(TRUNCATE)', { simple: true }) !== 0)
-          throw new PulseError('busy', 'a backup or another program is reading the database', 'unknown')
-      } finally {
-        sqlite.pragma(`busy_timeout = ${busyTimeout}`)
-        this.#files.remember()
-      }
-    }
-    truncateWal()
-    sqlite.exec('vacuum')
-    truncateWal()
+    this.#changingFiles(() => this.#scrubber?.purge())
   }
 
   checkFiles(): void {
@@ -115,7 +121,32 @@ export class SqliteConnection {
   }
 
   close(): void {
+    clearTimeout(this.#scrubbing)
+    if (!this.#sqlite.open) return
     this.#sqlite.close()
+    this.#scrubber?.close()
+  }
+
+  #changingFiles<T>(work: () => T): T {
+    this.#files.compare()
+    try {
+      return work()
+    } finally {
+      this.#files.remember()
+    }
+  }
+
+  #scrubLater(): void {
+    if (this.#scrubbing || !this.#scrubber?.hasWork) return
+    this.#scrubbing = setTimeout(() => {
+      this.#scrubbing = undefined
+      try {
+        // The commit of a transaction that is under way asks again.
+        if (!this.#sqlite.inTransaction && this.scrub()) this.#scrubLater()
+      } catch {
+        // The work stays owed, and a purge reports what is in its way.
+      }
+    }, SCRUB_PAUSE).unref()
   }
 }
 
@@ -123,12 +154,16 @@ export type Method = keyof SqliteConnection
 
 /** The way to a connection. Calls run in the order in which they were made. */
 export interface SqliteLink {
-  call<M extends Method>(method: M, ...args: Parameters<SqliteConnection[M]>): Promise<ReturnType<SqliteConnection[M]>>
+  call<M extends Method>(
+    method: M,
+    ...args: Parameters<SqliteConnection[M]>
+  ): Promise<ReturnType<SqliteConnection[M]>>
   /** A call that need not be waited for. If it fails, so does every call up to the next `rollback`. */
   post<M extends Method>(method: M, ...args: Parameters<SqliteConnection[M]>): void
 }
 
 export function linkInThread(connection: SqliteConnection): SqliteLink {
-  const post = (method: Method, ...args: unknown[]): never => Reflect.apply(connection[method], connection, args) as never
+  const post = (method: Method, ...args: unknown[]): never =>
+    Reflect.apply(connection[method], connection, args) as never
   return { post, call: async (method, ...args) => post(method, ...args) }
 }

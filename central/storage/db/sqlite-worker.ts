@@ -24,6 +24,7 @@ function serve(connection: SqliteConnection): void {
     const reply = failed ?? attempt(() => Reflect.apply(connection[method], connection, args))
     if (isAnswered) port.postMessage(reply)
     else if ('failure' in reply) failed = reply
+    if (method === 'commit') connection.readCommit()
     if (method === 'close') port.close()
   })
 }

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises'
 import Sqlite from 'better-sqlite3'
 import { DummyDriver, Kysely, SqliteAdapter, SqliteIntrospector, SqliteQueryCompiler } from 'kysely'
 import {
@@ -42,7 +43,10 @@ function insert(link: SqliteLink, table: Table, rows: readonly AnyRow[], onConfl
     const values = Array(ROWS_AT_ONCE).fill(`(${varying.map(placeholder)})`)
     link.post(
       'repeat',
-      statement([...shared, ...varying], `select ${[...shared.map(placeholder), '*']} from (values ${values}) where true`),
+      statement(
+        [...shared, ...varying],
+        `select ${[...shared.map(placeholder), '*']} from (values ${values}) where true`,
+      ),
       flatValues(rows.slice(0, 1), shared),
       flatValues(rows.slice(0, whole), varying),
       ROWS_AT_ONCE * varying.length,
@@ -74,6 +78,7 @@ function kyselyOver(link: SqliteLink): Kysely<unknown> {
 function transactionOver(link: SqliteLink): Transaction {
   const kysely = kyselyOver(link)
   return {
+    dialect: 'sqlite',
     on: () => kysely as never,
     insert: async (table, rows, onConflict) => insert(link, table, rows, onConflict),
     async find(table, conditions, tuples, { columns = Object.keys(table.columns) } = {}) {
@@ -95,6 +100,10 @@ function transactionOver(link: SqliteLink): Transaction {
       if (tuples.length === 0) return
       const sql = `delete from "${table.name}" as found where ${whereClause(conditions, placeholder)}`
       link.post('repeat', sql, [], tuples.flat(), conditions.length)
+    },
+    async removeSome({ name }, subject, limit) {
+      const sql = `delete from "${name}" where subject = ? limit ?`
+      return Number((await link.call('query', sql, [subject, limit])).numAffectedRows)
     },
     tables: async () => describeTables(await kysely.introspection.getTables(), TYPES),
     // A new row's number is always one above the highest.
@@ -152,7 +161,10 @@ export function sqliteOver(file: string, link: SqliteLink): Database {
         reader.close()
       }
     },
-    purge: () => inTurn(() => link.call('purge')),
+    async purge() {
+      while (await inTurn(() => link.call('scrub'))) await setImmediate()
+      await inTurn(() => link.call('purge'))
+    },
     checkFiles: () => inTurn(() => link.call('checkFiles')),
     // Waiting for its turn lets a transaction in progress finish.
     close: () => inTurn(() => link.call('close')),

@@ -49,7 +49,13 @@ export const start: CommandHandler<NodeFlags & { genesis?: string }> = async (ou
   if (!network) throw wrongUsage(NO_NETWORK)
 
   const log = createLog(config.log_level)
-  const node = await startProfile(folder, config, { network, genesis: genesis?.record, clock: Date.now, log, hasSqliteThread: true })
+  const node = await startProfile(folder, config, {
+    network,
+    genesis: genesis?.record,
+    clock: Date.now,
+    log,
+    hasSqliteThread: true,
+  })
   await runUntil(stopping, { folder, log, localUrl: node.localUrl, stop: () => node.stop() }, async () => {
     // The config is saved only once the node has started, so that wrong flags, or a second daemon, leave the file
     // unchanged.

@@ -65,6 +65,7 @@ async function attempt(
     sslnegotiation: isTls && url.sslnegotiation === 'direct' ? 'direct' : 'postgres',
     enableChannelBinding: isTls && url.channel_binding !== 'disable',
     keepAlive: true,
+    pipeline: true,
     types,
   })
   // A lost connection fails the statement that is running. Without a listener, this event would also end the
