@@ -1,3 +1,4 @@
+import { cohortsSchema } from './actions/cohort-members.ts'
 import { dispatchSchema } from './actions/dispatch/tables.ts'
 import { actionsSchema } from './actions/outbox.ts'
 import { llmSchema } from './analytics/llm/tables.ts'
@@ -41,4 +42,5 @@ export const SCHEMAS = [
   shadowSchema,
   fleetSchema,
   exportsSchema,
+  cohortsSchema,
 ]

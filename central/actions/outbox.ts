@@ -5,6 +5,9 @@ import { type Row, table } from '../storage/db/table.ts'
 
 export type ActionState = (typeof ACTION_STATES)[number]
 
+/** The `subject` of a message that concerns no living person, such as that an erased one has left a cohort. */
+export const NOBODY = 0
+
 /** Actions that have been decided and not yet delivered. */
 export const outbox = table(
   'outbox',
@@ -16,7 +19,7 @@ export const outbox = table(
     target: 'text',
     action_type: 'text',
     audit_class: 'text',
-    // The purpose to which the action needed consent when it was decided.
+    // The purposes, with spaces between them, to which the action needed consent when it was decided.
     purpose: 'text?',
     params: 'text',
     variant: 'text?',

@@ -6,7 +6,7 @@ import { type BundleChange, type ChangeClass, ChangeRecorder, CLASSES } from './
 import { diffEvents, diffStoredFields } from './event-changes.ts'
 import { diffPurposes } from './purpose-changes.ts'
 import { diffRules } from './rule-changes.ts'
-import { diffCohorts, diffDimensions, diffMetrics } from './semantic-changes.ts'
+import { diffCohortSyncs, diffCohorts, diffDimensions, diffMetrics } from './semantic-changes.ts'
 import { diffGuardrails, diffTemplates } from './template-changes.ts'
 
 export interface Diff {
@@ -24,6 +24,7 @@ const ALL_COMPARISONS = [
   diffDimensions,
   diffMetrics,
   diffCohorts,
+  diffCohortSyncs,
   diffActions,
   diffRules,
   diffExperiments,
@@ -42,12 +43,13 @@ function changesBy(comparisons: Comparison[], old: Bundle, next: Bundle): Bundle
 }
 
 /**
- * The diff for a bundle that has no predecessor. It lists the models and templates, which the signers still have to
+ * The diff for a bundle that has no predecessor. It lists the syncs, models and templates, which the signers still have to
  * approve.
  */
 export function diffFromNothing(bundle: Bundle): Diff {
   const changes: BundleChange[] = []
   const recorder = new ChangeRecorder(changes, 'the bundle', bundle.nodes.telemetry)
+  diffCohortSyncs({ cohorts: new Map() }, bundle, recorder)
   diffModels({ models: new Map() }, bundle, recorder)
   diffTemplates({ templates: new Map() }, bundle, recorder)
   return { class: changes.length > 0 ? 'additive' : 'none', changes }

@@ -124,8 +124,18 @@ export function diffCohorts(old: Bundle, next: Bundle, recorder: ChangeRecorder)
     if (!before) own.allow('additive', 'added', 'is new')
     else if (!after) own.allow('breaking', 'removed', 'is removed, and no rule reads it')
     else {
-      own.reviewKeys('semantic', oldNode, ['description', 'definition'])
+      own.reviewKeys('semantic', oldNode, ['description', 'definition', ...(before.sync ? ['sync'] : [])])
       diffMetricsRead([before.definition.term], [after.definition.term], own)
     }
+  }
+}
+
+/** Asks the signers to review each cohort whose members begin to leave Pulse. */
+export function diffCohortSyncs(old: Pick<Bundle, 'cohorts'>, next: Bundle, recorder: ChangeRecorder): void {
+  for (const { name, sync } of next.cohorts.values()) {
+    if (!sync || old.cohorts.get(name)?.sync) continue
+    recorder
+      .about(`cohort ${name}`, next.nodes.semantic.at('cohorts').at(name).at('sync'))
+      .review('additive', 'synced', `is sent to a webhook, with each member who consents to ${sync.purpose}`)
   }
 }

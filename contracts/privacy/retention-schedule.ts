@@ -9,7 +9,17 @@ import { bodyLifetime, DECISION_LIFETIME, EXPOSURE_LIFETIME } from './lifetimes.
 
 /** One kind of data that Pulse keeps about a person under a bundle. An erasure deletes all but the audit bodies. */
 export interface RetentionEntry {
-  kind: 'event' | 'inputs' | 'decision' | 'audit' | 'dimension' | 'metric' | 'model' | 'experiment' | 'person'
+  kind:
+    | 'event'
+    | 'inputs'
+    | 'decision'
+    | 'audit'
+    | 'dimension'
+    | 'metric'
+    | 'model'
+    | 'experiment'
+    | 'cohort'
+    | 'person'
   name: string
   holds: string
   /** How many days the data is kept, or null if it is not deleted after a fixed time. */
@@ -90,6 +100,11 @@ export function retentionScheduleOf(bundle: Bundle): RetentionEntry[] {
       holds,
       ...until(`${EXPOSURE_LIFETIME / DAY} days after it ends`),
     })
+  }
+  for (const { name, sync } of bundle.cohorts.values()) {
+    const holds = 'that they are a member, which a webhook is told too'
+    if (sync)
+      schedule.push({ kind: 'cohort', name, holds, ...until(`they leave it, or revoke ${sync.purpose}`) })
   }
   const holds =
     "their identity, addresses, devices and consent's history, what limits count of their actions, " +

@@ -2,7 +2,7 @@ import { Cron } from 'croner'
 import * as z from 'zod'
 import { messageOf } from '../../protocols/errors.ts'
 import { MINUTE, SECOND } from '../../protocols/time.ts'
-import type { SourceNode } from '../documents/source-node.ts'
+import type { ParsedKeys, SourceNode } from '../documents/source-node.ts'
 
 export interface Schedule {
   /** Rules whose schedules have the same key run together, and so compete with each other. */
@@ -13,12 +13,11 @@ export interface Schedule {
   latest(now: number): number | undefined
 }
 
-const SCHEDULE = {
+export const CRON = {
   cron: z
     .string()
     .regex(/^[\w*,/#-]+(?: [\w*,/#-]+){4}$/, 'expected five fields, such as "0 9 * * *" for 09:00 daily'),
   timezone: z.string().default('UTC'),
-  cohort: z.string(),
 }
 
 function isTimezone(timeZone: string): boolean {
@@ -29,8 +28,13 @@ function isTimezone(timeZone: string): boolean {
   }
 }
 
-export function readSchedule(node: SourceNode): Schedule | undefined {
-  const { cron, timezone } = node.read(SCHEDULE)
+export const readSchedule = (node: SourceNode): Schedule | undefined =>
+  scheduleOf(node, node.read({ ...CRON, cohort: z.string() }))
+
+export function scheduleOf(
+  node: SourceNode,
+  { cron, timezone }: ParsedKeys<typeof CRON>,
+): Schedule | undefined {
   if (timezone !== undefined && !isTimezone(timezone)) {
     node
       .at('timezone')

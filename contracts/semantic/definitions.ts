@@ -5,6 +5,7 @@ import type { NumberRange } from '../../policy/term.ts'
 import type { KnownValue, Type } from '../../policy/types.ts'
 import type { Json } from '../../protocols/canonical.ts'
 import type { Purpose } from '../privacy/purposes.ts'
+import type { Schedule } from '../rules/schedules.ts'
 import type { Field } from '../telemetry/fields.ts'
 import type { EventType } from '../telemetry/read.ts'
 import type { FieldType } from '../telemetry/scalar-types.ts'
@@ -106,9 +107,16 @@ export interface Dimension extends NeedsConsent {
   declared: Json
 }
 
+/** Lets central tell a webhook who enters and leaves a cohort, among those who consent to the purpose. */
+export interface CohortSync {
+  purpose: string
+  schedule: Schedule
+}
+
 export interface Cohort {
   name: string
   definition: Condition
+  sync?: CohortSync | undefined
   declared: Json
 }
 

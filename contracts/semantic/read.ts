@@ -4,6 +4,7 @@ import { isMapping, type SourceNode } from '../documents/source-node.ts'
 import { DottedName, FreeText, HEADER, Mapping, Name } from '../documents/value-schemas.ts'
 import { readCondition } from '../rules/conditions.ts'
 import { subjectScope } from '../rules/namespaces.ts'
+import { readCohortSync } from './cohort-sync.ts'
 import type { Aggregate, Cohort, ContractNames, Dimension, Metric } from './definitions.ts'
 import { readDimensions } from './dimensions.ts'
 import { type DefinitionOf, readMetric } from './metrics.ts'
@@ -34,7 +35,12 @@ const MetricName = z
   .pipe(DottedName)
 
 const SEMANTIC = { ...HEADER, metrics: Mapping, dimensions: Mapping.optional(), cohorts: Mapping.optional() }
-const COHORT = { definition: z.unknown().optional(), description: FreeText, notes: FreeText }
+const COHORT = {
+  definition: z.unknown().optional(),
+  sync: z.unknown().optional(),
+  description: FreeText,
+  notes: FreeText,
+}
 
 export function readSemantic(
   document: SourceNode,
@@ -60,7 +66,11 @@ export function readSemantic(
     node.read(COHORT)
     const definition =
       isMapping(node.value) && readCondition(node.at('definition'), subjectScope('a cohort', names))
-    names.cohorts.define(name, definition ? { name, definition, declared: node.value ?? null } : undefined)
+    const sync = readCohortSync(node.at('sync'), names)
+    names.cohorts.define(
+      name,
+      definition ? { name, definition, sync, declared: node.value ?? null } : undefined,
+    )
   }
 
   const metrics = new Map([...all].filter(([, metric]) => !metric.isGlobal))

@@ -2,14 +2,26 @@ import { toUtf8 } from '../../../protocols/bytes.ts'
 import { idOfBytes } from '../../../protocols/canonical.ts'
 import { instant } from '../../../protocols/time.ts'
 import { type AuditEntry, appendRecords, newRecordId } from '../../audit/log.ts'
-import { lockByKeys, type Subject } from '../../people/subjects/subjects.ts'
+import type { SubjectId } from '../../people/identity/identifiers.ts'
+import { Consent } from '../../people/subjects/consent.ts'
+import { lockByKeys, REAL, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { Row } from '../../storage/db/table.ts'
-import { actionAcks, actionKeys, isRefusal, type OutboxRow, outbox } from '../outbox.ts'
+import { actionAcks, actionKeys, isRefusal, NOBODY, type OutboxRow, outbox } from '../outbox.ts'
 
 export interface LockedAction {
   row: OutboxRow
   subject: Subject
+}
+
+/** Stands in for the subject of a message that has none. A section takes the place of its lock. */
+const NO_SUBJECT: Subject = {
+  key: NOBODY,
+  id: '' as SubjectId,
+  origin: '' as SubjectId,
+  generation: 0,
+  sandbox: REAL,
+  consent: new Consent(Consent.NONE),
 }
 
 /** `rejected` and `failed` leave a dead letter. The others take the action out of the outbox. */
@@ -38,7 +50,7 @@ export class OutboxChanges {
       record_id: id,
       recorded_at: instant(this.now),
       decision_id: row.decision_id,
-      subject_id: subject.id,
+      ...(subject.key !== NOBODY && { subject_id: subject.id }),
       action: { type: row.action_type, target: row.target },
       ...details,
     }
@@ -118,10 +130,9 @@ export async function changeActions(
 ): Promise<LockedAction[]> {
   const tuples = [...new Set(decisionIds)].map((id) => [id])
   const owners = await tx.find(outbox, ['decision_id'], tuples, { columns: ['subject'] })
-  const subjects = await lockByKeys(
-    tx,
-    owners.map(({ subject }) => subject),
-  )
+  const keys = owners.map(({ subject }) => subject)
+  if (keys.includes(NOBODY)) await tx.exclusive('outbox')
+  const subjects = (await lockByKeys(tx, keys)).set(NOBODY, NO_SUBJECT)
   const found = (await tx.find(outbox, ['decision_id'], tuples)).flatMap((row) => {
     const subject = subjects.get(row.subject)
     return subject ? [{ row, subject }] : []

@@ -24,6 +24,7 @@ const WebhookConfig = z
     type: z.literal('webhook'),
     url: z.string(),
     secret: SecretRef,
+    cohorts: z.array(Name).min(1).optional(),
     identity: z.boolean().default(false),
     pseudonym: z.enum(['subject', 'marketing']).default('subject'),
     only_without_device: z.boolean().default(false),
@@ -111,20 +112,27 @@ const TargetConfig = z.discriminatedUnion('type', [WebhookConfig, SmtpConfig, Pu
 })
 export type TargetConfig = z.infer<typeof TargetConfig>
 
+export const cohortsOf = (config: TargetConfig): string[] | undefined =>
+  config.type === 'webhook' ? config.cohorts : undefined
+
 /**
- * A target takes the `actions` that it lists. One without a list takes the remaining actions of the bundle's
+ * A target takes the `actions` and `cohorts` that it lists. One without a list takes the remaining actions of the bundle's
  * target of the same name.
  */
 export const Targets = z.record(z.string(), TargetConfig).superRefine((targets, context) => {
   if (Object.values(targets).filter(({ type }) => type === 'web_push').length > 1)
     context.addIssue('a browser subscribes to one key, so list every push action in one web_push target')
   const takenBy = new Map<string, string>()
-  for (const [name, { actions }] of Object.entries(targets)) {
+  for (const [name, config] of Object.entries(targets)) {
+    const listed = [
+      ...(config.actions ?? []),
+      ...(cohortsOf(config) ?? []).map((each) => `the cohort ${each}`),
+    ]
     const refuse = (message: string): void => context.addIssue({ code: 'custom', path: [name], message })
     if (!/^[a-z][a-z0-9_-]{0,31}$/.test(name)) refuse('expected a lowercase name, such as mail')
-    if (!actions && !ActionTarget.safeParse(name).success)
+    if (listed.length === 0 && !ActionTarget.safeParse(name).success)
       refuse(`list the actions that go here, or name it one of ${ActionTarget.options.join(', ')}`)
-    for (const action of actions ?? []) {
+    for (const action of listed) {
       if (takenBy.has(action)) refuse(`${action} already goes to ${takenBy.get(action)}`)
       takenBy.set(action, name)
     }

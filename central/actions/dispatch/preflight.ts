@@ -65,7 +65,10 @@ export const lacksApproval = (locked: LockedAction, { bundles }: BundlesInForce)
 function hasConsent(locked: LockedAction, bundles: Bundle[]): boolean {
   const { row, subject } = locked
   const current = currentTypes(locked, bundles)
-  const needed = [row.purpose, ...current.map(({ requiresConsent }) => requiresConsent)]
+  const needed = [
+    ...(row.purpose?.split(' ') ?? []),
+    ...current.map(({ requiresConsent }) => requiresConsent),
+  ]
   return needed.every((name) => {
     if (!name) return true
     const declared = bundles.flatMap(({ purposes }) => purposes.get(name) ?? [])

@@ -1,8 +1,9 @@
 import { sql } from 'kysely'
 import { ActionTarget } from '../../../contracts/actions/read.ts'
 import type { Transaction } from '../../storage/db/database.ts'
+import { cohortMessageOf } from '../cohort-members.ts'
 import { type ActionState, type OutboxRow, outbox } from '../outbox.ts'
-import type { TargetConfig, Targets } from './config.ts'
+import { cohortsOf, type TargetConfig, type Targets } from './config.ts'
 
 /**
  * Names the queue of one type of action. The outbox is indexed by queue, so a long queue never slows a search
@@ -14,8 +15,13 @@ type Head = Pick<OutboxRow, 'decision_id' | 'due_at'>
 
 /** Returns the name of the configured target that a queue goes to. */
 export function targetNameOf(targets: Targets, { target, action_type }: QueueKey): string | undefined {
-  const listing = Object.keys(targets).find((name) => targets[name]?.actions?.includes(action_type))
-  return listing ?? (targets[target] && !targets[target].actions ? target : undefined)
+  const cohort = cohortMessageOf(action_type)?.cohort
+  const listing = Object.entries(targets).find(([, config]) =>
+    cohort ? cohortsOf(config)?.includes(cohort) : config.actions?.includes(action_type),
+  )
+  const named = targets[target]
+  const takesRest = named && !named.actions && !cohortsOf(named) && (!cohort || named.type === 'webhook')
+  return listing?.[0] ?? (takesRest ? target : undefined)
 }
 
 /** Whether a target leaves the app's actions for devices to fetch, when the person has a device. */

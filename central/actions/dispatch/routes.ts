@@ -99,16 +99,18 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
   serve(admin, GET_ACTION, ({ query: { decision_id }, actor }) =>
     database.transaction(async (tx): Promise<ActionStatus> => {
       const [made] = await tx.find(decisions, ['decision_id'], [[decision_id]])
-      if (!made || made.sandbox !== REAL || !maySee(actor, made.audit_class))
-        throw new PulseError('not_found', `there is no action ${decision_id} that this token may see`)
       const [row] = await tx.find(outbox, ['decision_id'], [[decision_id]])
+      // A message of a cohort's sync has no decision.
+      const known = made?.sandbox === REAL ? made : row
+      if (!known || !maySee(actor, known.audit_class))
+        throw new PulseError('not_found', `there is no action ${decision_id} that this token may see`)
       const acks = (await tx.find(actionAcks, ['decision_id'], [[decision_id]]))
         .sort((a, b) => a.recorded_at - b.recorded_at)
         .map(({ status, reason, attempts, record_id, recorded_at }) => {
           return { status, reason, attempts, record_id, recorded_at: instant(recorded_at) }
         })
-      const ended = { decision_id, rule_id: made.rule_id, action_type: made.action_type, state: 'closed' }
-      return { ...(row ? viewOf(row, made.subject_id, actor) : ended), acks }
+      const ended = { decision_id, rule_id: known.rule_id, action_type: known.action_type, state: 'closed' }
+      return { ...(row ? viewOf(row, made?.subject_id, actor) : ended), acks }
     }),
   )
 

@@ -1,10 +1,14 @@
 import { Webhook } from 'standardwebhooks'
 import { SECOND } from '../../../protocols/time.ts'
 import type { Core } from '../../core.ts'
+import { cohortMessageOf } from '../cohort-members.ts'
+import { NOBODY } from '../outbox.ts'
 import type { DeliveryAdapter, DeliveryResult, OutgoingAction } from './adapter.ts'
 import type { SecretRef, WebhookConfig } from './config.ts'
 import { post } from './http.ts'
 import { readSecret, secretLocationOf } from './secrets.ts'
+
+type WebhookData = Omit<OutgoingAction, 'subject_id'> & { subject_id: string | null }
 
 /** Base64 of at least 24 bytes, which is the standard's minimum. */
 const SECRET = /^(whsec_)?(?=.{32})([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$/
@@ -20,7 +24,7 @@ export async function readWebhookKey(secret: SecretRef, dir: string): Promise<We
 function deliver(
   url: string,
   signer: Webhook,
-  data: OutgoingAction,
+  data: WebhookData,
   signal: AbortSignal,
 ): Promise<DeliveryResult> {
   const body = JSON.stringify({ type: data.action_type, timestamp: data.decided_at, data })
@@ -34,6 +38,15 @@ function deliver(
   return post(url, { headers, body, signal })
 }
 
+/**
+ * A message about someone who is gone carries their last pseudonym among its parameters. Their marketing
+ * pseudonym can no longer be derived.
+ */
+function withoutPerson(message: OutgoingAction, pseudonym: WebhookConfig['pseudonym']): WebhookData {
+  const { subject_id = null, ...params } = message.params
+  return { ...message, params, subject_id: pseudonym === 'subject' ? (subject_id as string | null) : null }
+}
+
 /** Sends Standard Webhooks to the one URL in the operator's config. */
 export function webhookAdapter(
   name: string,
@@ -44,11 +57,17 @@ export function webhookAdapter(
     async prepare() {
       const signer = await readWebhookKey(secret, dir)
       return async (round) => {
-        const subjects = round.map(({ subject }) => subject.id)
+        const personal = round.filter(({ subject }) => subject.key !== NOBODY)
+        const subjects = personal.map(({ subject }) => subject.id)
         const identities = needsIdentity ? await dispatch.resolve(subjects, name) : []
         const pseudonyms = pseudonym === 'marketing' ? await dispatch.toMarketing(subjects, name) : subjects
-        return async (message, locked, signal) => {
-          const at = round.indexOf(locked)
+        return async (action, locked, signal) => {
+          const message = {
+            ...action,
+            action_type: cohortMessageOf(action.action_type)?.type ?? action.action_type,
+          }
+          const at = personal.indexOf(locked)
+          if (at < 0) return deliver(url, signer, withoutPerson(message, pseudonym), signal)
           const [identity, subject_id] = [identities[at], pseudonyms[at]]
           if (identity === null || !subject_id) return { status: 'rejected', reason: 'identity_unknown' }
           return deliver(url, signer, { ...message, subject_id, identity }, signal)
