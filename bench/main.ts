@@ -7,6 +7,7 @@ import { auditVerify } from './audit-verify.ts'
 import { budgets, footprint, type Reading } from './budgets.ts'
 import { ingest, ingestPostgres, ingestSmall } from './ingest.ts'
 import { measure, type Result, type Row } from './measure.ts'
+import { upkeep } from './operations.ts'
 import { erasing, exporting, pseudonymise } from './people.ts'
 import { halt, haltDegraded, propagation } from './propagation.ts'
 import { relay } from './relay.ts'
@@ -17,7 +18,7 @@ import { emit } from './sdk.ts'
 import { readingTable, resultTable } from './tables.ts'
 
 const MAIN = [ingest, ingestSmall, ingestPostgres, relay, rules, auditVerify, propagation]
-const GAUGES = [budgets, footprint, emit]
+const GAUGES = [budgets, upkeep, footprint, emit]
 const OTHERS = [pseudonymise, exporting, erasing, scores, analysis, halt, haltDegraded, action]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
