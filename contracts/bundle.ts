@@ -6,6 +6,7 @@ import type { ContractKind } from './documents/bundle-contents.ts'
 import type { SourceNode } from './documents/source-node.ts'
 import type { ContractMigration } from './evolution/migrations.ts'
 import type { ExperimentLayer } from './experiments/read.ts'
+import type { ExternalMapping } from './external/mapping.ts'
 import type { Model } from './models/model.ts'
 import type { ModelLayer } from './models/read.ts'
 import type { Purpose } from './privacy/purposes.ts'
@@ -30,6 +31,7 @@ export interface Bundle extends SemanticLayer, ExperimentLayer, ModelLayer {
   droppedEvents: ReadonlySet<string>
   /** The personal values that templates may print. */
   profile: ReadonlyMap<string, ProfileField>
+  external: ExternalMapping
   migrations: readonly ContractMigration[]
   /** The documents as they were written, so that a message can point to a position in them. */
   nodes: Record<ContractKind, SourceNode> & Record<'rules' | 'patterns' | 'guardrails', readonly SourceNode[]>

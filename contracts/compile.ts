@@ -24,6 +24,7 @@ import { SourceNode } from './documents/source-node.ts'
 import { byEveryName } from './evolution/aliases.ts'
 import { readMigrations } from './evolution/migrations.ts'
 import { readExperiments } from './experiments/read.ts'
+import { readExternalMapping } from './external/mapping.ts'
 import { rankRules } from './models/ranking.ts'
 import { modelsByTrigger, readModels } from './models/read.ts'
 import { readPurposes } from './privacy/purposes.ts'
@@ -63,22 +64,28 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
     { ...names, byKey: layer.metrics, actions },
     rules,
   )
+  const declared = {
+    purposes: byName(purposes.values()),
+    events: byName(events.values()),
+    eventsByEveryName: byEveryName(events.values()),
+    profile: byName(profile.values()),
+    actions: byName(actions.values()),
+  }
+  const external = readExternalMapping(declared, contract('telemetry'), contract('purposes'))
   if (diagnostics.length > 0) throw new ContractError(diagnostics)
 
   const rulesOn = (runtime: Runtime): RuleSet =>
     compileRules(rulesWithArms.filter((rule) => rule.runtime === runtime))
   return {
     ...pack(contents),
+    ...declared,
+    external,
     ...layer,
     ...experimentLayer,
     ...modelLayer,
     aggregates: [...layer.aggregates, ...modelLayer.baselines.values()],
     modelsByTrigger: modelsByTrigger(rules, modelLayer),
-    purposes: byName(purposes.values()),
-    events: byName(events.values()),
-    eventsByEveryName: byEveryName(events.values()),
     droppedEvents,
-    profile: byName(profile.values()),
     migrations,
     nodes: {
       telemetry: contract('telemetry'),
@@ -89,7 +96,6 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
       patterns: contents.patterns.map(({ node }) => node.at('pattern')),
       guardrails: contents.guardrails.map(({ node }) => node.at('guardrail')),
     },
-    actions: byName(actions.values()),
     patterns: new Map(patterns.values().map((pattern) => [pattern.id, pattern])),
     templates: new Map(templates.values().map((template) => [template.id, template])),
     schedules,

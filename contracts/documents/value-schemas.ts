@@ -20,6 +20,9 @@ export { Label } from '../../protocols/names.ts'
 
 export const FreeText = z.string().optional()
 
+/** What other systems call an event type or a purpose. */
+export const ExternalNames = z.array(z.string().min(1).max(200)).optional()
+
 export const Mapping = z.custom(isMapping, 'expected keys with values')
 
 export const List = z.array(z.unknown())

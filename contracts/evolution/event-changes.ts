@@ -21,6 +21,7 @@ export function diffEvents(old: Bundle, next: Bundle, recorder: ChangeRecorder):
     const [own, oldNode] = [about(event.name), nodeOfEvent(old.nodes.telemetry, before.name)]
     checkRename(before, event, own)
     own.reviewMeaning(oldNode)
+    own.reviewKeys('enrichment', oldNode, ['external_names', 'identity_from'])
     diffPurpose(before, next.purposes.get(event.purpose) as Purpose, own)
     diffCollectionSettings(before, event, own)
     diffFields({ old: before, next: event }, oldNode, own)

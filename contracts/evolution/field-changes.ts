@@ -36,6 +36,7 @@ export function diffFields(versions: Versions, oldNode: SourceNode, recorder: Ch
     const own = about(field.name)
     checkRename(before, field, own)
     own.reviewMeaning(oldNode.at('fields').at(before.name))
+    own.reviewKeys('semantic', oldNode.at('fields').at(before.name), ['from'])
     diffPii(before, field, own)
     diffFieldType(before, field, next, own)
     if (!field.pii) checkStepsKept(before, field, versions, own)

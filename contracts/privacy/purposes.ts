@@ -1,7 +1,7 @@
 import * as z from 'zod'
 import { Catalog } from '../../policy/catalog.ts'
 import type { SourceNode } from '../documents/source-node.ts'
-import { DottedName, FreeText, HEADER, Mapping } from '../documents/value-schemas.ts'
+import { DottedName, ExternalNames, FreeText, HEADER, Mapping } from '../documents/value-schemas.ts'
 
 /** The six legal bases of article 6 of the GDPR. */
 const LegalBasis = z.enum([
@@ -26,6 +26,7 @@ const PURPOSE = {
   default_granted: z.boolean(),
   required_for_product: z.boolean().optional(),
   data_categories: z.array(z.string()).optional(),
+  external_names: ExternalNames,
   notes: FreeText,
 }
 

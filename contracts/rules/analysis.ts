@@ -4,6 +4,7 @@ import type { Solver } from '../../policy/analysis/solver.ts'
 import type { Bundle } from '../bundle.ts'
 import { type Diagnostic, inReadingOrder } from '../documents/diagnostics.ts'
 import type { SourceNode } from '../documents/source-node.ts'
+import { publicReachOf } from '../external/public-reach.ts'
 import { factsOf } from './analysis-facts.ts'
 
 export type LocatedFinding = Diagnostic & Omit<AnalysisFinding, 'about'>
@@ -19,7 +20,7 @@ function nodeOf(about: AnalysisFinding['about'], id: string | undefined, { nodes
 /** Analyses the rules of every runtime, and gives each finding its position in the bundle's files. */
 export async function analyseBundle(bundle: Bundle, solver: Solver): Promise<LocatedFinding[]> {
   const facts = factsOf(bundle)
-  const located: LocatedFinding[] = []
+  const located: LocatedFinding[] = publicReachOf(bundle)
   for (const rules of [bundle.rules, bundle.edgeRules, bundle.clientRules]) {
     for (const { about, ...finding } of (await analyse(rules, facts, solver)).findings)
       located.push({ ...nodeOf(about, finding.rules[0], bundle).position, ...finding })

@@ -37,7 +37,12 @@ const PARAMETER = {
 }
 
 /** `pii` has no default, because whoever adds a field must say whether it is personal. */
-const FIELD = { ...PARAMETER, pii: z.boolean(), aliases: z.array(Name).optional() }
+const FIELD = {
+  ...PARAMETER,
+  pii: z.boolean(),
+  aliases: z.array(Name).optional(),
+  from: z.string().optional(),
+}
 
 /** Reads a mapping of field declarations. `subject_id` is left out of the result, because central supplies it. */
 export function readFields(node: SourceNode, noun: 'field' | 'parameter'): Catalog<Field> {

@@ -1,7 +1,7 @@
 import * as z from 'zod'
 import { Catalog } from '../../policy/catalog.ts'
 import type { SourceNode } from '../documents/source-node.ts'
-import { FreeText, HEADER, Mapping, Name } from '../documents/value-schemas.ts'
+import { ExternalNames, FreeText, HEADER, Mapping, Name } from '../documents/value-schemas.ts'
 import { byEveryName, namesOf, type Renamed, refuseSharedNames, renamed } from '../evolution/aliases.ts'
 import { applyRenames, type EventTypeHistory, readEventTypeHistory } from '../evolution/field-history.ts'
 import type { MigrationStep } from '../evolution/migrations.ts'
@@ -47,6 +47,8 @@ const EVENT = {
   purpose: z.string(),
   description: FreeText,
   aliases: z.array(FormerName).optional(),
+  external_names: ExternalNames,
+  identity_from: z.string().optional(),
   allowed_sources: z.array(Source).min(1, 'name at least one source').default(['client']),
   retention_days: z.int().min(1).max(36_500),
   fields: Mapping.optional(),
