@@ -18,6 +18,7 @@ export const CentralConfig = z.strictObject({
     .url({ protocol: /^https?$/, error: 'expected a URL such as https://pulse.example.org' })
     .optional(),
   database: PostgresUrl.optional(),
+  read_replica: PostgresUrl.optional(),
   identity_database: PostgresUrl.optional(),
   reporting_role: z
     .string()

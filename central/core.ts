@@ -1,3 +1,4 @@
+import { join } from 'node:path'
 import type { Bundle } from '../contracts/bundle.ts'
 import type { Api } from '../daemon/http/server.ts'
 import type { Problem, RoleContext } from '../daemon/role.ts'
@@ -18,6 +19,8 @@ import { DeviceDirectory } from './people/devices/directory.ts'
 import { SenderLimits } from './people/devices/limits.ts'
 import { Eraser } from './people/rights/eraser.ts'
 import { openJournal, openStorage } from './storage/open.ts'
+import { Questions } from './storage/questions/questions.ts'
+import type { QuestionThread } from './storage/questions/threads.ts'
 import { StoreMonitor } from './storage/store-monitor.ts'
 import { createWriteGate } from './write-gate.ts'
 
@@ -29,6 +32,8 @@ export interface CentralInit {
   identityKey: Uint8Array
   /** Whether SQLite runs on a thread of its own. Tests that start many nodes in one process do without. */
   hasSqliteThread?: boolean | undefined
+  /** Starts what answers questions. By default that is a worker thread. */
+  startQuestionThread?(): QuestionThread
 }
 
 /** The routes, status and background work that one part of central adds to the running node. */
@@ -45,7 +50,7 @@ export interface Capability {
 export type Core = Awaited<ReturnType<typeof openCore>>
 
 export async function openCore(
-  { dir, config, readKeyring, identityKey, hasSqliteThread }: CentralInit,
+  { dir, config, readKeyring, identityKey, hasSqliteThread, startQuestionThread }: CentralInit,
   { peer, clock, log }: RoleContext,
 ) {
   const { channels } = config
@@ -64,6 +69,12 @@ export async function openCore(
     log,
   })
   const { database, identity } = storage
+  const questions = new Questions({
+    database,
+    location: { url: config.database, file: join(dir, 'central.sqlite'), replica: config.read_replica },
+    log,
+    startThread: startQuestionThread,
+  })
 
   const state = new AuditState(database, peer.ledger)
   const isRestored = (): boolean => state.flags.restored !== undefined
@@ -101,6 +112,7 @@ export async function openCore(
     ...{ contracts, bundleOf, bundleInForce, bundleNamed: contracts.named },
     ...createWriteGate({ ledger: peer.ledger, keys, state, sealer, lostRecords }),
     lostRecords,
+    questions,
     directory: new DeviceDirectory({ database, clock }),
     limits: new SenderLimits(config.devices.limits, clock, (sender) =>
       metrics.events.note('rate_limit_hit', 1, { sender }),

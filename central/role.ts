@@ -55,7 +55,7 @@ export function centralRole(init: CentralInit): CreateRole {
     for (const each of capabilities) each.publicRoutes?.(server)
     let listener: Listener | undefined
     const stop = async (): Promise<void> => {
-      await Promise.all(capabilities.map((each) => each.stop?.()))
+      await Promise.all([core.questions.stop(), ...capabilities.map((each) => each.stop?.())])
       await Promise.all([listener?.close(), state.idle()])
       await storage.close()
     }

@@ -20,7 +20,11 @@ central:
   # PULSE_DATABASE overrides it, and keeps the password out of this file.
   database:
 
-  # The same for identity mapping's database. PULSE_IDENTITY_DATABASE overrides it.
+  # A PostgreSQL URL of a read replica of that database, for insights, reports and other questions. A replica that
+  # lags or is down is passed over for the database itself. PULSE_READ_REPLICA overrides it.
+  read_replica:
+
+  # As `database`, for identity mapping's database. PULSE_IDENTITY_DATABASE overrides it.
   identity_database:
 
   # A PostgreSQL role for BI tools, such as pulse_bi. Central keeps read-only views for it. See docs/guides/operators/monitoring.md.

@@ -6,6 +6,8 @@ import { PulseError } from '../protocols/errors.ts'
  */
 export function disconnectSignal({ raw }: FastifyReply): AbortSignal {
   const controller = new AbortController()
-  raw.once('close', () => controller.abort(new PulseError('abandoned', 'the caller has left')))
+  const abort = (): void => controller.abort(new PulseError('abandoned', 'the caller has left'))
+  if (raw.closed) abort()
+  else raw.once('close', abort)
   return controller.signal
 }

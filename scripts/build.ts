@@ -18,6 +18,7 @@ const programs = () =>
       'pulse-node': 'cli/pulse-node.ts',
       'sqlite-thread': 'central/storage/db/sqlite-worker.ts',
       'training-thread': 'central/decisions/models/worker.ts',
+      'question-thread': 'central/question-thread.ts',
       'solver-thread': 'central/analytics/llm/solver-worker.ts',
     },
     target: 'node20.19',

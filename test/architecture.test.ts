@@ -14,6 +14,7 @@ const DOMAINS = ['storage', 'audit', 'people', 'events', 'decisions', 'actions',
  */
 const MODULES = [
   'storage/db',
+  'storage/questions',
   'audit',
   'people/identity',
   'people/subjects',

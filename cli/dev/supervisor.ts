@@ -45,7 +45,7 @@ export class NodeSupervisor {
       {
         stdio: ['ignore', 'pipe', log],
         // A throwaway network must never write to a database that was set up for a real one.
-        env: { ...process.env, PULSE_DATABASE: '', PULSE_IDENTITY_DATABASE: '' },
+        env: { ...process.env, PULSE_DATABASE: '', PULSE_READ_REPLICA: '', PULSE_IDENTITY_DATABASE: '' },
       },
     )
     closeSync(log)

@@ -104,11 +104,12 @@ export function parseConfig(file: string, text: string): Config {
 }
 
 export function withEnvironment(config: Config): Config {
-  const { database, identity_database } = config.central
+  const { database, read_replica, identity_database } = config.central
   const read = (name: string): string | undefined =>
     argument(CentralConfig.shape.database, process.env[name] || undefined, name)
   const urls = {
     database: read('PULSE_DATABASE') ?? database,
+    read_replica: read('PULSE_READ_REPLICA') ?? read_replica,
     identity_database: read('PULSE_IDENTITY_DATABASE') ?? identity_database,
   }
   return { ...config, central: { ...config.central, ...urls } }

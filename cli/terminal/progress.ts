@@ -1,4 +1,5 @@
 import { SingleBar } from 'cli-progress'
+import type { Progress } from '../../protocols/admin/operation.ts'
 import type { Output } from './output.ts'
 
 /** A progress bar on standard error. It draws nothing unless that is a terminal. */
@@ -31,5 +32,22 @@ export class ProgressBar {
 
   stop(): void {
     this.#bar.stop()
+  }
+}
+
+/** Shows a bar for as long as a call to a node reports progress. Ctrl-C closes the connection, which ends the work. */
+export async function withProgress<T>(
+  output: Output,
+  call: (options: { onProgress(progress: Progress): void }) => Promise<T>,
+): Promise<T> {
+  let bar: ProgressBar | undefined
+  const onProgress = ({ done, total, phase = 'reading' }: Progress): void => {
+    bar ??= new ProgressBar(output, 1)
+    bar.update(total > 0 ? done / total : 0, phase)
+  }
+  try {
+    return await call({ onProgress })
+  } finally {
+    bar?.stop()
   }
 }

@@ -1,16 +1,20 @@
 import { Readable } from 'node:stream'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type * as z from 'zod'
-import type {
-  AdminOperation,
-  JsonOperation,
-  LineOf,
-  ResponseOf,
-  StreamOperation,
+import {
+  type AdminOperation,
+  type JsonOperation,
+  type LineOf,
+  type Progress,
+  ProgressLine,
+  type ResponseOf,
+  type StreamOperation,
 } from '../../protocols/admin/operation.ts'
+import { disconnectSignal } from '../disconnect-signal.ts'
 import { JSON_LINES_TYPE, JsonLines, toJsonLine } from '../http/json-lines.ts'
 import { type DocumentedResponse, jsonResponse, textResponse } from '../http/openapi.ts'
 import type { Api } from '../http/server.ts'
+import { replyWithProgress } from './progress.ts'
 
 type Parsed<O, Part extends string> = O extends Record<Part, infer Schema> ? z.output<Schema> : unknown
 
@@ -27,10 +31,26 @@ type ResultOf<O> = O extends JsonOperation
     ? JsonLines<LineOf<O>> | AsyncGenerator<LineOf<O>>
     : string | Buffer
 
-type Handler<O> = (request: ParsedRequest<O>, reply: FastifyReply) => ResultOf<O> | Promise<ResultOf<O>>
+/** The caller of long work. */
+export interface Waiter {
+  /** Aborts when the caller disconnects. */
+  signal: AbortSignal
+  /** Is there if the operation reports progress, and the caller wants to hear of it. */
+  onProgress?: ((progress: Progress) => void) | undefined
+}
+
+type Handler<O> = (
+  request: ParsedRequest<O>,
+  reply: FastifyReply,
+  waiter: Waiter,
+) => ResultOf<O> | Promise<ResultOf<O>>
 
 function responseOf(operation: AdminOperation): DocumentedResponse {
-  if ('response' in operation) return jsonResponse('The result.', operation.response)
+  if ('response' in operation) {
+    const { description, content } = jsonResponse('The result.', operation.response)
+    const lines = operation.reportsProgress && { [JSON_LINES_TYPE]: { schema: ProgressLine } }
+    return { description, content: { ...content, ...lines } }
+  }
   if ('mediaTypes' in operation) return textResponse('The text.', ...operation.mediaTypes)
   return {
     description: 'One value on each line.',
@@ -62,7 +82,12 @@ export function serve<O extends AdminOperation>(
       responses: Object.fromEntries(statuses.map((status) => [status, responseOf(operation)])),
     },
     async handler(request, reply) {
-      const result = await handler(request as ParsedRequest<O>, reply)
+      const signal = disconnectSignal(reply)
+      const run = (onProgress?: Waiter['onProgress']) =>
+        handler(request as ParsedRequest<O>, reply, { signal, onProgress })
+      if ('reportsProgress' in operation && request.headers.accept?.includes(JSON_LINES_TYPE))
+        return replyWithProgress(reply, run)
+      const result = await run()
       if (!('lines' in operation)) return reply.send(result)
       const lines =
         result instanceof JsonLines ? result : Readable.from(result as AsyncGenerator).map(toJsonLine)

@@ -1,6 +1,6 @@
 import { PassThrough } from 'node:stream'
 
-export const JSON_LINES_TYPE = 'application/x-ndjson'
+export { JSON_LINES_TYPE } from '../../protocols/admin/operation.ts'
 
 export const toJsonLine = (value: unknown): string => `${JSON.stringify(value)}\n`
 

@@ -22,6 +22,16 @@ export type Api = FastifyInstance<
   ZodTypeProvider
 >
 
+declare module 'fastify' {
+  interface FastifyInstance {
+    /** Says what a caller is told of an error. An unexpected one goes to the log instead. */
+    describeFailure(
+      error: unknown,
+      request: FastifyRequest,
+    ): { status: number; error: { code: string; message: string; answer: Answer } }
+  }
+}
+
 const STATUS_BY_ANSWER: Record<Answer, number> = { no: 409, usage: 400, unknown: 503 }
 const STATUS_BY_CODE: Record<string, number> = {
   malformed: 400,
@@ -66,22 +76,20 @@ export function createHttpServer(log: Log, proxies: string[] = []): Api {
   server.setNotFoundHandler(() => {
     throw new PulseError('no_route', 'there is no such route')
   })
-  server.setErrorHandler((error: FastifyError, request, reply) => {
+  server.decorate('describeFailure', (error, request) => {
     if (error instanceof PulseError) {
       const { code, message, answer } = error
-      return reply
-        .code(STATUS_BY_CODE[code] ?? STATUS_BY_ANSWER[answer])
-        .send({ error: { code, message, answer } })
+      return { status: STATUS_BY_CODE[code] ?? STATUS_BY_ANSWER[answer], error: { code, message, answer } }
     }
-    const { statusCode = 500, message } = error
-    if (statusCode < 500) {
-      const code = statusCode === 413 ? 'too_large' : 'malformed'
-      return reply.code(statusCode).send({ error: { code, message, answer: 'no' } })
-    }
+    const { statusCode: status = 500, message } = error as FastifyError
+    if (status < 500)
+      return { status, error: { code: status === 413 ? 'too_large' : 'malformed', message, answer: 'no' } }
     log.error({ route: request.routeOptions.url, error: message }, 'a request failed')
-    return reply
-      .code(500)
-      .send({ error: { code: 'internal', message: "see the node's log", answer: 'unknown' } })
+    return { status: 500, error: { code: 'internal', message: "see the node's log", answer: 'unknown' } }
+  })
+  server.setErrorHandler((cause, request, reply) => {
+    const { status, error } = server.describeFailure(cause, request)
+    return reply.code(status).send({ error })
   })
   return server
 }

@@ -2,8 +2,11 @@ import { messageOf, PulseError, remoteCode } from '../errors.ts'
 import {
   type AdminOperation,
   ErrorResponse,
+  JSON_LINES_TYPE,
   type JsonOperation,
   type LineOf,
+  type Progress,
+  type ProgressLine,
   type RequestOf,
   type ResponseOf,
   type StreamOperation,
@@ -19,7 +22,10 @@ export type RequestArguments<O, Given, Options> =
     : [request: ExactRequest<O, Given>, options?: Options]
 
 export interface CallOptions {
+  /** Aborting closes the connection, which makes the node drop the work. */
   signal?: AbortSignal
+  /** For an operation that reports progress. With this, `call` has no time limit. */
+  onProgress?(progress: Progress): void
 }
 
 type PagedOperation = JsonOperation & { cursor: string }
@@ -59,11 +65,26 @@ export class AdminClient {
     operation: O,
     ...rest: RequestArguments<O, Given, CallOptions>
   ): Promise<ResponseOf<O>>
-  async call(operation: JsonOperation, request: object = {}, { signal }: CallOptions = {}): Promise<unknown> {
+  async call(
+    operation: JsonOperation,
+    request: object = {},
+    { signal, onProgress }: CallOptions = {},
+  ): Promise<unknown> {
     const { timeout } = this.init
     try {
-      const deadline = timeout === undefined ? undefined : AbortSignal.timeout(timeout)
-      return await (await this.#send(operation, request, signal ?? deadline)).json()
+      const deadline = timeout === undefined || onProgress ? undefined : AbortSignal.timeout(timeout)
+      const accept = onProgress && `application/json, ${JSON_LINES_TYPE}`
+      const response = await this.#send(operation, request, signal ?? deadline, accept)
+      if (!response.headers.get('content-type')?.startsWith(JSON_LINES_TYPE)) return await response.json()
+      for await (const line of this.#lines(operation, response) as AsyncGenerator<ProgressLine>) {
+        if (line.kind === 'result') return line.result
+        if (line.kind === 'progress') onProgress?.(line)
+        else {
+          const failure = new PulseError(remoteCode(line.code), line.message, line.answer)
+          throw this.init.onFailure?.(failure, response.status) ?? failure
+        }
+      }
+      throw new Error('the answer ends early')
     } catch (error) {
       throw this.#failure(error)
     }
@@ -97,11 +118,17 @@ export class AdminClient {
     request: object = {},
     { signal }: CallOptions = {},
   ): AsyncGenerator<unknown> {
-    const { maxLineLength = Infinity } = this.init
-    let reader: ReadableStreamDefaultReader<string> | undefined
     try {
-      const { body } = await this.#send(operation, request, signal)
-      reader = body?.pipeThrough(new TextDecoderStream()).getReader()
+      yield* this.#lines(operation, await this.#send(operation, request, signal))
+    } catch (error) {
+      throw this.#failure(error)
+    }
+  }
+
+  async *#lines(operation: AdminOperation, { body }: Response): AsyncGenerator<unknown> {
+    const { maxLineLength = Infinity } = this.init
+    const reader = body?.pipeThrough(new TextDecoderStream()).getReader()
+    try {
       let unfinished = ''
       for (let chunk = await reader?.read(); chunk && !chunk.done; chunk = await reader?.read()) {
         const [first = '', ...others] = chunk.value.split('\n')
@@ -116,8 +143,6 @@ export class AdminClient {
           )
       }
       if (unfinished) yield JSON.parse(unfinished)
-    } catch (error) {
-      throw this.#failure(error)
     } finally {
       // Closing the connection tells the node to stop. A stream that has failed cannot be cancelled.
       await reader?.cancel().catch(() => {})
@@ -128,12 +153,17 @@ export class AdminClient {
     operation: AdminOperation,
     request: object,
     signal: AbortSignal | undefined,
+    accept?: string,
   ): Promise<Response> {
     const { url, token } = await this.init.locate()
     const { target, body } = encode(operation, request)
     const response = await fetch(url.replace(/\/$/, '') + target, {
       method: operation.method,
-      headers: { authorization: `Bearer ${token}`, ...(body && { 'content-type': 'application/json' }) },
+      headers: {
+        authorization: `Bearer ${token}`,
+        ...(accept && { accept }),
+        ...(body && { 'content-type': 'application/json' }),
+      },
       body,
       redirect: 'error',
       signal,

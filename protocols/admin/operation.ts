@@ -42,6 +42,8 @@ interface Route extends AccessPolicy {
 
 export interface JsonOperation extends Route {
   response: z.ZodType
+  /** It may take long. A caller who accepts JSON lines may then get `ProgressLine`s in place of the response. */
+  reportsProgress?: boolean
 }
 
 /** Its response is a stream with one JSON value on each line. */
@@ -76,3 +78,17 @@ export function operation<const O extends AdminOperation>(
 export const ErrorResponse = z.object({
   error: z.object({ code: z.string(), message: z.string(), answer: z.enum(['no', 'usage', 'unknown']) }),
 })
+
+export const JSON_LINES_TYPE = 'application/x-ndjson'
+
+/** `done` goes back when the work has to start again. `total` is 0 while it is not known. */
+export const Progress = z.object({ done: z.number(), total: z.number(), phase: z.string().optional() })
+export type Progress = z.infer<typeof Progress>
+
+/** The last line has the operation's response, or what would have been its error. */
+export const ProgressLine = z.union([
+  Progress.extend({ kind: z.literal('progress') }),
+  z.object({ kind: z.literal('result'), result: z.unknown() }),
+  ErrorResponse.shape.error.extend({ kind: z.literal('failure') }),
+])
+export type ProgressLine = z.infer<typeof ProgressLine>

@@ -20,6 +20,7 @@ import { signMessage } from '../../protocols/telemetry/message.ts'
 import { instant } from '../../protocols/time.ts'
 import { grant, order, shopBundle } from './bundles.ts'
 import { ownPort } from './ports.ts'
+import { answerInProcess } from './questions.ts'
 import {
   ANCHORS,
   genesis,
@@ -140,6 +141,7 @@ export class Federation {
       config: CentralConfig.parse({ public_listen, ...this.urls, ...central }),
       readKeyring: () => keyringOf(this.seeds),
       identityKey: seedOf('identity'),
+      startQuestionThread: answerInProcess,
     })
     return this.#start(name, role, { profile: 'central', founds: true, ...options })
   }

@@ -3,6 +3,7 @@ import type { Features } from '../../../contracts/semantic/features.ts'
 import type { Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { table } from '../../storage/db/table.ts'
+import { isSnapshot } from '../../storage/questions/question.ts'
 import { DeviceReports, type NoisyFeature } from './device-reports.ts'
 import { recallDistinctValues, saveDistinctValues } from './distinct-values.ts'
 import { eventsIn, type SubjectTimeRange } from './events.ts'
@@ -101,8 +102,8 @@ export async function amendFeatures<T>(
 export type FeatureSnapshot = Features & Permissions & { of: Subject; reports: NoisyFeature[] }
 
 /**
- * Returns the features of locked subjects with every window ending at `now`. It stores nothing but the states
- * that it had to build.
+ * Returns the features of subjects with every window ending at `now`. Outside a snapshot the subjects must be
+ * locked, and the states that had to be built are stored.
  */
 export async function featuresAt(
   tx: Transaction,
@@ -128,7 +129,7 @@ export async function featuresAt(
     if (running.backfill(allows) && running.hasEvents) built.set(of.key, running)
   }
   // This is saved before the windows move, so that reading never changes what a late event will see.
-  await saveFeatures(tx, built)
+  if (!isSnapshot(tx)) await saveFeatures(tx, built)
   return people.map((person) => {
     const running = loaded.get(person.of.key) as RunningFeatures
     running.advance(now)

@@ -51,6 +51,7 @@ async function attempt(
   server: PostgresServer,
   isTls: boolean,
   signal: AbortSignal,
+  isReader: boolean,
 ): Promise<pg.Client> {
   const client = new pg.Client({
     stream: () => socketTo(server),
@@ -76,7 +77,7 @@ async function attempt(
     await untilAborted(client.connect(), signal)
     // PgBouncer drops its connection to a read-only server only if the client leaves in a transaction.
     const results = await untilAborted(client.query('begin; show transaction_read_only'), signal)
-    if (lastRow(results).transaction_read_only === 'on') throw new Error(READ_ONLY)
+    if (lastRow(results).transaction_read_only === 'on' && !isReader) throw new Error(READ_ONLY)
     await untilAborted(client.query('commit'), signal)
     return client
   } catch (error) {
@@ -98,7 +99,10 @@ export class Connector {
   readonly #failedAt = new Map<string, number>()
   readonly #timeout: number
 
-  constructor(private readonly url: ConnectionSettings) {
+  constructor(
+    private readonly url: ConnectionSettings,
+    private readonly isReader = false,
+  ) {
     this.#timeout = Math.max(Number(url.connect_timeout) || CONNECT_SECONDS, 2) * SECOND
   }
 
@@ -138,10 +142,10 @@ export class Connector {
   #connectTo(server: PostgresServer, signal: AbortSignal): Promise<pg.Client> {
     const [first = false, second] = tlsAttempts(this.url, server)
     return within(this.#timeout, signal, (limited) =>
-      attempt(this.url, server, first, limited).catch((error: NodeJS.ErrnoException) => {
+      attempt(this.url, server, first, limited, this.isReader).catch((error: NodeJS.ErrnoException) => {
         const isFinal = limited.aborted || error.syscall === 'connect' || error.message === READ_ONLY
         if (second === undefined || isFinal) throw error
-        return attempt(this.url, server, second, limited).catch((next: Error) => {
+        return attempt(this.url, server, second, limited, this.isReader).catch((next: Error) => {
           // A wrong password fails with and without TLS. If `pg_hba.conf` forbids the second attempt, its
           // error would hide the real cause.
           const saysMore = error instanceof pg.DatabaseError && !/pg_hba/.test(error.message)
