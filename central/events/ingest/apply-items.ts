@@ -9,15 +9,20 @@ import type { Journal } from '../../people/identity/journal.ts'
 import { lockSubjects, REAL, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { RetentionPolicies } from '../retention/policies.ts'
-import type { Enrolments, ValidItem } from './group.ts'
+import type { Enrolments, GroupResult, ValidItem } from './group.ts'
 import { CONSENT_MISSING, GroupProcessor, journalEntries, type SubjectItem } from './group-processor.ts'
+import type { SubjectCache } from './subject-cache.ts'
 import { applyTombstones, ERASED } from './tombstones.ts'
 import type { ValidatedContact } from './validate.ts'
 
 /** Runs `lock` once every earlier group has been written. */
 export type AfterEarlierGroups = <T>(lock: () => Promise<T>) => Promise<T>
 
+/** Makes a group start over, because someone whom the cache knew has been erased or merged since. */
+export class SubjectGone extends Error {}
+
 export interface GroupContext {
+  cache: SubjectCache
   bundle: Bundle | undefined
   /** In a sandbox, the bundle that the real subjects' features are kept under. */
   realBundle: Bundle | undefined
@@ -28,11 +33,39 @@ export interface GroupContext {
   retention: RetentionPolicies
   now: number
   afterEarlierGroups: AfterEarlierGroups
+  afterCommit(task: () => void): void
 }
 
 function enrols(item: ValidItem): boolean {
   if (item.kind === 'event') return item.purposes.every(({ defaultGranted }) => defaultGranted)
   return item.kind === 'contact' ? item.email !== null : item.grants.length + item.revocations.length > 0
+}
+
+/**
+ * Returns the key of the subject of each person whom the cache knows, if the group has only events of theirs.
+ * Identity mapping need not be asked about them.
+ */
+function knownAmong(items: ValidItem[], { keys }: SubjectCache): Map<Person, number> {
+  const known = new Map<Person, number>()
+  for (const { person } of items) {
+    const key = keys.get(person)
+    if (key !== undefined) known.set(person, key)
+  }
+  for (const { kind, person } of items) if (kind !== 'event') known.delete(person)
+  return known
+}
+
+/** Someone who was once erased is left out, since each of their items must be checked against the tombstone. */
+function remember(
+  enrolments: Enrolments,
+  people: ReadonlyMap<SubjectId, Subject[]>,
+  { keys }: SubjectCache,
+): void {
+  for (const [person, { pseudonym, tombstone }] of enrolments) {
+    const real = pseudonym && people.get(pseudonym.subject_id)?.find(({ sandbox }) => sandbox === REAL)
+    if (real && !tombstone) keys.set(person, real.key)
+    else keys.delete(person)
+  }
 }
 
 /**
@@ -89,6 +122,7 @@ function route(
   items: (ValidItem | undefined)[],
   enrolments: Enrolments,
   people: ReadonlyMap<SubjectId, Subject[]>,
+  knownAs: (person: Person) => Subject | undefined,
   sandbox: string,
 ): Routing {
   const own: Routing['own'] = []
@@ -97,6 +131,11 @@ function route(
   const handles: Routing['handles'] = new Map()
   const routes = items.map((item): Routing['routes'][number] => {
     if (!item) return ERASED
+    const subject = knownAs(item.person)
+    if (subject && item.kind === 'event') {
+      own.push({ subject, item })
+      return 'own'
+    }
     const { handle, pseudonym } = enrolments.get(item.person) as EnrolmentStatus
     const subjects = (pseudonym && people.get(pseudonym.subject_id)) ?? []
     // A person who has a pseudonym and no subject is being erased at this moment.
@@ -157,12 +196,36 @@ async function saveContacts(
 export async function applyItems(
   tx: Transaction,
   items: ValidItem[],
-  { bundle, realBundle, sandbox, identities, journal, retention, now, afterEarlierGroups }: GroupContext,
-): Promise<{ results: ItemResult[]; enrolments: Enrolments; triggers: SubjectTriggers }> {
-  const enrolments = await admit(items, identities)
+  {
+    cache,
+    bundle,
+    realBundle,
+    sandbox,
+    identities,
+    journal,
+    retention,
+    now,
+    afterEarlierGroups,
+    afterCommit,
+  }: GroupContext,
+): Promise<{ results: ItemResult[]; subjectIdOf: GroupResult['subjectIdOf']; triggers: SubjectTriggers }> {
+  const known = knownAmong(sandbox === REAL ? items : [], cache)
+  const enrolments = await admit(
+    items.filter(({ person }) => !known.has(person)),
+    identities,
+  )
   const live = await applyTombstones(items, enrolments, { identities, journal, now })
-  const people = await afterEarlierGroups(() => lockSubjects(tx, subjectsNeeded(live, enrolments, sandbox)))
-  const { routes, own, mirrored, contacts, handles } = route(live, enrolments, people, sandbox)
+  const byKey = new Map<number, Subject | undefined>()
+  for (const key of known.values()) byKey.set(key, undefined)
+  const people = await afterEarlierGroups(() =>
+    lockSubjects(tx, subjectsNeeded(live, enrolments, sandbox), byKey),
+  )
+  const knownAs = (person: Person): Subject | undefined => byKey.get(known.get(person) as number)
+  if ([...byKey.values()].includes(undefined)) {
+    for (const person of known.keys()) if (!knownAs(person)) cache.keys.delete(person)
+    throw new SubjectGone()
+  }
+  const { routes, own, mirrored, contacts, handles } = route(live, enrolments, people, knownAs, sandbox)
 
   const processor = new GroupProcessor(bundle, now, sandbox, retention)
   const mirror = new GroupProcessor(realBundle, now)
@@ -180,5 +243,7 @@ export async function applyItems(
     if (each === 'own') return ownResults[nextOwn++] as ItemResult
     return each === 'contacts' ? (contactResults[nextContact++] as ItemResult) : each
   })
-  return { results, enrolments, triggers: processor.triggers }
+  afterCommit(() => remember(enrolments, people, cache))
+  const subjectIdOf = (person: Person) => knownAs(person)?.id ?? enrolments.get(person)?.pseudonym?.subject_id
+  return { results, subjectIdOf, triggers: processor.triggers }
 }

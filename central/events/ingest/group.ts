@@ -4,7 +4,7 @@ import type { ItemResult, Outcome } from '../../../protocols/telemetry/receipt.t
 import type { DecisionTimings } from '../../decisions/engine/issue.ts'
 import type { Decision } from '../../decisions/engine/plan.ts'
 import type { EnrolmentStatus } from '../../people/identity/enrolment.ts'
-import type { Person } from '../../people/identity/identifiers.ts'
+import type { Person, SubjectId } from '../../people/identity/identifiers.ts'
 import type { BatchRejection } from './contract-cache.ts'
 import type { BatchPosition } from './streams.ts'
 import type { ValidatedItem } from './validate.ts'
@@ -20,7 +20,7 @@ export interface PreparedBatch {
 /** An item that has passed validation. */
 export type ValidItem = Exclude<ValidatedItem, { kind: 'rejected' }>
 
-/** What identity mapping knows about each person of a group. */
+/** What identity mapping knows about each person of a group whom the cache did not know. */
 export type Enrolments = ReadonlyMap<Person, EnrolmentStatus>
 
 export interface GroupResult {
@@ -28,7 +28,7 @@ export interface GroupResult {
   outcomes: Outcome[]
   /** The batches that were applied, with a result for each item. Repeats and early batches are left out. */
   handled: (PreparedBatch & { results: ItemResult[] })[]
-  enrolments: Enrolments
+  subjectIdOf(person: Person): SubjectId | undefined
   decisions: Decision[]
   timings: DecisionTimings
 }

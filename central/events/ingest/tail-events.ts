@@ -11,7 +11,7 @@ import type { ValidatedItem } from './validate.ts'
 function describe(
   item: ValidatedItem,
   result: ItemResult,
-  { enrolments }: GroupResult,
+  { subjectIdOf }: GroupResult,
 ): Record<string, Json | undefined> {
   const { status, reason, detail } = result
   const event_type = 'type' in item ? item.type?.name : undefined
@@ -19,7 +19,7 @@ function describe(
     return { kind: 'rejection', event_type, reason, detail: detail && withoutFieldName(detail) }
   if (item.kind === 'rejected' || status === 'sampled_out') return { kind: 'event', status, event_type }
 
-  const subject_id = enrolments.get(item.person)?.pseudonym?.subject_id
+  const subject_id = subjectIdOf(item.person)
   if (item.kind === 'contact') return { kind: 'consent', status, subject_id, granted: [], revoked: [] }
   if (item.kind === 'consent')
     return { kind: 'consent', status, subject_id, granted: item.grants, revoked: item.revocations }

@@ -1,7 +1,6 @@
 import { rejected } from '../../../protocols/telemetry/receipt.ts'
 import { newRecordId } from '../../audit/log.ts'
 import type { IdentityClient } from '../../people/identity/callers.ts'
-import type { EnrolmentStatus } from '../../people/identity/enrolment.ts'
 import type { Journal } from '../../people/identity/journal.ts'
 import type { Tombstone } from '../../people/identity/tombstones.ts'
 import type { Enrolments, ValidItem } from './group.ts'
@@ -28,11 +27,11 @@ export async function applyTombstones(
   { identities, journal, now }: Context,
 ): Promise<(ValidItem | undefined)[]> {
   if (![...enrolments.values()].some(({ tombstone }) => tombstone)) return items
-  const statusOf = ({ person }: ValidItem): EnrolmentStatus => enrolments.get(person) as EnrolmentStatus
   const digests = await identities.marks(
     items.flatMap((item) => {
-      const { handle, tombstone } = statusOf(item)
-      if (!tombstone || item.kind !== 'consent') return []
+      const status = enrolments.get(item.person)
+      if (!status?.tombstone || item.kind !== 'consent') return []
+      const { handle } = status
       return item.revocations.flatMap((purpose) =>
         revocationIds(item).map((change_id) => ({ handle, purpose, change_id })),
       )
@@ -41,7 +40,7 @@ export async function applyTombstones(
 
   const moved: Tombstone[] = []
   const live = items.map((item): ValidItem | undefined => {
-    const { pseudonym, tombstone } = statusOf(item)
+    const { pseudonym, tombstone } = enrolments.get(item.person) ?? {}
     if (!tombstone) return item
     const { lookup, erased_at } = tombstone
     const isVoid = (time: number): boolean => !pseudonym || time <= erased_at

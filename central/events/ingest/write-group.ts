@@ -79,5 +79,5 @@ export async function writeGroup(
     (answer): Outcome =>
       typeof answer === 'number' ? { status: 'processed', results: resultsOf(answer) } : answer,
   )
-  return { outcomes, handled, enrolments: applied.enrolments, decisions, timings }
+  return { outcomes, handled, subjectIdOf: applied.subjectIdOf, decisions, timings }
 }

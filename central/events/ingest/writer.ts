@@ -16,13 +16,14 @@ import type { Person } from '../../people/identity/identifiers.ts'
 import type { Journal } from '../../people/identity/journal.ts'
 import { REAL, sandboxOf } from '../../people/subjects/subjects.ts'
 import type { RetentionPolicies } from '../retention/policies.ts'
-import type { AfterEarlierGroups } from './apply-items.ts'
+import { type AfterEarlierGroups, SubjectGone } from './apply-items.ts'
 import { type ContractCache, later } from './contract-cache.ts'
 import { LiveCounts } from './counts.ts'
 import type { GroupResult, PreparedBatch } from './group.ts'
 import type { OutageTracker, OutageTrackerInit } from './outages.ts'
 import { SenderClock } from './sender-clock.ts'
 import type { BatchPosition } from './streams.ts'
+import { SubjectCache } from './subject-cache.ts'
 import { tailEventsOf } from './tail-events.ts'
 import { validateBatch } from './validate.ts'
 import { writeGroup } from './write-group.ts'
@@ -152,6 +153,7 @@ function waitsAtRelay({ relayed }: Submission, sender: SenderClock, now: number)
  */
 export class IngestWriter {
   readonly counts = new LiveCounts()
+  readonly #cache = new SubjectCache()
   #waiting: QueuedSubmission[] = []
   #weight = 0
   #draining: Promise<void> | undefined
@@ -229,7 +231,7 @@ export class IngestWriter {
     })
     const done = attempt.catch(async (error: unknown) => {
       await earlier.done
-      await (error instanceof EarlierFailed ? this.#writeAlone(group) : this.#recover(group, error))
+      await this.#recover(group, error)
     })
     return { attempt, done }
   }
@@ -254,6 +256,7 @@ export class IngestWriter {
   }
 
   async #recover(group: QueuedSubmission[], error: unknown): Promise<void> {
+    if (error instanceof EarlierFailed || error instanceof SubjectGone) return this.#writeAlone(group)
     const failure = messageOf(error) || String(error)
     if (failure !== this.failure) this.init.log.error({ error: failure }, 'cannot ingest')
     this.#failure = { message: failure, at: this.init.clock() }
@@ -308,7 +311,10 @@ export class IngestWriter {
     await this.init.recordAuthority()
     const sandbox = sandboxOf(channel, channels)
     const real = sandbox === REAL ? undefined : await contracts.contractsOf(channels[0] as string, now)
+    const tasks: (() => void)[] = []
     const context = {
+      cache: this.#cache,
+      afterCommit: (task: () => void) => void tasks.push(task),
       bundle: available.current,
       realBundle: real?.current,
       channel,
@@ -319,7 +325,9 @@ export class IngestWriter {
       now,
       afterEarlierGroups,
     }
-    const result = await database.transaction((tx) => writeGroup(tx, taken, context))
+    this.#cache.noteRecovery(this.init.recoveredAt())
+    const result = await this.#cache.transaction(database, (tx) => writeGroup(tx, taken, context))
+    for (const task of tasks) task()
     this.#failure = undefined
     for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)
     this.counts.add(result, channel, now)

@@ -12,7 +12,7 @@ import { Consent } from './consent.ts'
  * that channel. An erased subject's row stays, with null for `consent`, to stop a writer that already had the
  * pseudonym.
  */
-const subjects = table(
+export const subjects = table(
   'subjects',
   {
     key: 'serial',
@@ -21,6 +21,8 @@ const subjects = table(
     generation: 'integer',
     sandbox: 'text',
     consent: 'text?',
+    // The mark of the replica whose memory holds this subject. Whoever else locks the row removes it.
+    cached_by: 'integer?',
   },
   ['key'],
   {
@@ -45,8 +47,9 @@ export function sandboxOf(channel: string, actedOn: string[]): string {
   return actedOn.includes(channel) ? REAL : channel
 }
 
+const { cached_by: _, ...firstColumns } = subjects.columns
 /** The same table, for writing rows whose key is already known. */
-const existingSubjects = table('subjects', { ...subjects.columns, key: 'integer' }, ['key'])
+const existingSubjects = table('subjects', { ...firstColumns, key: 'integer' }, ['key'])
 
 /**
  * Every change of consent that took effect. A revocation that is found here has been applied, and is never
@@ -71,7 +74,11 @@ export type ConsentChangeRow = NewRow<typeof consentChanges> & { change: 'grant'
 
 export const subjectsSchema: DatabaseSchema = {
   name: 'subjects',
-  migrations: [createTables(subjects, aliases, consentChanges)],
+  migrations: [
+    createTables({ ...subjects, columns: firstColumns }, aliases, consentChanges),
+    (tx, { types }) =>
+      tx.on(subjects).schema.alterTable('subjects').addColumn('cached_by', types.integer).execute(),
+  ],
 }
 
 export interface Subject {
@@ -99,16 +106,29 @@ function rowOf({ key, id, origin, generation, sandbox, consent }: Subject): NewR
   return { key, origin, subject_id: id, generation, sandbox, consent: consent.serialise() }
 }
 
-/** Locks all of each person's subjects. */
-async function lockRows(
-  tx: Transaction,
-  origins: string[],
-): Promise<{ living: Subject[]; erased: Set<string> }> {
-  const tuples = Array.from(new Set(origins), (origin) => [origin])
-  const rows = await tx.find(subjects, ['origin'], tuples, { lock: true })
-  const erased = new Set(rows.filter(({ consent }) => consent === null).map(({ origin }) => origin))
-  const living = rows.filter(({ origin }) => !erased.has(origin)).map(subjectOf)
-  return { living, erased }
+export async function markCached(tx: Transaction, keys: number[], cached_by: number | null): Promise<void> {
+  await tx.update(
+    subjects,
+    keys.map((key) => ({ key, cached_by })),
+  )
+}
+
+/** Locks subjects, and returns those that have not been erased. The keys must all differ. */
+async function lockRows(tx: Transaction, keys: Iterable<number>): Promise<Map<number, Subject>> {
+  const rows = await tx.find(
+    subjects,
+    ['key'],
+    Array.from(keys, (key) => [key]),
+    { lock: true },
+  )
+  const living = new Map<number, Subject>()
+  const cached: number[] = []
+  for (const row of rows) {
+    if (row.consent !== null) living.set(row.key, subjectOf(row))
+    if (row.cached_by !== null) cached.push(row.key)
+  }
+  await markCached(tx, cached, null)
+  return living
 }
 
 /** Returns the person's first pseudonym for each given pseudonym, of any generation. */
@@ -126,24 +146,32 @@ export async function aliasesOf(tx: Transaction, ids: string[]): Promise<Alias[]
  * Locks and returns all the subjects of each person. A transaction may change data about a person only while
  * it holds this lock. A missing subject is created in each `wanted` sandbox, starting from the real consent.
  * Someone who was erased has no subjects. Any pseudonym of a person finds them, and a newer one replaces the
- * stored one.
+ * stored one. The subjects of `others` are locked along with them, and each is put in its place there.
  */
 export async function lockSubjects(
   tx: Transaction,
   wanted: ReadonlyMap<SubjectId, readonly string[]>,
+  others: Map<number, Subject | undefined> = new Map(),
 ): Promise<Map<SubjectId, Subject[]>> {
   const asked = await aliasesOf(tx, [...wanted.keys()])
   const locked = new Map<string, Subject[]>()
-  const lock = async (origins: string[]): Promise<Set<string>> => {
-    const { living, erased } = await lockRows(tx, origins)
-    for (const subject of living) {
-      const own = locked.get(subject.origin)
-      if (own) own.push(subject)
-      else locked.set(subject.origin, [subject])
-    }
+  const lock = async (origins: string[], more: number[] = []): Promise<Set<string>> => {
+    const tuples = Array.from(new Set(origins), (origin) => [origin])
+    const rows = await tx.find(subjects, ['origin'], tuples, { columns: ['key', 'origin'] })
+    const living = await lockRows(
+      tx,
+      more.concat(rows.flatMap(({ key }) => (others.has(key) && more.length > 0 ? [] : key))),
+    )
+    const erased = new Set(rows.filter(({ key }) => !living.has(key)).map(({ origin }) => origin))
+    for (const key of more) others.set(key, living.get(key))
+    for (const { key, origin } of rows)
+      if (!erased.has(origin)) locked.set(origin, [...(locked.get(origin) ?? []), living.get(key) as Subject])
     return erased
   }
-  const erased = await lock(asked.map(({ origin }) => origin))
+  const erased = await lock(
+    asked.map(({ origin }) => origin),
+    [...others.keys()],
+  )
 
   const missing: NewRow<typeof subjects>[] = []
   for (const alias of asked) {
@@ -152,7 +180,7 @@ export async function lockSubjects(
     for (const sandbox of wanted.get(alias.subject_id as SubjectId) ?? []) {
       if (own.some((subject) => subject.sandbox === sandbox)) continue
       const real = own.find((subject) => subject.sandbox === REAL)
-      missing.push({ ...alias, sandbox, consent: real?.consent.serialise() ?? Consent.NONE })
+      missing.push({ ...alias, sandbox, consent: real?.consent.serialise() ?? Consent.NONE, cached_by: null })
     }
   }
   await tx.insert(subjects, missing, 'keep')
@@ -178,15 +206,8 @@ export async function renameSubjects(tx: Transaction, renamings: Alias[]): Promi
 }
 
 /** Locks subjects by their keys. One that has been erased is missing from the result. */
-export async function lockByKeys(tx: Transaction, keys: number[]): Promise<Map<number, Subject>> {
-  const tuples = [...new Set(keys)].map((key) => [key])
-  const rows = await tx.find(subjects, ['key'], tuples, { columns: ['origin'] })
-  const { living } = await lockRows(
-    tx,
-    rows.map(({ origin }) => origin),
-  )
-  return new Map(living.map((subject) => [subject.key, subject]))
-}
+export const lockByKeys = (tx: Transaction, keys: number[]): Promise<Map<number, Subject>> =>
+  lockRows(tx, new Set(keys))
 
 /**
  * Reads subjects without a lock, for callers that change nothing. An erased subject is missing from the
@@ -211,7 +232,7 @@ export async function lockPage(
   const page = await tx
     .on(subjects)
     .selectFrom('subjects')
-    .select(['key', 'origin'])
+    .select('key')
     .where('key', '>', after)
     .where('sandbox', '=', sandbox)
     .orderBy('key')
@@ -219,12 +240,9 @@ export async function lockPage(
     .execute()
   const locked = await lockRows(
     tx,
-    page.map(({ origin }) => origin),
+    page.map(({ key }) => key),
   )
-  return {
-    subjects: locked.living.filter((subject) => subject.sandbox === sandbox),
-    next: page[size - 1]?.key,
-  }
+  return { subjects: [...locked.values()], next: page[size - 1]?.key }
 }
 
 const PAGE = 200

@@ -12,7 +12,7 @@ export type Tuple = readonly (string | number)[]
 
 /**
  * The bulk operations cost one round trip however many rows they take. Each locks its rows in one order,
- * whatever the order given, so that two replicas never wait for each other. `insert` and `remove` may resolve
+ * whatever the order given, so that two replicas never wait for each other. A write may resolve
  * as soon as they are on their way. An error then shows in the next read, or in the commit.
  */
 export interface Transaction {
@@ -20,6 +20,8 @@ export interface Transaction {
   /** Returns a Kysely query builder that is typed for one table. */
   on<T extends Table>(table: T): Kysely<Record<T['name'], Row<T>>>
   insert<T extends Table>(table: T, rows: readonly NewRow<T>[], onConflict?: OnConflict): Promise<void>
+  /** Changes rows that exist. All must give the key and the same other columns. */
+  update<T extends Table>(table: T, rows: readonly Partial<Row<T>>[]): Promise<void>
   /** Returns the rows that meet the conditions for any of the tuples. */
   find<T extends Table, Column extends keyof Row<T> & string = keyof Row<T> & string>(
     table: T,

@@ -90,6 +90,20 @@ function transactionOn(query: Query, isPipelined: boolean): Transaction {
         [...varying.map((name) => rows.map((row) => row[name])), ...shared.map((name) => rows[0]?.[name])],
       )
     },
+    async update(table, rows: readonly Record<string, unknown>[]) {
+      if (!rows[0]) return
+      const columns = Object.keys(rows[0])
+      const changes = columns.flatMap((name) =>
+        table.key.includes(name) ? [] : `"${name}" = given."${name}"`,
+      )
+      // The second condition lets the planner use the key's index, whatever its statistics say.
+      const first = table.key[0] as string
+      await write(
+        `update "${table.name}" as found set ${changes} from ${unnest(table, columns)} as given(${quoted(columns)}) ` +
+          `where ${whereClause([...table.key], (index) => `given."${table.key[index]}"`)} and found."${first}" = any($${columns.indexOf(first) + 1})`,
+        columns.map((name) => rows.map((row) => row[name])),
+      )
+    },
     async find(table, conditions, tuples, { lock = false, columns = Object.keys(table.columns) } = {}) {
       if (tuples.length === 0) return []
       const given = lock ? sortedBy(tuples, [...conditions.keys()]) : tuples

@@ -81,6 +81,12 @@ function transactionOver(link: SqliteLink): Transaction {
     dialect: 'sqlite',
     on: () => kysely as never,
     insert: async (table, rows, onConflict) => insert(link, table, rows, onConflict),
+    async update({ name, key }, rows: readonly AnyRow[]) {
+      if (!rows[0]) return
+      const changed = Object.keys(rows[0]).filter((column) => !key.includes(column))
+      const sql = `update "${name}" as found set ${changed.map((column) => `"${column}" = ?`)} where ${whereClause([...key], placeholder)}`
+      link.post('repeat', sql, [], flatValues(rows, [...changed, ...key]), changed.length + key.length)
+    },
     async find(table, conditions, tuples, { columns = Object.keys(table.columns) } = {}) {
       if (tuples.length === 0) return []
       // This uses one statement for all tuples and returns rows as arrays, because calling into SQLite costs
