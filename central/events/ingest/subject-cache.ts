@@ -86,8 +86,10 @@ export class SubjectCache {
    */
   async transaction<T>(database: Database, work: (tx: Transaction) => Promise<T>): Promise<T> {
     const locked = new Map<number, Entry>()
+    // If the database has gone back, the cache may be ahead of it, and no answer may rest on that.
+    const options = { isPipelined: true, isCounted: true }
     try {
-      return await database.transaction((tx) => work(this.#over(tx, locked)), { isPipelined: true })
+      return await database.transaction((tx) => work(this.#over(tx, locked)), options)
     } catch (error) {
       this.#forget(locked)
       throw error

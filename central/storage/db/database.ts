@@ -49,14 +49,20 @@ export interface TablePage {
   rows: unknown[][]
 }
 
+export interface TransactionOptions {
+  /** PostgreSQL's writes are not waited for, so the locks that they take are certain only after the next read. */
+  isPipelined?: boolean
+  /** A guarded database checks that it has not gone back in time, even if the transaction writes nothing. */
+  isCounted?: boolean
+}
+
 export interface Database {
   readonly types: Record<BaseType | 'indexedText', ColumnDataType | Expression<unknown>>
   /**
    * Runs `work` in a transaction, and commits durably when it resolves. SQLite runs one transaction at a
-   * time, so they must not nest. With `isPipelined`, PostgreSQL's writes are not waited for either, so the
-   * locks that they take are certain only after the next read.
+   * time, so they must not nest.
    */
-  transaction<T>(work: (tx: Transaction) => Promise<T>, options?: { isPipelined?: boolean }): Promise<T>
+  transaction<T>(work: (tx: Transaction) => Promise<T>, options?: TransactionOptions): Promise<T>
   /**
    * Yields every row as of one moment, a page at a time. It uses a separate connection and blocks no writer.
    */

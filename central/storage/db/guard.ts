@@ -5,7 +5,7 @@ import { messageOf, PulseError } from '../../../protocols/errors.ts'
 import type { CommitMark } from '../../../protocols/exchanges/check-in.ts'
 import { type Clock, instant, SECOND } from '../../../protocols/time.ts'
 import { explainDamage, isDamage } from './damage.ts'
-import type { Database, Transaction } from './database.ts'
+import type { Database, Transaction, TransactionOptions } from './database.ts'
 import { commits } from './schema.ts'
 import type { Table } from './table.ts'
 import { Watermark } from './watermark.ts'
@@ -154,7 +154,7 @@ export class DatabaseGuard {
     await this.init.database.transaction((tx) => tx.insert(commits, [{ run: RECOVERED, count }], 'replace'))
     await watermark.verify()
     // This commit makes a new mark, by which a copy from before the recovery is recognised.
-    await this.#transaction(async () => {}, {}, true)
+    await this.#transaction(async () => {}, { isCounted: true })
   }
 
   #beginRun(): void {
@@ -181,7 +181,8 @@ export class DatabaseGuard {
     })
   }
 
-  async #transaction<T>(work: (tx: Transaction) => Promise<T>, options = {}, isCounted = false): Promise<T> {
+  async #transaction<T>(work: (tx: Transaction) => Promise<T>, options: TransactionOptions = {}): Promise<T> {
+    let { isCounted = false } = options
     const { database, counts } = this.init
     await this.gate?.opened()
     let mark: CommitMark | undefined

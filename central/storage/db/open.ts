@@ -6,7 +6,7 @@ export async function openDatabase(
   file: string,
   { isReader = false, hasThread = false } = {},
 ): Promise<Database> {
-  if (url) return (await import('./postgres.ts')).openPostgres(url)
+  if (url) return (await import('./postgres.ts')).openPostgres(url, isReader)
   if (hasThread) return (await import('./sqlite-thread.ts')).openSqliteOnThread(file)
   return (await import('./sqlite.ts')).openSqlite(file, isReader)
 }

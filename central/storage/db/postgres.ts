@@ -171,8 +171,8 @@ async function runOn<T>(
   }
 }
 
-export function openPostgres(url: string): Database {
-  const pool = new ConnectionPool(parsePostgresUrl(url))
+export function openPostgres(url: string, isReader = false): Database {
+  const pool = new ConnectionPool(parsePostgresUrl(url), isReader)
   return {
     // Keys compare as bytes, as in SQLite. A language's collation is slower, and an update of it can corrupt
     // an index.

@@ -48,7 +48,7 @@ export class PostgresConnection {
   /**
    * Begins a transaction with `statements`. They share one round trip with the checks that are added here.
    */
-  async begin(statements: string): Promise<void> {
+  async begin(statements: string, isReader = false): Promise<void> {
     this.#backend = undefined
     const { pid, since, read_only } = lastRow(
       await this.query({
@@ -56,7 +56,7 @@ export class PostgresConnection {
           current_setting('transaction_read_only') as read_only`,
       }),
     )
-    if (read_only === 'on') throw this.#lose(READ_ONLY)
+    if (read_only === 'on' && !isReader) throw this.#lose(READ_ONLY)
     this.#backend = { pid, since } as ServerTransaction
   }
 

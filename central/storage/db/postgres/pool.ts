@@ -16,6 +16,8 @@ const CHECK_TIMEOUT = 3 * SECOND
 const LOCK_TIMEOUT = 20 * SECOND
 /** A replica that froze or lost power would otherwise keep its locks, and stop all the others, for hours. */
 const IDLE_IN_TRANSACTION_TIMEOUT = 30 * SECOND
+/** A reader holds no lock on a row, and may compute for long between two statements. */
+const READER_IDLE_TIMEOUT = 600 * SECOND
 
 /**
  * Whether the error is PostgreSQL's `too_many_connections`, or PgBouncer's equivalent. Such a server is up,
@@ -29,11 +31,12 @@ const isFull = (error: unknown): boolean =>
  * Returns the settings that begin each transaction. They are local to it, because PgBouncer gives the session
  * to other clients afterwards.
  */
-function transactionSettings(url: ConnectionSettings): string {
+function transactionSettings(url: ConnectionSettings, isReader: boolean): string {
   const settings = {
     lock_timeout: url.lock_timeout ?? LOCK_TIMEOUT,
     idle_in_transaction_session_timeout:
-      url.idle_in_transaction_session_timeout ?? IDLE_IN_TRANSACTION_TIMEOUT,
+      url.idle_in_transaction_session_timeout ??
+      (isReader ? READER_IDLE_TIMEOUT : IDLE_IN_TRANSACTION_TIMEOUT),
     ...(url.statement_timeout && { statement_timeout: url.statement_timeout }),
   }
   return Object.entries(settings)
@@ -66,9 +69,13 @@ export class ConnectionPool {
     propagateCreateError: true,
   })
 
-  constructor(url: ConnectionSettings) {
-    this.#connector = new Connector(url)
-    this.#settings = transactionSettings(url)
+  /** A reader takes a standby too, and each of its transactions sees one snapshot. */
+  constructor(
+    url: ConnectionSettings,
+    private readonly isReader = false,
+  ) {
+    this.#connector = new Connector(url, isReader)
+    this.#settings = transactionSettings(url, isReader)
     setMaxListeners(Infinity, this.#closing.signal)
   }
 
@@ -80,7 +87,8 @@ export class ConnectionPool {
       throw new Error(`no connection to the server within ${ACQUIRE_TIMEOUT / SECOND} s`)
     })
     try {
-      await connection.begin(`begin isolation level ${isolation}; ${this.#settings}`)
+      const mode = this.isReader ? 'repeatable read read only' : isolation
+      await connection.begin(`begin isolation level ${mode}; ${this.#settings}`, this.isReader)
       return connection
     } catch (error) {
       connection.destroy()
