@@ -8,7 +8,7 @@ import { budgets, footprint, type Reading } from './budgets.ts'
 import { ingest, ingestPostgres, ingestSmall } from './ingest.ts'
 import { measure, type Result, type Row } from './measure.ts'
 import { upkeep } from './operations.ts'
-import { erasing, exporting, pseudonymise } from './people.ts'
+import { exporting, pseudonymise } from './people.ts'
 import { halt, haltDegraded, propagation } from './propagation.ts'
 import { relay } from './relay.ts'
 import { rules } from './rules.ts'
@@ -19,7 +19,7 @@ import { readingTable, resultTable } from './tables.ts'
 
 const MAIN = [ingest, ingestSmall, ingestPostgres, relay, rules, auditVerify, propagation]
 const GAUGES = [budgets, upkeep, footprint, emit]
-const OTHERS = [pseudonymise, exporting, erasing, scores, analysis, halt, haltDegraded, action]
+const OTHERS = [pseudonymise, exporting, scores, analysis, halt, haltDegraded, action]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
 const names = [...MAIN, ...GAUGES, ...SCALING, ...OTHERS].map(({ name }) => name)

@@ -9,12 +9,12 @@ import { MappingConfig } from '../central/people/identity/config.ts'
 import { IdentityService } from '../central/people/identity/service.ts'
 import { openDatabase } from '../central/storage/db/open.ts'
 import { adminClient } from '../cli/network/admin-client.ts'
-import { ERASE_SUBJECT, EXPORT_SUBJECT } from '../protocols/admin/rights.ts'
+import { EXPORT_SUBJECT } from '../protocols/admin/rights.ts'
 import type { Identity } from '../protocols/telemetry/batch.ts'
 import { Fixture } from './fixture.ts'
 import type { Row } from './measure.ts'
 import { identityOf, PEOPLE, Shop } from './shop.ts'
-import { inTurn, percentile, timed, times } from './timing.ts'
+import { inTurn, percentile, times } from './timing.ts'
 
 const EVENTS_EACH = 100
 
@@ -78,6 +78,7 @@ async function crowdedCentral() {
     .prepare('select * from events')
     .columns()
     .map(({ name }) => name)
+    .filter((name) => name !== 'position')
   const copied = columns.map((name) => (name === 'event_id' ? "? || '-' || event_id" : name))
   sqlite.exec('create temp table firsts as select * from events')
   const copy = sqlite.prepare(`insert into events (${columns}) select ${copied} from firsts`)
@@ -116,33 +117,6 @@ export const exporting: Row = {
     return {
       pulse: () => p95(20, exportOne),
       baseline: () => p95(20, () => assert.equal(select.all(++person).length, EVENTS_EACH)),
-    }
-  },
-}
-
-export const erasing: Row = {
-  name: 'erasure',
-  unit: 'ms until the files are clear, with a million events stored',
-  baseline: "deleting one person's events from a copy of the database, and VACUUM",
-  isDuration: true,
-  rounds: 3,
-  fixture: crowded,
-  warmsUp: false,
-  async setup() {
-    const { admin, plain } = await crowded.get()
-    const erase = async (identity: Identity, wait: boolean) =>
-      assert((await admin.call(ERASE_SUBJECT, { identity, wait })).found)
-    let [person, acknowledged] = [0, 0]
-    return {
-      async pulse() {
-        const cleared = await timed(() => erase(identityOf(person++), true))
-        acknowledged = await timed(() => erase(identityOf(person++), false))
-        // This one returns once the files are clear of both, so that no rewrite runs into the next round.
-        await erase(identityOf(person++), true)
-        return cleared
-      },
-      baseline: () => timed(() => plain.exec(`delete from events where subject = ${person}; vacuum`)),
-      figures: () => ({ ms_to_acknowledge: acknowledged }),
     }
   },
 }

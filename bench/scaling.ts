@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { blake3 } from '#primitives'
 import { SEAL_EPOCH } from '../protocols/admin/audit.ts'
 import { LIST_DECISIONS } from '../protocols/admin/decisions.ts'
+import { ERASE_SUBJECT } from '../protocols/admin/rights.ts'
 import { hashHeader, hashRecordId, idHashOf, indexOf } from '../protocols/audit/header.ts'
 import { verifyInclusion } from '../protocols/audit/merkle.ts'
 import { checkRoots } from '../protocols/audit/roots.ts'
@@ -112,6 +113,24 @@ const decision = atBothSizes(
   },
 )
 
+/** Each erasure follows some ingest, which leaves pages to clear. The events are never about those who were erased. */
+const erasure = atBothSizes('erasure', 'ms until the files are clear', (shop) => {
+  const erased = new Set<string>()
+  return async () => {
+    const durations: number[] = []
+    for (let count = 0; count < 5; count++) {
+      const events = shop.events(500).filter(({ identity }) => !erased.has(identity))
+      await shop.send(events)
+      const { identity } = events[0] ?? assert.fail()
+      erased.add(identity)
+      durations.push(
+        await timed(async () => assert((await shop.admin.call(ERASE_SUBJECT, { identity })).found)),
+      )
+    }
+    return percentile(durations, 50)
+  }
+})
+
 const subject: Row = {
   name: 'scale-subject',
   unit: 'ms for an event of a subject who has 100,000',
@@ -137,4 +156,4 @@ const subject: Row = {
   },
 }
 
-export const SCALING = [catchUp, proof, ingest, decision, subject]
+export const SCALING = [catchUp, proof, ingest, decision, erasure, subject]

@@ -68,13 +68,16 @@ export async function openCore(
     clock,
     log,
   })
-  const { database, identity } = storage
+  const { identity } = storage
   const questions = new Questions({
-    database,
+    database: storage.database,
     location: { url: config.database, file: join(dir, 'central.sqlite'), replica: config.read_replica },
     log,
     startThread: startQuestionThread,
   })
+  // Any open snapshot keeps SQLite from emptying its log.
+  const purge = (): Promise<void> => questions.interrupt(() => storage.database.purge())
+  const database = config.database ? storage.database : { ...storage.database, purge }
 
   const state = new AuditState(database, peer.ledger)
   const isRestored = (): boolean => state.flags.restored !== undefined

@@ -7,6 +7,7 @@ import { formatVersion, parse, parseJson } from '../../../protocols/parse.ts'
 import { Root } from '../../../protocols/records/root.ts'
 import { type Signed, signed, toSigned } from '../../../protocols/records/signed.ts'
 import { JournalFact } from './facts.ts'
+import { blankLinesWith, linesWith } from './journal-lines.ts'
 import { Tombstone } from './tombstones.ts'
 
 /** A page is small enough for identity mapping to handle within one call's timeout. */
@@ -83,7 +84,8 @@ export async function inPages<T>(
  * that ties an erased person to a pseudonym.
  */
 export class Journal {
-  #writing: Promise<unknown> = Promise.resolve()
+  /** The last write to each kind of file. */
+  readonly #writing = new Map<string, Promise<unknown>>()
   /** The lines that could not be read since the start. A crash leaves at most one, and damage any number. */
   readonly unreadable = new Set<string>()
   #serial = 0
@@ -133,20 +135,25 @@ export class Journal {
   /** Takes the revocations and facts of erased people out of a local journal. */
   async forget(erased: ErasureEntry[]): Promise<void> {
     if (!this.localId || erased.length === 0) return
-    const subjects = new Set(erased.map(({ subject_id }) => subject_id))
+    const pseudonyms = erased.flatMap(({ subject_id }) => (subject_id ? JSON.stringify(subject_id) : []))
+    for (const name of pseudonyms.length > 0 ? await this.#namesOf('revocations') : [])
+      await blankLinesWith(join(this.dir, name), pseudonyms)
+
     const times = new Map(erased.map(({ tombstone }) => [tombstone.lookup, tombstone.erased_at]))
     const isErased = (fact: JournalFact): boolean =>
       'lookup' in fact && 'at' in fact && fact.at <= (times.get(fact.lookup) ?? -Infinity)
-    await this.#rewrite('revocations', Entry, ({ subject_id }) => !subjects.has(subject_id))
-    // The facts are sorted, because their original order would reveal who referred whom.
-    await this.#rewrite('identity', JournalFact, (fact) => !isErased(fact), { sorted: true })
+    const mentions = (await this.#namesOf('identity')).map((name) =>
+      linesWith(join(this.dir, name), [...times.keys()]),
+    )
+    if ((await Promise.all(mentions)).flat().length > 0) await this.#rewriteFacts((fact) => !isErased(fact))
   }
 
   /** Deletes a local journal, and drops whatever is appended from now on. */
-  discard(): Promise<void> {
+  async discard(): Promise<void> {
     this.#isDiscarded = true
     this.localId = undefined
-    return this.#enqueue(() => rm(this.dir, { recursive: true, force: true }))
+    await Promise.all(this.#writing.values())
+    await rm(this.dir, { recursive: true, force: true })
   }
 
   /** Keeps the marks of this replica's newest commits, and returns their serial number. */
@@ -200,16 +207,19 @@ export class Journal {
   async #write(kind: string, values: object[]): Promise<void> {
     const text = values.map((value) => `\n${JSON.stringify(value)}`).join('')
     if (!text || this.#isDiscarded) return
-    await this.#enqueue(() => appendFile(this.#fileOf(kind), text, { flush: true, mode: 0o600 }))
+    await this.#enqueue(kind, () => appendFile(this.#fileOf(kind), text, { flush: true, mode: 0o600 }))
   }
 
   #fileOf(kind: string): string {
     return join(this.dir, `${kind}-${this.replica}.ndjson`)
   }
 
-  #enqueue(work: () => Promise<void>): Promise<void> {
-    const done = this.#writing.then(work)
-    this.#writing = done.catch(() => {})
+  #enqueue(kind: string, work: () => Promise<void>): Promise<void> {
+    const done = Promise.resolve(this.#writing.get(kind)).then(work)
+    this.#writing.set(
+      kind,
+      done.catch(() => {}),
+    )
     return done
   }
 
@@ -223,21 +233,18 @@ export class Journal {
       .catch(() => {})
   }
 
-  #rewrite<S extends z.ZodType>(
-    kind: string,
-    schema: S,
-    keeps: (value: z.output<S>) => boolean,
-    { sorted = false } = {},
-  ): Promise<void> {
-    return this.#enqueue(async () => {
+  /** The facts are sorted, because their original order would reveal who referred whom. */
+  #rewriteFacts(keeps: (fact: JournalFact) => boolean): Promise<void> {
+    return this.#enqueue('identity', async () => {
       const lines: string[] = []
-      let isEmpty = true
-      for await (const value of this.#read(kind, schema)) {
-        isEmpty = false
-        if (keeps(value)) lines.push(`\n${JSON.stringify(value)}`)
-      }
-      if (!isEmpty) await this.#replace(this.#fileOf(kind), (sorted ? lines.sort() : lines).join(''))
+      for await (const fact of this.facts()) if (keeps(fact)) lines.push(`\n${JSON.stringify(fact)}`)
+      await this.#replace(this.#fileOf('identity'), lines.sort().join(''))
     })
+  }
+
+  async #namesOf(kind: string): Promise<string[]> {
+    const names = this.#isDiscarded ? [] : await readdir(this.dir)
+    return names.filter((name) => name.startsWith(`${kind}-`) && !name.endsWith('.new'))
   }
 
   /**
@@ -245,16 +252,16 @@ export class Journal {
    * committed and was retried.
    */
   async *#read<S extends z.ZodType>(kind: string, schema: S): AsyncGenerator<z.output<S>> {
-    const names = this.#isDiscarded ? [] : await readdir(this.dir)
-    for (const name of names.filter((each) => each.startsWith(`${kind}-`) && !each.endsWith('.new'))) {
+    for (const name of await this.#namesOf(kind)) {
       let number = 0
       for await (const line of (await open(join(this.dir, name))).readLines()) {
         number++
+        if (!line) continue
         let value: unknown
         try {
           value = JSON.parse(line)
         } catch {
-          if (line) this.unreadable.add(`${name}:${number}`)
+          this.unreadable.add(`${name}:${number}`)
           continue
         }
         yield parse(schema, value, `the journal ${name}`)

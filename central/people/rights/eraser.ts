@@ -2,11 +2,14 @@ import type { ErasureResult } from '../../../protocols/admin/rights.ts'
 import { messageOf, PulseError } from '../../../protocols/errors.ts'
 import { Job } from '../../../protocols/runtime/job.ts'
 import { instant, MINUTE } from '../../../protocols/time.ts'
+import { leaveCohorts } from '../../actions/cohort-members.ts'
 import { appendRecords, newRecordId } from '../../audit/log.ts'
+import { noteDeletions } from '../../events/features/deletions.ts'
 import { events } from '../../events/features/events.ts'
 import { erasures } from '../../events/retention/erasures.ts'
-import type { Transaction } from '../../storage/db/database.ts'
+import { PAGE_ROWS, type Transaction } from '../../storage/db/database.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
+import type { Row } from '../../storage/db/table.ts'
 import type { IdentityClient } from '../identity/callers.ts'
 import type { EnrolmentStatus } from '../identity/enrolment.ts'
 import { type Handle, handleOf, lookupIn, type Person, type SubjectId } from '../identity/identifiers.ts'
@@ -17,12 +20,12 @@ import {
   consentHistories,
   lockSubjects,
   markErased,
-  personalTables,
   REAL,
   type Subject,
   sandboxOf,
 } from '../subjects/subjects.ts'
 import { type RightsContext, rightsEntry } from './context.ts'
+import { deleteRemainingRows, deleteRows } from './erased-rows.ts'
 
 export const rightsSchema: DatabaseSchema = { name: 'rights', migrations: [createTables(erasures)] }
 
@@ -37,17 +40,25 @@ function destroy(mapping: Destroyer, { tombstone, subject_id }: ErasureEntry): P
   return mapping.erase({ tombstone, subject_id: subject_id as SubjectId | null }, 'erasure')
 }
 
+type ErasureRow = Row<typeof erasures>
+
+/** An erasure has its entry until the secret has been destroyed. */
+const entryIn = ({ pending }: ErasureRow): ErasureEntry[] => (pending === null ? [] : [JSON.parse(pending)])
+
 async function originOf(tx: Transaction, id: string | null): Promise<string | null> {
   return (await aliasesOf(tx, id ? [id] : []))[0]?.origin ?? null
 }
 
 /**
  * Erases people in two steps. The first marks the subjects and deletes their rows, in one transaction. The
- * second destroys the secret and purges the database files, and is repeated until its completion has been
- * recorded.
+ * second deletes the rest of a large person's rows, destroys the secret and purges the database files. It is
+ * repeated until its completion has been recorded.
  */
 export class Eraser {
   readonly #job: Job
+  readonly #stopping = new AbortController()
+  /** The erasures under way of which no row is left. */
+  readonly #emptied = new Set<string>()
   #finishing: Promise<void> = Promise.resolve()
 
   /** `stores.require` throws unless the databases are the ones that hold all of central's data. */
@@ -57,9 +68,11 @@ export class Eraser {
   ) {
     let restUntil = 0
     const resume = async (): Promise<number> => {
+      if (rights.blocker()) return MINUTE
+      await this.#deleteRemaining(await this.#begun())
       const startedAt = performance.now()
       if (startedAt < restUntil) return restUntil - startedAt
-      if (!rights.blocker()) await this.#finishAll()
+      await this.#finishAll()
       restUntil = performance.now() + (performance.now() - startedAt) * REST_FACTOR
       return MINUTE
     }
@@ -73,6 +86,7 @@ export class Eraser {
   }
 
   async stop(): Promise<void> {
+    this.#stopping.abort(new Error('central is stopping'))
     await this.#job.stop()
     await this.#finishing
   }
@@ -152,8 +166,9 @@ export class Eraser {
    */
   async eraseUnmapped(origins: SubjectId[]): Promise<void> {
     const { database } = this.rights
+    // Nothing is ingested during a recovery, so each person takes one transaction however large they are.
     for (const origin of origins)
-      await database.transaction(async (tx) => this.#delete(tx, await this.#lock(tx, origin)))
+      await database.transaction(async (tx) => this.#delete(tx, await this.#lock(tx, origin), 2 ** 31 - 1))
     if (origins.length > 0) await database.purge()
   }
 
@@ -195,14 +210,20 @@ export class Eraser {
     }
   }
 
-  async #delete(tx: Transaction, subjects: Subject[]): Promise<void> {
+  /** Marks locked subjects as erased, and deletes up to `limit` of their rows in each table. */
+  async #delete(tx: Transaction, subjects: Subject[], limit: number): Promise<void> {
+    await leaveCohorts(tx, subjects, 'erasure', this.rights.clock())
+    const real = subjects.filter(({ sandbox }) => sandbox === REAL)
+    await noteDeletions(
+      tx,
+      real.map(({ id }) => ({ reason: 'erasure', subject_id: id })),
+    )
     await markErased(tx, subjects)
-    for (const table of await personalTables(tx))
-      await tx.remove(
-        table,
-        ['subject'],
-        subjects.map(({ key }) => [key]),
-      )
+    await deleteRows(
+      tx,
+      subjects.map(({ key }) => key),
+      limit,
+    )
   }
 
   /**
@@ -211,7 +232,7 @@ export class Eraser {
    */
   async #begin(tx: Transaction, entry: ErasureEntry, subjects: Subject[], actor: string): Promise<void> {
     const [{ erasure_id }, now] = [entry, this.rights.clock()]
-    await this.#delete(tx, subjects)
+    await this.#delete(tx, subjects, PAGE_ROWS)
     const row = { erasure_id, requested_at: now, actor, pending: JSON.stringify(entry), completed_at: null }
     await tx.insert(erasures, [row], 'replace')
     await appendRecords(tx, [rightsEntry('data.erasure_requested', now, { erasure_id, actor })])
@@ -226,13 +247,27 @@ export class Eraser {
     return finished
   }
 
-  async #finish(mapping: Destroyer): Promise<void> {
-    const { database, journal, clock } = this.rights
-    const begun = await database.transaction((tx) =>
+  #begun(): Promise<ErasureRow[]> {
+    return this.rights.database.transaction((tx) =>
       tx.on(erasures).selectFrom('erasures').selectAll().where('completed_at', 'is', null).execute(),
     )
+  }
+
+  async #deleteRemaining(begun: ErasureRow[]): Promise<void> {
+    for (const { erasure_id, subject_id } of begun.flatMap(entryIn)) {
+      if (subject_id === null || this.#emptied.has(erasure_id)) continue
+      await deleteRemainingRows(this.rights.database, subject_id, this.#stopping.signal)
+      this.#emptied.add(erasure_id)
+    }
+  }
+
+  async #finish(mapping: Destroyer): Promise<void> {
+    const { database, journal, clock } = this.rights
+    const begun = await this.#begun()
+    await this.#deleteRemaining(begun)
+    this.#emptied.clear()
     if (begun.length === 0) return
-    await journal?.forget(begun.flatMap(({ pending }) => (pending === null ? [] : JSON.parse(pending))))
+    await journal?.forget(begun.flatMap(entryIn))
     for (const { erasure_id, pending } of begun) {
       if (pending === null) continue
       await destroy(mapping, JSON.parse(pending))
@@ -245,7 +280,8 @@ export class Eraser {
           .execute(),
       )
     }
-    await database.purge()
+    // Central held nothing of someone unknown, but identity mapping may have, from a recovery.
+    if (begun.some((row) => entryIn(row)[0]?.subject_id !== null)) await database.purge()
     await mapping.purge(null, 'erasure')
     await database.transaction(async (tx) => {
       const ids = begun.map(({ erasure_id }) => [erasure_id])
