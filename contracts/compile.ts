@@ -57,7 +57,7 @@ export function compileBundle(files: ReadonlyMap<string, string>): Bundle {
   const modelLayer = readModels(contents, names, layer)
   const { rules, schedules } = readRules(contents, { ...names, actions, patterns, scores: modelLayer.scores })
   rankRules(contents, modelLayer.models.values(), rules, actions)
-  const templates = readTemplates(contents, { ...names, actions, patterns })
+  const templates = readTemplates(contents, { ...names, actions, patterns, profile })
   checkUses(contents, rules, templates, patterns)
   const { rules: rulesWithArms, ...experimentLayer } = readExperiments(
     contents,

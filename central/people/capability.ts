@@ -3,6 +3,7 @@ import { replayJournal } from '../events/ingest/replay.ts'
 import { recoveryRoutes } from '../storage/recovery.ts'
 import { replayKeyEndings } from './devices/endings.ts'
 import { inPages, type Journal } from './identity/journal.ts'
+import { profilePruning } from './profile-pruning.ts'
 import { rightsRoutes } from './rights/routes.ts'
 import { renameAll } from './rotation/renaming.ts'
 import { SaltRotation } from './rotation/rotation.ts'
@@ -12,6 +13,7 @@ import { identityRoutes } from './rotation/routes.ts'
 export function peopleCapability(core: Core): Capability {
   const { database, identity, eraser, clock } = core
   const rotation = new SaltRotation(core)
+  const pruning = profilePruning(core)
   const replay = async (journal: Journal): Promise<number> => {
     await renameAll(database, identity.recovery)
     const [erased, bundle] = [await eraser.replay(journal), await core.realBundle()]
@@ -28,7 +30,8 @@ export function peopleCapability(core: Core): Capability {
     start() {
       eraser.start()
       rotation.start()
+      pruning.wake()
     },
-    stop: () => Promise.all([eraser.stop(), rotation.stop()]),
+    stop: () => Promise.all([eraser.stop(), rotation.stop(), pruning.stop()]),
   }
 }

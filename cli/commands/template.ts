@@ -16,6 +16,7 @@ export function addTemplateCommands(program: Command): void {
       repeatable,
     )
     .option('--subject <name=value>', "a dimension of the subject's; repeat it for more", repeatable)
+    .option('--profile <name=value>', 'a profile value; repeat it for more', repeatable)
     .option('--locale <tag>', "the language (default: the subject's, or else the template's)")
     .option('--now <time>', 'the moment of rendering, in RFC 3339 (default: now)')
     .option('--part <name>', 'print only the subject, the text or the html')

@@ -17,6 +17,8 @@ const KNOWN = new Map(
     changeid: 'change_id',
   }),
 )
+/** A column `profile:first_name` holds a profile value. No purpose has a colon in its name. */
+const PROFILE = /^profile:_?([a-z]\w*)$/
 /** Matches a long number that a spreadsheet has rounded, so that its last digits are lost. */
 const ROUNDED = /^\d([.,]\d+)?E\+\d+$/i
 /** Matches an integer with decimals added, as some tools write a column of integers that has an empty cell. */
@@ -27,7 +29,7 @@ export interface ConsentRow {
   problem?: string | undefined
 }
 
-/** Returns the function that reads a row. Every column that is not in `KNOWN` is a purpose. */
+/** Returns the function that reads a row. Every other column than `KNOWN`'s and `PROFILE`'s is a purpose. */
 export function consentTable(file: string, { columns }: Csv): (row: CsvRow) => ConsentRow[] {
   const names = columns.map(
     (column) => KNOWN.get(columnKey(column).replaceAll('_', '')) ?? column.toLowerCase().replace(/\s+/g, '_'),
@@ -37,11 +39,12 @@ export function consentTable(file: string, { columns }: Csv): (row: CsvRow) => C
   }
   for (const [index, name] of names.entries()) {
     if (name && names.indexOf(name) !== index) refuse(`two columns mean ${name}; remove one`)
-    if (name && !PurposeName.safeParse(name).success)
+    if (name && !PROFILE.test(name) && !PurposeName.safeParse(name).success)
       refuse(`the column "${columns[index]}" is not the name of a purpose; rename or remove it`)
   }
-  const purposes = names.filter((name) => name && ![...KNOWN.values()].includes(name))
-  if (purposes.length === 0 && !names.includes('email'))
+  const purposes = names.filter((name) => name && !PROFILE.test(name) && ![...KNOWN.values()].includes(name))
+  const values = names.filter((name) => PROFILE.test(name))
+  if (purposes.length + values.length === 0 && !names.includes('email'))
     refuse('expected a column for email, or one for each purpose')
 
   return ({ cells, alignmentProblem }) => {
@@ -74,9 +77,17 @@ export function consentTable(file: string, { columns }: Csv): (row: CsvRow) => C
       changed_at,
       change_id: cell('change_id'),
     })
+    // A name is taken as it stands, since people are called Null and Na.
+    const profile = values.flatMap((name) => {
+      const text = cells[names.indexOf(name)]
+      return text ? [[name.replace(PROFILE, '$1'), text] as const] : []
+    })
     return [
       ...(answers.length > 0 ? [{ value: consent, problem }] : []),
       ...(email ? [{ value: { identity, contact: { email }, changed_at }, problem: rowProblem }] : []),
+      ...(profile.length > 0
+        ? [{ value: { identity, profile: Object.fromEntries(profile), changed_at }, problem: rowProblem }]
+        : []),
     ]
   }
 }

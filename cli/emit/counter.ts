@@ -5,6 +5,12 @@ import type { EventFileLine } from './event-file.ts'
 /** These rejections follow from a person's own choice, and are not mistakes in the file. */
 const EXPECTED = ['consent_missing', 'erased']
 
+function whatIsOutdated(item: EventFileLine['item']): string {
+  if (item && 'contact' in item) return 'the address does not replace a newer one'
+  if (item && 'profile' in item) return 'a profile value does not replace a newer one'
+  return 'the grant does not undo a revocation'
+}
+
 /** Counts what became of each line of a file, and reports those that need the sender's attention. */
 export class EmitCounter {
   readonly counts = {
@@ -56,11 +62,7 @@ export class EmitCounter {
       counts.consent_changes++
     } else if (delivery.status === 'outdated') {
       counts.consent_outdated++
-      const what =
-        item && 'contact' in item
-          ? 'the address does not replace a newer one'
-          : 'the grant does not undo a revocation'
-      report(`${what}, since it has no later changed_at`)
+      report(`${whatIsOutdated(item)}, since it has no later changed_at`)
     } else if (delivery.status === 'rejected') {
       const { reason = 'unknown', detail } = delivery
       counts.rejected[reason] = (counts.rejected[reason] ?? 0) + 1

@@ -10,6 +10,7 @@ import type { CommandHandler } from '../program/program.ts'
 interface Options {
   param?: string[]
   subject?: string[]
+  profile?: string[]
   locale?: string
   now?: string
   part?: string

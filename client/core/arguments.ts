@@ -9,13 +9,13 @@ import {
   salvageRevocation,
   withoutNulls,
 } from '../../protocols/telemetry/batch.ts'
-import type { GivenId } from '../../protocols/telemetry/ids.ts'
+import type { GivenId, GivenIdentity } from '../../protocols/telemetry/ids.ts'
 
 // Parses an app's arguments with the schemas that parse files and batches, so that all three accept the same
 // input.
 
 export interface EventSubject {
-  identity?: GivenId
+  identity?: GivenIdentity
   tenant?: GivenId | null
 }
 

@@ -1,9 +1,10 @@
+import { toUtf8 } from '../../protocols/bytes.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import type { OperationName, Params, Result } from '../../protocols/devices/operations.ts'
 import { makePairingToken, type PairingRequest } from '../../protocols/devices/pairing.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { ContactItem, MAX_BATCH_ITEMS } from '../../protocols/telemetry/batch.ts'
-import { type GivenId, Identity } from '../../protocols/telemetry/ids.ts'
+import { ContactItem, MAX_BATCH_ITEMS, MAX_ITEM_BYTES, ProfileItem } from '../../protocols/telemetry/batch.ts'
+import { type GivenId, type GivenIdentity, Identity } from '../../protocols/telemetry/ids.ts'
 import { MINUTE, SECOND } from '../../protocols/time.ts'
 import { readConsent } from './arguments.ts'
 import { Client } from './client.ts'
@@ -23,7 +24,7 @@ import { syncClock } from './sending/clock-sync.ts'
 import { Stream, type StreamOptions } from './sending/stream.ts'
 import type { OpenTransport } from './sending/transport.ts'
 import { storeConsent, toCentralTime } from './storage/admission.ts'
-import { allEntries, append, remove } from './storage/buffer.ts'
+import { allEntries, append, type BufferEntry, remove } from './storage/buffer.ts'
 import type { Session, StateTransaction } from './storage/state-store.ts'
 import type { OpenStore } from './storage/store.ts'
 
@@ -78,7 +79,7 @@ export class PulseService<C extends Contract = Untyped> extends Client {
    * dropped.
    */
   emit<Type extends keyof C['events'] & string>(
-    identity: GivenId,
+    identity: GivenIdentity,
     type: Type,
     ...[fields, options]: EventArguments<C['events'][Type], EventOptions & Tenancy>
   ): void {
@@ -90,7 +91,7 @@ export class PulseService<C extends Contract = Untyped> extends Client {
    * earlier. If it rejects because of an invalid argument, the revocations in it are still stored.
    */
   setConsent(
-    identity: GivenId,
+    identity: GivenIdentity,
     consent: { [Purpose in C['purposes']]?: boolean },
     options?: ConsentOptions,
   ): Promise<void> {
@@ -110,14 +111,19 @@ export class PulseService<C extends Contract = Untyped> extends Client {
   }
 
   /** Sets the address at which a person can be reached. Null removes the address. */
-  setContact(identity: GivenId, contact: { email: string | null }): Promise<void> {
-    return this.record(() => {
-      const item = parseArgument(ContactItem, { identity, contact }, 'setContact')
-      const now = this.engine.timestampOf(undefined)
-      return this.engine.writeQueue.transact((tx) =>
-        append(tx, onlySession(tx), 'ordered', { item, ...toCentralTime(tx.saved, now) }),
-      )
-    })
+  setContact(identity: GivenIdentity, contact: { email: string | null }): Promise<void> {
+    return this.#store(() => parseArgument(ContactItem, { identity, contact }, 'setContact'))
+  }
+
+  /**
+   * Sets values of the contract's `profile`, which templates print. Null removes a value. Record the person's consent
+   * first, since central stores no value without it.
+   */
+  setProfile(
+    identity: GivenIdentity,
+    values: Record<string, string | number | boolean | null | undefined>,
+  ): Promise<void> {
+    return this.#store(() => parseArgument(ProfileItem, { identity, profile: values }, 'setProfile'))
   }
 
   /**
@@ -152,25 +158,28 @@ export class PulseService<C extends Contract = Untyped> extends Client {
   }
 
   /** Explains a decision to the person who got it, in words meant for them. */
-  why(identity: GivenId, decision_id: string): Promise<Result<'why'>> {
+  why(identity: GivenIdentity, decision_id: string): Promise<Result<'why'>> {
     return this.#call('why', identity, { decision_id })
   }
 
   /** Fetches all the data that central holds about a person. */
-  export(identity: GivenId): Promise<Result<'export'>> {
+  export(identity: GivenIdentity): Promise<Result<'export'>> {
     return this.#call('export', identity, {})
   }
 
-  referralCode(identity: GivenId, options: Params<'referral_code'> = {}): Promise<Result<'referral_code'>> {
+  referralCode(
+    identity: GivenIdentity,
+    options: Params<'referral_code'> = {},
+  ): Promise<Result<'referral_code'>> {
     return this.#call('referral_code', identity, options)
   }
 
-  useReferral(identity: GivenId, code: string): Promise<Result<'referral_use'>> {
+  useReferral(identity: GivenIdentity, code: string): Promise<Result<'referral_use'>> {
     return this.#call('referral_use', identity, { code })
   }
 
   /** Erases a person here and at central. If it rejects, call it again. */
-  async erase(given: GivenId): Promise<Result<'erase'>> {
+  async erase(given: GivenIdentity): Promise<Result<'erase'>> {
     const identity = parseArgument(Identity, given, 'the identity')
     const { writeQueue } = this.engine
     await writeQueue.transact(async (tx) => {
@@ -194,7 +203,21 @@ export class PulseService<C extends Contract = Untyped> extends Client {
     central.use((connection) => syncClock(connection, asker)).catch(() => {})
   }
 
-  async #call<Name extends OperationName>(operation: Name, given: GivenId, params: Params<Name>) {
+  /** Buffers an item that is dated now, and resolves once it is on disk. */
+  #store(read: () => BufferEntry['item']): Promise<void> {
+    return this.record(() => {
+      const text = JSON.stringify(read())
+      // A larger item would never fit in a batch, and would hold up all the items after it.
+      if (toUtf8(text).length > MAX_ITEM_BYTES)
+        throw new PulseError('usage', 'an item is at most 64 KiB', 'usage')
+      const [item, now] = [JSON.parse(text), this.engine.timestampOf(undefined)]
+      return this.engine.writeQueue.transact((tx) =>
+        append(tx, onlySession(tx), 'ordered', { item, ...toCentralTime(tx.saved, now) }),
+      )
+    })
+  }
+
+  async #call<Name extends OperationName>(operation: Name, given: GivenIdentity, params: Params<Name>) {
     const identity = parseArgument(Identity, given, 'the identity')
     return this.engine.central.call(this.#key, { operation, identity, params })
   }

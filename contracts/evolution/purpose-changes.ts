@@ -2,7 +2,14 @@ import type { Bundle } from '../bundle.ts'
 import type { SourceNode } from '../documents/source-node.ts'
 import type { ChangeRecorder } from './change.ts'
 
-const TERMS = ['description', 'legal_basis', 'default_granted', 'required_for_product', 'data_categories']
+const TERMS = [
+  'description',
+  'legal_basis',
+  'default_granted',
+  'required_for_product',
+  'data_categories',
+  'external_names',
+]
 
 const nodeOf = ({ nodes }: Bundle, name: string): SourceNode => nodes.purposes.at('purposes').at(name)
 

@@ -23,6 +23,7 @@ export const [USUAL_PROFILE_LENGTH, MAX_PROFILE_LENGTH] = [256, 2048]
 const PROFILE_FIELD = {
   type: z.string(),
   purpose: z.string(),
+  from: z.string().optional(),
   max_length: z.int().positive().max(MAX_PROFILE_LENGTH).optional(),
   pii: z.literal(true, 'a profile value is always personal; remove this').optional(),
   description: FreeText,
@@ -53,6 +54,7 @@ function readProfileField(
   const { report } = node.at('type')
   const type = parseFieldType(typeText, { max_length: max_length ?? USUAL_PROFILE_LENGTH }, report)
   if (type?.element) report('invalid_type', 'a profile value is a single value, and not a list or a map')
+  else if (/\bbytes\(/.test(typeText)) report('invalid_type', 'a message cannot print bytes; use string')
   else if (type && max_length !== undefined && !type.hasLength)
     node.at('max_length').reportAt('key')('invalid_limit', `"max_length" does not apply to ${typeText}`)
   return type && purpose ? { name, type, typeText, purpose, description } : undefined

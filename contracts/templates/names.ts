@@ -1,12 +1,14 @@
 import { type Catalog, type ReportProblem, suggestion } from '../../policy/catalog.ts'
 import type { Field } from '../telemetry/fields.ts'
+import type { ProfileField } from '../telemetry/profile.ts'
 import type { FieldType } from '../telemetry/scalar-types.ts'
 import { UNSUBSCRIBE_URL, type ValuePath } from './tree.ts'
 
 /** An action's map of further values, whose keys a template reads as if they were parameters. */
 export const EXTRA_PARAMS = 'template_params'
 
-const ROOTS = ['params', 'subject', 'i18n', 'now', UNSUBSCRIBE_URL]
+const GROUPS = ['params', 'subject', 'profile', 'i18n']
+const ROOTS = [...GROUPS, 'now', UNSUBSCRIBE_URL]
 const LOOP_DATA = ['index', 'key', 'first', 'last']
 
 /** What a template may read. */
@@ -14,6 +16,7 @@ export interface TemplateNames {
   parameters: Catalog<Field>
   /** The subject's values that the template lists in `requires_subject_fields`. */
   subjectFields: ReadonlyMap<string, FieldType | undefined>
+  profile: Catalog<ProfileField>
   isEmail: boolean
   /** Whether the template's action needs consent to a purpose, which an unsubscribe link can revoke. */
   isRevocable: boolean
@@ -45,7 +48,7 @@ export const TOP: BlockScope = {
 }
 
 export const isGroup = ({ path }: ResolvedName): boolean =>
-  path.length === 0 || (path.length === 1 && ['params', 'subject', 'i18n'].includes(path[0] as string))
+  path.length === 0 || (path.length === 1 && GROUPS.includes(path[0] as string))
 
 export function resolve(
   { data, depth, parts, original }: hbs.AST.PathExpression,
@@ -65,7 +68,9 @@ export function resolve(
   let named = data ? { path: [] } : contexts[depth]
   if (!named)
     return void report('unknown_name', `"${original}" goes above the outermost context; remove a "../"`)
-  if (!data && named.path.length > 0 && ROOTS.includes(first))
+  // Inside a map, `profile` is a key like any other, as it was before there were profiles.
+  const isKey = first === 'profile' && named.type?.key && rest.length === 0
+  if (!data && named.path.length > 0 && ROOTS.includes(first) && !isKey)
     return void report('unknown_name', `inside #each and #with, write "@root.${parts.join('.')}"`)
   for (const key of data ? rest : parts) named = named && step(named, key, templateNames, report)
   return named
@@ -98,6 +103,10 @@ function step(
         'undeclared_subject_field',
         `"${key}" is not in this template's requires_subject_fields${hint}`,
       )
+    }
+    case 'profile': {
+      const type = templateNames.profile.find(key, report)?.type
+      return type && { path, type }
     }
     case 'i18n':
       return { path }

@@ -7,6 +7,7 @@ import type { SourceNode } from '../documents/source-node.ts'
 import { FreeText, Label, Mapping, TEMPLATE_PARAM } from '../documents/value-schemas.ts'
 import { catalogOfIds, type Pattern } from '../rules/patterns.ts'
 import type { ContractNames } from '../semantic/definitions.ts'
+import type { ProfileField } from '../telemetry/profile.ts'
 import { applyPattern } from './constraints.ts'
 import { localeProblem, readContent } from './content.ts'
 import { applyGuardrails, Countries, readGuardrails, type TemplateGuardrail } from './guardrails.ts'
@@ -34,6 +35,7 @@ const TEMPLATE = {
 interface KnownNames extends Pick<ContractNames, 'purposes' | 'dimensions'> {
   actions: Catalog<ActionType>
   patterns: Catalog<Pattern>
+  profile: Catalog<ProfileField>
 }
 
 export function readTemplates(contents: BundleContents, known: KnownNames): Catalog<Template> {
@@ -81,6 +83,7 @@ function readTemplate(
   const names: TemplateNames = {
     parameters: action.parameters,
     subjectFields,
+    profile: known.profile,
     isEmail: isEmail || !medium,
     isRevocable: action.requiresConsent !== undefined,
   }

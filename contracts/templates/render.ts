@@ -26,6 +26,8 @@ export interface RenderInput {
    * template sees only the dimensions that it lists.
    */
   subject: Readonly<Record<string, unknown>>
+  /** The person's profile values, without those that lack consent. */
+  profile?: Readonly<Record<string, unknown>> | undefined
   /** The current time in milliseconds. */
   now: number
   unsubscribeUrl?: string | undefined
@@ -43,7 +45,8 @@ export function valueAt(data: unknown, path: ValuePath): unknown {
 }
 
 /** Renders a message. It throws a `PulseError` if a value is missing, instead of leaving a gap in the message. */
-export function render(template: Template, { params, subject, now, unsubscribeUrl }: RenderInput): Rendered {
+export function render(template: Template, input: RenderInput): Rendered {
+  const { params, subject, profile, now, unsubscribeUrl } = input
   const { id, countries, locales, defaultLocale, subjectFields } = template
   if (countries && !countries.includes(String(subject.country).toUpperCase()))
     throw new PulseError(
@@ -56,6 +59,7 @@ export function render(template: Template, { params, subject, now, unsubscribeUr
   const context = {
     params,
     subject: Object.fromEntries(subjectFields.map((name) => [name, valueAt(subject, [name])])),
+    profile,
     now: new Date(now).toISOString(),
     [UNSUBSCRIBE_URL]: unsubscribeUrl,
   }

@@ -10,6 +10,7 @@ import type { Template } from './template.ts'
 export interface SampleValues {
   param?: string[]
   subject?: string[]
+  profile?: string[]
   locale?: string
   now: number
 }
@@ -49,14 +50,13 @@ function readValues(
 }
 
 /**
- * Renders a template with sample values. `nameOf` returns what an error message calls the parameters or the subject's
- * values.
+ * Renders a template with sample values. `nameOf` returns what an error message calls each kind of value.
  */
 export function sampleMessage(
-  { actions, dimensions }: Bundle,
+  { actions, dimensions, profile: declared }: Bundle,
   template: Template,
   sample: SampleValues,
-  nameOf = (kind: 'param' | 'subject'): string => kind,
+  nameOf = (kind: 'param' | 'subject' | 'profile'): string => kind,
 ): Rendered {
   const parameters = actions.get(template.action)?.parameters.values() ?? []
   const extra = parameters.find(({ name, type }) => name === EXTRA_PARAMS && type.key)?.type.element
@@ -69,5 +69,12 @@ export function sampleMessage(
     ...(sample.locale && { locale: sample.locale }),
   }
   const subject = Object.fromEntries(readValues(nameOf('subject'), sample.subject ?? [], dimensions.values()))
-  return render(template, { params, subject, now: sample.now, unsubscribeUrl: SAMPLE_UNSUBSCRIBE_URL })
+  const profile = Object.fromEntries(readValues(nameOf('profile'), sample.profile ?? [], declared.values()))
+  return render(template, {
+    params,
+    subject,
+    profile,
+    now: sample.now,
+    unsubscribeUrl: SAMPLE_UNSUBSCRIBE_URL,
+  })
 }

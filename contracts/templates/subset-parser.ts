@@ -17,6 +17,8 @@ export interface TemplateUsage {
   size: number
   /** The parameters that are printed outside any block that checks that they have a value. */
   needs: Map<string, ValuePath>
+  /** The names of the profile values that are read. */
+  profileFields: Set<string>
 }
 
 const nameOf = ({ path }: hbs.AST.MustacheStatement | hbs.AST.BlockStatement): string =>
@@ -68,6 +70,7 @@ export class SubsetParser {
         'expected a name such as params.name, without quotes or brackets',
       )
     const named = resolve(given as hbs.AST.PathExpression, scope, this.names, report)
+    if (named?.path[0] === 'profile' && named.path[1]) this.usage.profileFields.add(named.path[1])
     if (named?.path[0] !== 'i18n' || !scope.isInString) return named
     return void report('wrong_scope', 'a string of i18n cannot read another')
   }
@@ -84,7 +87,7 @@ export class SubsetParser {
       return void report('type', 'expected a single value here; go through a list or a map with #each')
     if (scope.guarded.includes(name)) return named
     if (named.path[0] === 'params') this.usage.needs.set(name, named.path.slice(1))
-    if (named.path[0] === 'subject')
+    if (named.path[0] === 'subject' || named.path[0] === 'profile')
       report('unguarded_value', `${name} is unknown for some people; put it inside {{#if ${name}}}`)
     if (name === UNSUBSCRIBE_URL && !this.names.isRevocable)
       report(

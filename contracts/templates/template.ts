@@ -24,6 +24,8 @@ export interface Template {
   isMarketing: boolean
   /** The subject's values that the template may read. */
   subjectFields: readonly string[]
+  /** The profile values that the template reads. Only these are fetched when it is sent. */
+  profileFields: readonly string[]
   /** The countries that the message may be sent to. If this is undefined, it may be sent anywhere. */
   countries: readonly string[] | undefined
   defaultLocale: string

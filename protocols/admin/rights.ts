@@ -171,6 +171,11 @@ const MappedData = z.object({
       }),
     ),
   }),
+  /** The profile values by name, each with the purpose under which it was stored. */
+  profile: z.record(
+    z.string(),
+    z.object({ value: z.union([z.string(), z.number(), z.boolean()]), purpose: z.string() }),
+  ),
   referrals: z.object({
     referred: z.number(),
     was_referred_at: z.string().nullable(),

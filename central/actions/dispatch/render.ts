@@ -9,6 +9,7 @@ import { featuresAt } from '../../events/features/store.ts'
 import { lockByKeys } from '../../people/subjects/subjects.ts'
 import type { DeliveryResult } from './adapter.ts'
 import type { LockedAction } from './changes.ts'
+import { type PrintableProfile, printableProfiles, profileNamesOf } from './profiles.ts'
 
 export type RenderFailure = Exclude<DeliveryResult, { status: 'success' }>
 
@@ -18,18 +19,22 @@ export interface PreparedTemplate {
   render(unsubscribeUrl?: string): Rendered | RenderFailure
 }
 
-export type RenderSources = Pick<Core, 'database' | 'channels' | 'bundleOf' | 'bundleNamed' | 'clock'>
+export type RenderSources = Pick<
+  Core,
+  'database' | 'channels' | 'bundleOf' | 'bundleNamed' | 'identity' | 'clock'
+>
 
 /**
  * Prepares an action's template. It comes from the bundle under which the action was decided, because the
- * parameters were checked against that bundle. `dimensions` are the person's, without those that lack
- * consent.
+ * parameters were checked against that bundle. `dimensions` and `profile` are the person's, without the
+ * values that lack consent.
  */
 export function prepareTemplate(
   { row }: LockedAction,
   bundle: Bundle | undefined,
   medium: Template['medium'],
   dimensions: Record<string, unknown>,
+  profile: PrintableProfile | undefined,
 ): PreparedTemplate | RenderFailure {
   if (!bundle) return { status: 'retry', reason: 'bundle_missing' }
   const params = JSON.parse(row.params)
@@ -40,7 +45,7 @@ export function prepareTemplate(
     template,
     render(unsubscribeUrl) {
       try {
-        return render(template, { params, subject: dimensions, now: row.ready_at, unsubscribeUrl })
+        return render(template, { params, subject: dimensions, profile, now: row.ready_at, unsubscribeUrl })
       } catch (error) {
         if (error instanceof PulseError) return { status: 'rejected', reason: error.code }
         throw error
@@ -49,9 +54,9 @@ export function prepareTemplate(
   }
 }
 
-/** Prepares the templates for a round. It reads people's current dimensions, in its own transactions. */
+/** Prepares the templates for a round. It reads people's current dimensions and profiles, in its own transactions. */
 export async function prepareTemplates(
-  { database, channels, bundleOf, bundleNamed, clock }: RenderSources,
+  { database, channels, bundleOf, bundleNamed, identity, clock }: RenderSources,
   round: LockedAction[],
   medium: Template['medium'],
 ): Promise<(locked: LockedAction) => PreparedTemplate | RenderFailure> {
@@ -71,10 +76,15 @@ export async function prepareTemplates(
       )
       return layer ? featuresAt(tx, layer, [...subjects.values()], clock()) : []
     })
-    for (const locked of group) {
+    const present = group.flatMap((locked) => {
       const snapshot = snapshots.find(({ of }) => of.key === locked.row.subject)
-      if (snapshot) templates.set(locked, prepareTemplate(locked, bundle, medium, snapshot.subject))
-    }
+      return snapshot
+        ? { locked, snapshot, subject: snapshot.of, names: profileNamesOf(locked.row, bundle) }
+        : []
+    })
+    const profiles = await printableProfiles(identity.dispatch, present, inForce, medium)
+    for (const [at, { locked, snapshot }] of present.entries())
+      templates.set(locked, prepareTemplate(locked, bundle, medium, snapshot.subject, profiles[at]))
   }
   return (locked) => templates.get(locked) ?? { status: 'retry', reason: 'subject_gone' }
 }

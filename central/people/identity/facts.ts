@@ -23,6 +23,8 @@ export const JournalFact = z.discriminatedUnion('fact', [
     before: z.int(),
     at,
   }),
+  /** Any value of this name that was recorded before `at` is no longer the person's. */
+  z.strictObject({ fact: z.literal('profile_removal'), lookup: z.string(), name: z.string(), at }),
   z.strictObject({ fact: z.literal('referee'), lookup: z.string() }),
   z.strictObject({ fact: z.literal('referrer'), lookup: z.string(), count: z.int(), at }),
 ])

@@ -15,6 +15,16 @@ import { commitRenamings, listGenerations, prepareRenamings, Renamed, rotateSalt
 import { Person, SubjectId } from './identifiers.ts'
 import { LinkRequest, openLinks, sealLinks } from './links.ts'
 import { Erasure, erase, identityDataOf, raiseTombstones } from './personal-data.ts'
+import {
+  clearProfiles,
+  ProfileChange,
+  ProfileClearance,
+  ProfileRequest,
+  profilesOf,
+  pruneProfiles,
+  setProfiles,
+  ValueName,
+} from './profiles.ts'
 import { CodeRequest, CodeUse, issueCode, useCode } from './referrals.ts'
 import { replayFacts } from './replay-facts.ts'
 import {
@@ -62,6 +72,11 @@ export const OPERATIONS = {
   sealLinks: operation(z.array(LinkRequest), sealLinks),
   openLinks: operation(z.array(z.string()), openLinks),
   suppress: operation(z.array(Suppression), suppress),
+
+  setProfiles: operation(z.array(ProfileChange), setProfiles),
+  clearProfiles: operation(z.array(ProfileClearance), clearProfiles),
+  pruneProfiles: operation(z.strictObject({ keep: z.array(ValueName) }), pruneProfiles),
+  profilesOf: operation(z.array(ProfileRequest), profilesOf),
 
   issueCode: operation(CodeRequest, issueCode),
   useCode: operation(CodeUse, useCode),

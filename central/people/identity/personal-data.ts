@@ -2,10 +2,11 @@ import * as z from 'zod'
 import type { Identity } from '../../../protocols/telemetry/batch.ts'
 import { type Contacts, contactsOf } from './contacts.ts'
 import { SubjectId } from './identifiers.ts'
+import { type Profile, profilesOf } from './profiles.ts'
 import { leaveGraph, type OwnReferrals, REFERRAL_GRAPH_LOCK, referralsOf } from './referrals.ts'
 import { marketingIdIn } from './resolution.ts'
 import { ENROLMENT_LOCK, identityIn, type OperationContext, pseudonymsByLookup, rowsOf } from './store.ts'
-import { contacts, identities, marketingIds, pseudonyms } from './tables.ts'
+import { contacts, identities, marketingIds, profiles, pseudonyms } from './tables.ts'
 import { raiseTombstone, Tombstone } from './tombstones.ts'
 
 export interface IdentityData {
@@ -13,6 +14,7 @@ export interface IdentityData {
   marketing_subject_id: string | null
   pseudonyms: { subject_id: string; generation: number }[]
   contacts: Contacts
+  profile: Profile
   referrals: OwnReferrals
 }
 
@@ -32,6 +34,7 @@ export async function identityDataOf(
       .map(({ subject_id, generation }) => ({ subject_id, generation }))
       .sort((a, b) => a.generation - b.generation),
     contacts: (await contactsOf(store, [subject]))[0] as Contacts,
+    profile: (await profilesOf(store, [{ subject }]))[0] as Profile,
     referrals: await referralsOf(tx, row.lookup),
   }
 }
@@ -58,7 +61,7 @@ export async function erase(
   if (!row && (await pseudonymsByLookup(tx, [tombstone.lookup])).size > 0) return null
   const { lookup } = row ?? tombstone
   await leaveGraph(store, lookup)
-  for (const table of [contacts, marketingIds, pseudonyms, identities])
+  for (const table of [profiles, contacts, marketingIds, pseudonyms, identities])
     await tx.remove(table, ['lookup'], [[lookup]])
   return null
 }

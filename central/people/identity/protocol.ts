@@ -4,7 +4,7 @@ import { ALG, decodeSign1, EDDSA, encodeSign1 } from '../../../protocols/crypto/
 import { PublicKey, type SigningKey, signingKey } from '../../../protocols/crypto/keys.ts'
 import { CommitMark } from '../../../protocols/exchanges/check-in.ts'
 import { formatVersion } from '../../../protocols/parse.ts'
-import { CALLERS, type IdentityCaller } from './callers.ts'
+import { CALLERS, type IdentityCaller, LISTED_AS } from './callers.ts'
 import { subkey } from './cipher.ts'
 
 // How central calls an identity mapping that runs by itself: JSON, with a detached COSE_Sign1 in a header.
@@ -52,13 +52,23 @@ export type SignedIdentityCall = z.infer<typeof SignedIdentityCall>
 
 /** Lists who may call. Removing an operation from a caller's list denies it to that caller. */
 export const CallerList = z.strictObject({
-  version: formatVersion(1),
+  version: z.union(
+    [formatVersion(2), z.literal(1)],
+    'expected format version 1 or 2; a newer one needs an upgrade of Pulse',
+  ),
   callers: z.partialRecord(
     z.enum(Object.keys(CALLERS) as IdentityCaller[]),
     z.strictObject({ key: PublicKey, operations: z.array(Name) }),
   ),
 })
 export type CallerList = z.infer<typeof CallerList>
+
+/** Returns the operations that a list allows a caller. */
+export function operationsIn({ version, callers }: CallerList, caller: IdentityCaller): string[] {
+  const listed = callers[caller]?.operations ?? []
+  const newer = Object.entries((version === 1 && LISTED_AS[caller]) || {})
+  return [...listed, ...newer.flatMap(([name, older]) => (listed.includes(older) ? name : []))]
+}
 
 export function callerKeys(seed: Uint8Array): Record<IdentityCaller, SigningKey> {
   const keys = Object.keys(CALLERS).map((caller) => [caller, signingKey(subkey(seed, `caller/${caller}`))])
@@ -70,7 +80,7 @@ export function callerListOf(seed: Uint8Array): CallerList {
     caller,
     { key: publicKey, operations: CALLERS[caller as IdentityCaller].may },
   ])
-  return { version: 1, callers: Object.fromEntries(entries) }
+  return { version: 2, callers: Object.fromEntries(entries) }
 }
 
 export function signCall(key: SigningKey, body: Uint8Array): string {

@@ -1,9 +1,11 @@
 import type { JournalFact } from './facts.ts'
+import { replayProfileRemoval } from './profiles.ts'
 import type { OperationContext } from './store.ts'
 import { contacts, optOuts, referralCounts, referrals, suppressions } from './tables.ts'
 import { tombstonesByLookup } from './tombstones.ts'
 
-async function replayFact({ tx }: OperationContext, fact: JournalFact): Promise<void> {
+async function replayFact(store: OperationContext, fact: JournalFact): Promise<void> {
+  const { tx } = store
   if (fact.fact === 'suppression') {
     const { digest, reason, at } = fact
     const [stored] = await tx.find(suppressions, ['digest'], [[digest]])
@@ -19,6 +21,8 @@ async function replayFact({ tx }: OperationContext, fact: JournalFact): Promise<
     const [stored] = await tx.find(contacts, ['lookup', 'kind', 'slot'], [[lookup, kind, slot]])
     if ((stored?.changed_at ?? -Infinity) < changed_at)
       await tx.insert(contacts, [{ lookup, kind, slot, digest: null, sealed: null, changed_at }], 'replace')
+  } else if (fact.fact === 'profile_removal') {
+    await replayProfileRemoval(store, fact)
   } else if (fact.fact === 'referee') {
     await tx.insert(referrals, [{ referee: fact.lookup, referrer: null, referred_at: null }], 'keep')
   } else {

@@ -15,6 +15,7 @@ import {
   CALLER_HEADER,
   type CallerList,
   isSignedBy,
+  operationsIn,
   ROUTES,
   SignedIdentityCall,
 } from './protocol.ts'
@@ -26,9 +27,10 @@ export const MAX_CALL_BYTES = 16 * MIB
 export function callRoutes(
   server: Api,
   service: IdentityService,
-  { callers }: CallerList,
+  list: CallerList,
   time: NetworkClock,
 ): void {
+  const { callers } = list
   const session = randomUUID()
   const { guard, fingerprint } = service
   /** For each call's `jti`, the time until which the call would still count as fresh. */
@@ -81,7 +83,7 @@ export function callRoutes(
     const keep: KeepFacts = async (established) => {
       facts = established
     }
-    const output = await service.handle({ ...about, input }, keep, listed.operations)
+    const output = await service.handle({ ...about, input }, keep, operationsIn(list, caller))
     return { output, facts, mark: guard.watermark.newest }
   }
 

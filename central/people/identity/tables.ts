@@ -41,6 +41,23 @@ export const contacts = table(
 )
 
 /**
+ * `purpose` is the one under which the value was stored. A removed value leaves its time behind, as an address does.
+ * `recorded_at` is by identity mapping's clock, and `changed_at` by the sender's.
+ */
+export const profiles = table(
+  'profiles',
+  {
+    lookup: 'text',
+    name: 'text',
+    purpose: 'text',
+    sealed: 'bytes?',
+    changed_at: 'integer?',
+    recorded_at: 'integer',
+  },
+  ['lookup', 'name'],
+)
+
+/**
  * A suppression belongs to the address and not to a person, so that neither an import nor an erasure lifts
  * it.
  */
@@ -107,5 +124,6 @@ export const identitySchema: DatabaseSchema = {
     createTables(identities, pseudonyms, marketingIds, salts, tombstones, contacts, suppressions),
     createTables(referralCodes, referrals, referralCounts, accesses, restores),
     createTables(optOuts),
+    createTables(profiles),
   ],
 }

@@ -7,6 +7,7 @@ import { events } from '../../events/features/events.ts'
 import { type ConsentUpdate, GroupProcessor, journalEntries } from '../../events/ingest/group-processor.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { Person } from '../identity/identifiers.ts'
+import { clearRevokedProfiles } from '../subjects/profile-items.ts'
 import { consentHistories, REAL, type Subject } from '../subjects/subjects.ts'
 import { type RightsContext, rightsEntry, withPerson } from './context.ts'
 
@@ -120,6 +121,7 @@ export async function withdrawConsent(
         tx,
         subjects.map((subject) => ({ subject, item })),
       )
+      await clearRevokedProfiles(rights.identity.rights, processor.revocations, bundle)
       await journal?.append(journalEntries(processor, () => handle))
       const report = await consentOf(tx, subjects[0], bundle)
       await appendRecords(tx, [

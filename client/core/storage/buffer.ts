@@ -4,7 +4,7 @@ import type { Session, StateTransaction, Timestamped } from './state-store.ts'
 /** Revocations are `urgent`: they are buffered separately, so that neither a backlog nor a halt delays them. */
 export type SendPriority = 'urgent' | 'ordered'
 
-/** A buffered item: an event that has passed the contract, a change of consent, or a contact address. */
+/** A buffered item: an event that has passed the contract, or a change of consent, address, profile or ids. */
 export interface BufferEntry extends Timestamped {
   item: {
     identity?: string
@@ -15,6 +15,8 @@ export interface BufferEntry extends Timestamped {
     consent?: Record<string, boolean>
     change_id?: string
     contact?: { email: string | null }
+    profile?: Record<string, unknown>
+    merge?: { from?: string | undefined }
   }
   purpose?: string
 }

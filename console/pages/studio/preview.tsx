@@ -39,7 +39,14 @@ export function Preview({ template, bundle }: { template: Template; bundle: Bund
   const [locale, setLocale] = useState(template.defaultLocale)
   const [params, setParams] = useState(template.needs.map((path) => `${path.at(-1)}=sample`).join('; '))
   const [subject, setSubject] = useState('')
-  const sample = { param: pairsIn(params), subject: pairsIn(subject), locale, now: Date.now() }
+  const [profile, setProfile] = useState('')
+  const sample = {
+    param: pairsIn(params),
+    subject: pairsIn(subject),
+    profile: pairsIn(profile),
+    locale,
+    now: Date.now(),
+  }
   return (
     <Panel title="Preview" lead="With values of your choosing. Images and inline styles are left out.">
       <SimpleGrid cols={{ base: 1, sm: 3 }}>
@@ -61,6 +68,14 @@ export function Preview({ template, bundle }: { template: Template; bundle: Bund
           value={subject}
           onChange={({ target }) => setSubject(target.value)}
         />
+        {template.profileFields.length > 0 && (
+          <TextInput
+            label="The person's profile"
+            placeholder={template.profileFields.map((name) => `${name}=value`).join('; ')}
+            value={profile}
+            onChange={({ target }) => setProfile(target.value)}
+          />
+        )}
       </SimpleGrid>
       <Message bundle={bundle} template={template} sample={sample} />
       {template.questions.size > 0 && (

@@ -60,6 +60,7 @@ describe('a person', () => {
     const { subject } = await enrol('ann')
     expect(await rights.holdingsOf(subject)).toEqual({
       identity: 'ann',
+      profile: {},
       marketing_subject_id: expect.any(String),
       pseudonyms: [{ subject_id: subject, generation: 1 }],
       contacts: { email: null, push: [] },

@@ -6,6 +6,7 @@ import type { Downtime } from '../../../../protocols/downtime.ts'
 import { DAY, HOUR, instant } from '../../../../protocols/time.ts'
 import { changeActions, type LockedAction, type OutboxChanges } from '../../../actions/dispatch/changes.ts'
 import { type BundlesInForce, lacksApproval, reasonNotToSend } from '../../../actions/dispatch/preflight.ts'
+import { printableProfiles, profileNamesOf } from '../../../actions/dispatch/profiles.ts'
 import { isPulled, queuesIn } from '../../../actions/dispatch/queues.ts'
 import { prepareTemplate } from '../../../actions/dispatch/render.ts'
 import { type OutboxRow, outbox } from '../../../actions/outbox.ts'
@@ -19,7 +20,10 @@ const MAX_ACTIONS_IN_REPLY = 50
 const ACK_GRACE = DAY
 
 type Times = Pick<OutboxRow, 'expires_at' | 'ready_at'>
-type Sources = Pick<Core, 'config' | 'database' | 'peer' | 'bundleNamed' | 'channels' | 'outages' | 'clock'>
+type Sources = Pick<
+  Core,
+  'config' | 'database' | 'peer' | 'bundleNamed' | 'channels' | 'outages' | 'identity' | 'clock'
+>
 
 export interface FetchedActions {
   actions: UnsignedAction[]
@@ -195,18 +199,18 @@ export class DeviceOutbox {
     tx: Transaction,
     subject: Subject,
     ids: string[],
-    { bundles: [layer] }: BundlesInForce,
+    { bundles: inForce }: BundlesInForce,
   ) {
-    const { peer, bundleNamed, clock } = this.init
+    const { peer, bundleNamed, identity, clock } = this.init
+    const [layer] = inForce
     const tuples = ids.map((id) => [id])
     const bundles = new Map<string, Bundle | undefined>()
-    for (const { contract_id } of await tx.find(outbox, ['decision_id'], tuples, {
-      columns: ['contract_id'],
-    }))
-      bundles.set(contract_id, await bundleNamed(contract_id as Id))
+    const rows = await tx.find(outbox, ['decision_id'], tuples, { columns: ['contract_id', 'params'] })
+    for (const { contract_id } of rows) bundles.set(contract_id, await bundleNamed(contract_id as Id))
     const hasTemplates = [...bundles.values()].some((bundle) => bundle?.templates.size)
     const [snapshot] = hasTemplates && layer ? await featuresAt(tx, layer, [subject], clock()) : []
-
+    const names = [...new Set(rows.flatMap((row) => profileNamesOf(row, bundles.get(row.contract_id))))]
+    const [profile] = await printableProfiles(identity.dispatch, [{ subject, names }], inForce, 'in_app')
     const downtime = this.#downtime(clock())
 
     return (locked: LockedAction, changes: OutboxChanges): UnsignedAction | undefined => {
@@ -216,6 +220,7 @@ export class DeviceOutbox {
         bundles.get(row.contract_id),
         'in_app',
         snapshot?.subject ?? {},
+        profile,
       )
       const rendered = 'status' in template ? template : template.render()
       if ('status' in rendered && rendered.reason !== 'unknown_template') {
