@@ -104,7 +104,7 @@ describe.for(DATABASES)('remainders, on $name', ({ isMissing, urls }) => {
     expect(new Set(remainders.map(({ subject }) => subject)).size).toBe(2)
     expect(remainders.filter(({ emitted_at }) => emitted_at !== null)).toHaveLength(2 * 2)
     for (const identity of people) await central.admin('/api/subjects/erase', 'POST', { identity })
-    for (const table of ['events', 'remainders', 'distinct_values', 'expired_events'])
+    for (const table of ['events', 'remainders', 'distinct_values', 'event_keys'])
       expect(await federation.rows(table)).toEqual([])
   })
 

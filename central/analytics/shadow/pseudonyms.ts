@@ -3,7 +3,7 @@ import type { Bundle } from '../../../contracts/bundle.ts'
 import { queryFieldOf } from '../../../contracts/privacy/searches.ts'
 import { eventReadersOf } from '../../../contracts/semantic/event-readers.ts'
 import type { Core } from '../../core.ts'
-import { type EventRow, events, pastEventOf } from '../../events/features/events.ts'
+import { type EventRow, events, pastEventOf, replaceEvents } from '../../events/features/events.ts'
 import { everyPage, sandboxOf } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { ShadowRun } from './runs.ts'
@@ -62,14 +62,14 @@ export async function erasePseudonyms(core: Sources, signal: AbortSignal): Promi
       const tuples = page.map(({ key }) => [key, type.storedName])
       const changed: EventRow[] = []
       for (const row of await tx.find(events, ['subject', 'event_type'], tuples)) {
-        const time = row.emitted_at as number
+        const time = row.emitted_at
         const run = weeks.find(({ period_start, period_end }) => period_start <= time && time < period_end)
         const without = run && erase(row)
         if (!without) continue
         changed.push(without)
         if (erased.has(run)) erased.set(run, (erased.get(run) as number) + 1)
       }
-      await tx.insert(events, changed, 'replace')
+      await replaceEvents(tx, changed)
     })
   }
   const done = Array.from(erased, ([run, count]) => ({

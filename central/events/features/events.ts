@@ -1,50 +1,44 @@
 import type { ObservedEvent } from '../../../contracts/semantic/definitions.ts'
 import type { EventType } from '../../../contracts/telemetry/read.ts'
 import type { Transaction } from '../../storage/db/database.ts'
-import { type Row, table } from '../../storage/db/table.ts'
+import { type NewRow, type Row, table, withUniqueSerials } from '../../storage/db/table.ts'
 
 /**
  * The type and the fields are stored under the first names that they had, and `EventType.fromStored`
- * translates them. A revocation empties a row except for its key, which the next retention run moves to
- * `expired_events`.
+ * translates them. No index holds `event_id`: `DuplicateKeys` knows which ids have been used.
  */
-export const events = table(
-  'events',
-  {
-    event_id: 'text',
-    subject: 'integer',
-    source: 'text',
-    emitted_at: 'integer?',
-    ingested_at: 'integer?',
-    event_type: 'text?',
-    purpose: 'text?',
-    contract_id: 'text?',
-    fields: 'text?',
-    // The event's number among the subject's events, which orders those of the same millisecond.
-    arrival: 'integer?',
-    // The JSON of an `EventSample`, if the event's type was sampled.
-    sample: 'text?',
-    // How long an outage of Pulse had delayed the event when it came in, if at all.
-    waited_ms: 'integer?',
-  },
-  // Senders' ids mostly grow with time, so this order of columns keeps new keys on few pages.
-  ['event_id', 'subject', 'source'],
-  { columns: ['subject', 'emitted_at'] },
+export const events = withUniqueSerials(
+  table(
+    'events',
+    {
+      event_id: 'text',
+      subject: 'integer',
+      source: 'text',
+      emitted_at: 'integer',
+      ingested_at: 'integer',
+      event_type: 'text',
+      purpose: 'text',
+      contract_id: 'text',
+      fields: 'text',
+      // The event's number among the subject's events, which orders those of the same millisecond.
+      arrival: 'integer',
+      // The JSON of an `EventSample`, if the event's type was sampled.
+      sample: 'text?',
+      // How long an outage of Pulse had delayed the event when it came in, if at all.
+      waited_ms: 'integer?',
+      // `RetentionGroups` gives this number.
+      retention_group: 'integer',
+      // This grows with each insert, and never changes.
+      position: 'serial',
+    },
+    ['position'],
+    { columns: ['subject', 'emitted_at', 'arrival'] },
+    { columns: ['retention_group', 'emitted_at'] },
+  ),
 )
 export type EventRow = Row<typeof events>
+export type NewEventRow = NewRow<typeof events>
 export type EventKey = Pick<EventRow, 'event_id' | 'subject' | 'source'>
-
-export const DELETED = {
-  emitted_at: null,
-  ingested_at: null,
-  event_type: null,
-  purpose: null,
-  contract_id: null,
-  fields: null,
-  arrival: null,
-  sample: null,
-  waited_ms: null,
-}
 
 export const eventKey = ({ event_id, subject, source }: EventKey): string =>
   `${subject}\n${source}\n${event_id}`
@@ -61,22 +55,60 @@ export interface PastEvent extends ObservedEvent {
   sample?: EventSample | undefined
 }
 
-/** The row must not be that of a deleted event. */
-export function pastEventOf(row: EventRow): PastEvent {
+export function pastEventOf(row: NewEventRow): PastEvent {
   return {
-    type: row.event_type as string,
-    purpose: row.purpose as string,
-    emittedAt: row.emitted_at as number,
-    arrival: row.arrival as number,
-    fields: JSON.parse(row.fields as string),
+    type: row.event_type,
+    purpose: row.purpose,
+    emittedAt: row.emitted_at,
+    arrival: row.arrival,
+    fields: JSON.parse(row.fields),
     sample: row.sample === null ? undefined : JSON.parse(row.sample),
   }
 }
 
-export async function findEvents(tx: Transaction, keys: EventKey[]): Promise<Map<string, EventRow>> {
-  const tuples = keys.map(({ event_id, subject, source }) => [event_id, subject, source])
-  const rows = await tx.find(events, ['event_id', 'subject', 'source'], tuples)
-  return new Map(rows.map((row) => [eventKey(row), row]))
+export function insertEvents(tx: Transaction, rows: readonly NewEventRow[]): Promise<void> {
+  return tx.insert(events, rows)
+}
+
+/** Deletes events that have been read. All that places a row is named, so that only its partition is searched. */
+export function removeEvents(tx: Transaction, rows: readonly EventRow[]): Promise<void> {
+  return tx.remove(
+    events,
+    ['position', 'retention_group', 'emitted_at'],
+    rows.map(({ position, retention_group, emitted_at }) => [position, retention_group, emitted_at]),
+  )
+}
+
+/** Stores changed events in their positions. Their subjects must be locked. */
+export async function replaceEvents(tx: Transaction, rows: readonly EventRow[]): Promise<void> {
+  await removeEvents(tx, rows)
+  await tx.insert({ ...events, columns: { ...events.columns, position: 'integer' as const } }, rows)
+}
+
+/**
+ * Returns the stored events that have the given keys, by `eventKey`. A copy nearly always has the time of the
+ * original, and only for one that does not are all of its subject's events searched.
+ */
+export async function findEvents(
+  tx: Transaction,
+  copies: readonly (EventKey & { emitted_at: number })[],
+): Promise<Map<string, EventRow>> {
+  const times = new Map(
+    copies.map(({ subject, emitted_at }) => [`${subject} ${emitted_at}`, [subject, emitted_at]]),
+  )
+  const rows = await tx.find(events, ['subject', 'emitted_at'], [...times.values()])
+  const found = new Map(rows.map((row) => [eventKey(row), row]))
+  const rest = copies.filter((copy) => !found.has(eventKey(copy)))
+  if (rest.length === 0) return found
+  const alike = await tx
+    .on(events)
+    .selectFrom('events')
+    .selectAll()
+    .where('subject', 'in', [...new Set(rest.map(({ subject }) => subject))])
+    .where('event_id', 'in', [...new Set(rest.map(({ event_id }) => event_id))])
+    .execute()
+  for (const row of alike) found.set(eventKey(row), row)
+  return found
 }
 
 /** A subject, and the times after which and up to which its events are wanted. */
@@ -91,17 +123,13 @@ export async function eventsIn(
 ): Promise<Map<number, PastEvent[]>> {
   const rows = await tx.find(events, ['subject', ['emitted_at', '>'], ['emitted_at', '<=']], spans)
   const bySubject = new Map<number, PastEvent[]>(spans.map(([subject]) => [subject, []]))
-  rows.sort(
-    (a, b) =>
-      (a.emitted_at as number) - (b.emitted_at as number) || (a.arrival as number) - (b.arrival as number),
-  )
-  for (const row of new Map(rows.map((each) => [eventKey(each), each])).values()) {
+  rows.sort((a, b) => a.emitted_at - b.emitted_at || a.arrival - b.arrival)
+  for (const row of new Map(rows.map((each) => [each.position, each])).values()) {
     bySubject.get(row.subject)?.push(pastEventOf(row))
   }
   return bySubject
 }
 
-export async function deleteEvents(tx: Transaction, subject: number, purpose: string): Promise<void> {
-  const update = tx.on(events).updateTable('events').set(DELETED)
-  await update.where('subject', '=', subject).where('purpose', '=', purpose).execute()
+export function deleteEvents(tx: Transaction, subject: number, purpose: string): Promise<void> {
+  return tx.remove(events, ['subject', 'purpose'], [[subject, purpose]])
 }

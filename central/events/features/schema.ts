@@ -4,15 +4,11 @@ import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
 import { expiredDay, expiredDays } from './coverage.ts'
 import { distinctValues } from './distinct-values.ts'
 import { events } from './events.ts'
-import { expiredEvents } from './expired.ts'
+import { eventsOfVersion1, separateKeys } from './events-migration.ts'
 import { remainders } from './remainders.ts'
 import type { StoredFeatures } from './running.ts'
 import { sampledDays } from './sampling-gaps.ts'
 import { features } from './store.ts'
-
-const { waited_ms: _, ...firstColumns } = events.columns
-/** Nothing uses `key_until` any more. It is not dropped, since an operator's own view of the table would block that. */
-const eventsOfVersion1 = { ...events, columns: { ...firstColumns, key_until: 'integer?' as const } }
 
 /**
  * Version 1 kept a `distinct()`, `minimum()` or `maximum()` as a list of values that was cut off at a limit.
@@ -68,10 +64,11 @@ export const featuresSchema: DatabaseSchema = {
   migrations: [
     createTables(eventsOfVersion1, features, sampledDays),
     async (tx, database) => {
-      await createTables(remainders, distinctValues, expiredEvents, expiredDays)(tx, database)
+      await createTables(remainders, distinctValues, expiredDays)(tx, database)
       await tx.on(events).schema.alterTable('events').addColumn('waited_ms', database.types.integer).execute()
       await dropListedStates(tx)
       await noteEarlierExpiry(tx)
     },
+    separateKeys,
   ],
 }

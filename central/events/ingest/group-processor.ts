@@ -2,6 +2,8 @@ import type { Bundle } from '../../../contracts/bundle.ts'
 import { samplesSubject } from '../../../contracts/telemetry/sampling.ts'
 import { DEVICE_SOURCE } from '../../../protocols/devices/batch.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../../protocols/telemetry/receipt.ts'
+import { DAY } from '../../../protocols/time.ts'
+import { recheckCohorts } from '../../actions/cohort-members.ts'
 import { eraseInputs } from '../../decisions/engine/issue.ts'
 import type { DecisionTrigger } from '../../decisions/engine/plan.ts'
 import { forgetExposures } from '../../decisions/experiments/assignments/participants.ts'
@@ -18,17 +20,18 @@ import {
   saveConsent,
 } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
+import { noteDeletions } from '../features/deletions.ts'
+import { type HashedKey, moveRecentKeys } from '../features/duplicate-keys.ts'
 import {
-  DELETED,
   deleteEvents,
-  type EventKey,
-  type EventRow,
   type EventSample,
   eventKey,
-  events,
   findEvents,
+  insertEvents,
+  type NewEventRow,
 } from '../features/events.ts'
 import { type Permissions, permissionsUnder } from '../features/permissions.ts'
+import { RetentionGroups } from '../features/retention-groups.ts'
 import { type LoadHint, NO_LAYER, type RunningFeatures } from '../features/running.ts'
 import { SamplingGaps } from '../features/sampling-gaps.ts'
 import { deleteDroppedRemainders, loadFeatures, saveFeatures } from '../features/store.ts'
@@ -58,8 +61,12 @@ const NOTHING_REVOKED: readonly string[] = []
  * Whether an event repeats a stored one. Two copies that came under different contracts are compared as
  * today's contract reads them.
  */
-function isRepeatOf(earlier: EventRow, row: EventRow, { type, readable }: ValidatedEvent): boolean {
-  if (earlier.fields === null) return true
+function isRepeatOf(
+  earlier: NewEventRow | null,
+  row: NewEventRow,
+  { type, readable }: ValidatedEvent,
+): boolean {
+  if (earlier === null) return true
   if (earlier.event_type !== row.event_type) return false
   if (earlier.fields === row.fields) return true
   // A null is stored only for the erased pseudonym of a search query, which leaves nothing to compare.
@@ -87,12 +94,16 @@ export class GroupProcessor {
   readonly #permissions = new Map<Subject, Permissions>()
   readonly #gaps = new SamplingGaps()
   readonly #expired: ExpiredArrivals | undefined
-  readonly #newEvents: EventRow[] = []
+  readonly #groups: RetentionGroups
   readonly #changedFeatures = new Map<number, RunningFeatures>()
   readonly #changedSubjects = new Set<Subject>()
   readonly #changes: ConsentChangeRow[] = []
   #features = new Map<number, RunningFeatures>()
-  #seen = new Map<string, EventRow>()
+  #newEvents: NewEventRow[] = []
+  /** The duplicate key of each event, at the index of its item. */
+  readonly #keys: HashedKey[] = []
+  /** The earlier event for each duplicate key, or null if it has been deleted. */
+  readonly #seen = new Map<string, NewEventRow | null>()
   #revoked = new Set<string>()
 
   constructor(
@@ -100,8 +111,9 @@ export class GroupProcessor {
     private readonly now: number,
     private readonly sandbox: string = REAL,
     /** This may be left out when only changes of consent are processed. */
-    retention?: RetentionPolicies,
+    private readonly retention?: RetentionPolicies,
   ) {
+    this.#groups = new RetentionGroups(sandbox)
     this.#expired = retention && new ExpiredArrivals(retention, sandbox, now)
     this.#permit = permissionsUnder(bundle)
   }
@@ -110,8 +122,10 @@ export class GroupProcessor {
   async run(tx: Transaction, items: SubjectItem[]): Promise<ItemResult[]> {
     if (items.length === 0) return []
     await this.#load(tx, items)
-    const results = items.map(({ subject, item }) =>
-      item.kind === 'event' ? this.#event(subject, item) : this.#consent(subject, item),
+    const results = items.map(({ subject, item }, index) =>
+      item.kind === 'event'
+        ? this.#event(subject, item, this.#keys[index] as HashedKey)
+        : this.#consent(subject, item),
     )
     await this.#save(tx)
     return results
@@ -119,7 +133,6 @@ export class GroupProcessor {
 
   async #load(tx: Transaction, items: SubjectItem[]): Promise<void> {
     const hints = new Map<number, LoadHint>()
-    const keys: EventKey[] = []
     const revocations: RevocationKey[] = []
     const layer = this.bundle ?? NO_LAYER
     const countsDistinct = layer.aggregates.some(({ spec }) => spec.input === 'digest')
@@ -139,7 +152,6 @@ export class GroupProcessor {
         hint.from = Math.min(hint.from, item.emittedAt)
         hint.until = Math.max(hint.until, this.#expired?.horizonFor(item) ?? item.emittedAt)
         hint.events?.push({ type: item.type.storedName, emittedAt: item.emittedAt, fields: item.fields })
-        keys.push({ event_id: item.id, subject: key, source: item.source })
       } else {
         hint.mayRevoke ||= item.revocations.length > 0
         hint.mayGrant ||= item.grants.length > 0
@@ -149,11 +161,26 @@ export class GroupProcessor {
     }
     this.#revoked = await appliedRevocations(tx, revocations)
     this.#features = await loadFeatures(tx, layer, hints)
-    this.#seen = await findEvents(tx, keys)
-    const mayRepeat = keys.filter(({ subject }) => this.#features.get(subject)?.remainders)
-    for (const key of (await this.#expired?.repeatsAmong(tx, mayRepeat)) ?? [])
-      this.#seen.set(eventKey(key), { ...key, ...DELETED })
+    await this.#loadEarlierCopies(tx, items)
     await this.#gaps.load(tx, layer.aggregates)
+  }
+
+  async #loadEarlierCopies(tx: Transaction, items: SubjectItem[]): Promise<void> {
+    const duplicates =
+      items.some(({ item }) => item.kind === 'event') && (await this.retention?.duplicateKeys())
+    if (!duplicates) return
+    const keys: (HashedKey & { emitted_at: number })[] = []
+    items.forEach(({ subject, item }, index) => {
+      if (item.kind !== 'event') return
+      const { id: event_id, source, emittedAt: emitted_at } = item
+      const digest = duplicates.digestOf(subject.key, source, event_id)
+      const key = { subject: subject.key, source, event_id, digest, emitted_at }
+      this.#keys[index] = key
+      keys.push(key)
+    })
+    const copies = await duplicates.knownAmong(tx, keys, this.#features)
+    const stored = await findEvents(tx, copies)
+    for (const copy of copies) this.#seen.set(copy.digest, stored.get(eventKey(copy)) ?? null)
   }
 
   /**
@@ -166,9 +193,10 @@ export class GroupProcessor {
       await deleteEvents(tx, subject, purpose)
       await eraseInputs(tx, subject, purpose)
     }
-    if (this.revocations.length > 0) await forgetExposures(tx, this.revocations)
+    if (this.revocations.length > 0) await this.#announceRevocations(tx)
     await saveConsent(tx, this.#changedSubjects, this.#changes)
-    await tx.insert(events, this.#newEvents)
+    await insertEvents(tx, this.#newEvents)
+    await moveRecentKeys(tx, this.#changedFeatures)
     await deleteDroppedRemainders(tx, this.#changedFeatures)
     await this.#expired?.save(tx)
     await saveFeatures(tx, this.#changedFeatures)
@@ -176,7 +204,20 @@ export class GroupProcessor {
     if (this.sandbox === REAL) await this.#gaps.save(tx)
   }
 
-  #event(subject: Subject, event: ValidatedEvent): ItemResult {
+  async #announceRevocations(tx: Transaction): Promise<void> {
+    await forgetExposures(tx, this.revocations)
+    const real = this.revocations.filter(({ subject }) => subject.sandbox === REAL)
+    await noteDeletions(
+      tx,
+      real.map(({ subject, purpose }) => ({ reason: 'revocation', subject_id: subject.id, purpose })),
+    )
+    await recheckCohorts(
+      tx,
+      real.map(({ subject }) => subject.key),
+    )
+  }
+
+  #event(subject: Subject, event: ValidatedEvent, { digest }: HashedKey): ItemResult {
     const { id, source, purposes, emittedAt, fields, sampled } = event
     const { name, storedName: type } = event.type
     if (!purposes.every((purpose) => subject.consent.holds(purpose, emittedAt, event.statedAt)))
@@ -191,7 +232,8 @@ export class GroupProcessor {
     }
     const running = this.#features.get(subject.key) as RunningFeatures
     const purpose = purposes[0].name
-    const row: EventRow = {
+    const lifetime = Math.max(event.type.retentionDays, (this.now - emittedAt) / DAY)
+    const row: NewEventRow = {
       event_id: id,
       subject: subject.key,
       source,
@@ -204,15 +246,16 @@ export class GroupProcessor {
       arrival: running.arrivals,
       sample: sample ? JSON.stringify(sample) : null,
       waited_ms: event.waitedMs ?? null,
+      retention_group: this.#groups.of(type, event.contract, lifetime),
     }
-    const key = eventKey(row)
-    const earlier = this.#seen.get(key)
-    if (earlier) {
+    const earlier = this.#seen.get(digest)
+    if (earlier !== undefined) {
       return isRepeatOf(earlier, row, event)
         ? DUPLICATE
         : rejected('event_id_reused', 'this event_id was used for another type or fields')
     }
-    this.#seen.set(key, row)
+    this.#seen.set(digest, row)
+    running.recentKeys += digest
     const isTooOld = this.#expired?.take(event, subject, running, row)
     if (!isTooOld) this.#newEvents.push(row)
 
@@ -297,9 +340,10 @@ export class GroupProcessor {
   #forget(subject: Subject, purpose: string): void {
     if (this.#features.get(subject.key)?.isUntouched) return
     this.#changing(subject).forget(purpose)
-    for (const row of this.#seen.values()) {
-      if (row.subject === subject.key && row.purpose === purpose) Object.assign(row, DELETED)
-    }
+    const isKept = (row: NewEventRow): boolean => row.subject !== subject.key || row.purpose !== purpose
+    for (const [digest, row] of this.#seen) if (row && !isKept(row)) this.#seen.set(digest, null)
+    this.#newEvents = this.#newEvents.filter(isKept)
+    this.#expired?.forget(subject, purpose)
     for (const trigger of this.triggers.get(subject) ?? []) trigger.revoked = [...trigger.revoked, purpose]
   }
 

@@ -3,8 +3,7 @@ import type { Id } from '../../../protocols/canonical.ts'
 import { DAY } from '../../../protocols/time.ts'
 import type { Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
-import type { EventKey, EventRow } from '../features/events.ts'
-import { findExpired, saveExpired } from '../features/expired.ts'
+import type { NewEventRow } from '../features/events.ts'
 import type { RunningFeatures } from '../features/running.ts'
 import { type ExpiringEvents, foldEvents } from './folding.ts'
 import type { RetentionPolicies } from './policies.ts'
@@ -52,13 +51,8 @@ export class ExpiredArrivals {
     return this.#horizons.get(arrival)
   }
 
-  /** Returns those of the keys whose events were received before and have since been deleted. */
-  async repeatsAmong(tx: Transaction, keys: EventKey[]): Promise<EventKey[]> {
-    return keys.length === 0 ? [] : findExpired(tx, keys, await this.retention.digests())
-  }
-
   /** Collects an event if it has expired, and returns whether it did. The caller must then not store it. */
-  take(arrival: Arrival, subject: Subject, running: RunningFeatures, row: EventRow): boolean {
+  take(arrival: Arrival, subject: Subject, running: RunningFeatures, row: NewEventRow): boolean {
     const horizon = this.horizonFor(arrival)
     if (horizon === undefined) return false
     const entry = this.#expiring.get(subject.key) ?? { subject, running, rows: [], horizon }
@@ -66,6 +60,12 @@ export class ExpiredArrivals {
     entry.horizon = Math.max(entry.horizon, horizon)
     this.#expiring.set(subject.key, entry)
     return true
+  }
+
+  /** Drops the collected events of a purpose that has been revoked. */
+  forget({ key }: Subject, purpose: string): void {
+    const entry = this.#expiring.get(key)
+    if (entry) entry.rows = entry.rows.filter((row) => row.purpose !== purpose)
   }
 
   /**
@@ -76,10 +76,5 @@ export class ExpiredArrivals {
     const expiring = [...this.#expiring.values()]
     if (!this.#policy || expiring.length === 0) return
     await foldEvents(tx, expiring, this.#policy, this.now)
-    await saveExpired(
-      tx,
-      expiring.flatMap(({ rows }) => rows),
-      await this.retention.digests(),
-    )
   }
 }

@@ -3,8 +3,7 @@ import { DAY } from '../../../protocols/time.ts'
 import { eraseEventIds } from '../../decisions/engine/stored.ts'
 import type { Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction, Tuple } from '../../storage/db/database.ts'
-import { type EventRow, events, pastEventOf } from '../features/events.ts'
-import { type DigestOf, saveExpired } from '../features/expired.ts'
+import { type EventRow, events, pastEventOf, removeEvents } from '../features/events.ts'
 import { permissionsUnder } from '../features/permissions.ts'
 import { remainders } from '../features/remainders.ts'
 import type { LoadHint, RunningFeatures } from '../features/running.ts'
@@ -15,13 +14,12 @@ import type { CountDeleted } from './runs.ts'
 
 export interface ExpiryContext {
   policy: RetentionPolicy
-  digests(): Promise<DigestOf>
   now: number
   count: CountDeleted
 }
 
 /**
- * Returns the rows of expired events, and those that a revocation has emptied. `horizons` has, for each subject,
+ * Returns the rows of expired events. `horizons` has, for each subject,
  * the latest time before which some of their events have expired.
  */
 async function dueRows(
@@ -44,10 +42,7 @@ async function dueRows(
     due.push([subject, type, contract, horizon])
     horizons.set(subject, Math.max(horizon, horizons.get(subject) ?? horizon))
   }
-  const rows = [
-    ...(await tx.find(events, ['subject', 'event_type', 'contract_id', ['emitted_at', '<']], due)),
-    ...(await own.selectAll().where('emitted_at', 'is', null).execute()),
-  ]
+  const rows = await tx.find(events, ['subject', 'event_type', 'contract_id', ['emitted_at', '<']], due)
   return { rows, horizons }
 }
 
@@ -83,7 +78,7 @@ export async function expireEvents(
   page: Subject[],
   expiry: ExpiryContext,
 ): Promise<boolean> {
-  const { policy, digests, now, count } = expiry
+  const { policy, now, count } = expiry
   const keys = page.map(({ key }) => key)
   const { rows, horizons } = await dueRows(tx, keys, expiry)
   const loaded = await readFeatures(tx, policy.layer, keys)
@@ -99,7 +94,7 @@ export async function expireEvents(
   }
   for (const row of rows) {
     entryOf(row.subject).rows.push(row)
-    count(row.event_type === null ? 'event_keys' : `events.${row.event_type}`, 1)
+    count(`events.${row.event_type}`, 1)
   }
   for (const key of passed.keys()) entryOf(key)
   for (const [key, { remainders: index, isOutdated }] of loaded) if (index && isOutdated) entryOf(key)
@@ -108,7 +103,7 @@ export async function expireEvents(
   const hints = new Map<number, LoadHint>()
   for (const [key, { subject, horizon, rows: own }] of expiring) {
     const { allows } = permit(subject.consent)
-    const going = own.filter(({ fields }) => fields !== null).map(pastEventOf)
+    const going = own.map(pastEventOf)
     hints.set(key, {
       from: horizon,
       until: horizon,
@@ -133,12 +128,7 @@ export async function expireEvents(
     for (const [meaning, until] of times) left.push([key, meaning, until])
   }
   await tx.remove(remainders, ['subject', 'definition', ['emitted_at', '<=']], left)
-  await tx.remove(
-    events,
-    ['event_id', 'subject', 'source'],
-    rows.map(({ event_id, subject, source }) => [event_id, subject, source]),
-  )
-  if (rows.length > 0) await saveExpired(tx, rows, await digests())
+  await removeEvents(tx, rows)
   await eraseEventIds(tx, rows)
   const isChanged = ([key, running]: [number, RunningFeatures]): boolean =>
     expiring.has(key) || running.isOutdated || running.remainders?.isChanged === true

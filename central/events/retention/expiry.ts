@@ -10,7 +10,7 @@ import { lockPage, personalTables, REAL, type Subject } from '../../people/subje
 import { type Database, PAGE_ROWS, type Transaction } from '../../storage/db/database.ts'
 import { forgetDefinitionsBut } from '../features/coverage.ts'
 import { erasures } from './erasures.ts'
-import { type ExpiryContext, expireEvents } from './events.ts'
+import { expireEvents } from './events.ts'
 import type { RetentionPolicy } from './policy.ts'
 import { type CountDeleted, type RunContext, runHourly } from './runs.ts'
 
@@ -89,7 +89,6 @@ export async function expire(
   database: Database,
   sandbox: string,
   currentPolicy: () => Promise<RetentionPolicy>,
-  digests: ExpiryContext['digests'],
   context: RunContext,
 ): Promise<boolean> {
   let hasDeleted = false
@@ -98,7 +97,7 @@ export async function expire(
     const policy = await currentPolicy()
     if (sandbox === REAL && after === 0) await forgetDefinitionsBut(tx, new Set(policy.definitions.keys()))
     if (subjects.length === 0) return next
-    if (await expireEvents(tx, subjects, { policy, digests, now: asOf, count })) hasDeleted = true
+    if (await expireEvents(tx, subjects, { policy, now: asOf, count })) hasDeleted = true
     await expireDecisions(tx, subjects, asOf, count)
     return next
   })

@@ -2,7 +2,7 @@ import { exposures } from '../../decisions/experiments/assignments/tables.ts'
 import { REAL, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { expiredDay, expiredDays } from '../features/coverage.ts'
-import { type EventRow, type PastEvent, pastEventOf } from '../features/events.ts'
+import { type NewEventRow, type PastEvent, pastEventOf } from '../features/events.ts'
 import { addToRemainders, contributionsTo, type RemainderAddition } from '../features/remainders.ts'
 import type { RunningFeatures } from '../features/running.ts'
 import { isAllowed, type RetainedDefinition, type RetentionPolicy } from './policy.ts'
@@ -50,7 +50,7 @@ export const neededAfter = (alike: readonly RetainedDefinition[] | undefined, no
 export interface ExpiringEvents {
   subject: Subject
   running: RunningFeatures
-  rows: EventRow[]
+  rows: NewEventRow[]
   horizon: number
 }
 
@@ -75,7 +75,7 @@ export async function foldEvents(
   for (const { subject, running, rows, horizon } of expiring) {
     const index = running.release(horizon)
     const own = allowed.get(subject.key) as AllowedDefinitions
-    const history: PastEvent[] = rows.filter(({ fields }) => fields !== null).map(pastEventOf)
+    const history: PastEvent[] = rows.map(pastEventOf)
     running.takeBack({ history }, (meaning) => neededAfter(own.get(meaning), now))
     for (const { type, emittedAt } of history)
       newest.set(type, Math.max(emittedAt, newest.get(type) ?? -Infinity))

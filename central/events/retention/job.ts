@@ -1,9 +1,11 @@
+import { setImmediate } from 'node:timers/promises'
 import type { Id } from '../../../protocols/canonical.ts'
 import { messageOf } from '../../../protocols/errors.ts'
 import { Job } from '../../../protocols/runtime/job.ts'
 import { DAY, HOUR } from '../../../protocols/time.ts'
 import { type BackgroundContext, POLL_MS } from '../../decisions/engine/scheduler.ts'
 import { REAL, sandboxOf, storedSandboxes } from '../../people/subjects/subjects.ts'
+import { hasUnhashedKeys } from '../features/duplicate-keys.ts'
 import { expire } from './expiry.ts'
 import type { RetentionPolicies } from './policies.ts'
 import { haveKeptUp } from './runs.ts'
@@ -69,10 +71,22 @@ export function retentionJob({
     Object.assign(purge, { isOwed: false, lastAt: now })
   }
 
+  let areKeysHashed = false
+  const hashKeys = async (signal: AbortSignal): Promise<void> => {
+    areKeysHashed ||= !(await database.transaction(hasUnhashedKeys))
+    while (!areKeysHashed) {
+      const keys = await retention.duplicateKeys()
+      areKeysHashed = !(await database.transaction((tx) => keys.hashPage(tx)))
+      purge.isOwed = true
+      await setImmediate(undefined, { signal })
+    }
+  }
+
   const lastPassKeys = new Map<string, string>()
   /** The sandboxes include those of channels that central has since begun to act on, or has stopped following. */
   let sandboxes: Set<string> | undefined
   const pass = async (signal: AbortSignal): Promise<number> => {
+    if (mayAct()) await hashKeys(signal)
     const startedAt = performance.now()
     sandboxes ??= new Set([REAL, ...(await database.transaction(storedSandboxes))])
     for (const channel of peer.channels) sandboxes.add(sandboxOf(channel, channels))
@@ -98,8 +112,7 @@ export function retentionJob({
       const context = { now, signedTime: isConfirmed ? now : Math.max(...starts.map(Date.parse)), signal }
       if (!halted) await scrub(database, policy, context)
       const currentPolicy = async () => (await retention.policyOf(sandbox, clock())) ?? policy
-      if (await expire(database, sandbox, currentPolicy, () => retention.digests(), context))
-        purge.isOwed = true
+      if (await expire(database, sandbox, currentPolicy, context)) purge.isOwed = true
       await purgeIfDue(now)
       lastPassKeys.set(sandbox, passKey)
     }

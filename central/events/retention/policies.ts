@@ -8,7 +8,7 @@ import { tookEffect } from '../../../protocols/trust/channel.ts'
 import type { IdentityClients } from '../../people/identity/callers.ts'
 import { handleOf } from '../../people/identity/identifiers.ts'
 import { REAL, sandboxOf } from '../../people/subjects/subjects.ts'
-import { type DigestOf, keyedDigests } from '../features/expired.ts'
+import { DuplicateKeys } from '../features/duplicate-keys.ts'
 import { type RetentionBundles, RetentionPolicy } from './policy.ts'
 
 interface RetentionInit {
@@ -30,21 +30,21 @@ const bundlesNamedBy = (pointers: Pointer[]): Id[] => [
  */
 export class RetentionPolicies {
   readonly #policies = new Map<string, { key: string; policy: RetentionPolicy }>()
-  #digestOf: DigestOf | undefined
+  #duplicateKeys: DuplicateKeys | undefined
 
   constructor(private readonly init: RetentionInit) {}
 
   /**
-   * Returns the function that hashes the keys of deleted events. Its secret is identity mapping's keyed hash
-   * of a fixed text, so it is the same on every replica and after any restore, and is stored nowhere.
+   * The secret of the duplicate keys is identity mapping's keyed hash of a fixed text, so it is the same on every
+   * replica and after any restore, and is stored nowhere.
    */
-  async digests(): Promise<DigestOf> {
-    if (!this.#digestOf) {
-      const text = { handle: handleOf('0'.repeat(64)), purpose: 'expired events', change_id: '' }
+  async duplicateKeys(): Promise<DuplicateKeys> {
+    if (!this.#duplicateKeys) {
+      const text = { handle: handleOf('0'.repeat(64)), purpose: 'duplicate keys', change_id: '' }
       const [secret] = await this.init.identity.ingest.marks([text])
-      this.#digestOf = await keyedDigests(Buffer.from(secret as string, 'hex'))
+      this.#duplicateKeys = await DuplicateKeys.under(Buffer.from(secret as string, 'hex'))
     }
-    return this.#digestOf
+    return this.#duplicateKeys
   }
 
   channelsOf(sandbox: string): string[] {

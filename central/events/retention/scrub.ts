@@ -7,7 +7,7 @@ import { lockPage, type Subject } from '../../people/subjects/subjects.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
 import { type Row, table } from '../../storage/db/table.ts'
-import { events } from '../features/events.ts'
+import { events, replaceEvents } from '../features/events.ts'
 import type { FeatureLayer } from '../features/running.ts'
 import { readFeatures, saveFeatures } from '../features/store.ts'
 import type { RetentionPolicy } from './policy.ts'
@@ -96,7 +96,7 @@ async function scrubPage(
     exposed.set(row.subject, (exposed.get(row.subject) ?? new Set<string>()).add(row.purpose as string))
     return true
   })
-  await tx.insert(events, changed, 'replace')
+  await replaceEvents(tx, changed)
   // There is no way to tell whether an expired event held such a value, so every subject with a remainder is
   // assumed to have had one.
   const features = await readFeatures(

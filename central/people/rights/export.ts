@@ -12,8 +12,8 @@ import { describeDecision, withRecords } from '../../decisions/engine/stored.ts'
 import { decisions } from '../../decisions/engine/tables.ts'
 import { countsFrom } from '../../events/features/coverage.ts'
 import { type EventRow, events } from '../../events/features/events.ts'
-import { expiredEvents } from '../../events/features/expired.ts'
-import { featuresAt } from '../../events/features/store.ts'
+import { NO_LAYER } from '../../events/features/running.ts'
+import { featuresAt, readFeatures } from '../../events/features/store.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { Person } from '../identity/identifiers.ts'
 import { consentHistories, personalTables, REAL, type Subject } from '../subjects/subjects.ts'
@@ -21,7 +21,7 @@ import { consentOf } from './consent.ts'
 import { type RightsContext, rightsEntry, withPerson } from './context.ts'
 
 /** The tables that have their own section in an export. Every other table is exported as it is stored. */
-const PRESENTED = ['events', 'decisions', 'features', 'consent_changes', 'expired_events']
+const PRESENTED = ['events', 'decisions', 'features', 'consent_changes', 'event_keys']
 
 /**
  * Describes an event under today's names. A field that today's contract hides is still held, and so is still
@@ -29,7 +29,6 @@ const PRESENTED = ['events', 'decisions', 'features', 'consent_changes', 'expire
  */
 function describeEvent(row: EventRow, bundle: Bundle | undefined): ExportedEvent {
   const { event_id, source, event_type, purpose } = row
-  if (row.fields === null) return { event_id, source, deleted: true }
   const type = bundle?.eventsByEveryName.get(event_type as string)
   const stored = JSON.parse(row.fields)
   const fields = type ? type.fromStored(stored) : stored
@@ -67,13 +66,14 @@ async function otherRows(
 async function subjectDataOf(tx: Transaction, subject: Subject, bundle: Bundle | undefined, now: number) {
   const [snapshot] = bundle ? await featuresAt(tx, bundle, [subject], now) : []
   const eventRows = await tx.find(events, ['subject'], [[subject.key]])
+  const received = (await readFeatures(tx, NO_LAYER, [subject.key])).get(subject.key)?.arrivals ?? 0
   const decisionRows = await withRecords(tx, await tx.find(decisions, ['subject'], [[subject.key]]))
   return {
     consent: await consentOf(tx, subject, bundle),
     events: eventRows
       .sort((a, b) => (a.arrival ?? -1) - (b.arrival ?? -1))
       .map((row) => describeEvent(row, bundle)),
-    expired_events: (await tx.find(expiredEvents, ['subject'], [[subject.key]])).length,
+    expired_events: Math.max(0, received - eventRows.length),
     features: snapshot?.features ?? {},
     counts_from: bundle ? await countsFrom(tx, bundle, now, await consentHistories(tx, [subject.key])) : {},
     noisy: {

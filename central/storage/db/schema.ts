@@ -1,3 +1,4 @@
+import { sql } from 'kysely'
 import { messageOf, PulseError } from '../../../protocols/errors.ts'
 import { explainDamage } from './damage.ts'
 import type { Database, Transaction } from './database.ts'
@@ -19,22 +20,33 @@ const bindings = table('bindings', { name: 'text', value: 'text' }, ['name'])
 /** How many commits each process has made. `DatabaseGuard` maintains this table. */
 export const commits = table('commits', { run: 'text', count: 'integer' }, ['run'])
 
+export async function createIndexes(tx: Transaction, of: Table): Promise<void> {
+  for (const index of of.indexes) {
+    const by = tx
+      .on(of)
+      .schema.createIndex(`${of.name}_by_${index.columns.join('_')}`)
+      .on(of.name)
+    await (index.unique ? by.unique() : by).columns([...index.columns]).execute()
+  }
+}
+
 export function createTables(...tables: Table[]): SchemaMigration {
-  return async (tx, { types }) => {
+  return async (tx, database) => {
     for (const each of tables) {
       const { name, columns, key, indexes } = each
-      const { schema } = tx.on(each)
       const indexed = [...key, ...indexes.flatMap((index) => index.columns)]
-      let create = schema.createTable(name).ifNotExists()
+      const { isClustered, keepsSerials } = tx.dialect === 'postgres' ? ({} as Partial<Table>) : each
+      let create = tx.on(each).schema.createTable(name).ifNotExists()
       for (const [column, type] of Object.entries(columns)) {
         const kind = baseType(type) === 'text' && indexed.includes(column) ? 'indexedText' : baseType(type)
-        create = create.addColumn(column, types[kind], (it) => (type.endsWith('?') ? it : it.notNull()))
+        create = create.addColumn(column, database.types[kind], (it) => {
+          if (keepsSerials && type === 'serial') return it.primaryKey().autoIncrement()
+          return type.endsWith('?') ? it : it.notNull()
+        })
       }
-      await create.addPrimaryKeyConstraint(`${name}_key`, key as never).execute()
-      for (const index of indexes) {
-        const by = schema.createIndex(`${name}_by_${index.columns.join('_')}`).on(name)
-        await (index.unique ? by.unique() : by).columns([...index.columns]).execute()
-      }
+      if (!keepsSerials) create = create.addPrimaryKeyConstraint(`${name}_key`, key as never)
+      await (isClustered ? create.modifyEnd(sql`without rowid`) : create).execute()
+      await createIndexes(tx, each)
     }
   }
 }

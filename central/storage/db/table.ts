@@ -16,6 +16,8 @@ export interface Table<Name extends string = string, C extends ColumnTypes = Col
   columns: C
   key: readonly string[]
   indexes: readonly { columns: readonly string[]; unique?: boolean }[]
+  isClustered?: boolean
+  keepsSerials?: boolean
 }
 
 type ValueOf<T> = T extends `${infer Base extends BaseType}?` ? Values[Base] | null : Values[T & BaseType]
@@ -34,6 +36,12 @@ export function table<const Name extends string, const C extends ColumnTypes>(
 ): Table<Name, C> {
   return { name, columns, key, indexes }
 }
+
+/** On SQLite, the rows of such a table are stored in the index of its key, and not apart from it. */
+export const clustered = <T extends Table>(plain: T): T => ({ ...plain, isClustered: true })
+
+/** Such a table never gives a serial number twice, which SQLite would do once the newest row is deleted. */
+export const withUniqueSerials = <T extends Table>(plain: T): T => ({ ...plain, keepsSerials: true })
 
 export function baseType(type: ColumnType): BaseType {
   return type.replace('?', '') as BaseType
