@@ -28,9 +28,9 @@ export const PeerIdText = z
 /** What every profile reads from `config.yaml`. `configs/node.yaml` explains each setting. */
 export const NodeConfig = z.strictObject({
   version: formatVersion(1),
-  profile: Profile.default('edge'),
-  name: NodeName.optional(),
-  network: Id.optional(),
+  profile: z._default(Profile, 'edge'),
+  name: z.optional(NodeName),
+  network: z.optional(Id),
   listen: z.array(Address).default(['/ip4/127.0.0.1/tcp/0']),
   announce: z.array(Address).default([]),
   websocket_tls: TlsConfig.prefault({}),

@@ -1,5 +1,5 @@
 import canonicalize from 'canonicalize'
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { blake3 } from '#primitives'
 import { toHex, toUtf8 } from './bytes.ts'
 import { messageOf, PulseError } from './errors.ts'
@@ -9,7 +9,7 @@ export type Json = null | boolean | number | string | Json[] | { [key: string]: 
 /** The name of some bytes: `b3:` and their BLAKE3 hash. */
 export const Id = z
   .string()
-  .regex(/^b3:[0-9a-f]{64}$/, 'expected an id: "b3:" and 64 lowercase hex digits')
+  .check(z.regex(/^b3:[0-9a-f]{64}$/, 'expected an id: "b3:" and 64 lowercase hex digits'))
   .brand<'Id'>()
 export type Id = z.infer<typeof Id>
 

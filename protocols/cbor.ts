@@ -1,11 +1,6 @@
 import { decode, type Token, Tokenizer } from 'cborg'
-import * as z from 'zod'
 import { messageOf, PulseError } from './errors.ts'
 import { MAX_VALUES } from './parse.ts'
-
-export { encodeCbor } from '#primitives'
-
-export const Bytes = z.custom<Uint8Array>((value) => value instanceof Uint8Array, 'expected bytes')
 
 const STRICT = { strict: true, rejectDuplicateMapKeys: true, allowIndefinite: false, allowBigInt: false }
 

@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Id } from './canonical.ts'
 import { formatVersion } from './parse.ts'
 
@@ -6,7 +6,7 @@ import { formatVersion } from './parse.ts'
 export const MAX_BUNDLE_BYTES = 2 * 1024 * 1024
 export const MAX_BUNDLE_ARTIFACTS = 2048
 
-const Ids = z.array(Id).max(MAX_BUNDLE_ARTIFACTS - 5)
+const Ids = z.array(Id).check(z.maxLength(MAX_BUNDLE_ARTIFACTS - 5))
 
 /** The ids of a bundle's documents. The manifest's own id is the bundle's id, which a pointer names. */
 export const Manifest = z.strictObject({
@@ -19,14 +19,14 @@ export const Manifest = z.strictObject({
   /** The ids are sorted, so that the names and order of files do not change the bundle's id. */
   rules: Ids,
   /** These are sorted too, and left out when there are none. */
-  patterns: Ids.optional(),
-  migrations: Ids.optional(),
-  templates: Ids.optional(),
-  guardrails: Ids.optional(),
+  patterns: z.optional(Ids),
+  migrations: z.optional(Ids),
+  templates: z.optional(Ids),
+  guardrails: z.optional(Ids),
   /** The experiments, together with the feature flags and the holdout. */
-  experiments: Ids.optional(),
+  experiments: z.optional(Ids),
   /** The models' definitions and their trained parameters. */
-  models: Ids.optional(),
+  models: z.optional(Ids),
 })
 export type Manifest = z.infer<typeof Manifest>
 

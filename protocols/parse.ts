@@ -1,7 +1,21 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { toDotPath } from 'zod/v4/core'
+import en from 'zod/v4/locales/en.js'
 import { fromUtf8 } from './bytes.ts'
 import { messageOf, PulseError } from './errors.ts'
+
+// The schemas that the SDK loads are written with `zod/mini`, which is a third of the size and comes with no
+// messages. An app's own choice of language is left alone, since it may share the library.
+if (!z.config().localeError) z.config(en())
+
+/** A schema of either flavour of Zod. */
+export type Schema<T = unknown> = z.core.$ZodType<T>
+
+export const Bytes = z.custom<Uint8Array>((value) => value instanceof Uint8Array, 'expected bytes')
+
+/** Rewrites a value before `schema` sees it. */
+export const preprocess = <S extends Schema>(rewrite: (value: unknown) => unknown, schema: S) =>
+  z.pipe(z.transform(rewrite), schema)
 
 /**
  * The most values in a frame or a record. A value can be encoded in one byte, but costs hundreds of bytes to
@@ -13,7 +27,7 @@ export const MAX_VALUES = 16_384
  * The schema of a format's version. A newer version gets its own message, so that nobody mistakes it for
  * damage.
  */
-export function formatVersion<const V extends number>(version: V): z.ZodLiteral<V> {
+export function formatVersion<const V extends number>(version: V): z.ZodMiniLiteral<V> {
   return z.literal(version, {
     error: ({ input }) =>
       typeof input === 'number' && input > version
@@ -23,20 +37,20 @@ export function formatVersion<const V extends number>(version: V): z.ZodLiteral<
 }
 
 /** Describes the first validation error, with the path to it. */
-export function describeIssue(error: z.ZodError): string {
+export function describeIssue(error: z.core.$ZodError): string {
   const issue = error.issues[0] as z.core.$ZodIssue
   const message = issue.code === 'invalid_key' ? (issue.issues[0]?.message ?? issue.message) : issue.message
   return issue.path.length > 0 ? `${toDotPath(issue.path)}: ${message}` : message
 }
 
 /** Validates untrusted input. `what` names it in the error. */
-export function parse<S extends z.ZodType>(schema: S, value: unknown, what: string): z.output<S> {
-  const result = schema.safeParse(value)
+export function parse<S extends Schema>(schema: S, value: unknown, what: string): z.output<S> {
+  const result = z.safeParse(schema, value)
   if (!result.success) throw new PulseError('malformed', `${what}: ${describeIssue(result.error)}`)
   return result.data
 }
 
-export function parseJson<S extends z.ZodType>(
+export function parseJson<S extends Schema>(
   schema: S,
   bytes: Uint8Array,
   what: string,

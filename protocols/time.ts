@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 
 export const SECOND = 1000
 export const MINUTE = 60 * SECOND

@@ -1,4 +1,5 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
+import { preprocess } from './parse.ts'
 
 // Parses a time as people, databases and other languages write it. An ambiguous time is never guessed at,
 // because a grant's time decides whether it undoes a revocation. The patterns have no flags, because JSON
@@ -51,7 +52,7 @@ export function ambiguityOf(value: unknown): string | undefined {
 }
 
 /** A time that a person or another program wrote. It comes out as RFC 3339, with the offset that it had. */
-export const Timestamp = z.preprocess(
+export const Timestamp = preprocess(
   toRfc3339,
   z.iso.datetime({
     offset: true,

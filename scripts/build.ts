@@ -3,7 +3,8 @@
 import { execFile } from 'node:child_process'
 import { rm } from 'node:fs/promises'
 import { promisify } from 'node:util'
-import { bundleForBrowsers, compile } from './bundle.ts'
+import { browserSdk } from './browser-sdk.ts'
+import { compile } from './bundle.ts'
 import { webConsole } from './console.ts'
 
 /** The exports: plain modules and their types, for an app's own bundler. `npm run typecheck` checks them. */
@@ -30,12 +31,5 @@ const programs = () =>
     sourcesContent: false,
   })
 
-/** The SDK for a page with no bundler. */
-const browser = () =>
-  bundleForBrowsers('dist/browser', {
-    entryPoints: ['client/browser/client.ts', 'client/browser/light.ts'],
-    minify: true,
-  })
-
 await rm('dist', { recursive: true, force: true })
-await Promise.all([library(), programs(), browser(), webConsole()])
+await Promise.all([library(), programs(), browserSdk(), webConsole()])

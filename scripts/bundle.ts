@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs'
 import { writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type BuildOptions, build, type Metafile } from 'esbuild'
-import { noticesFor } from './notices.ts'
+import { bundledFilesOf, noticesFor } from './notices.ts'
 
 type Platform = 'node' | 'browser'
 
@@ -37,6 +37,6 @@ export async function compile(platform: Platform, outdir: string, options: Build
 /** A page has no node_modules, so its libraries go into the bundle, and their licences into a file beside it. */
 export async function bundleForBrowsers(outdir: string, options: BuildOptions): Promise<Metafile> {
   const metafile = await compile('browser', outdir, options)
-  await writeFile(join(outdir, 'licenses.txt'), noticesFor(metafile))
+  await writeFile(join(outdir, 'licenses.txt'), noticesFor(bundledFilesOf(metafile)))
   return metafile
 }

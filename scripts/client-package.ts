@@ -5,7 +5,7 @@ import { cpSync, readFileSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { build, type Plugin } from 'esbuild'
 import { dependenciesOf, importsOf } from './imports.ts'
-import { noticesFor } from './notices.ts'
+import { bundledFilesOf, noticesFor } from './notices.ts'
 
 /**
  * Browsers get a small part of each of these libraries, and installing them whole would add 14 MB: a template
@@ -57,7 +57,7 @@ async function inlineLibraries(folder: string): Promise<void> {
     metafile: true,
     plugins: [onlyInlined],
   })
-  writeFileSync(join(folder, 'dist/lib/licenses.txt'), noticesFor(metafile))
+  writeFileSync(join(folder, 'dist/lib/licenses.txt'), noticesFor(bundledFilesOf(metafile)))
 }
 
 function manifestFor(folder: string) {

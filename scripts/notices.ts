@@ -19,11 +19,15 @@ function read(folder: string): { title: string; text: string } {
   return { title: facts.filter(Boolean).join(', '), text: text || NO_FILE }
 }
 
-/** Every package of which some code is in the output: its version, author, source and licence. */
-export function noticesFor({ outputs }: Metafile): string {
-  const folders = Object.values(outputs)
+/** The files of which esbuild kept some code. */
+export const bundledFilesOf = ({ outputs }: Metafile): string[] =>
+  Object.values(outputs)
     .flatMap(({ inputs }) => Object.entries(inputs))
-    .flatMap(([path, { bytesInOutput }]) => (bytesInOutput > 0 && PACKAGE_FOLDER.exec(path)?.[0]) || [])
+    .flatMap(([path, { bytesInOutput }]) => (bytesInOutput > 0 ? path : []))
+
+/** Every package of which some code is in the output: its version, author, source and licence. */
+export function noticesFor(bundledFiles: string[]): string {
+  const folders = bundledFiles.flatMap((path) => PACKAGE_FOLDER.exec(path)?.[0] ?? [])
   const titlesByText = new Map<string, Set<string>>()
   for (const { title, text } of [...new Set(folders)].sort().map(read))
     titlesByText.set(text, (titlesByText.get(text) ?? new Set<string>()).add(title))

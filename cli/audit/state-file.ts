@@ -20,9 +20,9 @@ const AuditState = z.strictObject({
   version: formatVersion(1),
   network: Id,
   /** The newest registry seen. */
-  registry: Id.optional(),
+  registry: z.optional(Id),
   /** The newest root seen. It is signed, so a history without it is a fork that can be proved to others. */
-  head: signed(Root).optional(),
+  head: z.optional(signed(Root)),
   /** The last root that was recomputed from its headers. All roots before it were recomputed too. */
   recomputed: z.strictObject({ epoch: z.int(), id: Id }).optional(),
 })

@@ -5,7 +5,7 @@ import type * as z from 'zod'
 import { ContractError, fileDiagnostic } from '../../contracts/documents/diagnostics.ts'
 import { fromUtf8 } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { parseJson, parseUnambiguous } from '../../protocols/parse.ts'
+import { parseJson, parseUnambiguous, type Schema } from '../../protocols/parse.ts'
 
 export const PRIVATE = 0o600
 export const MAX_JSON_BYTES = 32 * 1024 * 1024
@@ -31,7 +31,7 @@ export async function readText(file: string): Promise<string> {
   }
 }
 
-export async function readJsonFile<S extends z.ZodType>(schema: S, file: string): Promise<z.output<S>> {
+export async function readJsonFile<S extends Schema>(schema: S, file: string): Promise<z.output<S>> {
   const handle = await openFile(file)
   try {
     if ((await handle.stat()).size > MAX_JSON_BYTES)

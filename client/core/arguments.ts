@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { PulseError } from '../../protocols/errors.ts'
 import { describeIssue } from '../../protocols/parse.ts'
 import {
@@ -20,7 +20,7 @@ export interface EventSubject {
 }
 
 const { identity, tenant, event_id, emitted_at, fields } = EventItem.shape
-const DeviceEvent = z.object({ event_id: event_id.optional(), emitted_at, fields })
+const DeviceEvent = z.object({ event_id: z.optional(event_id), emitted_at, fields })
 const ServiceEvent = z.object({ identity, tenant, ...DeviceEvent.shape })
 
 /** Parses the arguments of `emit`, and throws if they are invalid. Only a service passes an identity. */

@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { describeIssue } from '../../protocols/parse.ts'
@@ -54,19 +54,16 @@ export interface ClientOptions {
 
 const ClientSettings = z.object({
   network: Id,
-  channel: ChannelName.default(MAIN_CHANNEL),
-  dir: z.string().optional(),
-  bufferMaxBytes: z
-    .int()
-    .min(1)
-    .default(50 * 1024 * 1024),
-  maxBatchSize: z.int().min(1).max(MAX_BATCH_ITEMS),
-  flushInterval: z.number().min(1).max(DAY),
+  channel: z._default(ChannelName, MAIN_CHANNEL),
+  dir: z.optional(z.string()),
+  bufferMaxBytes: z._default(z.int().check(z.minimum(1)), 50 * 1024 * 1024),
+  maxBatchSize: z.int().check(z.minimum(1), z.maximum(MAX_BATCH_ITEMS)),
+  flushInterval: z.number().check(z.minimum(1), z.maximum(DAY)),
 })
 export type ClientSettings = z.infer<typeof ClientSettings> & { clock: Clock; terms: Terms | undefined }
 
 /** Validates an argument from the app. An invalid one is a programming error, so this throws. */
-export function parseArgument<S extends z.ZodType>(schema: S, value: unknown, what: string): z.output<S> {
+export function parseArgument<S extends z.ZodMiniType>(schema: S, value: unknown, what: string): z.output<S> {
   const { data, error } = schema.safeParse(value)
   if (error) throw new PulseError('usage', `${what}: ${describeIssue(error)}`, 'usage')
   return data

@@ -1,7 +1,7 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { multiaddrToUri } from '@multiformats/multiaddr-to-uri'
+import { encodeCbor } from '#primitives'
 import { isWebSocket } from '../../dht/transports/websockets.ts'
-import { encodeCbor } from '../../protocols/cbor.ts'
 import { seal } from '../../protocols/crypto/sealing.ts'
 import type { SealedBatch } from '../../protocols/exchanges/delivery.ts'
 import type { Beacon, Connection, OutgoingBatch, TransportContext } from '../core/sending/transport.ts'

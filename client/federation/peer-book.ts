@@ -28,7 +28,7 @@ export type PeerStats = z.infer<typeof PeerStats>
 
 const Stored = z.object({
   version: formatVersion(1),
-  nodes: z.array(PeerStats.extend({ key: PublicKey, record: SignedNode.optional() })),
+  nodes: z.array(PeerStats.extend({ key: PublicKey, record: z.optional(SignedNode) })),
 })
 
 interface Entry extends PeerStats {

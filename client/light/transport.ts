@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { partsForClients } from '../../contracts/telemetry/client-terms.ts'
 import { type ArtifactSource, fetchArtifacts } from '../../dht/bundles/artifact-store.ts'
 import { toUtf8 } from '../../protocols/bytes.ts'

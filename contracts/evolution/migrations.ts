@@ -5,8 +5,8 @@ import { isMapping, type SourceNode } from '../documents/source-node.ts'
 import { DottedName, FreeText, List, Mapping, Name } from '../documents/value-schemas.ts'
 
 const MIGRATION = {
-  from_contract: Id.optional(),
-  to_contract: Id.optional(),
+  from_contract: z.optional(Id),
+  to_contract: z.optional(Id),
   steps: List.min(1, 'list at least one step'),
   reversible: z.literal(false, 'steps are never run backwards; write false, or leave this out').optional(),
   description: FreeText,

@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import type { Schema } from '../../protocols/parse.ts'
 import { OpaqueText, PLACEHOLDER_ID, PLACEHOLDER_IDENTITY } from '../../protocols/telemetry/ids.ts'
 import { Rfc3339 } from '../../protocols/time.ts'
 import type { Bundle } from '../bundle.ts'
@@ -10,7 +11,7 @@ import { fieldsSchema, type JsonSchema, nullable, parametersSchema, timeSchema }
 /**
  * Returns the schema of a message that the protocol defines, with the given properties replaced by more exact ones.
  */
-export function protocolSchema(message: z.ZodType, properties?: Record<string, JsonSchema>): JsonSchema {
+export function protocolSchema(message: Schema, properties?: Record<string, JsonSchema>): JsonSchema {
   const { $schema: _, ...schema } = z.toJSONSchema(message, { io: 'input', unrepresentable: 'any' })
   return properties ? { ...schema, properties: { ...schema.properties, ...properties } } : schema
 }

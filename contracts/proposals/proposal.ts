@@ -16,7 +16,8 @@ import { type Compatibility, compatibilityOf } from './compatibility.ts'
 /**
  * The file that signers pass around. The attachments are not trusted: each is checked against an id in the payload.
  */
-export const Proposal = signed(z.discriminatedUnion('type', [Pointer, Registry])).extend({
+export const Proposal = z.strictObject({
+  ...signed(z.discriminatedUnion('type', [Pointer, Registry])).shape,
   attachments: z.strictObject({
     /** The registries, from the first to the one under which the proposal was made. */
     registries: z.array(signed(Registry)),

@@ -20,7 +20,7 @@ const BackupSummary = z.strictObject({
   type: z.literal('backup'),
   version: formatVersion(1),
   /** Null for a standalone identity mapping service, which is not a peer. */
-  network: Id.nullable(),
+  network: z.nullable(Id),
   profile: z.enum([...Profile.options, 'identity']),
   taken_at: Instant,
 })

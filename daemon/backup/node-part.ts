@@ -3,8 +3,7 @@ import { join } from 'node:path'
 import * as z from 'zod'
 import type { Level } from '../../dht/storage/level.ts'
 import { MIB } from '../../protocols/bytes.ts'
-import { Bytes } from '../../protocols/cbor.ts'
-import { parse } from '../../protocols/parse.ts'
+import { Bytes, parse } from '../../protocols/parse.ts'
 import type { Frames } from './part.ts'
 
 /** A file of the node's folder. The pattern keeps its name from pointing outside that folder. */

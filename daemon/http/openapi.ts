@@ -1,25 +1,26 @@
 import { type FastifySchema, fastify, type RouteOptions } from 'fastify'
 import * as z from 'zod'
 import { ErrorResponse } from '../../protocols/admin/operation.ts'
+import type { Schema } from '../../protocols/parse.ts'
 import { SIGNATURE_HEADER } from '../../protocols/telemetry/message.ts'
 import type { Api } from './server.ts'
 
 export interface DocumentedResponse {
   description: string
   /** By media type. */
-  content: Record<string, { schema: z.ZodType }>
+  content: Record<string, { schema: Schema }>
 }
 
 declare module 'fastify' {
   interface FastifySchema {
     /** A signed body. The handler parses it, after it has checked the signature over its bytes. */
-    signedBody?: z.ZodType
+    signedBody?: Schema
     /** By HTTP status, for OpenAPI alone. Fastify's own `response` would also filter what is sent. */
     responses?: Record<number, DocumentedResponse>
   }
 }
 
-export function jsonResponse(description: string, schema: z.ZodType): DocumentedResponse {
+export function jsonResponse(description: string, schema: Schema): DocumentedResponse {
   return { description, content: { 'application/json': { schema } } }
 }
 

@@ -1,5 +1,6 @@
 import { crc32 } from 'node:zlib'
 import * as z from 'zod'
+import { encodeCbor } from '#primitives'
 import type { RemotePeer } from '../../dht/limits/address-groups.ts'
 import { isWithinFairShare } from '../../dht/limits/fair-share-limiter.ts'
 import {
@@ -10,7 +11,7 @@ import {
   sortable,
 } from '../../dht/storage/level.ts'
 import { KIB } from '../../protocols/bytes.ts'
-import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
+import { decodeCbor } from '../../protocols/cbor.ts'
 import { type BatchResponse, SealedBatch } from '../../protocols/exchanges/delivery.ts'
 import { parse } from '../../protocols/parse.ts'
 import { SECOND } from '../../protocols/time.ts'

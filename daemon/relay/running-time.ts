@@ -1,6 +1,7 @@
 import * as z from 'zod'
+import { encodeCbor } from '#primitives'
 import { type Level, LevelTable } from '../../dht/storage/level.ts'
-import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
+import { decodeCbor } from '../../protocols/cbor.ts'
 import { parse } from '../../protocols/parse.ts'
 
 const KEY = 'total'

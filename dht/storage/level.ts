@@ -1,5 +1,5 @@
 import type { AbstractLevel } from 'abstract-level'
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { toUtf8 } from '../../protocols/bytes.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'

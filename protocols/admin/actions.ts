@@ -32,7 +32,7 @@ export const ActionView = z.object({
   due_at: z.string().nullable(),
   /** The person and the parameters are left out for a token that may not see them. */
   subject_id: z.string().optional(),
-  params: JsonObject.optional(),
+  params: z.optional(JsonObject),
 })
 export type ActionView = z.infer<typeof ActionView>
 
@@ -90,7 +90,7 @@ export const ISSUE_ACTION = operation({
   roles: ['issue'],
   recorded: 'by_route',
   body: OnChannel.extend({
-    identity: Identity.optional(),
+    identity: z.optional(Identity),
     action: Line,
     params: z.record(z.string(), z.unknown()).default({}),
     reason: Line,
@@ -132,6 +132,6 @@ export const UNSUPPRESS_ADDRESS = operation({
   summary: 'Let mail go again to an address that bounced or complained, or that unsubscribed from a purpose',
   roles: ['operate'],
   recorded: 'by_route',
-  body: z.strictObject({ address: Email, purpose: PurposeName.optional() }),
+  body: z.strictObject({ address: Email, purpose: z.optional(PurposeName) }),
   response: z.object({ subject_ids: z.array(z.string()) }),
 })

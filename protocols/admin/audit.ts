@@ -52,8 +52,8 @@ export const LIST_AUDIT_BODIES = operation({
   roles: READERS,
   recorded: 'log_only',
   query: z.strictObject({
-    from: Rfc3339.optional(),
-    to: Rfc3339.optional(),
+    from: z.optional(Rfc3339),
+    to: z.optional(Rfc3339),
     start: QueryInteger.min(0).default(0),
   }),
   cursor: 'start',
@@ -68,8 +68,8 @@ export const AuditQuery = z.strictObject({
   text: SearchText.optional(),
   audit_class: SearchText.optional(),
   only_decisions: z.boolean().optional(),
-  from: Rfc3339.optional(),
-  to: Rfc3339.optional(),
+  from: z.optional(Rfc3339),
+  to: z.optional(Rfc3339),
   before: z.int().min(0).optional(),
 })
 export type AuditQuery = z.infer<typeof AuditQuery>
@@ -82,7 +82,7 @@ export const FoundRecord = z.object({
   is_sealed: z.boolean(),
   /** The salt and the body are null once the body has expired. */
   salt: z.string().nullable(),
-  body: JsonObject.nullable(),
+  body: z.nullable(JsonObject),
 })
 export type FoundRecord = z.infer<typeof FoundRecord>
 

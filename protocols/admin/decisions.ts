@@ -32,7 +32,7 @@ export const LIST_DECISIONS = operation({
   roles: READERS,
   query: z.strictObject({
     after: AfterDecision,
-    dry_run: ChannelName.optional(),
+    dry_run: z.optional(ChannelName),
     rule: z
       .string()
       .regex(/^[^\0]+$/)

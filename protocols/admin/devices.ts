@@ -45,7 +45,7 @@ export const REVOKE_ENROLLED_DEVICES = operation({
   summary: 'Revoke the devices that a service key enrolled',
   roles: ['operate'],
   recorded: 'by_route',
-  body: z.strictObject({ service_key: PublicKey, since: Rfc3339.optional() }),
+  body: z.strictObject({ service_key: PublicKey, since: z.optional(Rfc3339) }),
   response: z.object({ revoked: z.number() }),
 })
 

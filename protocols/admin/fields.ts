@@ -9,7 +9,7 @@ import { Identity } from '../telemetry/ids.ts'
 export const Line = z.string().regex(/^[^\p{Cc}\p{Cs}]{1,1000}$/u, 'expected one line of text')
 
 /** Without `channel`, central uses the first channel that it acts on. */
-export const OnChannel = z.strictObject({ channel: ChannelName.optional() })
+export const OnChannel = z.strictObject({ channel: z.optional(ChannelName) })
 
 /** An identity is sent in a body and never in a URL, where proxies would log it. */
 export const OfPerson = z.strictObject({ identity: Identity })

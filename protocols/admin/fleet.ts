@@ -22,7 +22,7 @@ export const NodeView = z.object({
   standing: NodeMembership,
   state: HealthState,
   reason_code: z.string().nullable(),
-  profile: Profile.nullable(),
+  profile: z.nullable(Profile),
   tier: z.number().nullable(),
   engine_version: z.string().nullable(),
   last_heartbeat_at: z.string().nullable(),
@@ -32,7 +32,9 @@ export const NodeView = z.object({
   storage_state: z.enum(['OK', 'FULL', 'FAILING']).nullable(),
   service_uptime_sec: z.number().nullable(),
   registry: z.number().nullable(),
-  channels: z.array(z.object({ channel: z.string(), monotonic_seq: z.number(), contract_id: Id.nullable() })),
+  channels: z.array(
+    z.object({ channel: z.string(), monotonic_seq: z.number(), contract_id: z.nullable(Id) }),
+  ),
   policy_version: z.string(),
 })
 export type NodeView = z.infer<typeof NodeView>
@@ -66,7 +68,7 @@ export const ADMIT_NODE = operation({
   summary: 'Make a node a member',
   roles: ['operate'],
   recorded: ['peer_id', 'name'],
-  body: OfNode.extend({ name: NodeName.optional() }),
+  body: OfNode.extend({ name: z.optional(NodeName) }),
   response: NodeView,
 })
 

@@ -78,7 +78,7 @@ export const LIST_IDENTITY_ACCESSES = operation({
   roles: ['sec_audit', 'compliance'],
   query: z.strictObject({
     after: QueryInteger.min(0).default(0),
-    since: Rfc3339.optional(),
+    since: z.optional(Rfc3339),
     caller: z.string().max(64).optional(),
     denied: z.stringbool().optional(),
   }),

@@ -47,7 +47,7 @@ export const AskRequest = z.strictObject({
       `at most ${MAX_HISTORY} characters; drop the oldest turns`,
     )
     .default([]),
-  channel: ChannelName.optional(),
+  channel: z.optional(ChannelName),
 })
 
 /** A file that has passed every automatic check. It goes to the caller, and nowhere else. */

@@ -47,7 +47,7 @@ export const NodeStatus = z.object({
     z.object({
       status: z.enum(['empty', 'pending', 'active', 'expired', 'halted']),
       monotonic_seq: z.number(),
-      current_contract: Id.nullable(),
+      current_contract: z.nullable(Id),
       halt: z.boolean(),
       expires: z.string().nullable(),
     }),
@@ -197,8 +197,8 @@ export const RECOVER = operation({
   roles: ['operate'],
   recorded: 'by_route',
   body: Assurances,
-  response: Root.shape.restored
-    .unwrap()
+  response: z
+    .strictObject(Root.shape.restored.def.innerType.shape)
     .partial()
     .extend({
       epoch: z.number(),

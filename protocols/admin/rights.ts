@@ -120,7 +120,7 @@ export const ExportedEvent = z.union([
     ingested_at: z.string(),
     fields: JsonObject,
     /** Set if the bundle in force presents the fields differently from how they are stored. */
-    stored_fields: JsonObject.optional(),
+    stored_fields: z.optional(JsonObject),
   }),
 ])
 export type ExportedEvent = z.infer<typeof ExportedEvent>

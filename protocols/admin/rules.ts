@@ -86,7 +86,7 @@ export const SubjectRuleExplanation = z.object({
   /** The rule of the same group that won instead. */
   outranked_by: z.string().optional(),
   /** The scores that the rules of its trigger read or were ranked by. */
-  scores: JsonObject.optional(),
+  scores: z.optional(JsonObject),
   /** For a rule of an experiment: the variant that it belongs to, and the one that the person had. */
   experiment: z
     .union([
@@ -119,7 +119,7 @@ export const EXPLAIN_RULES = operation({
   recorded: ['rule'],
   body: OnChannel.extend({
     rule: Line.optional(),
-    identity: Identity.optional(),
+    identity: z.optional(Identity),
     subject: Line.optional(),
     event_id: Line.optional(),
   }),
@@ -132,7 +132,7 @@ export const Simulated = z.object({
   params: JsonObject,
   variant: z.string().optional(),
   /** The scores that it was decided with. A change in the scores alone does not count as a difference. */
-  scores: JsonObject.optional(),
+  scores: z.optional(JsonObject),
 })
 export type Simulated = z.infer<typeof Simulated>
 
@@ -185,7 +185,7 @@ const Finding = z.object({
   rules: z.array(z.string()),
   severity: z.enum(['error', 'warning', 'unknown']),
   /** Inputs that show the finding. The evaluator has confirmed them. */
-  example: JsonObject.optional(),
+  example: z.optional(JsonObject),
   timeline: z.array(z.object({ rule: z.string(), times: z.number(), given: JsonObject })).optional(),
 })
 

@@ -2,7 +2,7 @@ import * as z from 'zod'
 import { fromBase64, toBase64 } from '#primitives'
 import { Id } from '../canonical.ts'
 import { PulseError } from '../errors.ts'
-import { formatVersion, parse, parseUnambiguous } from '../parse.ts'
+import { formatVersion, parse, parseUnambiguous, type Schema } from '../parse.ts'
 import { Position, Registry } from '../records/registry.ts'
 import { Root } from '../records/root.ts'
 import { signed, toSigned } from '../records/signed.ts'
@@ -71,7 +71,7 @@ export async function checkExport(
       throw flaw('it is damaged, or this is not an audit export')
     }
   }
-  const next = async <S extends z.ZodType>(schema: S): Promise<z.output<S>> => {
+  const next = async <S extends Schema>(schema: S): Promise<z.output<S>> => {
     const { done, value } = await filled.next()
     if (done) throw flaw('the file ends too early')
     return parse(

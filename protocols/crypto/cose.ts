@@ -1,8 +1,8 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
+import { decodeCose, encodeCbor } from '#primitives'
 import { concat } from '../bytes.ts'
-import { Bytes, decodeCbor, encodeCbor } from '../cbor.ts'
 import { PulseError } from '../errors.ts'
-import { parse } from '../parse.ts'
+import { Bytes, parse } from '../parse.ts'
 import { type PublicKey, type SigningKey, verifySignature, verifySignatureAsync } from './keys.ts'
 
 // COSE_Sign1 (RFC 9052 section 4.2) with Ed25519.
@@ -20,7 +20,11 @@ const NOTHING = new Uint8Array()
 export type Headers = Map<number | string, unknown>
 
 const HeaderMap = z.map(z.union([z.int(), z.string()]), z.unknown())
-const Structure = z.tuple([Bytes, HeaderMap, Bytes.nullable(), Bytes])
+const Structure = z.tuple([Bytes, HeaderMap, z.nullable(Bytes), Bytes])
+
+/** Decodes a map of headers or claims. */
+export const decodeLabels = (bytes: Uint8Array, what: string): Headers =>
+  parse(HeaderMap, decodeCose(bytes), what)
 
 export interface Sign1 {
   headers: Headers
@@ -54,9 +58,9 @@ export function encodeSign1(key: SigningKey, payload: Uint8Array, options: SignO
 /** Decodes a message without verifying it. The signature covers the bytes as they were sent. */
 export function decodeSign1(bytes: Uint8Array, context: Uint8Array = NOTHING, detached?: Uint8Array): Sign1 {
   if (bytes[0] !== SIGN1_TAG) throw new PulseError('malformed', 'expected a COSE_Sign1 message with its tag')
-  const decoded = decodeCbor(bytes.subarray(1), { useMaps: true })
+  const decoded = decodeCose(bytes.subarray(1))
   const [headerBytes, , attached, signature] = parse(Structure, decoded, 'COSE_Sign1')
-  const headers = parse(HeaderMap, decodeCbor(headerBytes, { useMaps: true }), 'COSE headers')
+  const headers = decodeLabels(headerBytes, 'COSE headers')
   if (headers.get(ALG) !== EDDSA || headers.has(CRIT)) {
     throw new PulseError('malformed', 'expected the algorithm EdDSA and no critical headers')
   }

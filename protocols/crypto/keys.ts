@@ -1,16 +1,16 @@
 import { randomBytes } from '@noble/hashes/utils.js'
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { isSoundKey, publicKeyOf, signerFor, verifierFor, withCache } from '#primitives'
 import { fromHex, toHex } from '../bytes.ts'
 
 /** An Ed25519 public key. It has one spelling, so two keys are the same only if their text is. */
 export const PublicKey = z
   .string()
-  .regex(/^ed25519:[0-9a-f]{64}$/, 'expected a public key: "ed25519:" and 64 lowercase hex digits')
+  .check(z.regex(/^ed25519:[0-9a-f]{64}$/, 'expected a public key: "ed25519:" and 64 lowercase hex digits'))
   .brand<'PublicKey'>()
 export type PublicKey = z.infer<typeof PublicKey>
 
-export const Seed = z.string().regex(/^[0-9a-f]{64}$/, 'expected 64 lowercase hex digits')
+export const Seed = z.string().check(z.regex(/^[0-9a-f]{64}$/, 'expected 64 lowercase hex digits'))
 
 /** Decodes a text of the form `algorithm:hex`. */
 export function bytesOf(text: string): Uint8Array {

@@ -3,6 +3,7 @@ import { promisify } from 'node:util'
 import { Encoder } from 'cbor-x/encode'
 import { createBLAKE3 } from 'hash-wasm'
 import { LRUCache } from 'lru-cache'
+import { decodeCbor } from '../cbor.ts'
 import * as portable from './portable.ts'
 
 // `#primitives` on Node: the same answers as `portable.ts`, several times faster.
@@ -97,3 +98,5 @@ const encoder = new Encoder({
 export function encodeCbor(value: unknown): Uint8Array {
   return encoder.encode(value)
 }
+
+export const decodeCose = (bytes: Uint8Array): unknown => decodeCbor(bytes, { useMaps: true })

@@ -2,7 +2,6 @@ import * as ed25519 from '@noble/ed25519'
 import { blake3 as nobleBlake3 } from '@noble/hashes/blake3.js'
 import { sha512 } from '@noble/hashes/sha2.js'
 import { base64 } from '@scure/base'
-import { encode } from 'cborg'
 
 // The reference for `#primitives`: browsers run it, and `native.ts` must agree with it on every input.
 
@@ -56,7 +55,4 @@ export function withCache<Key extends string, Value extends object>(
   return prepare
 }
 
-/** Encodes with the library that also decodes, so that a browser needs only one. Map keys keep their order. */
-export function encodeCbor(value: unknown): Uint8Array {
-  return encode(value, { mapSorter: () => 0 })
-}
+export { decodeCose, encodeCbor } from './cbor-portable.ts'

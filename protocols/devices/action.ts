@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { toHex } from '../bytes.ts'
 import { canonicalBytes, Id, type Json } from '../canonical.ts'
 import { bytesOf, type PublicKey, type SigningKey, verifySignature } from '../crypto/keys.ts'
@@ -6,7 +6,7 @@ import { PulseError } from '../errors.ts'
 import { formatVersion } from '../parse.ts'
 import { Instant } from '../time.ts'
 
-export const DecisionId = z.string().regex(/^[0-9A-Z]{26}$/, 'expected a decision id')
+export const DecisionId = z.string().check(z.regex(/^[0-9A-Z]{26}$/, 'expected a decision id'))
 
 /** An object that was parsed from JSON. Its values are not checked, because they can only be JSON. */
 export const JsonObject = z.record(z.string(), z.custom<Json>())
@@ -21,23 +21,23 @@ const UnsignedAction = z.object({
   issued_at: Instant,
   expires_at: Instant,
   parameters: JsonObject,
-  variant: z.string().nullable(),
+  variant: z.nullable(z.string()),
   /** The rendered template, if the action has one. */
-  message: z
-    .looseObject({
+  message: z.optional(
+    z.looseObject({
       locale: z.string(),
       text: z.string(),
-      subject: z.string().optional(),
-      html: z.string().optional(),
-    })
-    .optional(),
+      subject: z.optional(z.string()),
+      html: z.optional(z.string()),
+    }),
+  ),
 })
 export type UnsignedAction = z.infer<typeof UnsignedAction>
 
 /** The signature covers the canonical bytes of all other fields, including any that a later release adds. */
 export const SignedAction = z.looseObject({
   ...UnsignedAction.shape,
-  signature: z.string().regex(/^ed25519:[0-9a-f]{128}$/),
+  signature: z.string().check(z.regex(/^ed25519:[0-9a-f]{128}$/)),
 })
 export type SignedAction = z.infer<typeof SignedAction>
 

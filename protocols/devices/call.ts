@@ -1,5 +1,5 @@
 import { randomBytes } from '@noble/hashes/utils.js'
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { toHex, toUtf8 } from '../bytes.ts'
 import { Id, idOfBytes } from '../canonical.ts'
 import { PublicKey, type SigningKey } from '../crypto/keys.ts'
@@ -19,11 +19,11 @@ export const CALL_WINDOW = 5 * MINUTE
 export const Call = z.strictObject({
   version: formatVersion(1),
   network: Id,
-  operation: z.string().max(64),
-  nonce: z.string().regex(/^[0-9a-f]{32}$/),
+  operation: z.string().check(z.maxLength(64)),
+  nonce: z.string().check(z.regex(/^[0-9a-f]{32}$/)),
   signed_at: Instant,
   /** Only a service names the person. */
-  identity: Identity.optional(),
+  identity: z.optional(Identity),
   params: z.unknown(),
 })
 export type Call = z.infer<typeof Call>
@@ -32,12 +32,12 @@ const CallFailure = z.object({
   status: z.enum(['refused', 'later']),
   reason: z.string(),
   message: z.string(),
-  retry_after_seconds: z.number().optional(),
+  retry_after_seconds: z.optional(z.number()),
 })
 export type CallOutcome<T = unknown> = { status: 'ok'; result: T } | z.infer<typeof CallFailure>
 
 /** Central's answer to one call by one key, signed with its action key. */
-export const replyWith = <Result extends z.ZodType>(result: Result) =>
+export const replyWith = <Result extends z.ZodMiniType>(result: Result) =>
   z.intersection(
     z.object({ version: formatVersion(1), call: Id, caller: PublicKey, received_at: Instant }),
     z.union([z.object({ status: z.literal('ok'), result }), CallFailure]),

@@ -1,11 +1,10 @@
-import * as z from 'zod'
-import { blake3, withCache } from '#primitives'
+import * as z from 'zod/mini'
+import { blake3, encodeCbor, withCache } from '#primitives'
 import { fromHex, toHex, toUtf8 } from '../bytes.ts'
-import { Bytes, decodeCbor, encodeCbor } from '../cbor.ts'
-import { ALG, decodeSign1, EDDSA, encodeSign1, KID } from '../crypto/cose.ts'
+import { ALG, decodeLabels, decodeSign1, EDDSA, encodeSign1, KID } from '../crypto/cose.ts'
 import { bytesOf, type PublicKey, type SigningKey } from '../crypto/keys.ts'
 import { PulseError } from '../errors.ts'
-import { parse } from '../parse.ts'
+import { Bytes, parse } from '../parse.ts'
 import { PurposeName } from '../telemetry/batch.ts'
 import { CLOCK_TOLERANCE, HOUR, MINUTE, SECOND } from '../time.ts'
 import { fromBase64url, toBase64url } from './base64url.ts'
@@ -15,16 +14,17 @@ import { fromBase64url, toBase64url } from './base64url.ts'
 const CONSENT_TOKEN_LIFE = HOUR
 const PURPOSE = 33
 
-const bytes = (length: number) => Bytes.refine((value) => value.length === length, `expected ${length} bytes`)
-const Seconds = z.int().min(0)
+const bytes = (length: number) =>
+  Bytes.check(z.refine((value) => value.length === length, `expected ${length} bytes`))
+const Seconds = z.int().check(z.minimum(0))
 
 const Claims = z.strictObject({
   exp: Seconds,
   gat: Seconds,
-  gen: z.int().min(0).max(0xffff),
+  gen: z.int().check(z.minimum(0), z.maximum(0xffff)),
   iat: Seconds,
   jti: bytes(16),
-  nbf: Seconds.optional(),
+  nbf: z.optional(Seconds),
   pur: PurposeName,
   sub: bytes(32),
 })
@@ -89,7 +89,8 @@ const signedClaims = withCache((keyAndToken: string): z.infer<typeof Claims> => 
   const split = keyAndToken.indexOf(' ')
   const [deviceKey, token] = [keyAndToken.slice(0, split) as PublicKey, keyAndToken.slice(split + 1)]
   const { headers, payload, isSignedBy } = decodeSign1(fromBase64url(token, 'the consent token'))
-  const claims = parse(Claims, decodeCbor(payload), 'the consent token')
+  const labels = decodeLabels(payload, 'the consent token')
+  const claims = parse(Claims, Object.fromEntries(labels), 'the consent token')
   const kid = headers.get(KID)
   if (!(kid instanceof Uint8Array) || toHex(kid) !== keyIdOf(deviceKey)) throw bad('is of another device')
   if (headers.get(PURPOSE) !== claims.pur) throw bad('names two different purposes')

@@ -31,7 +31,7 @@ export const DeviceDecision = z.strictObject({
     now: Time,
     event: z.strictObject({ type: Name, emitted_at: Time, fields: JsonObject }),
     features: JsonObject,
-    subject: JsonObject.optional(),
+    subject: z.optional(JsonObject),
     consent: z.record(Name, z.boolean()),
     issued: z.record(Name, Time),
     paused: z.array(Name).readonly().optional(),

@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { PublicKey } from '../crypto/keys.ts'
 import { ExposureReports } from '../experiments/assignment-inputs.ts'
 import { Instant } from '../time.ts'
@@ -23,15 +23,15 @@ export interface Operation {
    * replica.
    */
   once?: true
-  params: z.ZodType
-  result: z.ZodType
+  params: z.ZodMiniType
+  result: z.ZodMiniType
 }
 
 const Nothing = z.strictObject({})
 const Done = z.object({})
 const Recorded = z.object({ recorded: z.boolean() })
-const Base64url = (length: number) => z.string().regex(new RegExp(`^[\\w-]{${length}}={0,2}$`))
-const Endpoint = z.string().max(2048)
+const Base64url = (length: number) => z.string().check(z.regex(new RegExp(`^[\\w-]{${length}}={0,2}$`)))
+const Endpoint = z.string().check(z.maxLength(2048))
 
 /** A push subscription, as `PushSubscription.toJSON()` returns it. */
 export const PushSubscription = z.object({
@@ -43,10 +43,9 @@ export const ActionAck = z.strictObject({
   decision_id: DecisionId,
   status: z.enum(['success', 'rejected', 'deferred']),
   /** The reason goes into the audit log, which outlives an erasure, so it is a code and not free text. */
-  reason: z
-    .string()
-    .regex(/^[a-z][a-z0-9_]{0,63}$/, 'expected a code such as no_handler')
-    .optional(),
+  reason: z.optional(
+    z.string().check(z.regex(/^[a-z][a-z0-9_]{0,63}$/, 'expected a code such as no_handler')),
+  ),
   completed_at: Instant,
 })
 export type ActionAck = z.infer<typeof ActionAck>
@@ -58,9 +57,9 @@ export const OPERATIONS = {
     summary: 'Enrol the signing key as a device, with a pairing token',
     caller: 'stranger',
     params: z.strictObject({
-      pairing_token: z.string().max(4096),
+      pairing_token: z.string().check(z.maxLength(4096)),
       /** When the person last granted a purpose on this device. Someone who was erased is enrolled only if that is later. */
-      granted_at: Instant.optional(),
+      granted_at: z.optional(Instant),
     }),
     result: z.object({ device_id: z.string(), state: PersonState }),
   },
@@ -68,7 +67,7 @@ export const OPERATIONS = {
     path: '/api/devices/rekey',
     summary: "Replace the device's key",
     caller: 'device',
-    params: z.strictObject({ new_key: PublicKey, proof: z.string().max(512) }),
+    params: z.strictObject({ new_key: PublicKey, proof: z.string().check(z.maxLength(512)) }),
     result: Done,
   },
   sign_out: {
@@ -90,17 +89,17 @@ export const OPERATIONS = {
     summary: 'Fetch actions, or wait for one',
     caller: 'person',
     params: z.strictObject({
-      wait_seconds: z.number().min(0).max(MAX_WAIT_SECONDS).default(0),
+      wait_seconds: z._default(z.number().check(z.minimum(0), z.maximum(MAX_WAIT_SECONDS)), 0),
       /** The actions that the caller holds and has not closed with an ack. */
-      known: z.array(DecisionId).max(MAX_KNOWN_ACTIONS).default([]),
-      state_tag: z.string().max(64).optional(),
+      known: z._default(z.array(DecisionId).check(z.maxLength(MAX_KNOWN_ACTIONS)), []),
+      state_tag: z.optional(z.string().check(z.maxLength(64))),
     }),
     result: z.object({
       actions: z.array(SignedAction),
       /** Those among `known` that must no longer be shown. */
       withdrawn: z.array(DecisionId),
       /** The person's state. It is left out if its tag still equals `state_tag`. */
-      state: PersonState.optional(),
+      state: z.optional(PersonState),
     }),
   },
   ack: {
@@ -137,7 +136,7 @@ export const OPERATIONS = {
     summary: 'Read the VAPID key to subscribe with',
     caller: 'person',
     params: Nothing,
-    result: z.object({ public_key: z.string().nullable() }),
+    result: z.object({ public_key: z.nullable(z.string()) }),
   },
   push_subscribe: {
     path: '/api/push/subscribe',
@@ -185,7 +184,7 @@ export const OPERATIONS = {
       summary: z.string(),
       reasons: z.array(z.string()),
       /** Withdrawing this consent stops such actions. */
-      purpose: z.string().nullable(),
+      purpose: z.nullable(z.string()),
     }),
   },
   referral_code: {
@@ -193,14 +192,14 @@ export const OPERATIONS = {
     summary: 'Make a referral code for the person',
     caller: 'person',
     once: true,
-    params: z.strictObject({ valid_days: z.int().min(1).max(365).default(90) }),
+    params: z.strictObject({ valid_days: z._default(z.int().check(z.minimum(1), z.maximum(365)), 90) }),
     result: z.object({ code: z.string(), expires_at: Instant }),
   },
   referral_use: {
     path: '/api/referrals/use',
     summary: "Use another person's referral code",
     caller: 'person',
-    params: z.strictObject({ code: z.string().max(64) }),
+    params: z.strictObject({ code: z.string().check(z.maxLength(64)) }),
     result: z.object({ status: z.enum(['referred', 'repeat']) }),
   },
 } as const satisfies Record<string, Operation>

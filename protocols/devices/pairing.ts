@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { canonicalBytes, Id } from '../canonical.ts'
 import { PublicKey, type SigningKey } from '../crypto/keys.ts'
 import { PulseError } from '../errors.ts'

@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Id } from '../canonical.ts'
 import { AssignmentInputs } from '../experiments/assignment-inputs.ts'
 import { Instant } from '../time.ts'
@@ -13,18 +13,18 @@ export const PersonState = z.object({
   /** The consent for every purpose. `granted_at` is null for a grant by default, or one that gave no time. */
   consent: z.record(
     z.string(),
-    z.object({ granted: z.boolean(), granted_at: Instant.nullable(), revoked_at: Instant.nullable() }),
+    z.object({ granted: z.boolean(), granted_at: z.nullable(Instant), revoked_at: z.nullable(Instant) }),
   ),
   paused_rules: z.array(z.string()),
   /** Only the features and dimensions that client rules read, under the bundle `contract_id`. */
   snapshot: z.object({
-    contract_id: Id.nullable(),
+    contract_id: z.nullable(Id),
     features: JsonObject,
     subject: JsonObject,
     /** When rules last decided, and the recent actions of the types that client rules propose. */
-    history: z.string().optional(),
+    history: z.optional(z.string()),
   }),
   /** Variants, flags and their pauses. Null if the bundle has neither experiments nor flags. */
-  assignments: AssignmentInputs.nullable(),
+  assignments: z.nullable(AssignmentInputs),
 })
 export type PersonState = z.infer<typeof PersonState>

@@ -2,14 +2,15 @@ import * as z from 'zod'
 import { HEADER_BYTES, Ulid } from '../audit/header.ts'
 import type { Proof } from '../audit/receipt.ts'
 import { KIB, MIB } from '../bytes.ts'
-import { Bytes } from '../cbor.ts'
+import { Bytes } from '../parse.ts'
 import { Position } from '../records/registry.ts'
 import { IndexRange } from '../records/root.ts'
 import type { Exchange } from './wire.ts'
 
 export const MAX_HEADERS = 8192
 
-const sized = (length: number) => Bytes.refine((bytes) => bytes.length === length, `expected ${length} bytes`)
+const sized = (length: number) =>
+  Bytes.check(z.refine((bytes) => bytes.length === length, `expected ${length} bytes`))
 
 /** Requests the proof that a record is in its epoch. Anyone who knows the record's id may ask. */
 export const PROOF: Exchange<string, Proof> = {

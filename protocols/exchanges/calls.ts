@@ -1,9 +1,8 @@
 import * as z from 'zod'
 import { KIB, MIB } from '../bytes.ts'
-import { Bytes } from '../cbor.ts'
 import { SealingKey } from '../crypto/sealing.ts'
 import { PulseError, remoteCode } from '../errors.ts'
-import { parse } from '../parse.ts'
+import { Bytes, parse } from '../parse.ts'
 import { Position } from '../records/registry.ts'
 import { type ByteStream, readFrames, replier, sendFrame, withFrames } from './wire.ts'
 

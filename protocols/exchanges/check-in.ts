@@ -46,7 +46,7 @@ const CheckInResponse = z.strictObject({
   /** The latest check-in of each other process that uses the same key. */
   others: z.array(SignedCheckIn).max(MAX_PROCESSES),
   /** The latest check-in that had commit marks. */
-  kept: SignedCheckIn.nullable(),
+  kept: z.nullable(SignedCheckIn),
 })
 export type CheckInResponse = z.infer<typeof CheckInResponse>
 

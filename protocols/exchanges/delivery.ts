@@ -1,10 +1,9 @@
 import * as z from 'zod'
 import { KIB, MIB } from '../bytes.ts'
 import { Id } from '../canonical.ts'
-import { Bytes } from '../cbor.ts'
 import { SealingKey } from '../crypto/sealing.ts'
 import { PulseError } from '../errors.ts'
-import { parse } from '../parse.ts'
+import { Bytes, parse } from '../parse.ts'
 import { ChannelName, Position } from '../records/registry.ts'
 import { MAX_BATCH_BYTES } from '../telemetry/batch.ts'
 import {
@@ -45,7 +44,7 @@ export type RelayDelay = z.infer<typeof RelayDelay>
 export const SealedBatch = z.strictObject({
   channel: ChannelName,
   /** Null for a batch of revocations, which needs no contract and passes a halt. */
-  contract_id: Id.nullable(),
+  contract_id: z.nullable(Id),
   /** The random id of the sender's stream. A relay keeps one batch for each sequence of a stream. */
   lane: z.string().regex(/^[0-9a-f]{32}$/),
   sequence: Position,
@@ -54,7 +53,7 @@ export const SealedBatch = z.strictObject({
   /** Set by a relay if the batch, or its sender, had a significant wait. */
   delay: RelayDelay.optional(),
   /** Set by a relay whose disk lost this stream's batches from that sequence up to this one. */
-  lost_from: Position.optional(),
+  lost_from: z.optional(Position),
 })
 export type SealedBatch = z.infer<typeof SealedBatch>
 
@@ -65,7 +64,7 @@ export type SealedBatch = z.infer<typeof SealedBatch>
  */
 export const BatchResponse = z.strictObject({
   outcome: z.enum(['queued', 'final', 'resend', 'later']),
-  reply: Bytes.nullable(),
+  reply: z.nullable(Bytes),
   reason: z.string().max(64).nullable(),
 })
 export type BatchResponse = z.infer<typeof BatchResponse>

@@ -1,8 +1,8 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { KIB, MIB } from '../bytes.ts'
 import { Id, idOf } from '../canonical.ts'
-import { Bytes } from '../cbor.ts'
 import { MAX_BUNDLE_ARTIFACTS } from '../manifest.ts'
+import { Bytes } from '../parse.ts'
 import { type Linked, REGISTRY_CHAIN } from '../records/any.ts'
 import { MAX_CHANNELS, Position } from '../records/registry.ts'
 import { encodeRecord } from '../records/signed.ts'
@@ -16,17 +16,17 @@ const MAX_FORKS = 16
 const MAX_RECORDS = 400
 export const MAX_NODES_SHARED = 64
 
-const ChainName = z.string().max(64)
+const ChainName = z.string().check(z.maxLength(64))
 
 const Head = z.strictObject({
   chain: ChainName,
   height: Position,
   digest: Id,
-  forks: z.array(Position).max(MAX_FORKS),
+  forks: z.array(Position).check(z.maxLength(MAX_FORKS)),
 })
 export type Head = z.infer<typeof Head>
 
-export const Heads = z.array(Head).max(MAX_CHANNELS + 3)
+export const Heads = z.array(Head).check(z.maxLength(MAX_CHANNELS + 3))
 
 /**
  * A hash of the records at a position and of their signers. It includes the signers so that new cosignatures
@@ -74,12 +74,12 @@ export function recordsIn(ledger: Ledger, { chain, from, to }: ChainRange): Uint
 export const RECORDS: Exchange<ChainRange, Uint8Array[]> = {
   name: 'records',
   request: ChainRange,
-  response: z.array(Bytes).max(MAX_RECORDS),
+  response: z.array(Bytes).check(z.maxLength(MAX_RECORDS)),
   maxRequestBytes: KIB,
   maxResponseBytes: 4 * MIB,
 }
 
-const NodeRecords = z.array(Bytes).max(MAX_NODES_SHARED)
+const NodeRecords = z.array(Bytes).check(z.maxLength(MAX_NODES_SHARED))
 
 /** Each side gives the other some node records. */
 export const NODES: Exchange<Uint8Array[], Uint8Array[]> = {
@@ -96,12 +96,12 @@ export const PAUSES_HEAD = 'pauses'
 export const PAUSES: Exchange<null, Uint8Array | null> = {
   name: 'pauses',
   request: z.null(),
-  response: Bytes.nullable(),
+  response: z.nullable(Bytes),
   maxRequestBytes: KIB,
   maxResponseBytes: 512 * KIB,
 }
 
-const ArtifactList = z.array(Bytes).max(MAX_BUNDLE_ARTIFACTS)
+const ArtifactList = z.array(Bytes).check(z.maxLength(MAX_BUNDLE_ARTIFACTS))
 
 /**
  * Requests artifacts by id. The peer returns those that it holds, and the requester identifies them by their
@@ -109,7 +109,7 @@ const ArtifactList = z.array(Bytes).max(MAX_BUNDLE_ARTIFACTS)
  */
 export const ARTIFACTS: Exchange<Id[], Uint8Array[]> = {
   name: 'artifacts',
-  request: z.array(Id).max(MAX_BUNDLE_ARTIFACTS),
+  request: z.array(Id).check(z.maxLength(MAX_BUNDLE_ARTIFACTS)),
   response: ArtifactList,
   maxRequestBytes: 256 * KIB,
   maxResponseBytes: 3 * MIB,

@@ -2,9 +2,10 @@ import * as lengthPrefixed from 'it-length-prefixed'
 import { pipe } from 'it-pipe'
 import type { Uint8ArrayList } from 'uint8arraylist'
 import * as z from 'zod'
-import { decodeCbor, encodeCbor } from '../cbor.ts'
+import { encodeCbor } from '#primitives'
+import { decodeCbor } from '../cbor.ts'
 import { messageOf, PulseError, remoteCode } from '../errors.ts'
-import { parse } from '../parse.ts'
+import { parse, type Schema } from '../parse.ts'
 
 // Every exchange is a series of frames: an unsigned varint length, then that many bytes of CBOR.
 
@@ -65,7 +66,7 @@ export async function* readFrames(stream: ByteStream, maxBytes: number): AsyncGe
   }
 }
 
-export async function nextFrame<S extends z.ZodType>(
+export async function nextFrame<S extends Schema>(
   frames: AsyncGenerator<unknown, void>,
   schema: S,
   what: string,
@@ -78,8 +79,8 @@ export async function nextFrame<S extends z.ZodType>(
 /** One request and one response, on a stream of their own. */
 export interface Exchange<Request, Response> {
   name: string
-  request: z.ZodType<Request>
-  response: z.ZodType<Response>
+  request: Schema<Request>
+  response: Schema<Response>
   maxRequestBytes: number
   maxResponseBytes: number
 }
@@ -113,7 +114,7 @@ export async function withFrames<T>(
 }
 
 /** Reads one frame and stops listening, so that a peer cannot pile up more behind it. */
-async function onlyFrame<S extends z.ZodType>(
+async function onlyFrame<S extends Schema>(
   frames: AsyncGenerator<unknown, void>,
   schema: S,
   what: string,

@@ -1,14 +1,14 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Instant } from '../time.ts'
 import { BUCKETS } from './assignment.ts'
 
 export const MAX_EXPERIMENTS = 100
 export const MAX_VARIANTS = 10
 
-const Weights = z.array(z.number()).max(MAX_VARIANTS)
+const Weights = z.array(z.number()).check(z.maxLength(MAX_VARIANTS))
 const Assignment = z.object({
-  variant: z.string().max(64),
-  bucket: z.int().min(0).max(BUCKETS),
+  variant: z.string().check(z.maxLength(64)),
+  bucket: z.int().check(z.minimum(0), z.maximum(BUCKETS)),
   weights: Weights,
 })
 
@@ -28,13 +28,13 @@ export const AssignmentInputs = z.object({
         rollout: z.number(),
         variants: z.array(z.string()),
         weights: Weights,
-        bounds: z.tuple([z.number(), z.number()]).optional(),
+        bounds: z.optional(z.tuple([z.number(), z.number()])),
       }),
       is_paused: z.boolean(),
       is_included: z.boolean(),
       is_excluded: z.boolean(),
-      kept: Assignment.optional(),
-      weights: Weights.optional(),
+      kept: z.optional(Assignment),
+      weights: z.optional(Weights),
     }),
   ),
   /** The flags, except those that are paused or whose population the person is not in. */
@@ -44,10 +44,12 @@ export type AssignmentInputs = z.infer<typeof AssignmentInputs>
 
 /** A device's report that it showed a variant. It may arrive long afterwards. */
 export const ExposureReport = z.strictObject({
-  run: z.string().max(128),
+  run: z.string().check(z.maxLength(128)),
   ...Assignment.shape,
   exposed_at: Instant,
 })
 export type ExposureReport = z.infer<typeof ExposureReport>
 
-export const ExposureReports = z.strictObject({ exposures: z.array(ExposureReport).max(MAX_EXPERIMENTS) })
+export const ExposureReports = z.strictObject({
+  exposures: z.array(ExposureReport).check(z.maxLength(MAX_EXPERIMENTS)),
+})

@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { NodeRecord } from './node.ts'
 import { Pointer } from './pointer.ts'
 import { Registry } from './registry.ts'

@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Id } from '../canonical.ts'
 import { PublicKey } from '../crypto/keys.ts'
 import { formatVersion } from '../parse.ts'
@@ -19,10 +19,10 @@ export const NodeRecord = z.strictObject({
   network: Id,
   key: PublicKey,
   profile: Profile,
-  addresses: z.array(text(256)).max(MAX_ADDRESSES),
-  channels: z.array(ChannelName).max(MAX_CHANNELS),
+  addresses: z.array(text(256)).check(z.maxLength(MAX_ADDRESSES)),
+  channels: z.array(ChannelName).check(z.maxLength(MAX_CHANNELS)),
   /** Set if the node archives the audit log's headers. */
-  archive: z.literal(true).optional(),
+  archive: z.optional(z.literal(true)),
   issued_at: Instant,
 })
 export type NodeRecord = z.infer<typeof NodeRecord>

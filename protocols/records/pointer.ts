@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Id } from '../canonical.ts'
 import { formatVersion } from '../parse.ts'
 import { Instant } from '../time.ts'
@@ -16,30 +16,32 @@ export const Pointer = z
     network: Id,
     channel: ChannelName,
     monotonic_seq: Position,
-    previous_hash: Id.nullable(),
-    current_contract: Id.nullable(),
-    previous_contract: Id.nullable(),
+    previous_hash: z.nullable(Id),
+    current_contract: z.nullable(Id),
+    previous_contract: z.nullable(Id),
     effective_from: Instant,
-    expires: Instant.nullable(),
+    expires: z.nullable(Instant),
     /** How long the versions that this pointer supersedes are still accepted. */
-    grace_days: z.int().min(0).max(3650).optional(),
+    grace_days: z.optional(z.int().check(z.minimum(0), z.maximum(3650))),
     halt: z.boolean(),
     rollback: z.boolean(),
-    reason: text(1000).optional(),
+    reason: z.optional(text(1000)),
   })
-  .refine(
-    ({ halt, current_contract, expires }) =>
-      halt === (current_contract === null) && halt === (expires === null),
-    'a halt has no contract and no expiry, and any other pointer has both',
+  .check(
+    z.refine(
+      ({ halt, current_contract, expires }) =>
+        halt === (current_contract === null) && halt === (expires === null),
+      'a halt has no contract and no expiry, and any other pointer has both',
+    ),
+    z.refine(({ halt, rollback }) => !(halt && rollback), 'a halt cannot also be a rollback'),
+    z.refine(
+      ({ halt, rollback, reason }) => reason || !(halt || rollback),
+      'a halt or a rollback needs a reason',
+    ),
+    z.refine(({ effective_from, expires }) => expires === null || expires > effective_from, {
+      error: 'it would expire before it takes effect',
+    }),
   )
-  .refine(({ halt, rollback }) => !(halt && rollback), 'a halt cannot also be a rollback')
-  .refine(
-    ({ halt, rollback, reason }) => reason || !(halt || rollback),
-    'a halt or a rollback needs a reason',
-  )
-  .refine(({ effective_from, expires }) => expires === null || expires > effective_from, {
-    error: 'it would expire before it takes effect',
-  })
 export type Pointer = z.infer<typeof Pointer>
 
 /** The newest contract up to and including a pointer: its successor's `previous_contract`. */

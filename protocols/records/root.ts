@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Id } from '../canonical.ts'
 import { formatVersion } from '../parse.ts'
 import { DAY, Instant } from '../time.ts'
@@ -9,8 +9,8 @@ export const MAX_EPOCH = DAY
 
 /** Indexes of the audit log, `from` included and `to` not. */
 export const IndexRange = z
-  .strictObject({ from: z.int().min(0), to: z.int().min(0) })
-  .refine(({ from, to }) => from <= to, 'the range runs backwards')
+  .strictObject({ from: z.int().check(z.minimum(0)), to: z.int().check(z.minimum(0)) })
+  .check(z.refine(({ from, to }) => from <= to, 'the range runs backwards'))
 export type IndexRange = z.infer<typeof IndexRange>
 
 /** Central's commitment to one epoch of the audit log. */
@@ -20,13 +20,13 @@ export const Root = z
     version: formatVersion(1),
     network: Id,
     epoch: Position,
-    previous_hash: Id.nullable(),
+    previous_hash: z.nullable(Id),
     range: IndexRange,
-    record_count: z.int().min(0),
+    record_count: z.int().check(z.minimum(0)),
     merkle_root: Id,
     /** The hash of the last header so far, which the next epoch's first header links to. */
     last_hash: Id,
-    contract_id: Id.nullable(),
+    contract_id: z.nullable(Id),
     timestamp: Instant,
     next_due: Instant,
     /**
@@ -34,17 +34,23 @@ export const Root = z
      * did since the backup is unaccounted for, except for `carried_over` records that it logs again in this
      * epoch.
      */
-    restored: z
-      .strictObject({ backup_taken_at: Instant.nullable(), lost: IndexRange, carried_over: z.int().min(0) })
-      .optional(),
+    restored: z.optional(
+      z.strictObject({
+        backup_taken_at: z.nullable(Instant),
+        lost: IndexRange,
+        carried_over: z.int().check(z.minimum(0)),
+      }),
+    ),
   })
-  .refine(({ timestamp, next_due }) => Date.parse(next_due) - Date.parse(timestamp) <= MAX_EPOCH, {
-    error: 'the next root must be due within a day',
-  })
-  .refine(({ range, restored }) => !restored || restored.lost.to === range.from, {
-    error: 'what was lost must end where the range begins',
-  })
-  .refine(({ range, record_count }) => range.to - range.from === record_count, {
-    error: 'record_count is not the length of the range',
-  })
+  .check(
+    z.refine(({ timestamp, next_due }) => Date.parse(next_due) - Date.parse(timestamp) <= MAX_EPOCH, {
+      error: 'the next root must be due within a day',
+    }),
+    z.refine(({ range, restored }) => !restored || restored.lost.to === range.from, {
+      error: 'what was lost must end where the range begins',
+    }),
+    z.refine(({ range, record_count }) => range.to - range.from === record_count, {
+      error: 'record_count is not the length of the range',
+    }),
+  )
 export type Root = z.infer<typeof Root>

@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { concat, toHex, toUtf8 } from '../bytes.ts'
 import { canonicalBytes, type Id, idOfBytes } from '../canonical.ts'
 import { bytesOf, PublicKey, type SigningKey, verifySignature } from '../crypto/keys.ts'
@@ -9,17 +9,19 @@ const DOMAIN = toUtf8('pulse/record/v1\n')
 export const MAX_KEYS = 32
 
 /** Text that a person wrote. A lone surrogate has no UTF-8 form, and so no canonical one. */
-export function text(maxLength: number): z.ZodString {
-  return z
-    .string()
-    .min(1)
-    .max(maxLength)
-    .refine((value) => value.isWellFormed(), 'is not valid Unicode')
+export function text(maxLength: number): z.ZodMiniString<string> {
+  return z.string().check(
+    z.minLength(1),
+    z.maxLength(maxLength),
+    z.refine((value) => value.isWellFormed(), 'is not valid Unicode'),
+  )
 }
 
 export const Signature = z.strictObject({
   signer: PublicKey,
-  sig: z.string().regex(/^ed25519:[0-9a-f]{128}$/, 'expected "ed25519:" and 128 lowercase hex digits'),
+  sig: z
+    .string()
+    .check(z.regex(/^ed25519:[0-9a-f]{128}$/, 'expected "ed25519:" and 128 lowercase hex digits')),
 })
 export type Signature = z.infer<typeof Signature>
 
@@ -28,8 +30,8 @@ export interface Signed<Payload> {
   signatures: Signature[]
 }
 
-export function signed<P extends z.ZodType>(payload: P) {
-  return z.strictObject({ payload, signatures: z.array(Signature).max(2 * MAX_KEYS) })
+export function signed<P extends z.ZodMiniType>(payload: P) {
+  return z.strictObject({ payload, signatures: z.array(Signature).check(z.maxLength(2 * MAX_KEYS)) })
 }
 
 /** A record whose every signature was checked: one for each signer, sorted. */

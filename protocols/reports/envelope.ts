@@ -27,7 +27,7 @@ export const ReportType = z.enum([
 export type ReportType = z.infer<typeof ReportType>
 
 /** Whatever its operator calls a node. It proves nothing: only the peer id does. */
-export const NodeName = text(64).regex(/^\P{Cc}*$/u, 'expected one line of text')
+export const NodeName = text(64).check(z.regex(/^\P{Cc}*$/u, 'expected one line of text'))
 export const Token = z
   .string()
   .regex(/^[\w.:+/-]{1,160}$/, 'expected up to 160 letters, digits and . : + / -')
@@ -75,16 +75,16 @@ function envelopeOf(object: typeof z.strictObject) {
       storage_state: z.enum(['OK', 'FULL', 'FAILING']),
       clock_skew_ms: z.int().nullable(),
       reason_code: Code.nullable(),
-      recovery_action: text(200).nullable(),
+      recovery_action: z.nullable(text(200)),
     }),
     report('config_synced', z.literal('SYNCED'), {
-      name: NodeName.nullable(),
+      name: z.nullable(NodeName),
       profile: Profile,
       tier: Count,
       settings_digest: Id,
       registry: Count,
       channels: z
-        .array(object({ channel: ChannelName, monotonic_seq: Count, contract_id: Id.nullable() }))
+        .array(object({ channel: ChannelName, monotonic_seq: Count, contract_id: z.nullable(Id) }))
         .max(MAX_LISTED),
     }),
     report('metrics_snapshot', z.literal('MEASURED'), {

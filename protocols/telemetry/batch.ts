@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Id } from '../canonical.ts'
 import { formatVersion } from '../parse.ts'
 import { ChannelName, Position } from '../records/registry.ts'
@@ -19,48 +19,54 @@ export const EventItem = z.strictObject({
   identity: ItemIdentity,
   /** The customer, workspace or site that a person belongs to. It is accepted only from a service. */
   tenant: OptionalId,
-  event_type: z.string().max(128),
+  event_type: z.string().check(z.maxLength(128)),
   event_id: EventId,
-  emitted_at: Timestamp.optional(),
-  fields: z.custom<Record<string, unknown>>(isObject, 'expected an object').optional(),
+  emitted_at: z.optional(Timestamp),
+  fields: z.optional(z.custom<Record<string, unknown>>(isObject, 'expected an object')),
 })
 export type EventItem = z.infer<typeof EventItem>
 
-export const PurposeName = z.string().regex(/^[a-z][a-z0-9_.-]{0,127}$/, 'expected the name of a purpose')
+export const PurposeName = z
+  .string()
+  .check(z.regex(/^[a-z][a-z0-9_.-]{0,127}$/, 'expected the name of a purpose'))
 
 export const ConsentItem = z.strictObject({
   identity: ItemIdentity,
   tenant: OptionalId,
   consent: z
     .record(PurposeName, z.boolean('expected true or false'))
-    .refine(
-      (changes) => Object.keys(changes).length >= 1 && Object.keys(changes).length <= 64,
-      'expected 1 to 64 purposes',
+    .check(
+      z.refine(
+        (changes) => Object.keys(changes).length >= 1 && Object.keys(changes).length <= 64,
+        'expected 1 to 64 purposes',
+      ),
     ),
-  changed_at: Timestamp.optional(),
+  changed_at: z.optional(Timestamp),
   /** Distinguishes a new revocation from a redelivered one. Without it, the revocation's time is used. */
   change_id: OptionalId,
   /** Another id under which the same revocation may have been sent. */
   former_change_id: OptionalId,
   /** Set by a sender who cannot vouch for the answer. It then changes nothing once the guest has joined an account. */
-  guest_only: z.boolean().optional(),
+  guest_only: z.optional(z.boolean()),
 })
 export type ConsentItem = z.infer<typeof ConsentItem>
 
 /** One mailbox, with nothing in it that could end a header or start a second address. */
 export const Email = z
   .string()
-  .max(254)
-  .regex(
-    /^[^\s\p{C}@<>()[\],;:"\\]+@[^\s\p{C}@<>()[\],;:"\\/.]+(\.[^\s\p{C}@<>()[\],;:"\\/.]+)*$/u,
-    'expected one address, such as ann@example.org',
+  .check(
+    z.maxLength(254),
+    z.regex(
+      /^[^\s\p{C}@<>()[\],;:"\\]+@[^\s\p{C}@<>()[\],;:"\\/.]+(\.[^\s\p{C}@<>()[\],;:"\\/.]+)*$/u,
+      'expected one address, such as ann@example.org',
+    ),
   )
 
 /** Where a service says that a person can be reached. Null removes the address. */
 export const ContactItem = z.strictObject({
   identity: ItemIdentity,
-  contact: z.strictObject({ email: Email.nullable() }),
-  changed_at: Timestamp.optional(),
+  contact: z.strictObject({ email: z.nullable(Email) }),
+  changed_at: z.optional(Timestamp),
 })
 export type ContactItem = z.infer<typeof ContactItem>
 
@@ -74,7 +80,7 @@ export const ProfileItem = z.strictObject({
       isObject(values) && Object.keys(values).length >= 1 && Object.keys(values).length <= MAX_PROFILE_VALUES,
     `expected an object of 1 to ${MAX_PROFILE_VALUES} values`,
   ),
-  changed_at: Timestamp.optional(),
+  changed_at: z.optional(Timestamp),
 })
 export type ProfileItem = z.infer<typeof ProfileItem>
 
@@ -85,9 +91,11 @@ export type ProfileItem = z.infer<typeof ProfileItem>
 export const MergeItem = z.strictObject({
   identity: ItemIdentity,
   merge: z
-    .strictObject({ from: ItemIdentity.optional(), previous_id: RealIdentity.optional() })
-    .refine(({ from, previous_id }) => !from !== !previous_id, 'expected either from or previous_id'),
-  changed_at: Timestamp.optional(),
+    .strictObject({ from: z.optional(ItemIdentity), previous_id: z.optional(RealIdentity) })
+    .check(
+      z.refine(({ from, previous_id }) => !from !== !previous_id, 'expected either from or previous_id'),
+    ),
+  changed_at: z.optional(Timestamp),
 })
 export type MergeItem = z.infer<typeof MergeItem>
 
@@ -113,7 +121,7 @@ export function withoutNulls(value: unknown): unknown {
 export function parseServiceItem(
   given: unknown,
   Event = EventItem,
-): z.ZodSafeParseResult<Item | ContactItem> {
+): z.util.SafeParseResult<Item | ContactItem> {
   const value = withoutNulls(given)
   if (isObject(value) && 'consent' in value)
     return ConsentItem.safeParse({ ...value, consent: withoutNulls(value.consent) })
@@ -122,12 +130,12 @@ export function parseServiceItem(
 
 export const StreamPosition = z
   .strictObject({
-    id: z.string().regex(/^[0-9a-zA-Z_-]{1,64}$/),
+    id: z.string().check(z.regex(/^[0-9a-zA-Z_-]{1,64}$/)),
     sequence: Position,
     /** The lowest sequence for which the sender has no receipt. Central waits for nothing below it. */
     lowest: Position,
   })
-  .refine(({ sequence, lowest }) => lowest <= sequence, 'lowest is above the sequence')
+  .check(z.refine(({ sequence, lowest }) => lowest <= sequence, 'lowest is above the sequence'))
 export type StreamPosition = z.infer<typeof StreamPosition>
 
 export const Batch = z.strictObject({
@@ -135,16 +143,16 @@ export const Batch = z.strictObject({
   network: Id,
   channel: ChannelName,
   /** Null for a batch that holds only revocations. */
-  contract_id: Id.nullable(),
+  contract_id: z.nullable(Id),
   /** The time of signing. It is also the time of each event and revocation that has none of its own. */
   signed_at: Timestamp,
   /**
    * The batch's position in its stream. Without it, the batch is processed on arrival, in no order with
    * others.
    */
-  stream: StreamPosition.optional(),
+  stream: z.optional(StreamPosition),
   /** Items are validated one by one, so that an invalid item does not fail the batch. */
-  items: z.array(z.unknown()).max(MAX_BATCH_ITEMS),
+  items: z.array(z.unknown()).check(z.maxLength(MAX_BATCH_ITEMS)),
 })
 export type Batch = z.infer<typeof Batch>
 
@@ -163,10 +171,10 @@ export function revocationIn(item: ServiceItem): Item | undefined {
 /** A placeholder identity is accepted here, so that data which was once stored under it can be revoked. */
 const Salvaged = z.object({
   identity: Identity,
-  changed_at: Timestamp.optional().catch(undefined),
-  change_id: OptionalId.catch(undefined),
-  former_change_id: OptionalId.catch(undefined),
-  guest_only: z.boolean().optional().catch(true),
+  changed_at: z.catch(z.optional(Timestamp), undefined),
+  change_id: z.catch(OptionalId, undefined),
+  former_change_id: z.catch(OptionalId, undefined),
+  guest_only: z.catch(z.optional(z.boolean()), true),
 })
 
 /**

@@ -1,4 +1,5 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
+import { preprocess } from '../parse.ts'
 
 // The names that a sender gives to people, tenants, events and revocations.
 
@@ -40,7 +41,7 @@ const idText = (form: RegExp) =>
           ? 'an integer of 2^53 or more may have lost digits; write it as a string'
           : 'expected a string or an integer',
     })
-    .regex(form, 'expected 1 to 256 characters, and no control characters')
+    .check(z.regex(form, 'expected 1 to 256 characters, and no control characters'))
 
 /**
  * The text of an id. NUL is excluded because databases refuse it, and lone surrogates because UTF-8 cannot
@@ -71,33 +72,35 @@ function identityAsText(value: unknown): unknown {
 const harmOf = (harm: string): string => `a placeholder such as "undefined" or "null" ${harm}`
 
 const refusing = (placeholder: RegExp, harm: string) =>
-  OpaqueText.refine((text) => !matches(placeholder, text), harmOf(harm))
+  OpaqueText.check(z.refine((text) => !matches(placeholder, text), harmOf(harm)))
 
 /**
  * Who a person is to the product: an account's id, or `{anonymous_id}` for a guest. Only identity mapping may keep
  * one. An integer is the same as its digits.
  */
-export const Identity = z.preprocess(identityAsText, IdentityText.brand<'Identity'>())
+export const Identity = preprocess(identityAsText, IdentityText.brand<'Identity'>())
 export type Identity = z.infer<typeof Identity>
 
 const POOLS_STRANGERS = "would pool strangers into one person; send the person's own id"
 
 /** An account under which something new may be stored. Any `Identity` can be looked up, revoked and erased. */
-export const RealIdentity = z.preprocess(
+export const RealIdentity = preprocess(
   integerAsText,
   refusing(PLACEHOLDER_IDENTITY, POOLS_STRANGERS).brand<'Identity'>(),
 )
 
 /** Whom a service's item is about: a `RealIdentity`, or a guest whose anonymous id is no placeholder either. */
-export const ItemIdentity = z.preprocess(
+export const ItemIdentity = preprocess(
   identityAsText,
-  IdentityText.refine(
-    (text) => !matches(PLACEHOLDER_IDENTITY, isAnonymous(text) ? text.slice(1) : text),
-    harmOf(POOLS_STRANGERS),
+  IdentityText.check(
+    z.refine(
+      (text) => !matches(PLACEHOLDER_IDENTITY, isAnonymous(text) ? text.slice(1) : text),
+      harmOf(POOLS_STRANGERS),
+    ),
   ).brand<'Identity'>(),
 )
 
-export const EventId = z.preprocess(
+export const EventId = preprocess(
   integerAsText,
   refusing(PLACEHOLDER_ID, "would make different events count as one; send the event's own id"),
 )
@@ -106,12 +109,12 @@ export const EventId = z.preprocess(
  * The id of a tenant or of a change of consent. A placeholder is treated as absent, because as an id it would
  * make a new revocation look like an old one.
  */
-export const OptionalId = z
-  .preprocess(
+export const OptionalId = z.optional(
+  preprocess(
     (value) => (matches(PLACEHOLDER_ID, value) || value === null ? undefined : integerAsText(value)),
-    OpaqueText.optional(),
-  )
-  .optional()
+    z.optional(OpaqueText),
+  ),
+)
 
 /** An id as an app gives it. */
 export type GivenId = string | number | bigint

@@ -1,4 +1,4 @@
-import * as z from 'zod'
+import * as z from 'zod/mini'
 import { Id } from '../canonical.ts'
 import { formatVersion } from '../parse.ts'
 import { Position } from '../records/registry.ts'
@@ -25,8 +25,8 @@ export type RejectionReason =
  */
 export const ItemResult = z.strictObject({
   status: z.enum(['accepted', 'duplicate', 'applied', 'outdated', 'sampled_out', 'rejected']),
-  reason: z.string().max(64).optional(),
-  detail: z.string().optional(),
+  reason: z.optional(z.string().check(z.maxLength(64))),
+  detail: z.optional(z.string()),
 })
 export type ItemResult = z.infer<typeof ItemResult>
 
@@ -54,7 +54,7 @@ export const Outcome = z.discriminatedUnion('status', [
     status: z.enum(['refused', 'later']),
     reason: z.string(),
     message: z.string(),
-    retry_after_seconds: z.number().optional(),
+    retry_after_seconds: z.optional(z.number()),
   }),
 ])
 export type Outcome = z.infer<typeof Outcome>

@@ -1,7 +1,7 @@
 import { multiaddr } from '@multiformats/multiaddr'
 import { multiaddrToUri } from '@multiformats/multiaddr-to-uri'
 import { expect, it } from 'vitest'
-import { encodeCbor } from '../../protocols/cbor.ts'
+import { encodeCbor } from '#primitives'
 import { appBundle } from '../support/clients.ts'
 import { Device, tap } from '../support/devices.ts'
 import { Federation } from '../support/federation.ts'

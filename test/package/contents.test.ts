@@ -3,6 +3,7 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node
 import { isBuiltin } from 'node:module'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
+import { gzipSync } from 'node:zlib'
 import { afterAll, beforeAll, describe, expect, it } from 'vitest'
 import { packageFile } from '../../daemon/package.ts'
 import { writeClientPackage } from '../../scripts/client-package.ts'
@@ -37,6 +38,12 @@ it.each(Object.entries(manifest.bin))('%s loads no library but the parser to ans
 it('ships the licences of the libraries in the browser bundles', () => {
   expect(read('dist/console/licenses.txt')).toMatch(/^react \d.*, MIT, .*\n(.+\n)*\nMIT License/m)
   expect(read('dist/browser/licenses.txt')).toMatch(/^libp2p \d/m)
+})
+
+it('gives a page all of light mode in one file of at most 60 KB gzipped', () => {
+  const code = read('dist/browser/light.js')
+  expect(code, 'it loads nothing else').not.toMatch(/\bimport\s*[("'`{*]|\bfrom\s*["']\./)
+  expect(gzipSync(code).length).toBeLessThanOrEqual(60_000)
 })
 
 describe("the SDK's package", () => {

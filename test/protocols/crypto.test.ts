@@ -4,7 +4,7 @@ import { sha512 } from '@noble/hashes/sha2.js'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
 import { concat, fromHex, fromUtf8, toHex, toUtf8 } from '../../protocols/bytes.ts'
-import { decodeCbor, encodeCbor } from '../../protocols/cbor.ts'
+import { decodeCbor } from '../../protocols/cbor.ts'
 import * as native from '../../protocols/crypto/native.ts'
 import * as portable from '../../protocols/crypto/portable.ts'
 import { openingKey, seal } from '../../protocols/crypto/sealing.ts'
@@ -121,12 +121,14 @@ describe('a signed message', () => {
   })
 })
 
-describe('CBOR', () => {
+describe.each(Object.entries({ native, portable }))('CBOR, %s', (_, { encodeCbor, decodeCose }) => {
   it('reads back, strictly, all that it writes', () => {
     const leaf = fc.oneof(
-      fc.maxSafeNat(),
+      fc.maxSafeInteger(),
+      fc.double({ min: 0.1, noNaN: true }),
       fc.string({ unit: 'grapheme', maxLength: 300, size: 'max' }),
-      fc.boolean(),
+      fc.uint8Array({ maxLength: 300, size: 'max' }),
+      fc.constantFrom(true, false, null, undefined),
     )
     const messages = fc.array(
       fc.record({ value: leaf, list: fc.array(fc.nat(), { maxLength: 30, size: 'max' }) }),
@@ -136,13 +138,31 @@ describe('CBOR', () => {
     )
   })
 
+  it('writes and reads the parts of a COSE message as the other platform does', () => {
+    const label = fc.oneof(fc.integer(), fc.string())
+    const bytes = fc.uint8Array({ maxLength: 300, size: 'max' })
+    const headers = fc.array(fc.tuple(label, fc.oneof(label, bytes))).map((entries) => new Map(entries))
+    fc.assert(
+      fc.property(fc.tuple(bytes, headers, fc.option(bytes)), (parts) => {
+        const encoded = native.encodeCbor(parts)
+        expect(toHex(encodeCbor(parts))).toBe(toHex(encoded))
+        expect(decodeCose(encoded)).toEqual(parts)
+      }),
+    )
+  })
+
   it.each([
     ['a duplicate key', 'a2616101616102'],
     ['a bignum', 'c249010000000000000000'],
+    ['an integer of 2^53 or more', '1b0020000000000000'],
+    ['an integer with more bytes than it needs', '190020'],
+    ['a length with more bytes than it needs', `590020${'00'.repeat(32)}`],
     ['an indefinite length', '9f01ff'],
+    ['bytes that end early', '8244010201'],
     ['trailing bytes', '0101'],
+    ['too many values', `994001${'00'.repeat(0x4001)}`],
     ['endless nesting', '81'.repeat(100_000)],
   ])('refuses %s', (_, hex) => {
-    expect(() => decodeCbor(fromHex(hex))).toThrow(expect.objectContaining({ code: 'malformed' }))
+    expect(() => decodeCose(fromHex(hex))).toThrow(expect.objectContaining({ code: 'malformed' }))
   })
 })

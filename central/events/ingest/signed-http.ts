@@ -4,6 +4,7 @@ import { type DocumentedResponse, jsonResponse } from '../../../daemon/http/open
 import type { Api } from '../../../daemon/http/server.ts'
 import { ErrorResponse } from '../../../protocols/admin/operation.ts'
 import { PulseError } from '../../../protocols/errors.ts'
+import type { Schema } from '../../../protocols/parse.ts'
 import { SIGNATURE_HEADER } from '../../../protocols/telemetry/message.ts'
 
 // Over HTTP a signed message is its JSON as the body, and its detached signature as a header.
@@ -50,7 +51,7 @@ export function sendSigned(
 }
 
 /** Documents a signed answer under each status. A request that is refused before it is read gets an unsigned error. */
-export function signedResponses(statuses: number[], answer: z.ZodType): Record<number, DocumentedResponse> {
+export function signedResponses(statuses: number[], answer: Schema): Record<number, DocumentedResponse> {
   const description = `Central's answer, with its signature in the ${SIGNATURE_HEADER} header.`
   const orError = z.union([answer, ErrorResponse])
   return Object.fromEntries(

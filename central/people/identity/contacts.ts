@@ -23,7 +23,7 @@ const common = { subject: SubjectId, changed_at: z.int().optional() }
  * subscription in each slot.
  */
 export const ContactChange = z.discriminatedUnion('kind', [
-  z.strictObject({ ...common, kind: z.literal('email'), address: Email.nullable() }),
+  z.strictObject({ ...common, kind: z.literal('email'), address: z.nullable(Email) }),
   z.strictObject({
     ...common,
     kind: z.literal('push'),

@@ -3,7 +3,7 @@ import { appendFile, mkdir, open, readdir, readFile, rename, rm, writeFile } fro
 import { join } from 'node:path'
 import * as z from 'zod'
 import { CommitMarks } from '../../../protocols/exchanges/check-in.ts'
-import { formatVersion, parse, parseJson } from '../../../protocols/parse.ts'
+import { formatVersion, parse, parseJson, type Schema } from '../../../protocols/parse.ts'
 import { Root } from '../../../protocols/records/root.ts'
 import { type Signed, signed, toSigned } from '../../../protocols/records/signed.ts'
 import { JournalFact } from './facts.ts'
@@ -251,7 +251,7 @@ export class Journal {
    * Reads the lines of one kind. A line that was cut short is skipped, because its transaction never
    * committed and was retried.
    */
-  async *#read<S extends z.ZodType>(kind: string, schema: S): AsyncGenerator<z.output<S>> {
+  async *#read<S extends Schema>(kind: string, schema: S): AsyncGenerator<z.output<S>> {
     for (const name of await this.#namesOf(kind)) {
       let number = 0
       for await (const line of (await open(join(this.dir, name))).readLines()) {

@@ -18,7 +18,7 @@ const LOOKUP_BYTES = 32
 export const LinkRequest = z.strictObject({
   subject: SubjectId,
   text: z.string().max(512),
-  address: Email.optional(),
+  address: z.optional(Email),
 })
 
 export async function sealLinks(

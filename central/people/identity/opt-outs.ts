@@ -19,7 +19,7 @@ export const OptOutChange = z.strictObject({
    * used.
    */
   mailbox: z.string().max(64).optional(),
-  address: Email.optional(),
+  address: z.optional(Email),
 })
 export type OptOutChange = z.infer<typeof OptOutChange>
 

@@ -1,7 +1,6 @@
 import * as z from 'zod'
-import { Bytes } from '../../../protocols/cbor.ts'
 import { PulseError } from '../../../protocols/errors.ts'
-import { parse } from '../../../protocols/parse.ts'
+import { Bytes, parse } from '../../../protocols/parse.ts'
 import type { Database, Transaction } from './database.ts'
 import { type DatabaseSchema, refuseNewer, storedVersions, upgrade } from './schema.ts'
 

@@ -24,7 +24,7 @@ export function callRoutes(server: Api, calls: CallReceiver): void {
       const { path, summary, params, result } = OPERATIONS[operation]
       const schema = {
         summary,
-        signedBody: Call.extend({ operation: z.literal(operation), params }),
+        signedBody: z.strictObject({ ...Call.shape, operation: z.literal(operation), params }),
         responses: signedResponses(STATUSES, replyWith(result)),
       }
       scope.post<{ Body?: Buffer }>(path, { bodyLimit: MAX_CALL_BYTES, schema }, async (request, reply) => {
