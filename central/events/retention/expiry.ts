@@ -9,6 +9,7 @@ import { decisions } from '../../decisions/engine/tables.ts'
 import { lockPage, personalTables, REAL, type Subject } from '../../people/subjects/subjects.ts'
 import { type Database, PAGE_ROWS, type Transaction } from '../../storage/db/database.ts'
 import { forgetDefinitionsBut } from '../features/coverage.ts'
+import { noteDeletions } from '../features/deletions.ts'
 import { erasures } from './erasures.ts'
 import { expireEvents } from './events.ts'
 import type { RetentionPolicy } from './policy.ts'
@@ -34,6 +35,8 @@ async function expireDecisions(
       ['subject', 'decision_id'],
       old.map(({ subject, decision_id }) => [subject, decision_id]),
     )
+  if (page[0]?.sandbox === REAL)
+    await noteDeletions(tx, [{ reason: 'decision_expiry', before: now - DECISION_LIFETIME }])
   count('decisions', old.length)
 }
 

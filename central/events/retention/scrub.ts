@@ -3,10 +3,11 @@ import { SCRUB_DAYS } from '../../../contracts/evolution/stored-form.ts'
 import { idOf } from '../../../protocols/canonical.ts'
 import { DAY } from '../../../protocols/time.ts'
 import { eraseInputs } from '../../decisions/engine/issue.ts'
-import { lockPage, type Subject } from '../../people/subjects/subjects.ts'
+import { lockPage, REAL, type Subject } from '../../people/subjects/subjects.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
 import { type Row, table } from '../../storage/db/table.ts'
+import { noteDeletions } from '../features/deletions.ts'
 import { events, replaceEvents } from '../features/events.ts'
 import type { FeatureLayer } from '../features/running.ts'
 import { readFeatures, saveFeatures } from '../features/store.ts'
@@ -18,7 +19,7 @@ const PAGE = 200
 /**
  * The fields marked `pii`, under their stored names. `marked_at` is null once no stored data holds the field.
  */
-const personalFields = table(
+export const personalFields = table(
   'personal_fields',
   { sandbox: 'text', event_type: 'text', field: 'text', marked_at: 'integer?' },
   ['sandbox', 'event_type', 'field'],
@@ -109,6 +110,7 @@ async function scrubPage(
       exposed.set(subject, new Set([...(exposed.get(subject) ?? []), ...former]))
     if (!exposed.has(subject)) features.delete(subject)
   }
+  if (exposed.size > 0 && page[0]?.sandbox === REAL) await noteDeletions(tx, [{ reason: 'scrub' }])
   // Saving drops the states of the definitions that read those fields.
   await saveFeatures(tx, features)
 
