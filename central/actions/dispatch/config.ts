@@ -2,13 +2,7 @@ import * as z from 'zod'
 import { ActionTarget } from '../../../contracts/actions/read.ts'
 import { Name } from '../../../contracts/documents/value-schemas.ts'
 import { isLoopback } from '../../../daemon/http/listener.ts'
-
-/** Says where a secret is stored. The config never holds a secret itself. */
-export const SecretRef = z.union(
-  [z.strictObject({ env: z.string().min(1) }), z.strictObject({ file: z.string().min(1) })],
-  { error: 'expected { env: NAME } or { file: PATH }, and never the secret itself' },
-)
-export type SecretRef = z.infer<typeof SecretRef>
+import { SecretRef } from '../../../daemon/secrets.ts'
 
 /** The settings that every kind of target has. */
 const DELIVERY = {

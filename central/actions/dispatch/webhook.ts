@@ -1,12 +1,13 @@
 import { Webhook } from 'standardwebhooks'
+import type { SecretRef } from '../../../daemon/secrets.ts'
+import { readSecret, secretLocationOf } from '../../../daemon/secrets.ts'
 import { SECOND } from '../../../protocols/time.ts'
 import type { Core } from '../../core.ts'
 import { cohortMessageOf } from '../cohort-members.ts'
 import { NOBODY } from '../outbox.ts'
 import type { DeliveryAdapter, DeliveryResult, OutgoingAction } from './adapter.ts'
-import type { SecretRef, WebhookConfig } from './config.ts'
+import type { WebhookConfig } from './config.ts'
 import { post } from './http.ts'
-import { readSecret, secretLocationOf } from './secrets.ts'
 
 type WebhookData = Omit<OutgoingAction, 'subject_id'> & { subject_id: string | null }
 

@@ -1,6 +1,6 @@
 import * as z from 'zod'
 import { isLoopback } from '../../../daemon/http/listener.ts'
-import { SecretRef } from '../../actions/dispatch/config.ts'
+import { SecretRef } from '../../../daemon/secrets.ts'
 
 /**
  * The URL and the model have no default, so nothing is sent to a place that the operator did not configure.

@@ -4,10 +4,10 @@ import { readFile } from 'node:fs/promises'
 import { connect } from 'node:net'
 import { resolve } from 'node:path'
 import type { SendMailOptions } from 'nodemailer'
+import { readSecret, type SecretRef, secretLocationOf } from '../../../../daemon/secrets.ts'
 import type { DeliveryResult } from '../adapter.ts'
-import { isLocalHost, type SecretRef, type SmtpConfig } from '../config.ts'
+import { isLocalHost, type SmtpConfig } from '../config.ts'
 import { networkFailureOf } from '../http.ts'
-import { readSecret, secretLocationOf } from '../secrets.ts'
 import { refusalOf, type SmtpError } from './refusals.ts'
 
 const IMPLICIT_TLS_PORT = 465

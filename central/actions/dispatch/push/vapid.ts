@@ -1,9 +1,9 @@
 import { createECDH } from 'node:crypto'
 import { LRUCache } from 'lru-cache'
+import { readSecret, type SecretRef, secretLocationOf } from '../../../../daemon/secrets.ts'
 import { HOUR } from '../../../../protocols/time.ts'
 import type { Core } from '../../../core.ts'
-import { pushTarget, type SecretRef } from '../config.ts'
-import { readSecret, secretLocationOf } from '../secrets.ts'
+import { pushTarget } from '../config.ts'
 
 /** A P-256 pair in base64url, as browsers and web-push take it (RFC 8292). */
 export interface VapidKeys {

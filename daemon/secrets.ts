@@ -1,6 +1,13 @@
 import { readFile } from 'node:fs/promises'
 import { resolve } from 'node:path'
-import type { SecretRef } from './config.ts'
+import * as z from 'zod'
+
+/** Says where a secret is stored. The config never holds a secret itself. */
+export const SecretRef = z.union(
+  [z.strictObject({ env: z.string().min(1) }), z.strictObject({ file: z.string().min(1) })],
+  { error: 'expected { env: NAME } or { file: PATH }, and never the secret itself' },
+)
+export type SecretRef = z.infer<typeof SecretRef>
 
 export const secretLocationOf = (ref: SecretRef): string =>
   'env' in ref ? `the variable ${ref.env}` : ref.file
