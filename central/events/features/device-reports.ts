@@ -30,7 +30,7 @@ export class DeviceReports {
    * repeat changes nothing.
    */
   take(
-    { fingerprint, purpose }: OnDeviceSettings,
+    { fingerprint, purpose }: Pick<OnDeviceSettings, 'fingerprint' | 'purpose'>,
     device: string,
     period_end: number,
     value: number,
@@ -48,6 +48,13 @@ export class DeviceReports {
     const stored = this.stored[onDevice.fingerprint]
     if (!stored || !isCurrent(onDevice, stored.period_end, now)) return null
     return Object.values(stored.by_device).reduce((sum, value) => sum + value, 0)
+  }
+
+  /** Takes over the reports of another subject's devices. */
+  absorb(other: DeviceReports): void {
+    for (const [fingerprint, { purpose, period_end, by_device }] of Object.entries(other.stored))
+      for (const [device, value] of Object.entries(by_device))
+        this.take({ fingerprint, purpose }, device, period_end, value)
   }
 
   forget(purpose: string): void {

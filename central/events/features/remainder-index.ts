@@ -6,6 +6,8 @@ interface RemainderPurposes {
    * one remainder.
    */
   for: (readonly string[])[]
+  /** Set by a merge, which may take consent away and must still delete nothing. */
+  isHeld?: true
 }
 
 /** A subject's remainders, by the `meaning` of their definitions. */
@@ -46,6 +48,17 @@ export class RemainderIndex {
       delete this.stored[definition]
       this.dropped.push(definition)
     }
+  }
+
+  /** Takes over the index of another subject, whose remainders have been moved here. */
+  absorb(other: RemainderIndex): void {
+    for (const [definition, entry] of Object.entries(other.stored))
+      this.add(definition, entry.under, [...(this.stored[definition]?.for ?? []), ...entry.for])
+  }
+
+  /** Keeps the remainders through a lack of consent. A revocation still deletes them. */
+  hold(): void {
+    for (const entry of Object.values(this.stored)) entry.isHeld = true
   }
 
   forget(purpose: string): void {

@@ -105,6 +105,22 @@ export class Consent {
     this.#set([purpose, null, null, revokedAt, null, ahead(revokedAt, stated, statedGrant, statedRevocation)])
   }
 
+  /** The purposes that the person has revoked and not granted since, each with the time of the revocation. */
+  get refusals(): { purpose: string; time: number }[] {
+    return this.#entries.flatMap(([purpose, grantedAt, , time]) =>
+      grantedAt === null && time !== null ? { purpose, time } : [],
+    )
+  }
+
+  /** Applies a refusal that was given under another id, unless a later answer stands. Returns whether it did. */
+  inherit(purpose: string, time: number): boolean {
+    const [, , latestGrant, revokedAt] = this.#of(purpose)
+    if ((latestGrant ?? -Infinity) > time || (latestGrant === null && (revokedAt ?? -Infinity) >= time))
+      return false
+    this.revoke(purpose, time)
+    return true
+  }
+
   #of(purpose: string): PurposeConsent {
     return this.#entries.find((entry) => entry[0] === purpose) ?? [purpose, null, null, null]
   }

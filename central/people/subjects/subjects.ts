@@ -4,6 +4,7 @@ import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
 import { type NewRow, type Row, type Table, table } from '../../storage/db/table.ts'
 import type { SubjectId } from '../identity/identifiers.ts'
 import { Consent } from './consent.ts'
+import { merges, mergesFrom } from './merges.ts'
 
 /**
  * Other tables refer to a person by `key`, and locks are taken by `origin`, their first pseudonym. Both stay
@@ -78,6 +79,7 @@ export const subjectsSchema: DatabaseSchema = {
     createTables({ ...subjects, columns: firstColumns }, aliases, consentChanges),
     (tx, { types }) =>
       tx.on(subjects).schema.alterTable('subjects').addColumn('cached_by', types.integer).execute(),
+    createTables(merges),
   ],
 }
 
@@ -146,7 +148,8 @@ export async function aliasesOf(tx: Transaction, ids: string[]): Promise<Alias[]
  * Locks and returns all the subjects of each person. A transaction may change data about a person only while
  * it holds this lock. A missing subject is created in each `wanted` sandbox, starting from the real consent.
  * Someone who was erased has no subjects. Any pseudonym of a person finds them, and a newer one replaces the
- * stored one. The subjects of `others` are locked along with them, and each is put in its place there.
+ * stored one. Someone who was merged has the subjects of the person whom they joined. The subjects of `others`
+ * are locked along with them, and each is put in its place there.
  */
 export async function lockSubjects(
   tx: Transaction,
@@ -155,32 +158,58 @@ export async function lockSubjects(
 ): Promise<Map<SubjectId, Subject[]>> {
   const asked = await aliasesOf(tx, [...wanted.keys()])
   const locked = new Map<string, Subject[]>()
-  const lock = async (origins: string[], more: number[] = []): Promise<Set<string>> => {
-    const tuples = Array.from(new Set(origins), (origin) => [origin])
-    const rows = await tx.find(subjects, ['origin'], tuples, { columns: ['key', 'origin'] })
+  const erased = new Set<string>()
+  const mergedInto = new Map<string, string>()
+  const rowsOf = (origins: string[]) =>
+    tx.find(
+      subjects,
+      ['origin'],
+      Array.from(new Set(origins), (origin) => [origin]),
+      { columns: ['key', 'origin', 'consent'] },
+    )
+  /** Returns the people into whom these have been merged. A merged subject is marked as an erased one is. */
+  const follow = async (gone: { origin: string }[]): Promise<string[]> => {
+    const fresh = gone.map(({ origin }) => origin).filter((origin) => !erased.has(origin))
+    for (const origin of fresh) erased.add(origin)
+    const found = await mergesFrom(tx, fresh)
+    for (const { origin, into_origin } of found) mergedInto.set(origin, into_origin)
+    return found.map(({ into_origin }) => into_origin).filter((origin) => !locked.has(origin))
+  }
+  const lock = async (origins: string[], more: number[] = []): Promise<void> => {
+    let rows = await rowsOf(origins)
+    // Merges are followed before the lock too, so that all rows are locked in one order.
+    const targets = await follow(rows.filter(({ consent }) => consent === null))
+    if (targets.length > 0) rows = await rowsOf([...origins, ...targets])
     const living = await lockRows(
       tx,
       more.concat(rows.flatMap(({ key }) => (others.has(key) && more.length > 0 ? [] : key))),
     )
-    const erased = new Set(rows.filter(({ key }) => !living.has(key)).map(({ origin }) => origin))
     for (const key of more) others.set(key, living.get(key))
-    for (const { key, origin } of rows)
-      if (!erased.has(origin)) locked.set(origin, [...(locked.get(origin) ?? []), living.get(key) as Subject])
-    return erased
+    const overtaking = await follow(rows.filter(({ key }) => !living.has(key)))
+    for (const { key, origin } of rows) {
+      const subject = (others.get(key) ?? living.get(key)) as Subject
+      if (!erased.has(origin)) locked.set(origin, [...(locked.get(origin) ?? []), subject])
+    }
+    const unlocked = overtaking.filter((origin) => !locked.has(origin))
+    if (unlocked.length > 0) await lock(unlocked)
   }
-  const erased = await lock(
+  const personOf = (origin: string): string =>
+    mergedInto.has(origin) ? personOf(mergedInto.get(origin) as string) : origin
+  await lock(
     asked.map(({ origin }) => origin),
     [...others.keys()],
   )
 
   const missing: NewRow<typeof subjects>[] = []
   for (const alias of asked) {
-    if (erased.has(alias.origin)) continue
-    const own = locked.get(alias.origin) ?? []
+    const origin = personOf(alias.origin)
+    if (erased.has(origin)) continue
+    const own = locked.get(origin) ?? []
     for (const sandbox of wanted.get(alias.subject_id as SubjectId) ?? []) {
       if (own.some((subject) => subject.sandbox === sandbox)) continue
       const real = own.find((subject) => subject.sandbox === REAL)
-      missing.push({ ...alias, sandbox, consent: real?.consent.serialise() ?? Consent.NONE, cached_by: null })
+      const names = real && origin !== alias.origin ? rowOf(real) : alias
+      missing.push({ ...names, sandbox, consent: real?.consent.serialise() ?? Consent.NONE, cached_by: null })
     }
   }
   await tx.insert(subjects, missing, 'keep')
@@ -190,9 +219,9 @@ export async function lockSubjects(
   const people = new Map<SubjectId, Subject[]>()
   const renamed = new Set<Subject>()
   for (const { origin, subject_id, generation } of asked) {
-    const own = locked.get(origin) ?? []
+    const own = locked.get(personOf(origin)) ?? []
     people.set(subject_id as SubjectId, own)
-    for (const subject of own)
+    for (const subject of mergedInto.has(origin) ? [] : own)
       if (subject.generation < generation) renamed.add(Object.assign(subject, { id: subject_id, generation }))
   }
   await tx.insert(existingSubjects, Array.from(renamed, rowOf), 'replace')
