@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers/promises'
 import type { Database, Transaction } from '../../storage/db/database.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
 import { type NewRow, type Row, type Table, table } from '../../storage/db/table.ts'
+import { isSnapshot } from '../../storage/questions/question.ts'
 import type { SubjectId } from '../identity/identifiers.ts'
 import { Consent } from './consent.ts'
 import { merges, mergesFrom } from './merges.ts'
@@ -129,7 +130,7 @@ async function lockRows(tx: Transaction, keys: Iterable<number>): Promise<Map<nu
     if (row.consent !== null) living.set(row.key, subjectOf(row))
     if (row.cached_by !== null) cached.push(row.key)
   }
-  await markCached(tx, cached, null)
+  if (!isSnapshot(tx)) await markCached(tx, cached, null)
   return living
 }
 

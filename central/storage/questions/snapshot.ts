@@ -62,6 +62,7 @@ export async function openSnapshot(source: SnapshotSource, check: () => void): P
         return tx.find(table, conditions, tuples, { ...options, lock: false })
       },
       insert: refuse,
+      update: refuse,
       remove: refuse,
     }),
     close() {
