@@ -1,6 +1,5 @@
 import { randomBytes } from 'node:crypto'
-import { base32crockford } from '@scure/base'
-import { encodeTime } from 'ulid'
+import { ulid } from 'ulid'
 import { hashBody, hashHeader, hashRecordId, packHeader } from '../../protocols/audit/header.ts'
 import { canonicalText } from '../../protocols/canonical.ts'
 import { MAX_HEADERS } from '../../protocols/exchanges/audit.ts'
@@ -33,7 +32,10 @@ function freshBytes(count: number): Uint8Array {
  * ask for its proof.
  */
 export function newRecordId(now: number): string {
-  return encodeTime(now) + base32crockford.encode(freshBytes(10))
+  const bytes = freshBytes(16)
+  let at = 0
+  // Each of the 16 characters takes the top five bits of a byte.
+  return ulid(now, () => (bytes[at++] as number) / 256)
 }
 
 export async function readHead(tx: Transaction, lock = false): Promise<Row<typeof auditHead>> {
@@ -59,13 +61,34 @@ export async function chainRecords(tx: Transaction, records: UnchainedRecord[]):
   await tx.insert(auditHead, [head], 'replace')
 }
 
+/** Whether a value is plain data whose numbers are finite and whose keys all ascend. */
+function isInOrder(value: unknown): boolean {
+  if (typeof value !== 'object' || value === null) return typeof value !== 'number' || Number.isFinite(value)
+  if (Array.isArray(value)) return value.every(isInOrder)
+  let last = ''
+  for (const key in value) {
+    if (key < last || !isInOrder((value as Record<string, unknown>)[key])) return false
+    last = key
+  }
+  return !('toJSON' in value)
+}
+
+/**
+ * RFC 8785 is `JSON.stringify` with sorted keys and no lone surrogates. Sorting costs five times as much as the
+ * rest, so a decision's body is built with its keys in order.
+ */
+function bodyText(body: object): string {
+  const text = isInOrder(body) && JSON.stringify(body)
+  return text && !text.includes('\\ud') ? text : canonicalText(body)
+}
+
 /**
  * Appends entries to the audit log. Call this last in a transaction, because every other writer waits from
  * here until the commit.
  */
 export async function appendRecords(tx: Transaction, entries: AuditEntry[]): Promise<void> {
   const records = entries.map(({ id, auditClass, recordedAt, body: value }) => {
-    const [salt, body] = [freshBytes(16), canonicalText(value)]
+    const [salt, body] = [freshBytes(16), bodyText(value)]
     const [idHash, bodyHash] = [hashRecordId(id), hashBody(salt, body)]
     return { record_id: id, audit_class: auditClass, recorded_at: recordedAt, salt, body, idHash, bodyHash }
   })

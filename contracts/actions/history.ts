@@ -42,9 +42,9 @@ export class ActionHistory {
   isRateLimited({ storedName: name, rateLimits }: ActionType, params: Params, now: number): boolean {
     if (rateLimits.length === 0) return false
     const sums = rateLimits.find((limit) => limit.sums)?.sums
-    const earlier = this.#recent.flatMap(([time, action, given]) =>
-      action === name ? [[time, sums ? { ...given, [sums]: given[AMOUNT] ?? 0 } : given] as const] : [],
-    )
+    const earlier = this.#recent
+      .filter(([, action]) => action === name)
+      .map(([time, , given]) => [time, sums ? { ...given, [sums]: given[AMOUNT] ?? 0 } : given] as const)
     return rateLimits.some((limit) => wouldExceed(limit, earlier, params, now))
   }
 
@@ -52,20 +52,17 @@ export class ActionHistory {
     // A rule may have an id such as `constructor`, which every object inherits.
     const last = Object.hasOwn(this.issued, ruleId) ? (this.issued[ruleId] as number) : now
     this.issued = { ...this.issued, [ruleId]: Math.max(now, last) }
-    const counted = Object.fromEntries(
-      rateLimits.flatMap(({ param, sums }) => {
-        if (sums) return [[AMOUNT, params[sums] ?? 0]]
-        return param ? [[param, params[param] ?? null]] : []
-      }),
+    const counted: Params = {}
+    let longest = 0
+    for (const { param, sums, windowMs } of rateLimits) {
+      if (sums) counted[AMOUNT] = params[sums] ?? 0
+      else if (param) counted[param] = params[param] ?? null
+      longest = Math.max(longest, windowMs)
+    }
+    const all: RecentAction[] = [...this.#recent, [now, name, counted]]
+    let later = all.filter(([, action]) => action === name).length
+    this.#recent = all.filter(
+      ([time, action]) => action !== name || later-- <= ALWAYS_KEPT || now - time < longest,
     )
-    const longest = Math.max(0, ...rateLimits.map(({ windowMs }) => windowMs))
-    const own: RecentAction[] = [
-      ...this.#recent.filter(([, action]) => action === name),
-      [now, name, counted],
-    ]
-    this.#recent = [
-      ...this.#recent.filter(([, action]) => action !== name),
-      ...own.filter(([time], index) => now - time < longest || own.length - index <= ALWAYS_KEPT),
-    ]
   }
 }

@@ -97,9 +97,12 @@ export function fieldsKeptInDecisions(bundle: Bundle, event: string): string[] {
   return [...new Set(fields)].sort()
 }
 
+const VALUE_PARTS = ['features', 'subject', 'ml'] as const
+
 function pick<T>(from: Record<string, T> | undefined, keys: readonly string[]): Record<string, T> {
-  const picked = keys.filter((key) => from && Object.hasOwn(from, key))
-  return Object.fromEntries(picked.map((key) => [key, from?.[key] as T]))
+  const picked: Record<string, T> = {}
+  for (const key of keys) if (from && Object.hasOwn(from, key)) picked[key] = from[key] as T
+  return picked
 }
 
 /**
@@ -118,20 +121,23 @@ export function narrowSnapshot(
     event: { ...event, fields: pick(event.fields, kept.fields) },
     features: pick(whole.features, kept.features),
     subject: pick(whole.subject, kept.subject),
-    ...(ml && { ml: pick(ml, kept.ml) }),
     consent: pick(whole.consent, kept.consent),
     issued: pick(whole.issued, kept.issued),
-    ...(paused && { paused: kept.paused.filter((id) => paused.includes(id)) }),
-    ...(experiments && { experiments }),
-    ...(arithmetic && { arithmetic }),
   }
+  if (ml) snapshot.ml = pick(ml, kept.ml)
+  if (paused) snapshot.paused = kept.paused.filter((id) => paused.includes(id))
+  if (experiments) snapshot.experiments = experiments
+  if (arithmetic) snapshot.arithmetic = arithmetic
+
+  const purposes: string[] = []
+  const add = (purpose: string | undefined): void => {
+    if (purpose !== undefined && !purposes.includes(purpose)) purposes.push(purpose)
+  }
+  add(bundle.events.get(event.type)?.purpose)
   // An unknown value says nothing about the person, so it need not be erased when consent is revoked.
-  const behindValues = (['features', 'subject', 'ml'] as const).flatMap((part) =>
-    kept.purposes[part].flatMap(([key, purposes]) => (snapshot[part]?.[key] == null ? [] : purposes)),
-  )
-  const behindVariants = Object.entries(experiments ?? {}).flatMap(([id, placement]) =>
-    'left_out' in placement ? [] : (bundle.experiments.get(id)?.split.purpose ?? []),
-  )
-  const own = bundle.events.get(event.type)?.purpose ?? []
-  return { snapshot, purposes: [...new Set([own, behindValues, behindVariants].flat())] }
+  for (const part of VALUE_PARTS)
+    for (const [key, behind] of kept.purposes[part]) if (snapshot[part]?.[key] != null) behind.forEach(add)
+  for (const [id, placement] of Object.entries(experiments ?? {}))
+    if (!('left_out' in placement)) add(bundle.experiments.get(id)?.split.purpose)
+  return { snapshot, purposes }
 }

@@ -15,7 +15,7 @@ import { readControls } from '../experiments/assignments/controls.ts'
 import { experimentsOn, loadParticipants, type Participant } from '../experiments/assignments/participants.ts'
 import { exposures } from '../experiments/assignments/tables.ts'
 import { readPauses } from './pauses.ts'
-import { type Decision, type DecisionPlan, type DecisionTrigger, planDecisions } from './plan.ts'
+import { type Decision, type DecisionPlan, type DecisionTrigger, mayMatch, planDecisions } from './plan.ts'
 import { recordOf } from './record.ts'
 import { decisions, ruleCounters } from './tables.ts'
 
@@ -35,6 +35,39 @@ async function participantsAmong(
   return subjects.length > 0 ? loadParticipants(tx, subjects, await readControls(tx, bundle)) : undefined
 }
 
+async function historiesOf(tx: Transaction, subjects: Iterable<Subject>): Promise<Map<number, string>> {
+  const rows = await tx.find(
+    actionHistory,
+    ['subject'],
+    Array.from(subjects, ({ key }) => [key]),
+  )
+  const histories = new Map<number, string>()
+  for (const { subject, history } of rows) histories.set(subject, history)
+  return histories
+}
+
+/**
+ * Leaves out the subjects whose triggers match no rule, which most are. That is much cheaper to find out than
+ * to plan for, and their triggers need not be kept until the whole group is decided.
+ */
+export async function matchingOnly(
+  tx: Transaction,
+  bundle: Bundle,
+  triggers: SubjectTriggers,
+  now: number,
+  timings: DecisionTimings,
+): Promise<SubjectTriggers> {
+  const histories = await historiesOf(tx, triggers.keys())
+  const startedAt = performance.now()
+  const matching = new Map<Subject, DecisionTrigger[]>()
+  triggers.forEach((own, subject) => {
+    if (mayMatch(bundle, now, own, histories.get(subject.key))) matching.set(subject, own)
+    else timings.events += own.length
+  })
+  timings.planning += performance.now() - startedAt
+  return matching
+}
+
 /**
  * Which idempotency keys matter is known only after deciding. So every subject is planned as if its keys
  * were free, all keys are looked up at once, and only subjects that guessed wrong are planned again.
@@ -47,13 +80,7 @@ async function planAll(
   paused: string[] | undefined,
 ): Promise<DecisionPlan[]> {
   let waiting = [...triggers.keys()]
-  const rows = await tx.find(
-    actionHistory,
-    ['subject'],
-    waiting.map(({ key }) => [key]),
-  )
-  const histories = new Map(rows.map(({ subject, history }) => [subject, history]))
-
+  const histories = await historiesOf(tx, waiting)
   const participants = await participantsAmong(tx, bundle, triggers)
 
   const settled: DecisionPlan[] = []
@@ -122,7 +149,7 @@ export async function issueDecisions(
   const paused = sandbox === REAL ? (await readPauses(tx)).map(({ rule_id }) => rule_id) : []
   const planningFrom = performance.now()
   const plans = await planAll(tx, bundle, triggers, now, paused.length > 0 ? paused : undefined)
-  timings.planning = performance.now() - planningFrom
+  timings.planning += performance.now() - planningFrom
   for (const own of triggers.values()) timings.events += own.length
   const issuing = plans.filter((each) => each.decisions.length > 0)
   const issued = issuing.flatMap((each) => each.decisions)

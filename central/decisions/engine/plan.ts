@@ -9,7 +9,7 @@ import { type ActionKey, actionKeyText } from '../../actions/outbox.ts'
 import { newRecordId } from '../../audit/log.ts'
 import type { Subject } from '../../people/subjects/subjects.ts'
 import { Assigner } from '../experiments/assignments/assigner.ts'
-import type { Exposure, Participant } from '../experiments/assignments/participants.ts'
+import { type Exposure, experimentsOn, type Participant } from '../experiments/assignments/participants.ts'
 import { scoresOf } from '../models/scores/scores.ts'
 
 /** An accepted event or a due schedule, with the features and consent as of that moment. */
@@ -102,6 +102,44 @@ export function keyOf(
     timezone: dimensions?.timezone,
   })
   return key === undefined ? undefined : { subject: subject.key, action_type: action.storedName, key }
+}
+
+/** A snapshot that parses the subject's history only if a rule gets as far as reading it. */
+class LazySnapshot implements Snapshot {
+  event!: Snapshot['event']
+  features!: Snapshot['features']
+  subject: Snapshot['subject']
+  consent!: Snapshot['consent']
+  #issued: Snapshot['issued'] | undefined
+
+  constructor(
+    readonly now: number,
+    private readonly storedHistory: string | undefined,
+  ) {}
+
+  get issued(): Snapshot['issued'] {
+    this.#issued ??= new ActionHistory(this.storedHistory).issued
+    return this.#issued
+  }
+}
+
+/** Returns false only if planning these triggers is certain to give no outcome and no exposure. */
+export function mayMatch(
+  bundle: Bundle,
+  now: number,
+  triggers: DecisionTrigger[],
+  storedHistory: string | undefined,
+): boolean {
+  const snapshot = new LazySnapshot(now, storedHistory)
+  for (const { event, features, subject, consent } of triggers) {
+    if (bundle.modelsByTrigger.has(event.type) || experimentsOn(bundle, event.type).length > 0) return true
+    snapshot.event = event
+    snapshot.features = features
+    snapshot.subject = subject
+    snapshot.consent = consent
+    if (bundle.rules.byEvent.get(event.type)?.some((block) => block.matches(snapshot) !== 0)) return true
+  }
+  return false
 }
 
 /** Runs the rules over one subject's events in order, and checks each winning action. It writes nothing. */

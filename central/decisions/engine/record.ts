@@ -6,7 +6,6 @@ import { narrowSnapshot } from '../../../contracts/privacy/decision-inputs.ts'
 import { noisyInputsOf } from '../../../contracts/rules/client-inputs.ts'
 import type { ActionParams, Rule } from '../../../policy/rule-set.ts'
 import type { Snapshot } from '../../../policy/snapshot.ts'
-import { toUtf8 } from '../../../protocols/bytes.ts'
 import { type Id, idOf, idOfBytes } from '../../../protocols/canonical.ts'
 import { instant } from '../../../protocols/time.ts'
 import type { outbox } from '../../actions/outbox.ts'
@@ -33,17 +32,17 @@ function literalParamsHashOf(rule: Rule): Id {
   return LITERAL_PARAMS_HASHES.get(rule) as Id
 }
 
-const NOISY_INPUTS = new WeakMap<Rule, { noisy_inputs?: string[] }>()
+const NOISY_INPUTS = new WeakMap<Rule, string[] | undefined>()
 
-function noiseIn(rule: Rule, bundle: Bundle): object | undefined {
+function noiseIn(rule: Rule, bundle: Bundle): string[] | undefined {
   if (!NOISY_INPUTS.has(rule)) {
-    const noisy_inputs = noisyInputsOf(rule, bundle)
-    NOISY_INPUTS.set(rule, noisy_inputs.length > 0 ? { noisy_inputs } : {})
+    const names = noisyInputsOf(rule, bundle)
+    NOISY_INPUTS.set(rule, names.length > 0 ? names : undefined)
   }
   return NOISY_INPUTS.get(rule)
 }
 
-/** A decision's audit record, whether a rule or a person made it. */
+/** A decision's audit record, whether a rule or a person made it. Its keys are in canonical order. */
 export function auditEntryOf(
   { decision_id, decided_at, subject_id, contract_id }: DecisionRecord['row'],
   { name, target, auditClass, requiresConsent: purpose }: ActionType,
@@ -53,14 +52,14 @@ export function auditEntryOf(
 ): AuditEntry {
   const grantedAt = purpose && consent.grantedAt(purpose)
   const body = {
-    kind: 'decision',
+    action: { audit_class: auditClass, params_hash, target, type: name },
+    consent_basis: purpose ? { granted_at: grantedAt ? instant(grantedAt) : null, purpose } : null,
+    contract_id,
+    decision_context,
     decision_id,
+    kind: 'decision',
     recorded_at: instant(decided_at),
     subject_id,
-    contract_id,
-    action: { type: name, params_hash, target, audit_class: auditClass },
-    decision_context,
-    consent_basis: purpose ? { purpose, granted_at: grantedAt ? instant(grantedAt) : null } : null,
   }
   return { id: decision_id, auditClass, recordedAt: decided_at, body }
 }
@@ -139,22 +138,23 @@ export function recordOf(decision: Decision, bundle: Bundle, origin?: DeviceOrig
       ? idOf({ nonce, params, variant })
       : literalParamsHashOf(rule)
   const context = {
-    triggered_by: { event_type: snapshot.event.type },
-    ...(rule.patterns.length > 0 && {
-      patterns_applied: rule.patterns.map((name) => `${name}.${bundle.patterns.get(name)?.version}`),
-    }),
-    ...(origin && { made_by: origin.made_by }),
-    ...noiseIn(rule, bundle),
-    inputs_hash: idOfBytes(toUtf8(inputs)),
+    inputs_hash: idOfBytes(Buffer.from(inputs)),
     layers_consulted: [
       {
+        also_matched: also_matched.map((other) => `${other.id}.${other.version}`),
         layer: 'rules',
         rules_matched: [`${rule.id}.${rule.version}`],
-        also_matched: also_matched.map((other) => `${other.id}.${other.version}`),
       },
       ...modelLayers(bundle, rule),
       ...experimentLayers(bundle, proposal),
     ],
+    made_by: origin?.made_by,
+    noisy_inputs: noiseIn(rule, bundle),
+    patterns_applied:
+      rule.patterns.length > 0
+        ? rule.patterns.map((name) => `${name}.${bundle.patterns.get(name)?.version}`)
+        : undefined,
+    triggered_by: { event_type: snapshot.event.type },
   }
   const row = {
     decision_id: id,

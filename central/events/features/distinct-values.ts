@@ -51,7 +51,9 @@ export async function saveDistinctValues(
   const [cleared, gone]: [[number, string][], [number, string, string][]] = [[], []]
   const rows: Row<typeof distinctValues>[] = []
   for (const [subject, running] of changed) {
-    const states = new Map(running.distinctStates().map(([{ fingerprint }, state]) => [fingerprint, state]))
+    const distinct = running.distinctStates()
+    if (distinct.length + running.storedDistinct.size === 0) continue
+    const states = new Map(distinct.map(([{ fingerprint }, state]) => [fingerprint, state]))
     // If a state was dropped or rebuilt, the stored rows of the state that was loaded no longer apply.
     for (const [fingerprint, loaded] of running.storedDistinct)
       if (!loaded || states.get(fingerprint) !== loaded) cleared.push([subject, fingerprint])
