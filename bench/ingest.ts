@@ -13,17 +13,17 @@ import { drive, forBaseline, forCentral, type Unsigned } from './posting.ts'
 import { dealt, identityOf, Shop } from './shop.ts'
 import { times } from './timing.ts'
 
-const ROUND = 16_000
+export const ROUND = 16_000
 const DEVICES = 1000
 
-const COMMON = {
+export const INGEST = {
   unit: 'events/s',
   baseline: 'fastify checking one signature a batch and inserting into one table, with group commit',
   aim: 0.5,
 }
 
 /** Both sides get the same bytes in a round, each under the signature that it expects. */
-async function sidesOver(
+export async function sidesOver(
   shop: Shop,
   nextRound: () => Unsigned[][],
   database = join(shop.dir, 'plain.sqlite'),
@@ -53,7 +53,8 @@ async function sidesOver(
 
 export const ingest: Row = {
   name: 'ingest',
-  ...COMMON,
+  ...INGEST,
+  atLeast: 0.35,
   async setup() {
     const shop = await Shop.open()
     return sidesOver(shop, () => shop.batches(shop.events(ROUND)))
@@ -62,7 +63,8 @@ export const ingest: Row = {
 
 export const ingestPostgres: Row = {
   name: 'ingest-postgres',
-  ...COMMON,
+  ...INGEST,
+  atLeast: 0.3,
   async setup() {
     const { newDatabase, stop } = await startPostgres()
     const databases = { database: await newDatabase('pulse'), identityDatabase: await newDatabase('people') }
@@ -95,7 +97,9 @@ async function enrolDevice(shop: Shop, identity: string) {
 export const ingestSmall: Row = {
   name: 'ingest-small',
   rounds: 5,
-  ...COMMON,
+  ...INGEST,
+  atLeast: 0.6,
+  aim: 0.75,
   async setup() {
     const shop = await Shop.open({ people: DEVICES })
     const devices = new Map<string, Awaited<ReturnType<typeof enrolDevice>>>()

@@ -6,6 +6,7 @@ import { analysis } from './analysis.ts'
 import { auditVerify } from './audit-verify.ts'
 import { budgets, footprint, type Reading } from './budgets.ts'
 import { ingest, ingestPostgres, ingestSmall } from './ingest.ts'
+import { ingestReal } from './ingest-real.ts'
 import { measure, type Result, type Row } from './measure.ts'
 import { upkeep } from './operations.ts'
 import { exporting, pseudonymise } from './people.ts'
@@ -17,7 +18,7 @@ import { scores } from './scores.ts'
 import { emit } from './sdk.ts'
 import { readingTable, resultTable } from './tables.ts'
 
-const MAIN = [ingest, ingestSmall, ingestPostgres, relay, rules, auditVerify, propagation]
+const MAIN = [ingest, ingestReal, ingestSmall, ingestPostgres, relay, rules, auditVerify, propagation]
 const GAUGES = [budgets, upkeep, footprint, emit]
 const OTHERS = [pseudonymise, exporting, scores, analysis, halt, haltDegraded, action]
 

@@ -17,9 +17,15 @@ export class SamplingGaps {
   readonly #ends = new Map<string, number>()
   readonly #new = new Map<string, Row<typeof sampledDays>>()
 
-  async load(tx: Transaction, aggregates: readonly Aggregate[]): Promise<void> {
-    const types = [...new Set(aggregates.flatMap(({ storedEvents }) => storedEvents))].map((type) => [type])
-    for (const row of await tx.find(sampledDays, ['event_type'], types)) this.#extend(row)
+  #loading: Promise<void> | undefined
+
+  /** Only the first call reads the table. */
+  load(tx: Transaction, aggregates: readonly Aggregate[]): Promise<void> {
+    this.#loading ??= (async () => {
+      const types = [...new Set(aggregates.flatMap(({ storedEvents }) => storedEvents))].map((type) => [type])
+      for (const row of await tx.find(sampledDays, ['event_type'], types)) this.#extend(row)
+    })()
+    return this.#loading
   }
 
   note(event_type: string, emittedAt: number): void {
@@ -35,7 +41,9 @@ export class SamplingGaps {
   }
 
   save(tx: Transaction): Promise<void> {
-    return tx.insert(sampledDays, [...this.#new.values()], 'keep')
+    const rows = [...this.#new.values()]
+    this.#new.clear()
+    return tx.insert(sampledDays, rows, 'keep')
   }
 
   #extend({ event_type, ends_at }: Row<typeof sampledDays>): void {

@@ -1,6 +1,6 @@
 import type { Bundle } from '../../../contracts/bundle.ts'
 import type { ItemResult } from '../../../protocols/telemetry/receipt.ts'
-import type { SubjectTriggers } from '../../decisions/engine/issue.ts'
+import type { DecisionTimings, SubjectTriggers } from '../../decisions/engine/issue.ts'
 import { saveTenants } from '../../people/devices/tenants.ts'
 import type { IdentityClient } from '../../people/identity/callers.ts'
 import type { Applicant, EnrolmentStatus } from '../../people/identity/enrolment.ts'
@@ -11,6 +11,7 @@ import type { Transaction } from '../../storage/db/database.ts'
 import type { RetentionPolicies } from '../retention/policies.ts'
 import type { Enrolments, GroupResult, ValidItem } from './group.ts'
 import { CONSENT_MISSING, GroupProcessor, journalEntries, type SubjectItem } from './group-processor.ts'
+import { processInSlices } from './slices.ts'
 import type { SubjectCache } from './subject-cache.ts'
 import { applyTombstones, ERASED } from './tombstones.ts'
 import type { ValidatedContact } from './validate.ts'
@@ -32,6 +33,7 @@ export interface GroupContext {
   journal: Journal | undefined
   retention: RetentionPolicies
   now: number
+  timings: DecisionTimings
   afterEarlierGroups: AfterEarlierGroups
   afterCommit(task: () => void): void
 }
@@ -196,19 +198,9 @@ async function saveContacts(
 export async function applyItems(
   tx: Transaction,
   items: ValidItem[],
-  {
-    cache,
-    bundle,
-    realBundle,
-    sandbox,
-    identities,
-    journal,
-    retention,
-    now,
-    afterEarlierGroups,
-    afterCommit,
-  }: GroupContext,
+  context: GroupContext,
 ): Promise<{ results: ItemResult[]; subjectIdOf: GroupResult['subjectIdOf']; triggers: SubjectTriggers }> {
+  const { cache, realBundle, sandbox, identities, journal, now, afterEarlierGroups, afterCommit } = context
   const known = knownAmong(sandbox === REAL ? items : [], cache)
   const enrolments = await admit(
     items.filter(({ person }) => !known.has(person)),
@@ -227,14 +219,16 @@ export async function applyItems(
   }
   const { routes, own, mirrored, contacts, handles } = route(live, enrolments, people, knownAs, sandbox)
 
-  const processor = new GroupProcessor(bundle, now, sandbox, retention)
   const mirror = new GroupProcessor(realBundle, now)
-  const ownResults = await processor.run(tx, own)
+  const { results: ownResults, triggers, revocations } = await processInSlices(tx, own, context)
   await mirror.run(tx, mirrored)
   await saveTenants(tx, tenantsIn(own, ownResults))
   const contactResults = await saveContacts(contacts, identities)
   await journal?.append(
-    journalEntries(sandbox === REAL ? processor : mirror, (subject) => handles.get(subject) as Handle),
+    journalEntries(
+      sandbox === REAL ? revocations : mirror.revocations,
+      (subject) => handles.get(subject) as Handle,
+    ),
   )
 
   // Both lists kept the order of the items, so each item's result is the next one of its list.
@@ -245,5 +239,5 @@ export async function applyItems(
   })
   afterCommit(() => remember(enrolments, people, cache))
   const subjectIdOf = (person: Person) => knownAs(person)?.id ?? enrolments.get(person)?.pseudonym?.subject_id
-  return { results, subjectIdOf, triggers: processor.triggers }
+  return { results, subjectIdOf, triggers }
 }

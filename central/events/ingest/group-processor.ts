@@ -92,7 +92,7 @@ export class GroupProcessor {
   }[] = []
   readonly #permit: (consent: Consent) => Permissions
   readonly #permissions = new Map<Subject, Permissions>()
-  readonly #gaps = new SamplingGaps()
+  readonly #gaps: SamplingGaps
   readonly #expired: ExpiredArrivals | undefined
   readonly #groups: RetentionGroups
   readonly #changedFeatures = new Map<number, RunningFeatures>()
@@ -112,7 +112,9 @@ export class GroupProcessor {
     private readonly sandbox: string = REAL,
     /** This may be left out when only changes of consent are processed. */
     private readonly retention?: RetentionPolicies,
+    gaps = new SamplingGaps(),
   ) {
+    this.#gaps = gaps
     this.#groups = new RetentionGroups(sandbox)
     this.#expired = retention && new ExpiredArrivals(retention, sandbox, now)
     this.#permit = permissionsUnder(bundle)
@@ -366,7 +368,7 @@ export class GroupProcessor {
  * person by their first pseudonym, so that entries from before and after a salt rotation agree.
  */
 export function journalEntries(
-  { revocations }: GroupProcessor,
+  revocations: GroupProcessor['revocations'],
   handleOf: (subject: Subject) => Handle,
 ): JournalEntry[] {
   return revocations

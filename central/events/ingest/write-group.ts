@@ -1,5 +1,5 @@
 import type { ItemResult, Outcome } from '../../../protocols/telemetry/receipt.ts'
-import { DecisionTimings, issueDecisions } from '../../decisions/engine/issue.ts'
+import { issueDecisions } from '../../decisions/engine/issue.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { applyItems, type GroupContext } from './apply-items.ts'
 import { refused } from './contract-cache.ts'
@@ -49,7 +49,7 @@ export async function writeGroup(
   batches: PreparedBatch[],
   context: GroupContext,
 ): Promise<GroupResult> {
-  const { bundle, channel, sandbox, now } = context
+  const { bundle, channel, sandbox, now, timings } = context
   const streams = await StreamSequencer.lock(
     tx,
     batches.flatMap(({ position }) => position ?? []),
@@ -73,7 +73,6 @@ export async function writeGroup(
   await streams.save(tx, resultsOf)
   await countRejections(tx, handled, channel, now)
 
-  const timings = new DecisionTimings()
   const decisions = bundle ? await issueDecisions(tx, bundle, applied.triggers, now, sandbox, timings) : []
   const outcomes = answers.map(
     (answer): Outcome =>

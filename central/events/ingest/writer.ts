@@ -9,6 +9,7 @@ import type { SealedBatch } from '../../../protocols/exchanges/delivery.ts'
 import type { Batch } from '../../../protocols/telemetry/batch.ts'
 import type { Outcome } from '../../../protocols/telemetry/receipt.ts'
 import { SECOND } from '../../../protocols/time.ts'
+import { DecisionTimings } from '../../decisions/engine/issue.ts'
 import type { TailFeed } from '../../decisions/engine/tail-feed.ts'
 import type { TokenCheck } from '../../people/devices/token-check.ts'
 import type { IdentityClients } from '../../people/identity/callers.ts'
@@ -323,6 +324,7 @@ export class IngestWriter {
       journal,
       retention: this.init.retention,
       now,
+      timings: new DecisionTimings(),
       afterEarlierGroups,
     }
     this.#cache.noteRecovery(this.init.recoveredAt())

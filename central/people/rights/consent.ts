@@ -122,7 +122,7 @@ export async function withdrawConsent(
         subjects.map((subject) => ({ subject, item })),
       )
       await clearRevokedProfiles(rights.identity.rights, processor.revocations, bundle)
-      await journal?.append(journalEntries(processor, () => handle))
+      await journal?.append(journalEntries(processor.revocations, () => handle))
       const report = await consentOf(tx, subjects[0], bundle)
       await appendRecords(tx, [
         rightsEntry('consent.withdrawn', now, { subject_id: subjects[0].id, purposes, actor }),
