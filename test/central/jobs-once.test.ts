@@ -30,9 +30,9 @@ it.skipIf(isMissing)('of two replicas, one rechecks the log, and they share one 
   let reads = 0
   const counting = (tx) => ({
     ...tx,
-    find(table, ...rest) {
+    on(table) {
       if (table.name === 'events') reads++
-      return tx.find(table, ...rest)
+      return tx.on(table)
     },
   })
   const watched = { transaction: (work) => database.transaction((tx) => work(counting(tx))) }

@@ -238,3 +238,16 @@ it('keeps events and audit bodies through a jump of the clock within the life of
     expect.stringMatching(/^audit_bodies/),
   ])
 })
+
+it("tells a copy from a reused id at any time, before and after a person's keys leave their features", async () => {
+  const { federation, central } = await started({}, bundle)
+  const orders = Array.from({ length: 20 }, (_, n) => order('ann', `${n}`))
+  await federation.post(central, [grant('ann'), ...orders.slice(0, 18)])
+  await federation.post(central, orders.slice(18))
+  expect(await federation.rows('event_keys')).toHaveLength(18)
+  federation.now++
+  const again = [orders[0], orders[19], order('ann', '1', 77), order('ann', '18', 77), order('ann', '20')]
+  expect((await federation.post(central, again)).outcomes).toEqual([
+    ...['duplicate', 'duplicate', 'event_id_reused', 'event_id_reused', 'accepted'],
+  ])
+})

@@ -39,21 +39,19 @@ export function inputsIn({ snapshot: text, event_id }: Row<typeof decisions>): D
 
 /** Takes the ids of deleted events out of the decisions that they triggered. */
 export async function eraseEventIds(tx: Transaction, deleted: readonly EventKey[]): Promise<void> {
+  if (deleted.length === 0) return
   const ids = new Set(deleted.map(({ subject, event_id }) => `${subject} ${event_id}`))
-  const subjects = Array.from(new Set(deleted.map(({ subject }) => subject)), (subject) => [subject])
-  const own = await tx.find(decisions, ['subject'], subjects, {
-    columns: ['decision_id', 'subject', 'event_id'],
-  })
-  const naming = own.filter(({ subject, event_id }) => event_id !== null && ids.has(`${subject} ${event_id}`))
-  const rows = await tx.find(
+  const alike = await tx
+    .on(decisions)
+    .selectFrom('decisions')
+    .select(['decision_id', 'subject', 'event_id'])
+    .where('subject', 'in', [...new Set(deleted.map(({ subject }) => subject))])
+    .where('event_id', 'in', [...new Set(deleted.map(({ event_id }) => event_id))])
+    .execute()
+  const naming = alike.filter(({ subject, event_id }) => ids.has(`${subject} ${event_id}`))
+  await tx.update(
     decisions,
-    ['decision_id'],
-    naming.map(({ decision_id }) => [decision_id]),
-  )
-  await tx.insert(
-    decisions,
-    rows.map((row) => ({ ...row, event_id: null })),
-    'replace',
+    naming.map(({ decision_id }) => ({ decision_id, event_id: null })),
   )
 }
 

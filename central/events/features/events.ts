@@ -1,7 +1,9 @@
 import type { ObservedEvent } from '../../../contracts/semantic/definitions.ts'
 import type { EventType } from '../../../contracts/telemetry/read.ts'
 import type { Transaction } from '../../storage/db/database.ts'
+import { createPartitions } from '../../storage/db/partitions.ts'
 import { type NewRow, type Row, table, withUniqueSerials } from '../../storage/db/table.ts'
+import { EVENT_PARTITIONS } from './retention-groups.ts'
 
 /**
  * The type and the fields are stored under the first names that they had, and `EventType.fromStored`
@@ -32,7 +34,8 @@ export const events = withUniqueSerials(
       position: 'serial',
     },
     ['position'],
-    { columns: ['subject', 'emitted_at', 'arrival'] },
+    // With the group, which implies the type, insights can count events from this index alone.
+    { columns: ['subject', 'emitted_at', 'arrival', 'retention_group'] },
     { columns: ['retention_group', 'emitted_at'] },
   ),
 )
@@ -66,8 +69,9 @@ export function pastEventOf(row: NewEventRow): PastEvent {
   }
 }
 
-export function insertEvents(tx: Transaction, rows: readonly NewEventRow[]): Promise<void> {
-  return tx.insert(events, rows)
+export async function insertEvents(tx: Transaction, rows: readonly NewEventRow[]): Promise<void> {
+  await createPartitions(tx, EVENT_PARTITIONS, rows)
+  await tx.insert(events, rows)
 }
 
 /** Deletes events that have been read. All that places a row is named, so that only its partition is searched. */

@@ -26,6 +26,7 @@ export const remainders = table(
     sample: 'text?',
   },
   ['subject', 'definition', 'part'],
+  { columns: ['definition', 'emitted_at'] },
 )
 type RemainderRow = Row<typeof remainders>
 

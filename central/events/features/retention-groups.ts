@@ -1,11 +1,13 @@
 import { hash } from 'node:crypto'
+import { DAY } from '../../../protocols/time.ts'
+import type { Partitioning } from '../../storage/db/partitions.ts'
 
 // The events of one retention group share a sandbox, a type and a contract, and so expire in the order of their
 // times. A group is a number, so that the index on it stays small. Its leading digits are a tier, which keeps
 // events of very different lifetimes in different partitions.
 
 /** The longest lifetime in each tier, in days, and how many days each of its partitions spans. */
-export const TIERS = [
+const TIERS = [
   { upToDays: 31, partitionDays: 7 },
   { upToDays: 124, partitionDays: 28 },
   { upToDays: 496, partitionDays: 91 },
@@ -13,6 +15,15 @@ export const TIERS = [
 ] as const
 
 export const GROUPS_IN_TIER = 2 ** 45
+
+export const EVENT_PARTITIONS: Partitioning = {
+  table: 'events',
+  serialColumn: 'position',
+  tierColumn: 'retention_group',
+  tierSize: GROUPS_IN_TIER,
+  timeColumn: 'emitted_at',
+  periods: TIERS.map(({ partitionDays }) => partitionDays * DAY),
+}
 
 /** The part of a group's number that does not depend on its tier. */
 export const groupHash = (sandbox: string, storedType: string, contract: string): number =>

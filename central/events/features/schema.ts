@@ -1,11 +1,13 @@
 import { auditRecords } from '../../audit/tables.ts'
 import { PAGE_ROWS, type Transaction } from '../../storage/db/database.ts'
+import { partitionTable } from '../../storage/db/partition-table.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
 import { expiredDay, expiredDays } from './coverage.ts'
 import { distinctValues } from './distinct-values.ts'
 import { events } from './events.ts'
 import { eventsOfVersion1, separateKeys } from './events-migration.ts'
 import { remainders } from './remainders.ts'
+import { EVENT_PARTITIONS } from './retention-groups.ts'
 import type { StoredFeatures } from './running.ts'
 import { sampledDays } from './sampling-gaps.ts'
 import { features } from './store.ts'
@@ -71,4 +73,5 @@ export const featuresSchema: DatabaseSchema = {
     },
     separateKeys,
   ],
+  arrange: (tx) => partitionTable(tx, EVENT_PARTITIONS),
 }

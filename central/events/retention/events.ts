@@ -1,137 +1,94 @@
+import { sql } from 'kysely'
 import type { Id } from '../../../protocols/canonical.ts'
-import { DAY } from '../../../protocols/time.ts'
 import { eraseEventIds } from '../../decisions/engine/stored.ts'
-import type { Subject } from '../../people/subjects/subjects.ts'
-import type { Transaction, Tuple } from '../../storage/db/database.ts'
-import { type EventRow, events, pastEventOf, removeEvents } from '../features/events.ts'
-import { permissionsUnder } from '../features/permissions.ts'
-import { remainders } from '../features/remainders.ts'
-import type { LoadHint, RunningFeatures } from '../features/running.ts'
-import { deleteDroppedRemainders, prepareFeatures, readFeatures, saveFeatures } from '../features/store.ts'
-import { allowedDefinitions, type ExpiringEvents, foldEvents, neededAfter, purposesOf } from './folding.ts'
-import type { RetentionPolicy } from './policy.ts'
-import type { CountDeleted } from './runs.ts'
+import { lockByKeys, REAL } from '../../people/subjects/subjects.ts'
+import type { Transaction } from '../../storage/db/database.ts'
+import { noteDeletions } from '../features/deletions.ts'
+import { type EventRow, events, removeEvents } from '../features/events.ts'
+import { GROUPS_IN_TIER, groupHash } from '../features/retention-groups.ts'
+import { type ExpiryContext, SUBJECTS_AT_ONCE, updateRemainders } from './remainders.ts'
 
-export interface ExpiryContext {
-  policy: RetentionPolicy
-  now: number
-  count: CountDeleted
+/** One transaction deletes at most this many events, and looks at this many groups. */
+const EVENTS_AT_ONCE = 1000
+const GROUPS_AT_ONCE = 100
+
+type OldestEvent = Pick<EventRow, 'retention_group' | 'event_type' | 'contract_id' | 'emitted_at'>
+
+/** Returns the oldest event of the first retention group whose number is at least `from`. */
+function oldestFrom(tx: Transaction, from: number): Promise<OldestEvent | undefined> {
+  return tx
+    .on(events)
+    .selectFrom('events')
+    .select(['retention_group', 'event_type', 'contract_id', 'emitted_at'])
+    .where('retention_group', '>=', from)
+    .orderBy('retention_group')
+    .orderBy('emitted_at')
+    .limit(1)
+    .executeTakeFirst()
 }
 
 /**
- * Returns the rows of expired events. `horizons` has, for each subject,
- * the latest time before which some of their events have expired.
+ * Deletes a page of a group's expired events. It takes the subjects of the oldest, with all that is due of them,
+ * since a subject costs much more than a further event.
  */
-async function dueRows(
+async function expirePage(
   tx: Transaction,
-  keys: number[],
-  { policy, now }: ExpiryContext,
-): Promise<{ rows: EventRow[]; horizons: Map<number, number> }> {
-  const own = tx.on(events).selectFrom('events').where('subject', 'in', keys)
-  const oldest = await own
-    .select(({ fn }) => ['subject', 'event_type', 'contract_id', fn.min<number>('emitted_at').as('first')])
-    .where('emitted_at', '<', now - DAY)
-    .groupBy(['subject', 'event_type', 'contract_id'])
+  oldest: OldestEvent,
+  horizon: number,
+  expiry: ExpiryContext,
+): Promise<void> {
+  const { retention_group, event_type, contract_id, emitted_at } = oldest
+  const due = tx
+    .on(events)
+    .selectFrom('events')
+    .where('emitted_at', '>=', emitted_at)
+    .where('emitted_at', '<', horizon)
+  const first = await due
+    .select('subject')
+    .where('retention_group', '=', retention_group)
+    .orderBy('emitted_at')
+    .limit(SUBJECTS_AT_ONCE)
     .execute()
-  const due: Tuple[] = []
-  const horizons = new Map<number, number>()
-  for (const { subject, event_type, contract_id, first } of oldest) {
-    const [type, contract] = [event_type as string, contract_id as Id]
-    const horizon = await policy.horizonOf(type, contract, now)
-    if (first >= horizon) continue
-    due.push([subject, type, contract, horizon])
-    horizons.set(subject, Math.max(horizon, horizons.get(subject) ?? horizon))
-  }
-  const rows = await tx.find(events, ['subject', 'event_type', 'contract_id', ['emitted_at', '<']], due)
-  return { rows, horizons }
+  const keys = [...new Set(first.map(({ subject }) => subject))]
+  if (keys.length === 0) return
+  const living = await lockByKeys(tx, keys)
+  // Adding zero keeps the planner from the index by group, which would read everybody's events.
+  const rows = await due
+    .selectAll()
+    .where('subject', 'in', keys)
+    .where(sql`retention_group + 0`, '=', retention_group)
+    .limit(EVENTS_AT_ONCE)
+    .execute()
+  // An erasure may not have reached all of its person's events yet. Nothing is kept of those.
+  await updateRemainders(tx, [...living.values()], expiry, { rows, horizon })
+  await removeEvents(tx, rows)
+  await eraseEventIds(tx, rows)
+  if (expiry.policy.sandbox === REAL)
+    await noteDeletions(tx, [{ reason: 'expiry', event_type, contract_id, before: horizon }])
+  expiry.count(`events.${event_type}`, rows.length)
 }
 
 /**
- * Drops the remainders that no definition needs any more. For each remainder with a window, it returns the
- * time up to which its rows have left that window, by subject and by meaning.
- */
-async function reviewRemainders(
-  tx: Transaction,
-  page: Subject[],
-  loaded: Map<number, RunningFeatures>,
-  { policy, now }: ExpiryContext,
-): Promise<Map<number, Map<string, number>>> {
-  const holders = page.filter(({ key }) => loaded.get(key)?.remainders)
-  const passed = new Map<number, Map<string, number>>()
-  for (const [key, allowed] of await allowedDefinitions(tx, holders, policy)) {
-    loaded.get(key)?.remainders?.review((meaning) => {
-      const alike = allowed.get(meaning)
-      const until = neededAfter(alike, now)
-      if (Number.isFinite(until)) passed.set(key, (passed.get(key) ?? new Map()).set(meaning, until))
-      return purposesOf(alike)
-    })
-  }
-  return passed
-}
-
-/**
- * Deletes the expired events of locked subjects, and any remainder that only a removed definition needed.
- * Returns whether any event was deleted.
+ * Deletes a page of the expired events of the policy's sandbox, in the retention groups from `from` on. Returns the
+ * group to go on with, or nothing if there is none. A group in which nothing has expired costs one lookup.
  */
 export async function expireEvents(
   tx: Transaction,
-  page: Subject[],
+  from: number,
   expiry: ExpiryContext,
-): Promise<boolean> {
-  const { policy, now, count } = expiry
-  const keys = page.map(({ key }) => key)
-  const { rows, horizons } = await dueRows(tx, keys, expiry)
-  const loaded = await readFeatures(tx, policy.layer, keys)
-  const passed = await reviewRemainders(tx, page, loaded, expiry)
-
-  const subjects = new Map(page.map((subject) => [subject.key, subject]))
-  const expiring = new Map<number, ExpiringEvents>()
-  const entryOf = (key: number): ExpiringEvents => {
-    const [subject, running] = [subjects.get(key) as Subject, loaded.get(key) as RunningFeatures]
-    if (!expiring.has(key))
-      expiring.set(key, { subject, running, rows: [], horizon: horizons.get(key) ?? -Infinity })
-    return expiring.get(key) as ExpiringEvents
+): Promise<number | undefined> {
+  const { policy, now } = expiry
+  let next = from
+  for (let looked = 0; looked < GROUPS_AT_ONCE; looked++) {
+    const oldest = await oldestFrom(tx, next)
+    if (!oldest) return undefined
+    const { retention_group, event_type, contract_id, emitted_at } = oldest
+    next = retention_group + 1
+    if (retention_group % GROUPS_IN_TIER !== groupHash(policy.sandbox, event_type, contract_id)) continue
+    const horizon = await policy.horizonOf(event_type, contract_id as Id, now)
+    if (emitted_at >= horizon) continue
+    await expirePage(tx, oldest, horizon, expiry)
+    return retention_group
   }
-  for (const row of rows) {
-    entryOf(row.subject).rows.push(row)
-    count(`events.${row.event_type}`, 1)
-  }
-  for (const key of passed.keys()) entryOf(key)
-  for (const [key, { remainders: index, isOutdated }] of loaded) if (index && isOutdated) entryOf(key)
-
-  const permit = permissionsUnder(policy.bundle)
-  const hints = new Map<number, LoadHint>()
-  for (const [key, { subject, horizon, rows: own }] of expiring) {
-    const { allows } = permit(subject.consent)
-    const going = own.map(pastEventOf)
-    hints.set(key, {
-      from: horizon,
-      until: horizon,
-      mayRevoke: false,
-      mayGrant: false,
-      allows,
-      events: going,
-    })
-  }
-  await deleteDroppedRemainders(tx, loaded)
-  await prepareFeatures(tx, loaded, hints)
-  for (const [key, { allows }] of hints) loaded.get(key)?.backfill(allows)
-  await foldEvents(tx, [...expiring.values()], policy, now)
-
-  const left: Tuple[] = []
-  for (const [key, times] of passed) {
-    const { running } = entryOf(key)
-    running.takeBack(
-      { history: [], remainder: running.remainder },
-      (meaning) => times.get(meaning) ?? -Infinity,
-    )
-    for (const [meaning, until] of times) left.push([key, meaning, until])
-  }
-  await tx.remove(remainders, ['subject', 'definition', ['emitted_at', '<=']], left)
-  await removeEvents(tx, rows)
-  await eraseEventIds(tx, rows)
-  const isChanged = ([key, running]: [number, RunningFeatures]): boolean =>
-    expiring.has(key) || running.isOutdated || running.remainders?.isChanged === true
-  await saveFeatures(tx, new Map([...loaded].filter(isChanged)))
-  return rows.length > 0
+  return next
 }

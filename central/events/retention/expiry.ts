@@ -1,77 +1,86 @@
-import {
-  bodyLifetime,
-  DECISION_LIFETIME,
-  ERASURE_LIFETIME,
-  SHORTEST_BODY_LIFETIME,
-} from '../../../contracts/privacy/lifetimes.ts'
+import { bodyLifetime, DECISION_LIFETIME, ERASURE_LIFETIME } from '../../../contracts/privacy/lifetimes.ts'
+import { appendRecords, metaEntry } from '../../audit/log.ts'
 import { auditRecords } from '../../audit/tables.ts'
 import { decisions } from '../../decisions/engine/tables.ts'
-import { lockPage, personalTables, REAL, type Subject } from '../../people/subjects/subjects.ts'
+import { lockByKeys, personalTables, REAL } from '../../people/subjects/subjects.ts'
 import { type Database, PAGE_ROWS, type Transaction } from '../../storage/db/database.ts'
+import { dropSpentPartitions } from '../../storage/db/partitions.ts'
 import { forgetDefinitionsBut } from '../features/coverage.ts'
 import { noteDeletions } from '../features/deletions.ts'
+import { EVENT_PARTITIONS } from '../features/retention-groups.ts'
 import { erasures } from './erasures.ts'
 import { expireEvents } from './events.ts'
 import type { RetentionPolicy } from './policy.ts'
-import { type CountDeleted, type RunContext, runHourly } from './runs.ts'
+import {
+  type ExpiryContext,
+  expireWindowed,
+  remainderBasis,
+  reviewPage,
+  SUBJECTS_AT_ONCE,
+} from './remainders.ts'
+import { type CountDeleted, type RunContext, runHourly, runOnChange } from './runs.ts'
 
-const SUBJECTS = 100
+// Everything here is found through an index by its time, so a run costs what it deletes and not what is stored.
 
-/** Deletes old decisions, together with every row that refers to them. */
+/** The cursor of a run that has been through all retention groups. */
+const AFTER_EVENTS = Number.MAX_SAFE_INTEGER
+
+/** Deletes a page of old decisions, together with every row that refers to them. Returns whether there were any. */
 async function expireDecisions(
   tx: Transaction,
-  page: Subject[],
-  now: number,
-  count: CountDeleted,
-): Promise<void> {
-  const limits = page.map(({ key }) => [key, now - DECISION_LIFETIME])
-  const old = await tx.find(decisions, ['subject', ['decided_at', '<']], limits, {
-    columns: ['subject', 'decision_id'],
-  })
-  if (old.length === 0) return
+  { policy: { sandbox }, now, count }: ExpiryContext,
+): Promise<boolean> {
+  const before = now - DECISION_LIFETIME
+  const old = await tx
+    .on(decisions)
+    .selectFrom('decisions')
+    .select(['subject', 'decision_id'])
+    .where('sandbox', '=', sandbox)
+    .where('decided_at', '<', before)
+    .orderBy('decided_at')
+    .limit(SUBJECTS_AT_ONCE)
+    .execute()
+  if (old.length === 0) return false
+  await lockByKeys(
+    tx,
+    old.map(({ subject }) => subject),
+  )
   for (const table of (await personalTables(tx)).filter(({ columns }) => 'decision_id' in columns))
     await tx.remove(
       table,
       ['subject', 'decision_id'],
       old.map(({ subject, decision_id }) => [subject, decision_id]),
     )
-  if (page[0]?.sandbox === REAL)
-    await noteDeletions(tx, [{ reason: 'decision_expiry', before: now - DECISION_LIFETIME }])
+  if (sandbox === REAL) await noteDeletions(tx, [{ reason: 'decision_expiry', before }])
   count('decisions', old.length)
+  return true
 }
 
-/**
- * Deletes a page of expired audit bodies. Records are nearly in order of time, so it stops at the first page
- * with none that is old enough.
- */
-async function expireBodies(
-  tx: Transaction,
-  from: number,
-  now: number,
-  count: CountDeleted,
-): Promise<number | undefined> {
+/** Deletes a page of expired audit bodies, of the first class that has any. Returns whether there were any. */
+async function expireBodies(tx: Transaction, now: number, count: CountDeleted): Promise<boolean> {
   const log = tx.on(auditRecords)
-  const rows = await log
-    .selectFrom('audit_records')
-    .select(['position', 'audit_class', 'recorded_at', 'salt'])
-    .where('position', '>=', from)
-    .orderBy('position')
-    .limit(PAGE_ROWS)
-    .execute()
-  const due = rows.filter((row) => row.salt && row.recorded_at + bodyLifetime(row.audit_class) < now)
-  for (const { audit_class } of due) count(`audit_bodies.${audit_class}`, 1)
-  if (due.length > 0) {
-    const positions = due.map(({ position }) => position)
-    await log
-      .updateTable('audit_records')
-      .set({ salt: null, body: null })
-      .where('position', 'in', positions)
-      .execute()
+  const whole = log.selectFrom('audit_records').where('salt', 'is not', null)
+  const classAfter = async (name: string): Promise<string | undefined> => {
+    const later = whole.select('audit_class').where('audit_class', '>', name).orderBy('audit_class')
+    return (await later.limit(1).executeTakeFirst())?.audit_class
   }
-  const last = rows[PAGE_ROWS - 1]
-  return last && rows.some((row) => row.recorded_at + SHORTEST_BODY_LIFETIME < now)
-    ? last.position + 1
-    : undefined
+  for (let name = await classAfter(''); name !== undefined; name = await classAfter(name)) {
+    const due = await whole
+      .select('position')
+      .where('audit_class', '=', name)
+      .where('recorded_at', '<', now - bodyLifetime(name))
+      .orderBy('recorded_at')
+      .limit(PAGE_ROWS)
+      .execute()
+    if (due.length === 0) continue
+    await tx.update(
+      auditRecords,
+      due.map(({ position }) => ({ position, salt: null, body: null })),
+    )
+    count(`audit_bodies.${name}`, due.length)
+    return true
+  }
+  return false
 }
 
 async function expireErasures(tx: Transaction, now: number, count: CountDeleted): Promise<undefined> {
@@ -83,10 +92,18 @@ async function expireErasures(tx: Transaction, now: number, count: CountDeleted)
   return undefined
 }
 
+function dropPartitions(database: Database, context: RunContext): Promise<void> {
+  const entryFor = (partition_name: string) =>
+    metaEntry('data.partition_dropped', context.now, { table: 'events', partition_name })
+  return dropSpentPartitions(database, EVENT_PARTITIONS, context, async (tx, names) => {
+    if (names.length > 0) await appendRecords(tx, names.map(entryFor))
+  })
+}
+
 /**
- * Deletes what is past its retention in a sandbox, unless a run has just done so. Returns whether any event
- * was deleted. The policy is read for each page, because under a newer bundle ingest makes remainders that an
- * older policy would drop.
+ * Deletes what is past its retention in a sandbox, unless a run has just done so. Returns whether anything was
+ * deleted. The policy is read for each page, because under a newer bundle ingest makes remainders that an older
+ * policy would drop.
  */
 export async function expire(
   database: Database,
@@ -94,22 +111,34 @@ export async function expire(
   currentPolicy: () => Promise<RetentionPolicy>,
   context: RunContext,
 ): Promise<boolean> {
-  let hasDeleted = false
-  await runHourly(database, `subjects ${sandbox}`.trim(), context, async (tx, after, count, asOf) => {
-    const { subjects, next } = await lockPage(tx, after, SUBJECTS, sandbox)
-    const policy = await currentPolicy()
-    if (sandbox === REAL && after === 0) await forgetDefinitionsBut(tx, new Set(policy.definitions.keys()))
-    if (subjects.length === 0) return next
-    if (await expireEvents(tx, subjects, { policy, now: asOf, count })) hasDeleted = true
-    await expireDecisions(tx, subjects, asOf, count)
-    return next
+  const taskOf = (name: string): string => `${name} ${sandbox}`.trim()
+  const run = await runHourly(database, taskOf('subjects'), context, async (tx, from, count, now) => {
+    const expiry = { policy: await currentPolicy(), now, count }
+    if (from !== AFTER_EVENTS) return (await expireEvents(tx, from, expiry)) ?? AFTER_EVENTS
+    const mayHaveMore = (await expireWindowed(tx, expiry)) || (await expireDecisions(tx, expiry))
+    return mayHaveMore ? AFTER_EVENTS : undefined
   })
+  // Every subject is read only when the definitions have changed.
+  const basisOf = async (tx: Transaction): Promise<string> => remainderBasis(tx, await currentPolicy())
+  const review = await runOnChange(
+    database,
+    taskOf('remainders'),
+    context,
+    basisOf,
+    async (tx, after, count) => {
+      const policy = await currentPolicy()
+      if (sandbox === REAL && after === 0) await forgetDefinitionsBut(tx, new Set(policy.definitions.keys()))
+      return reviewPage(tx, after, { policy, now: Math.min(context.now, run.asOf), count })
+    },
+  )
+  const hasDeleted = run.hasDeleted || review.hasRun
   if (sandbox !== REAL) return hasDeleted
   // Bodies expire by the signed time. One that was deleted early would fail the log's verification, and so
   // stop central, once the clock was corrected.
-  await runHourly(database, 'audit', context, (tx, from, count) =>
-    expireBodies(tx, from, context.signedTime, count),
+  const bodies = await runHourly(database, 'audit', context, async (tx, _after, count) =>
+    (await expireBodies(tx, context.signedTime, count)) ? 0 : undefined,
   )
   await runHourly(database, 'erasures', context, (tx, _after, count, asOf) => expireErasures(tx, asOf, count))
-  return hasDeleted
+  await dropPartitions(database, context)
+  return hasDeleted || bodies.hasDeleted
 }

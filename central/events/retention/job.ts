@@ -1,21 +1,17 @@
 import { setImmediate } from 'node:timers/promises'
 import type { Id } from '../../../protocols/canonical.ts'
-import { messageOf } from '../../../protocols/errors.ts'
+import { messageOf, PulseError } from '../../../protocols/errors.ts'
 import { Job } from '../../../protocols/runtime/job.ts'
-import { DAY, HOUR } from '../../../protocols/time.ts'
+import { HOUR } from '../../../protocols/time.ts'
 import { type BackgroundContext, POLL_MS } from '../../decisions/engine/scheduler.ts'
 import { REAL, sandboxOf, storedSandboxes } from '../../people/subjects/subjects.ts'
+import { obstaclesToPartitioning } from '../../storage/db/partition-table.ts'
 import { hasUnhashedKeys } from '../features/duplicate-keys.ts'
+import { EVENT_PARTITIONS } from '../features/retention-groups.ts'
 import { expire } from './expiry.ts'
 import type { RetentionPolicies } from './policies.ts'
 import { haveKeptUp } from './runs.ts'
 import { scrub } from './scrub.ts'
-
-/**
- * A run reads every subject. In a large database, runs are spaced out so that they take at most a twentieth
- * of the time.
- */
-const REST_FACTOR = 19
 
 interface RetentionJobInit extends BackgroundContext {
   retention: RetentionPolicies
@@ -60,15 +56,24 @@ export function retentionJob({
   const isHalted = (channel: string, now: number): boolean =>
     peer.ledger.channel(channel, now).status === 'halted'
 
-  /**
-   * Deleting a row may leave copies of it in SQLite's files. Rewriting the files blocks ingest, so it is done
-   * once a day.
-   */
-  const purge = { isOwed: false, lastAt: -Infinity }
-  const purgeIfDue = async (now: number): Promise<void> => {
-    if (!purge.isOwed || Math.abs(now - purge.lastAt) < DAY) return
-    await database.purge()
-    Object.assign(purge, { isOwed: false, lastAt: now })
+  /** Deleting a row may leave copies of it in SQLite's files. While a reader is in the way, they wait for the next run. */
+  let isPurgeOwed = false
+  const purge = async (): Promise<void> => {
+    try {
+      await database.purge()
+      isPurgeOwed = false
+    } catch (error) {
+      if (!(error instanceof PulseError && error.code === 'busy')) throw error
+    }
+  }
+
+  const warnIfUnpartitioned = async (): Promise<void> => {
+    const obstacles = await database.transaction((tx) => obstaclesToPartitioning(tx, EVENT_PARTITIONS))
+    if (obstacles.length > 0)
+      log.warn(
+        { obstacles },
+        'the table events is not partitioned, because these depend on it. Drop them, restart central, and create them again',
+      )
   }
 
   let areKeysHashed = false
@@ -77,7 +82,7 @@ export function retentionJob({
     while (!areKeysHashed) {
       const keys = await retention.duplicateKeys()
       areKeysHashed = !(await database.transaction((tx) => keys.hashPage(tx)))
-      purge.isOwed = true
+      isPurgeOwed = true
       await setImmediate(undefined, { signal })
     }
   }
@@ -87,7 +92,7 @@ export function retentionJob({
   let sandboxes: Set<string> | undefined
   const pass = async (signal: AbortSignal): Promise<number> => {
     if (mayAct()) await hashKeys(signal)
-    const startedAt = performance.now()
+    if (!sandboxes) await warnIfUnpartitioned()
     sandboxes ??= new Set([REAL, ...(await database.transaction(storedSandboxes))])
     for (const channel of peer.channels) sandboxes.add(sandboxOf(channel, channels))
     for (const sandbox of sandboxes) {
@@ -112,12 +117,11 @@ export function retentionJob({
       const context = { now, signedTime: isConfirmed ? now : Math.max(...starts.map(Date.parse)), signal }
       if (!halted) await scrub(database, policy, context)
       const currentPolicy = async () => (await retention.policyOf(sandbox, clock())) ?? policy
-      if (await expire(database, sandbox, currentPolicy, context)) purge.isOwed = true
-      await purgeIfDue(now)
+      if (await expire(database, sandbox, currentPolicy, context)) isPurgeOwed = true
+      if (isPurgeOwed) await purge()
       lastPassKeys.set(sandbox, passKey)
     }
-    const rest = (performance.now() - startedAt) * REST_FACTOR
-    return rest > HOUR ? Math.min(rest, DAY) : POLL_MS
+    return POLL_MS
   }
   return new Job(pass, (error) => log.error({ error: messageOf(error) }, 'cannot delete expired data'), HOUR)
 }

@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises'
+import { sql } from 'kysely'
 import { DAY, HOUR } from '../../../protocols/time.ts'
 import { appendRecords, metaEntry } from '../../audit/log.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
@@ -7,17 +8,36 @@ import { type Row, table } from '../../storage/db/table.ts'
 
 /**
  * Each task's latest run. `as_of` is the time against which it judges expiry. `after` is its cursor, and null
- * once it is complete.
+ * once it is complete. A task that runs only when something changes has a hash of that in `basis`.
  */
 const retentionRuns = table(
   'retention_runs',
-  { task: 'text', began_at: 'integer', as_of: 'integer', after: 'integer?', deleted: 'text' },
+  { task: 'text', began_at: 'integer', as_of: 'integer', after: 'integer?', deleted: 'text', basis: 'text?' },
   ['task'],
 )
 
+const { basis: _, ...firstColumns } = retentionRuns.columns
+
 export const retentionSchema: DatabaseSchema = {
   name: 'retention',
-  migrations: [createTables(retentionRuns)],
+  migrations: [
+    createTables({ ...retentionRuns, columns: firstColumns }),
+    async (tx, { types }) => {
+      const { schema } = tx.on(retentionRuns)
+      await schema.alterTable('retention_runs').addColumn('basis', types.text).execute()
+      await schema
+        .createIndex('decisions_by_age')
+        .on('decisions')
+        .columns(['sandbox', 'decided_at'])
+        .execute()
+      await schema
+        .createIndex('audit_bodies_by_age')
+        .on('audit_records')
+        .columns(['audit_class', 'recorded_at'])
+        .where(sql.ref('salt'), 'is not', null)
+        .execute()
+    },
+  ],
 }
 
 /** Notes that rows of some kind were deleted. */
@@ -69,28 +89,42 @@ export async function haveKeptUp(tx: Transaction, now: number): Promise<boolean>
   return last !== undefined && Math.abs(now - last.as_of) <= LONGEST_STEP
 }
 
+export interface RunOutcome {
+  /** Whether this call did any page, and whether one of those counted a deletion. */
+  hasRun: boolean
+  hasDeleted: boolean
+  /** The time against which the latest run judged expiry. */
+  asOf: number
+}
+
 /**
- * Runs a task once an hour. Its cursor and counts commit with each page, so replicas and restarts share one
- * run. A run that deleted anything ends with an audit record.
+ * Runs a task a page at a time. Its cursor and counts commit with each page, so replicas and restarts share one
+ * run. `choose` returns the run to go on with, if any. A run that deleted anything ends with an audit record.
  */
-export async function runHourly(
+async function runPages(
   database: Database,
   task: string,
   context: RunContext,
+  choose: (tx: Transaction, last: Run | undefined, fresh: Run) => Promise<Run | undefined>,
   page: PageTask,
-): Promise<void> {
+): Promise<RunOutcome> {
   const { now, signal } = context
+  const outcome = { hasRun: false, hasDeleted: false, asOf: now }
   const step = async (tx: Transaction): Promise<boolean> => {
     await tx.exclusive(`retention ${task}`)
     const [last] = await tx.find(retentionRuns, ['task'], [[task]])
-    if (last?.after === null && !isDue(last, context)) return false
-    const fresh = { task, began_at: now, as_of: trustedTime(last, context), after: 0, deleted: '{}' }
-    const run = last && last.after !== null ? last : fresh
+    const as_of = trustedTime(last, context)
+    const run = await choose(tx, last, { task, began_at: now, as_of, after: 0, deleted: '{}', basis: null })
+    outcome.asOf = Math.min(now, (run ?? last)?.as_of ?? now)
+    if (!run) return false
+    outcome.hasRun = true
     const deleted: Record<string, number> = JSON.parse(run.deleted)
     const count: CountDeleted = (what, rows) => {
-      if (rows > 0) deleted[what] = (deleted[what] ?? 0) + rows
+      if (rows === 0) return
+      deleted[what] = (deleted[what] ?? 0) + rows
+      outcome.hasDeleted = true
     }
-    const next = await page(tx, run.after as number, count, Math.min(now, run.as_of))
+    const next = await page(tx, run.after as number, count, outcome.asOf)
     await tx.insert(
       retentionRuns,
       [{ ...run, after: next ?? null, deleted: JSON.stringify(deleted) }],
@@ -103,4 +137,40 @@ export async function runHourly(
   do {
     await setImmediate(undefined, { signal })
   } while (await database.transaction(step))
+  return outcome
+}
+
+/** Runs a task once an hour. */
+export function runHourly(
+  database: Database,
+  task: string,
+  context: RunContext,
+  page: PageTask,
+): Promise<RunOutcome> {
+  const choose = async (_: Transaction, last: Run | undefined, fresh: Run): Promise<Run | undefined> => {
+    if (last && last.after !== null) return last
+    return !last || isDue(last, context) ? fresh : undefined
+  }
+  return runPages(database, task, context, choose, page)
+}
+
+/**
+ * Runs a task if its basis is not that of its last run. The basis is read once, so two replicas that briefly
+ * disagree about it cannot keep restarting each other's run.
+ */
+export async function runOnChange(
+  database: Database,
+  task: string,
+  context: RunContext,
+  basisOf: (tx: Transaction) => Promise<string>,
+  page: PageTask,
+): Promise<RunOutcome> {
+  let hasBegun = false
+  const choose = async (tx: Transaction, last: Run | undefined, fresh: Run): Promise<Run | undefined> => {
+    const basis = hasBegun ? (last?.basis ?? null) : await basisOf(tx)
+    hasBegun = true
+    if (last?.basis !== basis) return { ...fresh, basis }
+    return last.after === null ? undefined : last
+  }
+  return runPages(database, task, context, choose, page)
 }

@@ -1,3 +1,4 @@
+import { sql } from 'kysely'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import { SCRUB_DAYS } from '../../../contracts/evolution/stored-form.ts'
 import { idOf } from '../../../protocols/canonical.ts'
@@ -8,13 +9,14 @@ import type { Database, Transaction } from '../../storage/db/database.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
 import { type Row, table } from '../../storage/db/table.ts'
 import { noteDeletions } from '../features/deletions.ts'
-import { events, replaceEvents } from '../features/events.ts'
+import { type EventRow, events, replaceEvents } from '../features/events.ts'
 import type { FeatureLayer } from '../features/running.ts'
 import { readFeatures, saveFeatures } from '../features/store.ts'
 import type { RetentionPolicy } from './policy.ts'
 import { type RunContext, runHourly } from './runs.ts'
 
 const PAGE = 200
+const EVENTS_AT_ONCE = 2000
 
 /**
  * The fields marked `pii`, under their stored names. `marked_at` is null once no stored data holds the field.
@@ -72,29 +74,52 @@ async function formerPurposes(
   return [...purposes]
 }
 
+/** How far a process has come within one page of subjects, who may have more events than one transaction should take. */
+interface Progress {
+  after: number
+  last: [subject: number, emitted_at: number, arrival: number]
+  /** The subjects and purposes whose decisions have lost their inputs. */
+  erased: Set<string>
+}
+
+function nextEvents(tx: Transaction, { last }: Progress, page: Subject[]): Promise<EventRow[]> {
+  return tx
+    .on(events)
+    .selectFrom('events')
+    .selectAll()
+    .where(sql<boolean>`(subject, emitted_at, arrival) > (${sql.join(last)})`)
+    .where('subject', '<=', Math.max(0, ...page.map(({ key }) => key)))
+    .orderBy('subject')
+    .orderBy('emitted_at')
+    .orderBy('arrival')
+    .limit(EVENTS_AT_ONCE)
+    .execute()
+}
+
+/** Scrubs the next events of a page of subjects, and returns whether those were the last. */
 async function scrubPage(
   tx: Transaction,
   page: Subject[],
-  marked: PersonalField[],
-  layer: FeatureLayer,
-  former: string[],
-): Promise<void> {
-  const types = [...new Set(marked.map(({ event_type }) => event_type))]
-  const rows = await tx.find(
-    events,
-    ['subject', 'event_type'],
-    page.flatMap(({ key }) => types.map((type) => [key, type])),
+  progress: Progress,
+  { marked, layer, former }: { marked: PersonalField[]; layer: FeatureLayer; former: string[] },
+): Promise<boolean> {
+  const read = await nextEvents(tx, progress, page)
+  const last = read[EVENTS_AT_ONCE - 1]
+  if (last) progress.last = [last.subject, last.emitted_at, last.arrival]
+  const locked = new Set(page.map(({ key }) => key))
+  const rows = read.filter(
+    (row) => locked.has(row.subject) && marked.some(({ event_type }) => event_type === row.event_type),
   )
   const exposed = new Map<number, Set<string>>()
   const changed = rows.filter((row) => {
-    const fields = JSON.parse(row.fields as string)
+    const fields = JSON.parse(row.fields)
     const present = marked.filter(
       (personal) => personal.event_type === row.event_type && Object.hasOwn(fields, personal.field),
     )
     if (present.length === 0) return false
     for (const { field } of present) delete fields[field]
     row.fields = JSON.stringify(fields)
-    exposed.set(row.subject, (exposed.get(row.subject) ?? new Set<string>()).add(row.purpose as string))
+    exposed.set(row.subject, (exposed.get(row.subject) ?? new Set<string>()).add(row.purpose))
     return true
   })
   await replaceEvents(tx, changed)
@@ -106,7 +131,7 @@ async function scrubPage(
     page.map(({ key }) => key),
   )
   for (const [subject, { remainders }] of features) {
-    if (remainders && former.length > 0)
+    if (!last && remainders && former.length > 0)
       exposed.set(subject, new Set([...(exposed.get(subject) ?? []), ...former]))
     if (!exposed.has(subject)) features.delete(subject)
   }
@@ -117,8 +142,13 @@ async function scrubPage(
   // A value may have reached any decision through a dimension, so the decisions' inputs are erased as after a
   // revocation.
   const until = Math.max(...marked.map(({ marked_at }) => marked_at as number))
-  for (const [subject, purposes] of exposed)
-    for (const purpose of purposes) await eraseInputs(tx, subject, purpose, until)
+  for (const [subject, purposes] of exposed) {
+    for (const purpose of purposes) {
+      if (!progress.erased.has(`${subject} ${purpose}`)) await eraseInputs(tx, subject, purpose, until)
+      progress.erased.add(`${subject} ${purpose}`)
+    }
+  }
+  return !last
 }
 
 /**
@@ -132,10 +162,12 @@ export async function scrub(database: Database, policy: RetentionPolicy, context
   const former = await formerPurposes(policy, marked)
   // A run's cursor is valid only for the fields that it began with, so they are part of the task's name.
   const task = `scrub ${idOf(marked.map((personal) => idOf(personal)).sort())}`
+  let progress: Progress | undefined
   await runHourly(database, task, context, async (tx, after) => {
+    if (progress?.after !== after)
+      progress = { after, last: [after, Number.MAX_SAFE_INTEGER, 0], erased: new Set() }
     const { subjects, next } = await lockPage(tx, after, PAGE, sandbox)
-    await scrubPage(tx, subjects, marked, layer, former)
-    return next
+    return (await scrubPage(tx, subjects, progress, { marked, layer, former })) ? next : after
   })
   const done = marked.map((personal) => ({ ...personal, marked_at: null }))
   await database.transaction((tx) => tx.insert(personalFields, done, 'replace'))

@@ -13,6 +13,8 @@ export type SchemaMigration = (tx: Transaction, database: Database) => Promise<v
 export interface DatabaseSchema {
   name: string
   migrations: SchemaMigration[]
+  /** Runs after the migrations at every start, and once a dump is loaded. It may change how rows are stored, but no row. */
+  arrange?: SchemaMigration
 }
 
 const versions = table('schema_versions', { name: 'text', version: 'integer' }, ['name'])
@@ -78,9 +80,10 @@ export async function upgrade(
   await createTables(versions, bindings, commits)(tx, database)
   const stored = await storedVersions(tx)
   refuseNewer(stored, schemas, what)
-  for (const { name, migrations } of schemas) {
+  for (const { name, migrations, arrange } of schemas) {
     const version = stored.find((row) => row.name === name)?.version ?? 0
     for (const migration of migrations.slice(version)) await migration(tx, database)
+    await arrange?.(tx, database)
     await tx.insert(versions, [{ name, version: migrations.length }], 'replace')
   }
 }

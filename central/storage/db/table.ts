@@ -37,6 +37,9 @@ export function table<const Name extends string, const C extends ColumnTypes>(
   return { name, columns, key, indexes }
 }
 
+/** Stands for no table, where a query is written as SQL. */
+export const ANY_TABLE = table('any', {}, [])
+
 /** On SQLite, the rows of such a table are stored in the index of its key, and not apart from it. */
 export const clustered = <T extends Table>(plain: T): T => ({ ...plain, isClustered: true })
 

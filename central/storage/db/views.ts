@@ -1,27 +1,27 @@
 import { sql } from 'kysely'
 import { PulseError } from '../../../protocols/errors.ts'
 import type { Transaction } from './database.ts'
-import { table } from './table.ts'
+import { ANY_TABLE } from './table.ts'
 
 // Views exist on PostgreSQL only. They have their own schema, and run with their owner's rights.
 
 const VIEW_SCHEMA = 'pulse_reporting'
 
-const ANY = table('any', {}, [])
 const rowsOf = async <Row>(tx: Transaction, query: ReturnType<typeof sql<Row>>): Promise<Row[]> =>
-  (await query.execute(tx.on(ANY))).rows
+  (await query.execute(tx.on(ANY_TABLE))).rows
 
 /**
  * Returns Pulse's tables that the role can read or change, directly or through any role that it is a member
- * of.
+ * of. A table counts if one of its partitions does.
  */
 export async function tablesOpenTo(tx: Transaction, role: string): Promise<string[]> {
   const rows = await rowsOf(
     tx,
-    sql<{ name: string }>`select distinct c.relname::text as name
+    sql<{ name: string }>`select distinct root.relname::text as name
       from pg_roles given
       join pg_roles r on pg_has_role(given.oid, r.oid, 'member')
-      join pg_class c on c.relkind = 'r' and c.relnamespace = (select oid from pg_namespace where nspname = current_schema())
+      join pg_class c on c.relkind in ('r', 'p') and c.relnamespace = (select oid from pg_namespace where nspname = current_schema())
+      join pg_class root on root.oid = coalesce(pg_partition_root(c.oid), c.oid)
       where given.rolname = ${role}
         and (has_any_column_privilege(r.oid, c.oid, 'select, insert, update') or has_table_privilege(r.oid, c.oid, 'delete, truncate'))`,
   )
