@@ -8,6 +8,7 @@ export const FAILURE_CODES = {
   abandoned: 'The caller disconnected before its request was answered.',
   action_expired: 'The action arrived after its expiry time, so the client did not act on it.',
   activation_detected: 'A shadow run found that a candidate had become active, which shadow mode forbids.',
+  already_merged: 'The id has been merged into another account before.',
   already_referred: 'The person has used a referral code before.',
   artifact_missing: 'No peer or file supplied a document that the bundle needs.',
   backdated: 'The new pointer would take effect before the pointer that it follows.',
@@ -98,9 +99,10 @@ export const FAILURE_CODES = {
   malformed: 'The input is not in the expected format.',
   malformed_token: 'The consent token cannot be read or does not verify.',
   mapping_behind: "The identity mapping database is older than central's database.",
+  merge_not_allowed: 'These two ids cannot be merged, or not by this sender.',
   mismatch: 'The two passphrases that were typed differ.',
   missing_value: 'A template prints a name that has no value.',
-  name_taken: 'An admin token has had this name before.',
+  name_taken: 'An admin token has had this name before, or a write key of the other kind has it.',
   new_session: 'The identity mapping service has restarted, so central must open a new session.',
   newer_format: 'A newer release of Pulse wrote this database.',
   newer_store: "A newer release of Pulse wrote the client's buffer.",
@@ -256,6 +258,8 @@ export const STATUS_CODES = {
   dispatch_failing: "Central cannot read a target's secret or use its outbox, so actions wait.",
   draining: 'This edge is being retired, and takes no new batches.',
   experiments_unwatched: "Central's periodic check of its experiments is failing.",
+  gateway_stalled:
+    "The requests in the gateway's queue cannot be sent, for the cause that the message gives.",
   headers_tampered: 'Central gave this archive audit headers that do not match their root.',
   identity_restored:
     'The identity mapping service was restored from a backup, and waits for `pulse-node recover`.',
