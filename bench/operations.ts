@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { join } from 'node:path'
 import type { Identity } from '../protocols/telemetry/batch.ts'
+import { expiring } from './retention.ts'
 import { enrolLarge, LARGE, type Operation, pulse, upkeepGauge } from './upkeep.ts'
 
 const ERASED = 'the-erased-one' as Identity
@@ -11,6 +12,7 @@ const OPERATIONS: Operation[] = [
     name: 'exporting a large person',
     run: (shop) => pulse(shop, 'subject', 'export', LARGE, '--out', join(shop.dir, 'export.json')),
   },
+  expiring,
   {
     name: "revoking a large person's consent",
     async run(shop) {

@@ -13,6 +13,7 @@ import { Fixture } from './fixture.ts'
 import type { Row, Side } from './measure.ts'
 import { checkReceipts, forCentral, post } from './posting.ts'
 import { visitorOf } from './relay.ts'
+import { hourlyRuns } from './retention.ts'
 import { PEOPLE, Shop } from './shop.ts'
 import { inTurn, percentile, timed, times } from './timing.ts'
 
@@ -113,6 +114,8 @@ const decision = atBothSizes(
   },
 )
 
+const retention = atBothSizes('scale-retention', 'ms for a run in which 2,000 events expire', hourlyRuns)
+
 /** Each erasure follows some ingest, which leaves pages to clear. The events are never about those who were erased. */
 const erasure = atBothSizes('erasure', 'ms until the files are clear', (shop) => {
   const erased = new Set<string>()
@@ -156,4 +159,4 @@ const subject: Row = {
   },
 }
 
-export const SCALING = [catchUp, proof, ingest, decision, erasure, subject]
+export const SCALING = [catchUp, proof, ingest, decision, retention, erasure, subject]

@@ -35,9 +35,14 @@ export async function pulse(shop: Shop, ...words: string[]) {
   return JSON.parse(stdout.trim().split('\n').at(-1) as string)
 }
 
-/** Sends events with random ids, spread over the last 31 days. They are about everybody, or about one person. */
-async function sendHistory(shop: Shop, count: number, identity?: Identity): Promise<void> {
-  const [start, step] = [Date.now() - 31 * DAY, (31 * DAY) / count]
+/** Sends events with random ids, spread over 31 days that ended some days ago. They are about everybody, or about one person. */
+export async function sendHistory(
+  shop: Shop,
+  count: number,
+  identity?: Identity,
+  daysAgo = 0,
+): Promise<void> {
+  const [start, step] = [Date.now() - (31 + daysAgo) * DAY, (31 * DAY) / count]
   for (let sent = 0; sent < count; sent += 2000) {
     const events = shop.events(Math.min(2000, count - sent)).map((event, index) => ({
       ...event,
