@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises'
 import { sql } from 'kysely'
 import { serve } from '../../daemon/admin/serve.ts'
 import type { Api } from '../../daemon/http/server.ts'
@@ -13,18 +14,24 @@ import { type Actor, classesReadBy } from '../../protocols/roles.ts'
 import { instant } from '../../protocols/time.ts'
 import type { Ledger } from '../../protocols/trust/ledger.ts'
 import type { Database, Transaction } from '../storage/db/database.ts'
+import { SPAN_ROWS } from '../storage/db/spans.ts'
 import { lastEpoch } from './epochs.ts'
 import { readHead } from './log.ts'
 import { auditSource } from './proofs.ts'
 import { auditRecords } from './tables.ts'
 
 const PAGE = 50
-/** How many records one request looks through, so that a rare word never holds ingest up for long. */
-const SPAN = 50_000
+/** How many records one request looks through. Each span of them has a transaction of its own. */
+const REACH = 50 * SPAN_ROWS
 
-async function search(tx: Transaction, asked: AuditQuery, actor: Actor): Promise<AuditSearchPage> {
-  const { id, text, audit_class, only_decisions, from, to, before = (await readHead(tx)).size } = asked
-  const [classes, floor] = [classesReadBy(actor), id ? 0 : Math.max(0, before - SPAN)]
+async function searchSpan(
+  tx: Transaction,
+  { id, text, audit_class, only_decisions, from, to }: AuditQuery,
+  actor: Actor,
+  [floor, before]: [number, number],
+  limit: number,
+) {
+  const classes = classesReadBy(actor)
   let query = tx
     .on(auditRecords)
     .selectFrom('audit_records')
@@ -42,8 +49,21 @@ async function search(tx: Transaction, asked: AuditQuery, actor: Actor): Promise
     const pattern = `%${text.replace(/[!%_]/g, '!$&')}%`
     query = query.where(sql<boolean>`lower(body) like lower(${pattern}) escape '!'`)
   }
-  const rows = await query.orderBy('position', 'desc').limit(PAGE).execute()
-  const sealed = (await lastEpoch(tx))?.root.payload.range.to ?? 0
+  return query.orderBy('position', 'desc').limit(limit).execute()
+}
+
+async function search(database: Database, asked: AuditQuery, actor: Actor): Promise<AuditSearchPage> {
+  const [size, sealed] = await database.transaction(
+    async (tx) => [(await readHead(tx)).size, (await lastEpoch(tx))?.root.payload.range.to ?? 0] as const,
+  )
+  const before = Math.min(asked.before ?? size, size)
+  const [floor, step] = asked.id ? [0, before] : [Math.max(0, before - REACH), SPAN_ROWS]
+  const rows: Awaited<ReturnType<typeof searchSpan>> = []
+  for (let end = before; end > floor && rows.length < PAGE; end -= step) {
+    const span: [number, number] = [Math.max(floor, end - step), end]
+    rows.push(...(await database.transaction((tx) => searchSpan(tx, asked, actor, span, PAGE - rows.length))))
+    await setImmediate()
+  }
   return {
     records: rows.map(({ position, record_id, audit_class, recorded_at, salt, body }) => ({
       ...{ index: position, record_id, audit_class, recorded_at: instant(recorded_at) },
@@ -56,7 +76,7 @@ async function search(tx: Transaction, asked: AuditQuery, actor: Actor): Promise
 }
 
 export function searchRoutes(admin: Api, database: Database, ledger: Ledger): void {
-  serve(admin, SEARCH_AUDIT, ({ body, actor }) => database.transaction((tx) => search(tx, body, actor)))
+  serve(admin, SEARCH_AUDIT, ({ body, actor }) => search(database, body, actor))
 
   serve(admin, GET_RECEIPT, async ({ params: { id } }) =>
     buildReceipt(ledger, id, await auditSource(database).proof(id)),

@@ -3,6 +3,7 @@ import { PAGE_ROWS } from '../../storage/db/database.ts'
 import { outbox } from '../outbox.ts'
 import { changeActions } from './changes.ts'
 import type { DeliveryWorkerInit } from './delivery-worker.ts'
+import { queuesIn } from './queues.ts'
 
 /** A transaction that read the wrong clock may commit this long after the correction. */
 const LATE_COMMIT_MARGIN = 30 * SECOND
@@ -39,17 +40,22 @@ export class ClockStepRepair {
    */
   #bringForward(now: number): Promise<number> {
     return this.init.database.transaction(async (tx) => {
-      const rows = await tx
-        .on(outbox)
-        .selectFrom('outbox')
-        .select('decision_id')
-        .where('state', '=', 'pending')
-        .where('due_at', '>', now + CLOCK_TOLERANCE)
-        .where((is) => is.or([is('ready_at', '<=', is.ref('created_at')), is('ready_at', '<=', now)]))
-        .$if(!this.#hasSteppedBack, (query) => query.where('created_at', '>', now + CLOCK_TOLERANCE))
-        .limit(PAGE_ROWS)
-        .execute()
-      const ids = rows.map(({ decision_id }) => decision_id)
+      const ids: string[] = []
+      for (const { target, action_type } of await queuesIn(tx, 'pending')) {
+        const rows = await tx
+          .on(outbox)
+          .selectFrom('outbox')
+          .select('decision_id')
+          .where('state', '=', 'pending')
+          .where('target', '=', target)
+          .where('action_type', '=', action_type)
+          .where('due_at', '>', now + CLOCK_TOLERANCE)
+          .where((is) => is.or([is('ready_at', '<=', is.ref('created_at')), is('ready_at', '<=', now)]))
+          .$if(!this.#hasSteppedBack, (query) => query.where('created_at', '>', now + CLOCK_TOLERANCE))
+          .limit(PAGE_ROWS - ids.length)
+          .execute()
+        ids.push(...rows.map(({ decision_id }) => decision_id))
+      }
       return (await changeActions(tx, ids, now, (locked, changes) => changes.update(locked, { due_at: now })))
         .length
     })

@@ -21,9 +21,9 @@ import { requireRecording } from '../../audit/recording.ts'
 import { issueManually } from '../../decisions/engine/manual.ts'
 import { decisions } from '../../decisions/engine/tables.ts'
 import { lockSubjects, REAL } from '../../people/subjects/subjects.ts'
-import { PAGE_ROWS } from '../../storage/db/database.ts'
 import { actionAcks, type OutboxRow, outbox } from '../outbox.ts'
 import type { DeliveryWorkerInit } from './delivery-worker.ts'
+import { listActions } from './listing.ts'
 import { addMarker, markersIn } from './markers.ts'
 import { applyOperatorCommand, OPERATOR_COMMANDS } from './operator-commands.ts'
 import { haltedChannel } from './preflight.ts'
@@ -75,26 +75,20 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
     }
   }
 
-  serve(admin, LIST_ACTIONS, ({ query: { after, state, target, rule }, actor }) =>
-    database.transaction(async (tx) => {
-      let query = tx.on(outbox).selectFrom('outbox').selectAll().where('decision_id', '>', after)
-      if (state) query = query.where('state', '=', state)
-      if (target) query = query.where('target', '=', target)
-      if (rule) query = query.where('rule_id', '=', rule)
-      const rows = await query.orderBy('decision_id').limit(PAGE_ROWS).execute()
-      const ids = rows.map(({ decision_id }) => [decision_id])
-      const made = await tx.find(decisions, ['decision_id'], ids, {
-        columns: ['decision_id', 'subject_id'],
-      })
-      const subjects = new Map(made.map(({ decision_id, subject_id }) => [decision_id, subject_id]))
-      return {
-        actions: rows
-          .filter((row) => maySee(actor, row.audit_class))
-          .map((row) => viewOf(row, subjects.get(row.decision_id), actor)),
-        next: rows[PAGE_ROWS - 1]?.decision_id ?? null,
-      }
-    }),
-  )
+  serve(admin, LIST_ACTIONS, async ({ query, actor }) => {
+    const { rows, next } = await listActions(database, query)
+    const ids = rows.map(({ decision_id }) => [decision_id])
+    const made = await database.transaction((tx) =>
+      tx.find(decisions, ['decision_id'], ids, { columns: ['decision_id', 'subject_id'] }),
+    )
+    const subjects = new Map(made.map(({ decision_id, subject_id }) => [decision_id, subject_id]))
+    return {
+      actions: rows
+        .filter((row) => maySee(actor, row.audit_class))
+        .map((row) => viewOf(row, subjects.get(row.decision_id), actor)),
+      next,
+    }
+  })
 
   serve(admin, GET_ACTION, ({ query: { decision_id }, actor }) =>
     database.transaction(async (tx): Promise<ActionStatus> => {

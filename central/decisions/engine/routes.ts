@@ -6,6 +6,7 @@ import { type Actor, mayRead } from '../../../protocols/roles.ts'
 import { instant } from '../../../protocols/time.ts'
 import { REAL } from '../../people/subjects/subjects.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
+import { pageAfter } from '../../storage/db/spans.ts'
 import type { Row } from '../../storage/db/table.ts'
 import { type ReplayContext, replayAll } from './replay.ts'
 import { describeDecision, type StoredDecision, withRecords } from './stored.ts'
@@ -53,7 +54,7 @@ export function decisionRoutes(admin: Api, database: Database, replaying: Replay
 
   serve(admin, LIST_DECISIONS, async (request) => {
     const { after, rule, dry_run = REAL } = request.query
-    const rows = await database.transaction((tx) =>
+    const { rows, next } = await pageAfter(database, decisions, 'decision_id', after, (tx, span, limit) =>
       tx
         .on(decisions)
         .selectFrom('decisions')
@@ -69,11 +70,11 @@ export function decisionRoutes(admin: Api, database: Database, replaying: Replay
           'audit_class',
           'device_id',
         ])
-        .where('decision_id', '>', after)
+        .where(span.holds)
         .where('sandbox', '=', dry_run)
         .$if(rule !== undefined, (query) => query.where('rule_id', '=', rule as string))
         .orderBy('decision_id')
-        .limit(PAGE)
+        .limit(limit)
         .execute(),
     )
     return {
@@ -85,7 +86,7 @@ export function decisionRoutes(admin: Api, database: Database, replaying: Replay
           params: JSON.parse(row.params),
           decided_at: instant(row.decided_at),
         })),
-      next: rows[PAGE - 1]?.decision_id ?? null,
+      next,
     }
   })
 }

@@ -3,6 +3,7 @@ import { keyIdOf } from '../../../protocols/devices/consent-token.ts'
 import { PulseError } from '../../../protocols/errors.ts'
 import { newRecordId } from '../../audit/log.ts'
 import { PAGE_ROWS, type Transaction } from '../../storage/db/database.ts'
+import { spanAfter, unindexed } from '../../storage/db/spans.ts'
 import type { Pseudonym } from '../identity/identifiers.ts'
 import { lockByKeys, type Subject } from '../subjects/subjects.ts'
 import { absent, type Device, type DeviceKeyStatus, keyStatusesOf } from './directory.ts'
@@ -96,14 +97,15 @@ export async function lockEnrolledBy(
   since: number,
   after: string,
 ): Promise<{ deviceIds: string[]; next: string | undefined }> {
+  const span = await spanAfter(tx, devices, 'device_id', after)
   const page = await tx
     .on(devices)
     .selectFrom('devices')
     .select(['device_id', 'subject'])
-    .where('device_id', '>', after)
+    .where(span.holds)
     .where('enrolled_by', '=', service)
     .where('enrolled_at', '>=', since)
-    .where('ended_at', 'is', null)
+    .where(unindexed('ended_at'), 'is', null)
     .orderBy('device_id')
     .limit(PAGE_ROWS)
     .execute()
@@ -111,7 +113,10 @@ export async function lockEnrolledBy(
     tx,
     page.map(({ subject }) => subject),
   )
-  return { deviceIds: page.map(({ device_id }) => device_id), next: page[PAGE_ROWS - 1]?.device_id }
+  return {
+    deviceIds: page.map(({ device_id }) => device_id),
+    next: page[PAGE_ROWS - 1]?.device_id ?? span.end,
+  }
 }
 
 /** Locks the device's subject, and reads its current key's row under that lock. */

@@ -88,6 +88,8 @@ export function deviceRoutes(admin: Api, init: RoutesInit): void {
       after = await database.transaction(async (tx) => {
         const { deviceIds, next } = await lockEnrolledBy(tx, body.service_key, since, start)
         const [now, count] = [clock(), deviceIds.length]
+        // A command that finds no device at all is still recorded, once.
+        if (count === 0 && (next !== undefined || revoked > 0)) return next
         await revokeDevices(tx, deviceIds, { ...init, now })
         await appendRecords(tx, [metaEntry('devices_revoked', now, { ...body, count, actor: actor.name })])
         revoked += count

@@ -1,3 +1,4 @@
+import { sql } from 'kysely'
 import * as z from 'zod'
 import type { AccessPage } from '../../../protocols/admin/identity.ts'
 import { DAY, HOUR, instant } from '../../../protocols/time.ts'
@@ -7,6 +8,8 @@ import type { OperationContext } from './store.ts'
 import { accesses } from './tables.ts'
 
 const PAGE = 1000
+/** How many rows one call looks through, so that a search for something rare never holds ingest up. */
+const SPAN = 50_000
 
 /**
  * One row of the access log. `outcome` is `allowed`, or the reason for a refusal. `count` is the number of
@@ -92,20 +95,46 @@ export const AccessQuery = z.strictObject({
   denied: z.boolean().optional(),
 })
 
+/**
+ * Returns the position before the first access since a time. The log is in order of time, except where the
+ * clocks of replicas differ a little.
+ */
+async function positionBefore(tx: Transaction, time: number): Promise<number | undefined> {
+  const log = tx.on(accesses)
+  const earliest = log
+    .selectFrom('access_audit')
+    .select('position')
+    .where('at', '>=', time)
+    .orderBy('at')
+    .limit(SPAN)
+  const { first } = await log
+    .selectFrom(earliest.as('earliest'))
+    .select(({ fn }) => fn.min<number | null>('position').as('first'))
+    .executeTakeFirstOrThrow()
+  return first === null ? undefined : first - 1
+}
+
+/** Returns a page of the log. It may be short, or even empty, and still have a `next`. */
 export async function readAccesses(
   { tx }: OperationContext,
   { after, since, caller, denied }: z.infer<typeof AccessQuery>,
 ): Promise<AccessPage> {
-  let query = tx
+  const start = after || (await positionBefore(tx, since))
+  if (start === undefined) return { accesses: [], next: null }
+  const following = tx
     .on(accesses)
     .selectFrom('access_audit')
-    .where('position', '>', after)
-    .where('at', '>=', since)
+    .where('position', '>', start)
+    .orderBy('position')
+  const end = (await following.select('position').limit(1).offset(SPAN).executeTakeFirst())?.position
+  // The sum keeps the database from using the index on the time, which is not in this order.
+  let query = following.where(sql<number>`at + 0`, '>=', since)
+  if (end !== undefined) query = query.where('position', '<=', end)
   if (caller) query = query.where('caller', '=', caller)
   if (denied) query = query.where('outcome', '!=', 'allowed')
-  const rows = await query.selectAll().orderBy('position').limit(PAGE).execute()
+  const rows = await query.selectAll().limit(PAGE).execute()
   return {
     accesses: rows.map(({ position: _, at, ...rest }) => ({ at: instant(at), ...rest })),
-    next: rows[PAGE - 1]?.position ?? null,
+    next: rows[PAGE - 1]?.position ?? end ?? null,
   }
 }

@@ -20,6 +20,9 @@ import { rateLimitKeyOf } from './rate-limit-keys.ts'
 import { referralCalls } from './referral-calls.ts'
 import { allowOrigins, callRoutes } from './routes.ts'
 
+/** Between two spans of the outbox, so that searching a large one takes little of the database's time. */
+const EXPIRY_PAUSE = SECOND / 10
+
 /** Serves the public API that apps and backends use, over HTTP and through relays. */
 export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 'receive' | 'call'> } {
   const { database, config, directory, limits, ingest, peer, clock, log } = core
@@ -33,11 +36,13 @@ export function appCapability(core: Core): Capability & { fromPeers: Pick<Role, 
   }
   const calls = new CallReceiver({ core, directory, limits, handlers })
 
+  let expiredUpTo: string | undefined
   const expiryJob = new Job(
     async () => {
       if (!core.mayAct() || !peer.mayDelete()) return SECOND
-      await database.transaction((tx) => dropOldRows(tx, clock()))
-      return (await database.transaction((tx) => outbox.expire(tx))) ? 0 : MINUTE
+      if (!expiredUpTo) await database.transaction((tx) => dropOldRows(tx, clock()))
+      expiredUpTo = await database.transaction((tx) => outbox.expire(tx, expiredUpTo ?? ''))
+      return expiredUpTo ? EXPIRY_PAUSE : MINUTE
     },
     (error) => log.warn({ error: messageOf(error) }, "cannot expire the app's actions"),
     MINUTE,

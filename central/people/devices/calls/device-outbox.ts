@@ -13,6 +13,7 @@ import { type OutboxRow, outbox } from '../../../actions/outbox.ts'
 import type { Core } from '../../../core.ts'
 import { featuresAt } from '../../../events/features/store.ts'
 import { PAGE_ROWS, type Transaction } from '../../../storage/db/database.ts'
+import { spanAfter, unindexed } from '../../../storage/db/spans.ts'
 import type { Subject } from '../../subjects/subjects.ts'
 
 const MAX_ACTIONS_IN_REPLY = 50
@@ -132,23 +133,25 @@ export class DeviceOutbox {
   }
 
   /**
-   * Expires one page of the actions that no device fetched or acknowledged in time, and returns whether there
-   * may be more.
+   * Expires a page of the actions that no device fetched or acknowledged in time. It looks at those that follow
+   * the decision `after`, and returns where to go on, if the outbox has more.
    */
-  async expire(tx: Transaction): Promise<boolean> {
+  async expire(tx: Transaction, after: string): Promise<string | undefined> {
     const { config, clock } = this.init
     const now = clock()
     const queues = (await queuesIn(tx, 'pending')).filter((queue) => isPulled(config.targets, queue))
-    if (queues.length === 0) return false
+    if (queues.length === 0) return undefined
     const downtime = this.#downtime(now)
+    const span = await spanAfter(tx, outbox, 'decision_id', after)
     const rows = await tx
       .on(outbox)
       .selectFrom('outbox')
       .select('decision_id')
-      .where('state', '=', 'pending')
-      .where('target', '=', 'app')
+      .where(span.holds)
+      .where(unindexed('state'), '=', 'pending')
+      .where(unindexed('target'), '=', 'app')
       .where(
-        'action_type',
+        unindexed('action_type'),
         'in',
         queues.map(({ action_type }) => action_type),
       )
@@ -160,14 +163,15 @@ export class DeviceOutbox {
           ])
         return is.or([is.and([is('attempts', '=', 0), expiredFor(0)]), expiredFor(ACK_GRACE)])
       })
+      .orderBy('decision_id')
       .limit(PAGE_ROWS)
       .execute()
     const ids = rows.map(({ decision_id }) => decision_id)
-    const found = await changeActions(tx, ids, now, (locked, changes) => {
+    await changeActions(tx, ids, now, (locked, changes) => {
       if (locked.row.state === 'pending' && this.#expiryOf(locked.row, downtime) <= now)
         changes.end(locked, 'expired', locked.row.attempts > 0 ? 'no_ack' : 'not_fetched')
     })
-    return found.length === PAGE_ROWS
+    return ids[PAGE_ROWS - 1] ?? span.end
   }
 
   #downtime(now: number): Downtime {

@@ -1,0 +1,95 @@
+import { join } from 'node:path'
+import { describe, expect, it, onTestFinished } from 'vitest'
+import { listActions } from '../../central/actions/dispatch/listing.ts'
+import { actionAcks, actionsSchema, outbox } from '../../central/actions/outbox.ts'
+import { auditSchema } from '../../central/audit/tables.ts'
+import { CentralConfig } from '../../central/config.ts'
+import { decisionsSchema } from '../../central/decisions/engine/tables.ts'
+import { DeviceOutbox } from '../../central/people/devices/calls/device-outbox.ts'
+import { lockEnrolledBy } from '../../central/people/devices/enrolment.ts'
+import { devices, devicesSchema } from '../../central/people/devices/tables.ts'
+import { lockSubjects, REAL, subjectsSchema } from '../../central/people/subjects/subjects.ts'
+import { openDatabase } from '../../central/storage/db/open.ts'
+import { migrate } from '../../central/storage/db/schema.ts'
+import { SPAN_ROWS } from '../../central/storage/db/spans.ts'
+import { Downtime } from '../../protocols/downtime.ts'
+import { DATABASES } from '../support/postgres.ts'
+import { scratch } from '../support/scratch.ts'
+
+const NOW = Date.UTC(2026, 0, 1)
+const ROWS = SPAN_ROWS + 1500
+/** The rows that differ from the others: the first, those on both sides of a span's end, and the last. */
+const RARE = [0, SPAN_ROWS - 1, SPAN_ROWS, ROWS - 1]
+
+const idOf = (number) => String(number).padStart(26, '0')
+const blank = ({ columns }) =>
+  Object.fromEntries(
+    Object.entries(columns).map(([name, type]) => [
+      name,
+      type.endsWith('?') ? null : type === 'text' ? '' : 0,
+    ]),
+  )
+const rowsOf = (table, fieldsOf) => {
+  const row = { ...blank(table), subject: 1 }
+  return Array.from({ length: ROWS }, (_, number) => ({ ...row, ...fieldsOf(number, RARE.includes(number)) }))
+}
+
+describe.for(DATABASES)('a search through a large table on $name', ({ isMissing, urls }) => {
+  it.skipIf(isMissing)('finds every rare row once, and takes a transaction for each span', async () => {
+    const database = await openDatabase((await urls()).database, join(scratch(), 'central.sqlite'))
+    onTestFinished(() => database.close())
+    await migrate(
+      database,
+      [auditSchema, subjectsSchema, actionsSchema, decisionsSchema, devicesSchema],
+      'it',
+    )
+    await database.transaction(async (tx) => {
+      await lockSubjects(tx, new Map([['subj_ann', [REAL]]]))
+      const action = (number, isRare) => ({
+        ...{ decision_id: idOf(number), target: 'app', action_type: 'banner', params: '{}', ready_at: NOW },
+        ...{ state: number === 7 ? 'dead' : 'pending', rule_id: isRare ? 'rare' : 'common' },
+        expires_at: isRare ? NOW : null,
+      })
+      await tx.insert(outbox, rowsOf(outbox, action))
+      const device = (number, isRare) => ({
+        ...{ key_id: `${number}`, device_id: idOf(number), enrolled_by: isRare ? 'leaked' : 'other' },
+        ended_at: number === 0 ? NOW : null,
+      })
+      await tx.insert(devices, rowsOf(devices, device))
+    })
+
+    const listed = async (filters) => {
+      const ids = []
+      for (let after = ''; after !== null; ) {
+        const { rows, next } = await listActions(database, { ...filters, after })
+        ids.push(...rows.map(({ decision_id }) => Number(decision_id)))
+        after = next
+      }
+      return ids
+    }
+    const numbers = [...Array(ROWS).keys()]
+    expect(await listed({ rule: 'rare' })).toEqual(RARE)
+    expect(await listed({ state: 'pending', target: 'app' })).toEqual(numbers.filter((each) => each !== 7))
+    expect([await listed({ state: 'dead' }), await listed({ state: 'dead', rule: 'rare' })]).toEqual([
+      [7],
+      [],
+    ])
+
+    const first = await database.transaction((tx) => lockEnrolledBy(tx, 'leaked', 0, ''))
+    expect([first, await database.transaction((tx) => lockEnrolledBy(tx, 'leaked', 0, first.next))]).toEqual([
+      { deviceIds: [idOf(RARE[1])], next: idOf(SPAN_ROWS - 1) },
+      { deviceIds: RARE.slice(2).map(idOf), next: undefined },
+    ])
+
+    const outages = { downtime: () => new Downtime([], NOW) }
+    const waiting = new DeviceOutbox({ config: CentralConfig.parse({}), outages, clock: () => NOW })
+    const expire = (after) =>
+      database.transaction(async (tx) => {
+        const next = await waiting.expire(tx, after)
+        const acks = await tx.find(actionAcks, ['subject'], [[1]])
+        return { next, expired: acks.map(({ decision_id }) => decision_id).sort() }
+      })
+    expect(await expire('')).toEqual({ next: first.next, expired: RARE.slice(0, 2).map(idOf) })
+    expect(await expire(first.next)).toEqual({ next: undefined, expired: RARE.map(idOf) })
+  })
+})
