@@ -23,6 +23,8 @@ export class Attempt {
     /** An overdue attempt is left to finish, whoever is erased meanwhile. */
     readonly isOverdue: boolean,
   ) {
+    // A port that nobody listens to never gets past an unread message, and so would never close.
+    this.#channel.port1.on('message', () => {})
     this.ended = once(this.#channel.port1, 'close')
     try {
       thread.begin({ ...task, stop: this.#stop, port: this.#channel.port2 })
