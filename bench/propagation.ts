@@ -1,20 +1,23 @@
-import { type ChildProcess, fork } from 'node:child_process'
+import { fork } from 'node:child_process'
+import { randomInt } from 'node:crypto'
 import { once } from 'node:events'
 import type { Bundle } from '../contracts/bundle.ts'
 import { compileBundle } from '../contracts/compile.ts'
-import type { Peer } from '../dht/peer.ts'
-import { fromUtf8 } from '../protocols/bytes.ts'
+import { shuffled } from '../dht/peers/discovery.ts'
 import { type Id, idOf } from '../protocols/canonical.ts'
 import { Pointer } from '../protocols/records/pointer.ts'
 import { MAIN_CHANNEL } from '../protocols/records/registry.ts'
-import { DAY, instant, pause, SECOND } from '../protocols/time.ts'
+import { DAY, instant } from '../protocols/time.ts'
 import { firstRegistry, signed } from './authority.ts'
 import { Fixture } from './fixture.ts'
 import type { Row } from './measure.ts'
-import { Mesh } from './mesh.ts'
+import type { Founding, Outcome, Spreading } from './mesh.ts'
+import type { NODE_KINDS } from './mesh-nodes.ts'
 import { benchBundleFiles } from './rule-set.ts'
-import type { Order, Outcome } from './stock-dht.ts'
-import { any, mean } from './traffic.ts'
+import { times } from './timing.ts'
+
+const NODES = 100
+const RINGS = 6
 
 /** Without a contract, it is a halt. */
 function pointerAfter(network: Id, previous: Pointer | undefined, contract: Id | null): Pointer {
@@ -35,83 +38,77 @@ function pointerAfter(network: Id, previous: Pointer | undefined, contract: Id |
   })
 }
 
-function inForce(peer: Peer, id: Id): Promise<void> {
-  return new Promise((resolve, reject) => {
-    const late = setTimeout(() => reject(new Error('a node did not get the pointer')), 30 * SECOND)
-    const unsubscribe = peer.records.subscribe(() => {
-      const state = peer.ledger.channel(MAIN_CHANNEL, Date.now())
-      if (state.inForce?.id !== id) return
-      clearTimeout(late)
-      unsubscribe()
-      resolve()
-    })
-  })
+/** Each ring passes through all nodes in a random order, and gives each of them two neighbours. */
+function randomGraph(): number[][] {
+  const rings = times(RINGS, () => shuffled(times(NODES, (index) => index)))
+  const beside = (ring: number[], node: number): number[] =>
+    [1, NODES - 1].map((step) => ring[(ring.indexOf(node) + step) % NODES] as number)
+  return times(NODES, (node) => [...new Set(rings.flatMap((ring) => beside(ring, node)))])
 }
 
-interface Sides {
-  network: Id
-  mesh: Mesh
-  stock: ChildProcess
-  last?: Pointer
-  stop(): Promise<void>
-}
-
-async function startSides(size: number): Promise<Sides> {
-  const [registry, mesh] = [firstRegistry(), new Mesh()]
-  const stock = fork(new URL('stock-dht.ts', import.meta.url), [`${size}`])
-  stock.on('exit', (code) => code && stock.emit('error', new Error('the baseline failed')))
-  await Promise.all([mesh.found(idOf(registry), signed(registry), size), once(stock, 'message')])
-  const stop = (): Promise<void> => {
-    stock.kill()
-    return mesh.shrinkTo(0)
+async function startMesh(kind: keyof typeof NODE_KINDS, founding: Founding) {
+  const child = fork(new URL('mesh.ts', import.meta.url), [kind], { serialization: 'advanced' })
+  child.on('exit', (code) => code && child.emit('error', new Error(`the ${kind} nodes failed`)))
+  const order = async (message: Founding | Spreading): Promise<Outcome> => {
+    child.send(message)
+    return (await once(child, 'message'))[0]
   }
-  return { network: idOf(registry), mesh, stock, stop }
+  await once(child, 'message')
+  await order(founding)
+  return { order, child }
 }
 
-const [twenty, fifty] = [new Fixture(() => startSides(20)), new Fixture(() => startSides(50))]
+const meshes = new Fixture(async () => {
+  const registry = firstRegistry()
+  const founding = { network: idOf(registry), registry: signed(registry), graph: randomGraph() }
+  const [pulse, baseline] = await Promise.all([
+    startMesh('pulse', founding),
+    startMesh('gossipsub', founding),
+  ])
+  async function stop(): Promise<void> {
+    for (const { child } of [pulse, baseline].filter(({ child }) => child.connected)) {
+      child.disconnect()
+      await once(child, 'exit')
+    }
+  }
+  return { network: founding.network, pulse, baseline, pointers: [] as Pointer[], stop }
+})
 
-/** The time from handing a pointer to one node until it is in force on all that are running. */
-function spreading(name: string, sides: Fixture<Sides>, running: number, bundle?: () => Bundle): Row {
+/** The time from handing a pointer to any one node until it is on disk and in force on all that are running. */
+function spreading(name: string, running: number, bundle?: () => Bundle): Row {
   return {
     name,
     unit: `ms until in force on ${running} nodes`,
-    baseline: 'a stock kad-dht put, then a get by each node',
+    baseline: 'gossipsub over the same connections, verifying and storing the same',
     isDuration: true,
-    rounds: 5,
-    fixture: sides,
+    rounds: bundle ? 7 : 3,
+    warmsUp: bundle !== undefined,
+    fixture: meshes,
     async setup() {
-      const state = await sides.get()
-      const { network, mesh, stock } = state
+      const { network, pulse, baseline, pointers } = await meshes.get()
       const contract = bundle?.()
-      const order = async (message: Order): Promise<Outcome> => {
-        stock.send(message)
-        return (await once(stock, 'message'))[0]
-      }
-      await Promise.all([mesh.shrinkTo(running), order({ running })])
-      const { peers, traffic } = mesh
+      const firstRunning = NODES - running
       const figures: Record<string, number> = {}
+      let order: Spreading
       return {
         async pulse() {
-          const pointer = pointerAfter(network, state.last, contract?.id ?? null)
-          const artifacts = [...(contract?.artifacts.values() ?? [])]
-          // The warm-up leaves the bundle with one node, and the later pointers renew it there.
-          const publisher = contract ? (peers.at(-1) as Peer) : any(peers)
-          state.last = pointer
-          const record = signed(pointer)
-          const arrivals = peers.map((peer) => inForce(peer, idOf(pointer)))
-          const [sent, began] = [traffic.since(peers.map(({ host }) => host.libp2p)), performance.now()]
-          await Promise.all([publisher.publish({ record, artifacts }), ...arrivals])
-          const took = performance.now() - began
-          // The publisher's DHT put follows after a second, and counts too.
-          await pause(1.2 * SECOND - took)
-          await traffic.quiet(SECOND / 4)
-          Object.assign(figures, sent('messages'))
-          figures.neighbours_mean = mean(peers.map(({ neighbours }) => neighbours.all.length))
-          return took
+          const pointer = pointerAfter(network, pointers.at(-1), contract?.id ?? null)
+          pointers.push(pointer)
+          order = {
+            firstRunning,
+            // The warm-up leaves the bundle with one node, and the later pointers renew it there.
+            publisher: contract ? NODES / 2 : randomInt(firstRunning, NODES),
+            id: idOf(pointer),
+            record: signed(pointer),
+            artifacts: [...(contract?.artifacts.values() ?? [])],
+          }
+          const outcome = await pulse.order(order)
+          Object.assign(figures, outcome.figures)
+          return outcome.took
         },
         async baseline() {
-          const outcome = await order({ running, value: fromUtf8(signed(state.last as Pointer)) })
-          Object.assign(figures, outcome.figures)
+          const outcome = await baseline.order(order)
+          figures.baseline_messages_mean = outcome.figures.messages_mean as number
           return outcome.took
         },
         figures: () => figures,
@@ -121,11 +118,9 @@ function spreading(name: string, sides: Fixture<Sides>, running: number, bundle?
 }
 
 export const propagation: Row = {
-  ...spreading('propagation', twenty, 20, () => compileBundle(benchBundleFiles())),
-  aim: 5,
+  ...spreading('propagation', NODES, () => compileBundle(benchBundleFiles())),
+  atLeast: 1,
+  aim: 2,
 }
-
-// At this size one round of the baseline takes seconds.
-const brief = { baselineRounds: 1, warmsUp: false }
-export const halt: Row = { ...spreading('halt', fifty, 50), ...brief }
-export const haltDegraded: Row = { ...spreading('halt-degraded', fifty, 33), ...brief }
+export const halt = spreading('halt', NODES)
+export const haltDegraded = spreading('halt-degraded', 67)

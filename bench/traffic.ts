@@ -1,21 +1,19 @@
 import type { Libp2p } from '@libp2p/interface'
-import { pause, SECOND } from '../protocols/time.ts'
-
-export const any = <T>(items: T[]): T => items[Math.floor(Math.random() * items.length)] as T
+import { pause } from '../protocols/time.ts'
 
 export const mean = (values: number[]): number => values.reduce((sum, each) => sum + each) / values.length
 
-/** Counts the messages, answers included, that nodes send in the named exchanges. */
+/** Counts the messages, answers included, that nodes send in some protocols. */
 export class Traffic {
   readonly #sent = new Map<Libp2p, number>()
   #total = 0
 
-  constructor(private readonly names: string[]) {}
+  constructor(private readonly protocols: RegExp) {}
 
   watch(node: Libp2p): void {
     node.use((stream, connection, next) => {
       const send = stream.send.bind(stream)
-      if (this.names.includes(stream.protocol.split('/').at(-2) ?? '')) {
+      if (this.protocols.test(stream.protocol)) {
         stream.send = (data) => {
           this.#total++
           this.#sent.set(node, (this.#sent.get(node) ?? 0) + 1)
@@ -35,9 +33,9 @@ export class Traffic {
     }
   }
 
-  /** Resolves once nothing has been sent for `span`, or after ten seconds. */
-  async quiet(span: number): Promise<void> {
-    const end = performance.now() + 10 * SECOND
+  /** Resolves once nothing has been sent for `span`, or after `limit`. */
+  async quiet(span: number, limit: number): Promise<void> {
+    const end = performance.now() + limit
     for (let before = -1; before !== this.#total && performance.now() < end; ) {
       before = this.#total
       await pause(span)

@@ -4,6 +4,7 @@ import { sendFrame, withFrames } from '../../protocols/exchanges/wire.ts'
 import { parse } from '../../protocols/parse.ts'
 import { REQUEST_TIMEOUT, within } from '../../protocols/runtime/deadline.ts'
 import type { Host } from '../host/host.ts'
+import { PUSH } from './record-pusher.ts'
 
 // A feed is a long-lived, one-way stream on which a node sends its heads after each change. It stays open
 // because opening a stream costs far more than sending a frame, and every change goes to every neighbour.
@@ -50,11 +51,12 @@ export async function serveHeadAnnouncements(
       for await (const frame of frames) onHeads(parse(HEADS.request, frame, 'the heads'), peer)
     }),
   )
-  // When libp2p prunes connections, it spares those with an open stream. A feed alone should not protect a
-  // connection.
+  // When libp2p prunes connections, it spares those with an open stream. A feed or a push link should not
+  // protect a connection.
+  const standing = [FEED, PUSH].map((name) => host.protocol(name))
   host.libp2p.addEventListener('connection:prune', ({ detail: connections }) => {
     for (const connection of connections) {
-      const isIdle = connection.streams.every(({ protocol }) => protocol === host.protocol(FEED))
+      const isIdle = connection.streams.every(({ protocol }) => standing.includes(protocol))
       if (isIdle) connection.abort(new Error('there are too many connections'))
     }
   })

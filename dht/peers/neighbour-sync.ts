@@ -25,6 +25,7 @@ import { keyOf } from '../host/peer-keys.ts'
 import type { RecordStore } from '../storage/record-store.ts'
 import { shuffled } from './discovery.ts'
 import { HeadAnnouncer, serveHeadAnnouncements } from './head-announcer.ts'
+import { RecordPusher } from './record-pusher.ts'
 
 /**
  * A node compares heads and node records with one neighbour about this often, however many neighbours it has.
@@ -35,6 +36,11 @@ const RESYNC_INTERVAL = 10 * SECOND
  * are asked.
  */
 const HEAD_START = SECOND / 2
+/**
+ * How long the announcement of a pushed record waits. By then the push has reached nearly every neighbour, so
+ * they do not pull the record as well.
+ */
+const ANNOUNCEMENT_DELAY = SECOND / 4
 const MAX_PENALTY = 10 * SECOND
 
 export interface Neighbour {
@@ -65,15 +71,17 @@ interface OwnHeads {
 }
 
 /**
- * Keeps records in sync with the connected nodes. It announces our heads when they change, and pulls the
- * records that we lack.
+ * Keeps records in sync with the connected nodes. It pushes a new record to a few of them, announces our heads
+ * to all, and pulls the records that we lack.
  */
 export class NeighbourSync {
   readonly #all = new Map<string, NeighbourState>()
   /** The pulls under way, by the heads that started them. */
   readonly #pulls = new Map<string, Promise<unknown>>()
   readonly #watchers = new Set<() => void>()
+  readonly #pusher: RecordPusher
   #ours: OwnHeads | undefined
+  #announcement: ReturnType<typeof setTimeout> | undefined
   #isStopped = false
 
   constructor(
@@ -81,7 +89,9 @@ export class NeighbourSync {
     private readonly records: RecordStore,
     private readonly log: Log,
     private readonly onJoin: () => void,
-  ) {}
+  ) {
+    this.#pusher = new RecordPusher(host, records, () => this.ranked().map(({ id }) => id), log)
+  }
 
   get all(): Neighbour[] {
     return [...this.#all.values()]
@@ -98,6 +108,7 @@ export class NeighbourSync {
   async start(): Promise<void> {
     const { host, records } = this
     await serveHeadAnnouncements(host, (heads, peer) => this.#onHeads(heads, peer))
+    await this.#pusher.start()
     await host.serve(HEADS, (heads, peer) => {
       // A command or a client asks with no heads of its own, and does not become a neighbour.
       if (heads.length > 0) this.#onHeads(heads, peer)
@@ -128,17 +139,27 @@ export class NeighbourSync {
       if (this.#all.delete(`${peer}`)) this.log.debug({ peer: `${peer}` }, 'peer left')
     })
     records.subscribe((changed) => {
-      if (changed.length > 0 && changed.every(({ payload }) => payload.type === 'node')) return
+      const linked = changed.filter(({ payload }) => payload.type !== 'node')
+      if (changed.length > 0 && linked.length === 0) return
       this.#ours = undefined
-      if (changed.some(({ payload }) => payload.type !== 'audit_root'))
+      if (this.#pusher.push(linked))
+        this.#announcement ??= setTimeout(() => this.#announce(), ANNOUNCEMENT_DELAY)
+      else this.#announce()
+      if (linked.some(({ payload }) => payload.type !== 'audit_root'))
         for (const notify of this.#watchers) notify()
-      for (const { job } of this.#all.values()) job.wake()
     })
   }
 
   async stop(): Promise<void> {
     this.#isStopped = true
+    clearTimeout(this.#announcement)
     await Promise.all([...this.#all.values()].map(({ job }) => job.stop()))
+  }
+
+  #announce(): void {
+    clearTimeout(this.#announcement)
+    this.#announcement = undefined
+    for (const { job } of this.#all.values()) job.wake()
   }
 
   #join(id: PeerId): NeighbourState | undefined {
@@ -167,6 +188,7 @@ export class NeighbourSync {
     this.#all.set(`${id}`, neighbour)
     this.log.debug({ peer: `${id}` }, 'peer joined')
     neighbour.job.wake()
+    this.#pusher.onJoin(id)
     this.onJoin()
     return neighbour
   }
@@ -222,6 +244,7 @@ export class NeighbourSync {
     if (isResync) {
       await this.records.admit(await ask(NODES, this.#nodesToShare()))
       neighbour.failures >>= 1
+      this.#pusher.chooseLinks()
       neighbour.resyncAt = this.#nextResync()
     }
     return neighbour.resyncAt - performance.now()

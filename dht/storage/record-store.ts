@@ -117,16 +117,19 @@ export class RecordStore {
 
   /** Keeps the valid records, in order, and resolves once they are on the disk. */
   async admit(records: Uint8Array[]): Promise<Admissions> {
+    const { admissions, saved } = this.take(records)
+    await saved
+    return admissions
+  }
+
+  /** Like `admit`, but gives the verdicts at once. */
+  take(records: Uint8Array[]): { admissions: Admissions; saved: Promise<void> } {
     const admissions = records.map((bytes) => this.#offer(bytes, 'admit'))
     const stored = admissions.flatMap((each) => (each.status === 'stored' ? [each.record] : []))
     for (const record of stored) this.#stage(storageKey(record), encodeRecord(record))
-    try {
-      await this.#save()
-    } finally {
-      // Listeners are told even if the write failed, because a halt must take effect when the disk is full.
-      if (stored.length > 0) this.#announce(stored)
-    }
-    return admissions
+    // Listeners are told even if the write failed, because a halt must take effect when the disk is full.
+    const saved = this.#save().finally(() => stored.length > 0 && this.#announce(stored))
+    return { admissions, saved }
   }
 
   /** Chooses between rival registries, for this node. */

@@ -1,4 +1,4 @@
-import { pause, SECOND } from '../time.ts'
+import { SECOND } from '../time.ts'
 import { Backoff } from './backoff.ts'
 
 /** One run of a job. It returns the delay before the next run, or undefined to wait until the job is woken. */
@@ -9,7 +9,9 @@ const LONGEST_TIMER = 2 ** 31 - 1
 /** Background work that never overlaps itself. Any number of wakes during a run cause one more run. */
 export class Job {
   readonly #stopping = new AbortController()
-  #woken = new AbortController()
+  // A job may be woken thousands of times a second, and aborting a signal costs a stack trace each time.
+  #isWoken = false
+  #endRest: (() => void) | undefined
   #running: Promise<void> | undefined
 
   /** A run that throws is retried, at most `maxBackoff` later. */
@@ -21,14 +23,29 @@ export class Job {
 
   /** Starts a run as soon as possible. The first call starts the job. */
   wake(): void {
-    this.#woken.abort()
+    this.#interrupt()
     this.#running ??= this.#run()
   }
 
   async stop(): Promise<void> {
     this.#stopping.abort()
-    this.#woken.abort()
+    this.#interrupt()
     await this.#running
+  }
+
+  #interrupt(): void {
+    this.#isWoken = true
+    this.#endRest?.()
+  }
+
+  async #rest(milliseconds: number): Promise<void> {
+    if (this.#isWoken) return
+    let timer: ReturnType<typeof setTimeout> | undefined
+    await new Promise<void>((resolve) => {
+      this.#endRest = resolve
+      timer = setTimeout(resolve, milliseconds)
+    })
+    clearTimeout(timer)
   }
 
   async #run(): Promise<void> {
@@ -37,7 +54,7 @@ export class Job {
     await Promise.resolve()
     const backoff = new Backoff(this.maxBackoff)
     while (!signal.aborted) {
-      this.#woken = new AbortController()
+      this.#isWoken = false
       let rest: number
       try {
         rest = (await this.pass(signal)) ?? LONGEST_TIMER
@@ -49,7 +66,7 @@ export class Job {
         backoff.fail()
         rest = backoff.remaining
       }
-      await pause(rest, this.#woken.signal)
+      await this.#rest(rest)
     }
   }
 }

@@ -35,6 +35,7 @@ it(`a node with a heap of ${HEAP_MIB} MiB refuses what is past its limits, and g
   for (const name of [
     'heads',
     'feed',
+    'push',
     'watch',
     'records',
     'nodes',

@@ -8,6 +8,7 @@ import { describe, expect, it, vi } from 'vitest'
 import { MAX_ENTRIES, RecordDatastore } from '../../dht/kademlia/datastore.ts'
 import { cidOf } from '../../dht/kademlia/keys.ts'
 import { MAX_BYTES_IN_FLIGHT } from '../../dht/limits/memory-limiter.ts'
+import { PUSH } from '../../dht/peers/record-pusher.ts'
 import { MAX_NODE_RECORDS } from '../../dht/storage/node-directory.ts'
 import { fromUtf8, KIB, MIB, toUtf8 } from '../../protocols/bytes.ts'
 import { idOf } from '../../protocols/canonical.ts'
@@ -19,6 +20,7 @@ import {
   PUBLISH,
   recordsIn,
 } from '../../protocols/exchanges/records.ts'
+import { readFrames, sendFrame } from '../../protocols/exchanges/wire.ts'
 import { encodeRecord } from '../../protocols/records/signed.ts'
 import { Ledger } from '../../protocols/trust/ledger.ts'
 import { shopBundle } from '../support/bundles.ts'
@@ -108,6 +110,30 @@ describe('a node among hostile peers', () => {
     const [{ streams }] = mock.host.libp2p.getConnections(peer)
     streams.find(({ protocol }) => protocol === mock.host.protocol('feed')).abort(new Error('broken'))
     await expect.poll(halts).toBe(2)
+  })
+
+  it('ends the push link of a peer that pushes a forgery, and keeps nothing of it', async () => {
+    const { federation, honest, ways } = await founded()
+    const mock = await mockPeer(federation, 'forging')
+    const stream = await mock.host.withStream(await mock.connect(honest), PUSH, async (opened) => opened)
+    await sendFrame(stream, ways.forging.records()[0])
+    await expect.poll(() => stream.status).toBe('reset')
+    expect(honest.sequence()).toBe(1)
+  })
+
+  it('passes a pushed halt on without being asked, and announces it to a neighbour with no push link', async () => {
+    const { federation, honest, pointer } = await founded()
+    const [source, linked, unlinked] = await Promise.all(times(3, (n) => mockPeer(federation, `mock${n}`)))
+    const linkFrom = async (mock) =>
+      mock.host.withStream(await mock.connect(honest), PUSH, async (opened) => opened)
+    const pushed = readFrames(await linkFrom(linked), MIB).next()
+    await unlinked.connect(honest)
+    const halt = encodeRecord(signedBy(pointerAfter(federation.network, pointer, null), ...SIGNERS))
+    await sendFrame(await linkFrom(source), halt)
+
+    expect(JSON.parse(fromUtf8((await pushed).value)).payload).toMatchObject({ monotonic_seq: 2, halt: true })
+    await expect.poll(() => unlinked.heard.flat().some(({ height }) => height === 2)).toBe(true)
+    expect(honest.status().channels['pulse/main']).toMatchObject({ halt: true })
   })
 
   it('pulls less and less often from a peer that keeps announcing junk', async () => {
