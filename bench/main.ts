@@ -5,6 +5,7 @@ import { action } from './action.ts'
 import { analysis } from './analysis.ts'
 import { auditVerify } from './audit-verify.ts'
 import { budgets, footprint, type Reading } from './budgets.ts'
+import { dispatch } from './dispatch.ts'
 import { ingest, ingestPostgres, ingestSmall } from './ingest.ts'
 import { ingestReal } from './ingest-real.ts'
 import { measure, type Result, type Row } from './measure.ts'
@@ -18,9 +19,21 @@ import { scores } from './scores.ts'
 import { emit } from './sdk.ts'
 import { readingTable, resultTable } from './tables.ts'
 
-const MAIN = [ingest, ingestReal, ingestSmall, ingestPostgres, relay, rules, auditVerify, propagation]
+const MAIN = [
+  ingest,
+  ingestReal,
+  ingestSmall,
+  ingestPostgres,
+  relay,
+  dispatch,
+  rules,
+  auditVerify,
+  propagation,
+  halt,
+  haltDegraded,
+]
 const GAUGES = [budgets, upkeep, footprint, emit]
-const OTHERS = [pseudonymise, exporting, scores, analysis, halt, haltDegraded, action]
+const OTHERS = [pseudonymise, exporting, scores, analysis, action]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
 const names = [...MAIN, ...GAUGES, ...SCALING, ...OTHERS].map(({ name }) => name)

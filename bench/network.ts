@@ -17,11 +17,13 @@ export async function startNetwork(
   bundle: Bundle,
   edges: number,
   databases?: DatabaseUrls,
+  configure?: (centralDir: string) => Promise<void>,
 ): Promise<BenchNetwork> {
   const dir = await mkdtemp(join(tmpdir(), 'pulse-bench-'))
   const supervisor = new NodeSupervisor((nodeDir) => console.error(`the node in ${nodeDir} has stopped`))
   const founded = await createDevNetwork(dir)
   const { network, keys } = founded
+  await configure?.(founded.centralDir)
   try {
     const nodes = (await startNodes(supervisor, dir, founded, {
       edges,

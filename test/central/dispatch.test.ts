@@ -45,12 +45,13 @@ const needingApproval = (shop) => Object.assign(shop.actions.banner, { requires_
 
 /** Central with its targets at a receiver, which gives `answer` to whatever the standard's library verifies. */
 async function setUp({ urls = {}, settings = {}, isConfigured = true, registry, more = {} } = {}) {
-  const receiver = { got: [], answer: () => [204] }
+  const receiver = { got: [], connections: 0, answer: () => [204] }
   const server = createServer(async (request, response) => {
     const { data } = new Webhook(SECRET).verify(await text(request), request.headers)
     receiver.got.push({ ...data, id: request.headers['webhook-id'], path: request.url })
     response.writeHead(...(await receiver.answer(data))).end()
   })
+  server.on('connection', () => receiver.connections++)
   await once(server.listen(0, '127.0.0.1'), 'listening')
   const secret = { file: join(scratch({ secret: `\uFEFF${SECRET}\r\n` }), 'secret') }
   const at = (path) => ({
@@ -203,6 +204,29 @@ describe.for(DATABASES)('dispatch on $name', ({ isMissing, urls }) => {
     await expect.poll(waiting).toMatchObject([{ state: 'dead' }])
     expect((await run('cancel --all --reason no')).json).toEqual({ cancelled: 1 })
     expect((await issue()).stderr).toContain('idempotency key')
+  })
+
+  test('obeys a revocation that comes after an action was claimed ahead of its turn', async () => {
+    const settings = { concurrency: 1 }
+    const { federation, central, receiver, acks } = await setUp({ urls: await urls(), settings })
+    const claimed = async () => (await federation.rows('outbox')).filter(({ claim }) => claim)
+    // With the worker's clock stopped every round is quick, so the third is claimed while the second is sent.
+    const stopped = vi.spyOn(performance, 'now').mockReturnValue(performance.now())
+    onTestFinished(() => stopped.mockRestore())
+    const answer = Promise.withResolvers()
+    receiver.answer = () => (receiver.got.length === 2 ? answer.promise : [204])
+    await federation.decide(central, 3)
+    await expect
+      .poll(async () => [receiver.got.length, (await claimed()).length, await acks()])
+      .toEqual([2, 2, ['success']])
+
+    const revocations = [0, 1, 2].map((n) => ({ identity: `person-${n}`, consent: { offers: false } }))
+    await federation.post(central, revocations)
+    answer.resolve([204])
+    await expect.poll(async () => (await claimed()).length).toBe(0)
+    stopped.mockRestore()
+    await expect.poll(acks).toEqual(['success', 'success', expect.stringMatching(/^withdrawn/)])
+    expect(receiver.got).toHaveLength(2)
   })
 
   test('writes nothing back for a person who is erased during an attempt', async () => {
@@ -449,6 +473,14 @@ it('gives up an attempt that gets no answer', async () => {
   receiver.answer = () => new Promise(() => {})
   await federation.decide(central, 1)
   await expect.poll(waiting).toMatchObject([{ waiting_for: 'retry', last_error: 'timeout' }])
+})
+
+it('sends a backlog over a few connections, each action once', async () => {
+  const { federation, central, receiver, acks } = await setUp({ settings: { concurrency: 2 } })
+  await federation.decide(central, 21)
+  await expect.poll(acks).toEqual(Array(21).fill('success'))
+  expect([receiver.got.length, new Set(receiver.got.map(({ id }) => id)).size]).toEqual([21, 21])
+  expect(receiver.connections).toBeLessThan(10)
 })
 
 it.each([

@@ -31,6 +31,7 @@ export type ActionOutcome =
 /** Collects the changes that a transaction makes to actions whose subjects it has locked. */
 export class OutboxChanges {
   readonly #updated: OutboxRow[] = []
+  readonly #changedColumns = new Set<keyof OutboxRow>(['decision_id'])
   readonly #removed: [decisionId: string][] = []
   readonly #freed: [subject: number, actionType: string, key: string][] = []
   readonly #acks: Row<typeof actionAcks>[] = []
@@ -40,6 +41,7 @@ export class OutboxChanges {
 
   update({ row }: LockedAction, change: Partial<OutboxRow>): void {
     this.#updated.push(Object.assign(row, change))
+    for (const column in change) this.#changedColumns.add(column as keyof OutboxRow)
   }
 
   /** Adds an audit record in the decision's own class, and returns its id. */
@@ -109,7 +111,11 @@ export class OutboxChanges {
   }
 
   async save(tx: Transaction): Promise<void> {
-    await tx.insert(outbox, this.#updated, 'replace')
+    const columns = [...this.#changedColumns]
+    await tx.update(
+      outbox,
+      this.#updated.map((row) => Object.fromEntries(columns.map((name) => [name, row[name]]))),
+    )
     await tx.remove(outbox, ['decision_id'], this.#removed)
     await tx.remove(actionKeys, ['subject', 'action_type', 'key'], this.#freed)
     await tx.insert(actionAcks, this.#acks)

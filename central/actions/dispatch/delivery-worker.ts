@@ -1,144 +1,127 @@
-import { randomUUID } from 'node:crypto'
+import { setMaxListeners } from 'node:events'
 import { messageOf } from '../../../protocols/errors.ts'
-import { HOUR, instant, SECOND } from '../../../protocols/time.ts'
-import { type BackgroundContext, POLL_MS } from '../../decisions/engine/scheduler.ts'
-import type { OutageTracker } from '../../events/ingest/outages.ts'
+import { instant, SECOND } from '../../../protocols/time.ts'
+import { POLL_MS } from '../../decisions/engine/scheduler.ts'
 import type { IdentityClients } from '../../people/identity/callers.ts'
-import type { Transaction } from '../../storage/db/database.ts'
-import { type OutboxRow, outbox } from '../outbox.ts'
-import type { DeliveryAdapter, DeliveryResult, SendAttempt } from './adapter.ts'
-import { changeActions, type LockedAction, type OutboxChanges } from './changes.ts'
-import type { TargetConfig, Targets } from './config.ts'
+import type { DeliveryAdapter, DeliveryResult, PrepareRound, SendAttempt } from './adapter.ts'
+import type { LockedAction } from './changes.ts'
+import { Claims, type ClaimsInit, type Round } from './claims.ts'
+import type { TargetConfig } from './config.ts'
 import { networkFailureOf } from './http.ts'
-import {
-  type BundlesInForce,
-  bundlesInForceOf,
-  lacksApproval,
-  maySend,
-  reasonNotToSend,
-} from './preflight.ts'
-import { QueueCursor } from './queue-cursor.ts'
-import { firstDueIn, queuesIn, targetNameOf, yieldsToDevices } from './queues.ts'
+import { maySend } from './preflight.ts'
+import { type QueueKey, queuesIn, targetNameOf } from './queues.ts'
 
-/**
- * A claim lasts this much longer than its attempt's timeout, to allow for recording the result and for clocks
- * that differ.
- */
-const CLAIM_MARGIN = 60 * SECOND
-const LONGEST_RETRY_AFTER = 24 * HOUR
+/** While a webhook answers a full round within this many milliseconds, the next is claimed meanwhile. */
+const QUICK_ROUND = 50
+/** A round that has waited longer than this for its turn is given back, so that its claim cannot lapse. */
+const LONGEST_WAIT = SECOND
 
-export interface DeliveryWorkerInit extends BackgroundContext {
+export interface DeliveryWorkerInit extends ClaimsInit {
   identity: Pick<IdentityClients, 'dispatch'>
-  /** This node's peer id, which no other running process has. */
-  replica: string
-  targets: Targets
-  outages: OutageTracker
 }
 
-/** The wait before a retry starts at a second and doubles up to an hour, with a jitter of a quarter. */
-const backoff = (attempts: number): number =>
-  Math.min(HOUR, SECOND * 2 ** (attempts - 1)) * (0.75 + Math.random() / 2)
-
 /**
- * Delivers actions to one target, in rounds. Each round claims actions in one transaction, sends them outside
- * any, and records the results in another.
+ * Delivers actions to one target, in rounds. A round is claimed in one transaction and sent outside any. The
+ * transaction that records its results also claims a later round.
  */
 export class DeliveryWorker {
   /** Why an attempt of the last round failed, if one did. */
   failure: string | undefined
   /** Whether claims in this replica's name may be left from a crash or a failed round. */
   #hasStrayClaims = true
-  /**
-   * The values that claiming overwrote, kept until the attempts begin. A round that fails before then must
-   * not use up an attempt.
-   */
-  readonly #untried = new Map<string, Pick<OutboxRow, 'attempts' | 'unspent_key'>>()
-  readonly #cursor = new QueueCursor()
+  readonly #claims: Claims
 
   constructor(
     private readonly init: DeliveryWorkerInit,
     readonly target: string,
     private readonly config: TargetConfig,
     private readonly adapter: DeliveryAdapter,
-  ) {}
+  ) {
+    this.#claims = new Claims(init, target, config)
+  }
 
   /**
-   * Runs one round, and returns how long to wait before the next. A round that has begun is always finished,
-   * so a clean stop sends nothing twice.
+   * Runs rounds while they are full, and returns how long to wait before the next call. It claims none after a
+   * polling interval, so that new queues and changed secrets are noticed. A round that has begun is always
+   * finished, so a clean stop sends nothing twice.
    */
-  async runRound(): Promise<number> {
-    const { database, clock } = this.init
+  async run(stop: AbortSignal): Promise<number> {
+    const { database, targets } = this.init
     const load = await this.adapter.prepare()
-    const inForce = await bundlesInForceOf(this.init)
-    if (!inForce || !maySend(this.init)) return POLL_MS
-    if (this.#hasStrayClaims) await this.#releaseClaims()
+    if (!maySend(this.init)) return POLL_MS
+    if (this.#hasStrayClaims) await this.#claims.releaseStrays()
+    this.#hasStrayClaims = false
+    const queues = (await database.transaction((tx) => queuesIn(tx, 'pending'))).filter(
+      (queue) => targetNameOf(targets, queue) === this.target,
+    )
+    if (queues.length === 0) return POLL_MS
 
-    const due = await database.transaction((tx) => this.#due(tx))
-    if (due.length === 0) return POLL_MS
+    const until = performance.now() + POLL_MS
+    const queuesAfter = ({ due }: Round): QueueKey[] =>
+      due === this.config.concurrency && !stop.aborted && performance.now() < until ? queues : []
+    const sent = new Set<Round>()
     this.#hasStrayClaims = true
-    const claim = `${this.init.replica} ${randomUUID()}`
-    const claimed = await this.#claim(due, claim, inForce)
+    const first = await this.#claims.recordAndClaim(sent, queues)
+    try {
+      await this.#sendFrom(first, load, sent, queuesAfter)
+    } finally {
+      if (sent.size > 0) await this.#claims.recordAndClaim(sent, [])
+    }
+    await this.#claims.releaseUntried()
+    this.#hasStrayClaims = false
+    if (first.due === 0) return POLL_MS
+    return first.claimed.length > 0 ? 0 : 1
+  }
+
+  /** Sends a round and those that follow it. `sent` holds the rounds whose results are not yet recorded. */
+  async #sendFrom(
+    first: Round,
+    load: PrepareRound,
+    sent: Set<Round>,
+    queuesAfter: (round: Round) => QueueKey[],
+  ): Promise<void> {
+    for (let [round, claimsAhead] = [first, false]; round.claimed.length > 0; ) {
+      const attempts = await this.#begin(round, load)
+      if (!attempts) return
+      const ahead: Promise<Round> | undefined = claimsAhead
+        ? this.#claims.recordAndClaim(sent, queuesAfter(round))
+        : undefined
+      await Promise.allSettled([attempts.took, ahead])
+      sent.add(round)
+      const took = await attempts.took
+      claimsAhead = this.config.type === 'webhook' && took < QUICK_ROUND
+      round = await (ahead ?? this.#claims.recordAndClaim(sent, queuesAfter(round)))
+      if (ahead && (took > LONGEST_WAIT || !(await this.#claims.passesAgain(round)))) return
+    }
+  }
+
+  /** Begins the attempts of a round, unless central may no longer send. */
+  async #begin(
+    { claimed, results }: Round,
+    load: PrepareRound,
+  ): Promise<{ took: Promise<number> } | undefined> {
     const send = await load(claimed)
     const keys = await this.#keysOf(claimed)
     // Check again, because the locks may have taken a long time.
-    if (!maySend(this.init)) return POLL_MS
+    if (!maySend(this.init)) return undefined
 
-    this.#untried.clear()
-    const results = new Map<string, DeliveryResult>()
-    await Promise.all(
-      claimed.map(async (locked) => {
-        const key = keys.get(locked)
-        const result: DeliveryResult =
-          key === undefined
-            ? { status: 'rejected', reason: 'identity_unknown' }
-            : await this.#attempt(send, locked, key)
-        results.set(locked.row.decision_id, result)
-      }),
-    )
-    if (results.size > 0) this.failure = [...results.values()].find((each) => each.status === 'retry')?.reason
-    await database.transaction((tx) =>
-      changeActions(tx, [...results.keys()], clock(), (locked, changes) =>
-        this.#settle(locked, results.get(locked.row.decision_id) as DeliveryResult, claim, changes),
-      ),
-    )
-    this.#hasStrayClaims = false
-    return claimed.length > 0 ? 0 : 1
-  }
-
-  async #due(tx: Transaction): Promise<string[]> {
-    const { targets, clock } = this.init
-    const queues = (await queuesIn(tx, 'pending')).filter(
-      (queue) => targetNameOf(targets, queue) === this.target,
-    )
-    const now = clock()
-    const withoutDevice = yieldsToDevices(this.config) ? { dueFrom: this.#cursor.dueFrom(now) } : undefined
-    const heads = await firstDueIn(tx, 'pending', queues, this.config.concurrency, now, withoutDevice)
-    this.#cursor.advance(now, heads[0]?.due_at)
-    return heads.map(({ decision_id }) => decision_id)
-  }
-
-  async #claim(due: string[], claim: string, inForce: BundlesInForce): Promise<LockedAction[]> {
-    const { timeout_seconds, max_age_hours } = this.config
-    const downtime = this.init.outages.downtime(this.init.channels, this.init.clock())
-    const found = await this.init.database.transaction((tx) =>
-      changeActions(tx, due, this.init.clock(), (locked, changes) => {
-        const { row } = locked
-        const now = this.init.clock()
-        if (row.state !== 'pending' || row.due_at > now) return
-        const maxAge = max_age_hours * HOUR + downtime.since(row.ready_at)
-        const ending = reasonNotToSend(locked, inForce, maxAge, now)
-        const due_at = Math.ceil(now + timeout_seconds * SECOND + CLAIM_MARGIN)
-        if (ending) changes.end(locked, ...ending)
-        else if (lacksApproval(locked, inForce))
-          changes.update(locked, { state: 'awaiting_approval', claim: null })
-        else {
-          const { decision_id, attempts, unspent_key } = row
-          this.#untried.set(decision_id, { attempts, unspent_key })
-          changes.update(locked, { claim, due_at, attempts: attempts + 1, unspent_key: null })
-        }
-      }),
-    )
-    return found.filter(({ row }) => row.claim === claim)
+    this.#claims.noteTried()
+    const began = performance.now()
+    const signal = AbortSignal.timeout(Math.ceil(this.config.timeout_seconds * SECOND))
+    setMaxListeners(Infinity, signal)
+    const attempts = claimed.map(async (locked) => {
+      const key = keys.get(locked)
+      const result: DeliveryResult =
+        key === undefined
+          ? { status: 'rejected', reason: 'identity_unknown' }
+          : await this.#attempt(send, locked, key, signal)
+      results.set(locked.row.decision_id, result)
+    })
+    const took = Promise.all(attempts).then(() => {
+      this.failure = [...results.values()].find((each) => each.status === 'retry')?.reason
+      return performance.now() - began
+    })
+    return { took }
   }
 
   /** Returns the idempotency keys in the form that the target receives. */
@@ -157,7 +140,12 @@ export class DeliveryWorker {
     return keys
   }
 
-  async #attempt(send: SendAttempt, locked: LockedAction, idempotency_key: string): Promise<DeliveryResult> {
+  async #attempt(
+    send: SendAttempt,
+    locked: LockedAction,
+    idempotency_key: string,
+    signal: AbortSignal,
+  ): Promise<DeliveryResult> {
     const { row, subject } = locked
     const { decision_id, action_type, variant } = row
     const message = {
@@ -169,64 +157,11 @@ export class DeliveryWorker {
       variant,
       decided_at: instant(row.created_at),
     }
-    const signal = AbortSignal.timeout(Math.ceil(this.config.timeout_seconds * SECOND))
     try {
       return await send(message, locked, signal)
     } catch (error) {
       this.init.log.debug({ target: this.target, error: messageOf(error) }, 'a delivery attempt failed')
       return networkFailureOf(error, signal)
     }
-  }
-
-  /**
-   * Records an attempt's result. A success counts whoever holds the claim by now, but a failure counts only
-   * if this round still holds it.
-   */
-  #settle(locked: LockedAction, result: DeliveryResult, claim: string, changes: OutboxChanges): void {
-    const { row } = locked
-    if (result.status === 'success') changes.end(locked, 'success', null)
-    else if (row.claim !== claim) return
-    else if (row.state === 'withdrawn') changes.end(locked, 'withdrawn', 'inputs_erased')
-    else if (result.status !== 'retry') changes.end(locked, result.status, result.reason)
-    else if (row.attempts >= this.config.max_attempts) changes.end(locked, 'failed', result.reason)
-    else {
-      const wait = Math.max(backoff(row.attempts), Math.min(result.notBeforeMs ?? 0, LONGEST_RETRY_AFTER))
-      changes.update(locked, {
-        claim: null,
-        due_at: changes.now + Math.ceil(wait),
-        last_error: result.reason,
-      })
-    }
-  }
-
-  /**
-   * Releases this replica's leftover claims. Other replicas must wait for them to lapse, but this one knows
-   * that no attempt is running.
-   */
-  async #releaseClaims(): Promise<void> {
-    const { database, replica, targets, clock } = this.init
-    await database.transaction(async (tx) => {
-      const rows = await tx
-        .on(outbox)
-        .selectFrom('outbox')
-        .select(['decision_id', 'target', 'action_type'])
-        .where('state', '=', 'pending')
-        .where('due_at', '>', clock())
-        .where('claim', 'like', `${replica} %`)
-        .execute()
-      const ids = rows
-        .filter((row) => targetNameOf(targets, row) === this.target)
-        .map(({ decision_id }) => decision_id)
-      await changeActions(tx, ids, clock(), (locked, changes) => {
-        if (!locked.row.claim?.startsWith(replica)) return
-        changes.update(locked, {
-          claim: null,
-          due_at: changes.now,
-          ...this.#untried.get(locked.row.decision_id),
-        })
-      })
-    })
-    this.#untried.clear()
-    this.#hasStrayClaims = false
   }
 }

@@ -25,7 +25,7 @@ export class Dispatcher {
   ) {
     const repair = new ClockStepRepair(init)
     this.#jobs = [
-      ...workers.map((worker) => this.#job(`send to ${worker.target}`, () => worker.runRound())),
+      ...workers.map((worker) => this.#job(`send to ${worker.target}`, (stop) => worker.run(stop))),
       this.#job('inspect the outbox', () => this.#inspectOutbox()),
       this.#job('reschedule actions after a clock correction', () => repair.run()),
     ]

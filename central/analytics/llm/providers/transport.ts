@@ -31,7 +31,8 @@ async function bounded({ ok, status, headers, body }: Response): Promise<Respons
   if (ok) return reply
   const text = await reply.text().catch(() => '')
   if (isOutOfCredit(status, text)) return new Response(null, { status: 402 })
-  const isLongWait = (Number(headers.get('retry-after-ms')) || retryAfter(headers)) > LONGEST_WAIT
+  const isLongWait =
+    (Number(headers.get('retry-after-ms')) || retryAfter(headers.get('retry-after'))) > LONGEST_WAIT
   return new Response(text || null, { status, headers: isLongWait ? { 'x-should-retry': 'false' } : headers })
 }
 
