@@ -1,4 +1,13 @@
+import { FIND_DIFFERENCES } from './actions/cohorts/reconcile.ts'
+import { EXPORT_DECISIONS } from './analytics/exports/decisions.ts'
+import { EXPORT_EVENTS } from './analytics/exports/events.ts'
+import { FIND_MEMBERS } from './analytics/exports/members.ts'
 import type { StreamedQuestion } from './storage/questions/question.ts'
 
 /** Every question that central can ask. A question's thread loads only these, and what they import. */
-export const QUESTIONS: StreamedQuestion<never, unknown>[] = []
+export const QUESTIONS: StreamedQuestion<never, unknown>[] = [
+  FIND_DIFFERENCES,
+  FIND_MEMBERS,
+  EXPORT_EVENTS,
+  EXPORT_DECISIONS,
+]

@@ -2,7 +2,9 @@ import { type Listener, listen } from '../daemon/http/listener.ts'
 import { serveOpenApi } from '../daemon/http/openapi.ts'
 import { createHttpServer } from '../daemon/http/server.ts'
 import type { CreateRole } from '../daemon/role.ts'
+import { cohortSyncCapability } from './actions/cohorts/capability.ts'
 import { dispatchCapability } from './actions/dispatch/capability.ts'
+import { exportsCapability } from './analytics/exports/capability.ts'
 import { insightsCapability } from './analytics/insights/capability.ts'
 import { llmCapability } from './analytics/llm/capability.ts'
 import { reportingCapability } from './analytics/reporting/capability.ts'
@@ -39,6 +41,7 @@ export function centralRole(init: CentralInit): CreateRole {
       decisionsCapability(core),
       peopleCapability(core),
       dispatchCapability(core),
+      cohortSyncCapability(core),
       app,
       experimentsCapability(core),
       modelsCapability(core),
@@ -46,6 +49,7 @@ export function centralRole(init: CentralInit): CreateRole {
       llmCapability(core),
       shadowCapability(core),
       reportingCapability(core),
+      exportsCapability(core),
       fleetCapability(core, collector),
       monitoring,
     ]

@@ -14,6 +14,8 @@ export const AdminRole = z.enum([
   'approve',
   'erase',
   'rotate_salt',
+  'export',
+  'identify',
 ])
 export type AdminRole = z.infer<typeof AdminRole>
 

@@ -36,6 +36,7 @@ const MODULES = [
   'people/rotation',
   'people',
   'actions/dispatch',
+  'actions/cohorts',
   'people/referrals',
   'people/devices/calls',
   'decisions/experiments',
@@ -46,6 +47,7 @@ const MODULES = [
   'monitoring/fleet',
   'monitoring',
   'analytics/reporting',
+  'analytics/exports',
 ]
 /** These files wire modules together, or open and back up the stores of all, so they may import any. */
 const WIRING = /^central\/([^/]+|[^/]+\/capability|storage\/(open|backup))\.ts$/

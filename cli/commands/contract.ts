@@ -1,5 +1,6 @@
 import type { Command } from 'commander'
-import { repeatable, withAnalysis, withFederation } from '../program/options.ts'
+import { flag } from '../program/flags.ts'
+import { repeatable, wholeNumber, withAnalysis, withFederation } from '../program/options.ts'
 import { addCommand, addGroup } from '../program/program.ts'
 
 const actions = () => import('../handlers/contract/check.ts')
@@ -18,6 +19,19 @@ export function addContractCommands(program: Command): void {
     example: 'pulse contract init my-bundle',
     load: async () => (await import('../handlers/contract/init.ts')).init,
   })
+
+  addCommand(contract, {
+    usage: 'infer <file...>',
+    description: "draft a telemetry contract from sample messages in Segment's format; - is standard input",
+    example: 'pulse contract infer samples.ndjson --bundle my-bundle',
+    load: async () => (await import('../handlers/contract/infer.ts')).infer,
+  })
+    .option('--out <file>', 'write the draft to a new file')
+    .addOption(flag('--bundle <folder>', 'write a whole bundle around it, in a new folder').conflicts('out'))
+    .option('--category <name>', 'the category of the event types', 'app')
+    .option('--purpose <name>', 'their purpose', 'analytics.usage')
+    .option('--source <name>', 'a source that may send them; repeatable (default: billing)', repeatable)
+    .option('--retention-days <days>', 'how long they are kept', wholeNumber, 90)
 
   addCommand(contract, {
     usage: 'hash <path...>',

@@ -11,6 +11,7 @@ import { addDevCommand } from './dev.ts'
 import { addDeviceCommands } from './device.ts'
 import { addEmitCommand } from './emit.ts'
 import { addExperimentCommands } from './experiment.ts'
+import { addExportCommands } from './export.ts'
 import { addFleetCommands } from './fleet.ts'
 import { addIdentityCommands } from './identity.ts'
 import { addInsightCommands } from './insight.ts'
@@ -43,6 +44,7 @@ const GROUPS = {
     addRejectionsCommand,
     addDecisionCommands,
     addActionCommands,
+    addExportCommands,
   ],
   'Measuring and learning:': [
     addSemanticCommands,

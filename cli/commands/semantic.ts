@@ -2,21 +2,48 @@ import type { Command } from 'commander'
 import { withCentral } from '../program/options.ts'
 import { addCommand, addGroup } from '../program/program.ts'
 
-const LISTS = [
-  ['metric', 'the value of each global metric', 'listMetrics'],
-  ['cohort', 'the size of each cohort', 'listCohorts'],
-] as const
+function addList(group: Command, what: string, action: 'listMetrics' | 'listCohorts'): void {
+  withCentral(
+    addCommand(group, {
+      usage: 'list',
+      description: `work out and print ${what}`,
+      example: `pulse ${group.name()} list --dir central`,
+      load: async () => (await import('../handlers/semantic.ts'))[action],
+    }),
+  )
+}
 
 export function addSemanticCommands(program: Command): void {
-  for (const [name, what, action] of LISTS) {
-    const example = `pulse ${name} list --dir central`
-    withCentral(
-      addCommand(addGroup(program, name, `see ${what}`, example), {
-        usage: 'list',
-        description: `work out and print ${what}`,
-        example,
-        load: async () => (await import('../handlers/semantic.ts'))[action],
-      }),
-    )
-  }
+  const values = 'the value of each global metric'
+  addList(
+    addGroup(program, 'metric', `see ${values}`, 'pulse metric list --dir central'),
+    values,
+    'listMetrics',
+  )
+
+  const cohort = addGroup(program, 'cohort', 'see who is in each cohort', 'pulse cohort list --dir central')
+  addList(cohort, 'the size of each cohort', 'listCohorts')
+
+  withCentral(
+    addCommand(cohort, {
+      usage: 'members <name>',
+      description: "print the pseudonyms of a cohort's members, or their identities",
+      example: 'pulse cohort members lapsed --identities --reason "spring letter" --dir central',
+      load: async () => (await import('../handlers/export.ts')).listMembers,
+    }),
+  )
+    .option('--identities', 'print identities in place of pseudonyms; this takes the role identify')
+    .option('--reason <text>', 'why you need the identities, for the audit log')
+    .option('--purpose <name>', 'only the members who consent to this purpose')
+    .option('--csv', 'write CSV, which is also the default for an --out that ends in .csv')
+    .option('--out <file>', 'write to a new file that only you can read')
+
+  withCentral(
+    addCommand(cohort, {
+      usage: 'resync <name>',
+      description: "send all of a synced cohort's members to its webhook again",
+      example: 'pulse cohort resync lapsed --dir central',
+      load: async () => (await import('../handlers/export.ts')).resync,
+    }),
+  )
 }

@@ -2,7 +2,7 @@
  * Escapes control characters, so that text from files and peers cannot control the terminal or reorder what a signer
  * reads.
  */
-function printable(text: string): string {
+export function printable(text: string): string {
   return text.replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu, (character) => {
     return `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`
   })

@@ -23,7 +23,9 @@ export interface EventType extends Validator, Renamed, StoredForm {
   sampleStrategy: 'sticky' | 'random'
 }
 
-const Source = z
+export const RetentionDays = z.int().min(1).max(36_500)
+
+export const Source = z
   .string()
   .regex(/^[a-z][a-z0-9_-]{0,63}$/, 'expected a lowercase name such as client or billing')
 
@@ -50,7 +52,7 @@ const EVENT = {
   external_names: ExternalNames,
   identity_from: z.string().optional(),
   allowed_sources: z.array(Source).min(1, 'name at least one source').default(['client']),
-  retention_days: z.int().min(1).max(36_500),
+  retention_days: RetentionDays,
   fields: Mapping.optional(),
   derived_features: z.array(z.string()).optional(),
   sample_rate: z.number().positive().max(1).default(1),
