@@ -1,13 +1,23 @@
+import type { Bundle } from '../../../contracts/bundle.ts'
 import type { ItemResult } from '../../../protocols/telemetry/receipt.ts'
-import { matchingOnly } from '../../decisions/engine/issue.ts'
+import { type DecisionTimings, matchingOnly } from '../../decisions/engine/issue.ts'
 import type { DecisionTrigger } from '../../decisions/engine/plan.ts'
 import type { Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { SamplingGaps } from '../features/sampling-gaps.ts'
-import type { GroupContext } from './apply-items.ts'
+import type { RetentionPolicies } from '../retention/policies.ts'
 import { GroupProcessor, type SubjectItem } from './group-processor.ts'
 
-const SLICE_ITEMS = 250
+/** A statement costs PostgreSQL a plan, so its slices are larger. */
+const SLICE_ITEMS = { sqlite: 250, postgres: 600 }
+
+interface SliceContext {
+  bundle: Bundle | undefined
+  sandbox: string
+  retention: RetentionPolicies
+  now: number
+  timings: DecisionTimings
+}
 
 /**
  * Applies the items of locked subjects in slices, each with all the items of some subjects. The database writes
@@ -16,9 +26,9 @@ const SLICE_ITEMS = 250
 export async function processInSlices(
   tx: Transaction,
   items: SubjectItem[],
-  { bundle, now, sandbox, retention, timings }: GroupContext,
+  { bundle, now, sandbox, retention, timings }: SliceContext,
 ) {
-  const count = Math.ceil(items.length / SLICE_ITEMS)
+  const count = Math.ceil(items.length / SLICE_ITEMS[tx.dialect])
   const slices = Array.from({ length: count }, (): number[] => [])
   items.forEach(({ subject }, index) => void slices[subject.key % count]?.push(index))
 

@@ -124,7 +124,9 @@ export class SubjectCache {
         bypass(table)
         return tx.removeSome(table, subject, limit)
       },
-      insert: (table, rows, onConflict) => {
+      insert: async (table, rows, onConflict) => {
+        const column = onConflict === 'replace' ? TEXTS.get(table.name) : undefined
+        if (column) return this.#replace(tx, table, column, rows as never, locked)
         if (onConflict === 'replace' && isCached(table)) this.#write(table, rows, locked)
         else if (rows.length > 0 && TEXTS.has(table.name)) bypass(table)
         return tx.insert(table, rows, onConflict)
@@ -182,6 +184,21 @@ export class SubjectCache {
     for (const [subject] of missing) this.#set(locked.get(subject as number), column, null)
     this.#write(table, read, locked)
     return rows.concat(read)
+  }
+
+  /** An update is cheaper than an insert that meets a conflict, and the cache knows which rows exist. */
+  async #replace(
+    tx: Transaction,
+    table: Table,
+    column: 'state' | 'history',
+    rows: { subject: number }[],
+    locked: Map<number, Entry>,
+  ): Promise<void> {
+    const [stored, others]: [object[], object[]] = [[], []]
+    for (const row of rows) (locked.get(row.subject)?.[column] ? stored : others).push(row)
+    this.#write(table, rows, locked)
+    await tx.update(table, stored)
+    await tx.insert(table, others as never, 'replace')
   }
 
   #write({ name }: Table, rows: readonly object[], locked: Map<number, Entry>): void {

@@ -20,6 +20,8 @@ export interface Transaction {
   /** Returns a Kysely query builder that is typed for one table. */
   on<T extends Table>(table: T): Kysely<Record<T['name'], Row<T>>>
   insert<T extends Table>(table: T, rows: readonly NewRow<T>[], onConflict?: OnConflict): Promise<void>
+  /** Runs a statement that has no parameters and no result. */
+  execute(sql: string): Promise<void>
   /** Changes rows that exist. All must give the key and the same other columns. */
   update<T extends Table>(table: T, rows: readonly Partial<Row<T>>[]): Promise<void>
   /** Returns the rows that meet the conditions for any of the tuples. */
@@ -63,6 +65,11 @@ export interface Database {
    * time, so they must not nest.
    */
   transaction<T>(work: (tx: Transaction) => Promise<T>, options?: TransactionOptions): Promise<T>
+  /**
+   * Runs a few quick lookups, which see every commit so far and wait for no writer. They must not wait for
+   * anything else either.
+   */
+  lookUp<T>(work: (tx: Transaction) => Promise<T>): Promise<T>
   /**
    * Yields every row as of one moment, a page at a time. It uses a separate connection and blocks no writer.
    */

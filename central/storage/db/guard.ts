@@ -94,7 +94,14 @@ export class DatabaseGuard {
   #probedAt = performance.now()
 
   constructor(private readonly init: GuardInit) {
-    this.database = { ...init.database, transaction: (work, options) => this.#transaction(work, options) }
+    this.database = {
+      ...init.database,
+      transaction: (work, options) => this.#transaction(work, options),
+      lookUp: async (work) => {
+        await this.gate?.opened()
+        return this.#detectingDamage(() => init.database.lookUp(work))
+      },
+    }
   }
 
   /** Says why the database must not be used, if so. Damage is reported until the node is restarted. */

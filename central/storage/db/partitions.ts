@@ -58,7 +58,7 @@ function partitionsFor(scheme: Partitioning, rows: readonly Record<string, unkno
 }
 
 /**
- * Makes sure, in one round trip, that the rows have partitions to go to until the transaction ends. Attaching one
+ * Makes sure that the rows have partitions to go to until the transaction ends. Attaching one
  * blocks no reader or writer. Only a transaction that needs a new partition of the same tier waits, and tiers are
  * locked in order.
  */
@@ -85,7 +85,7 @@ export async function createPartitions(
     if to_regclass('${tierName(scheme, 0)}') is null then return; end if;
     ${steps.join('')}
   end $$`
-  await sql.raw(block).execute(tx.on(ANY_TABLE))
+  await tx.execute(block)
 }
 
 async function isEmpty(tx: Transaction, name: string): Promise<boolean> {

@@ -12,6 +12,7 @@ import {
   type Tuple,
   whereClause,
 } from './database.ts'
+import { binaryArray, type ElementType } from './postgres/arrays.ts'
 import type { PostgresConnection } from './postgres/connection.ts'
 import { ConnectionPool } from './postgres/pool.ts'
 import { parsePostgresUrl } from './postgres/url.ts'
@@ -20,7 +21,7 @@ import { baseType, type ColumnType, type Table, writtenColumns } from './table.t
 const ELEMENTS = { serial: 'bigint', integer: 'bigint', text: 'text', bytes: 'bytea' } as const
 const TYPES = { int8: 'integer', text: 'text', bytea: 'bytes' } as const
 
-const typeOf = (table: Table, column: string): string =>
+const typeOf = (table: Table, column: string): ElementType =>
   ELEMENTS[baseType(table.columns[column] as ColumnType)]
 
 /** Rows are sent as one array for each column. */
@@ -41,9 +42,8 @@ function matching(table: Table, conditions: ColumnCondition<Table>[], what: stri
 
 function sortedBy<T>(items: readonly T[], fields: readonly (keyof T)[]): T[] {
   return items.toSorted((a, b) => {
-    const field = fields.find((each) => a[each] !== b[each])
-    if (field === undefined) return 0
-    return a[field] < b[field] ? -1 : 1
+    for (const field of fields) if (a[field] !== b[field]) return a[field] < b[field] ? -1 : 1
+    return 0
   })
 }
 
@@ -53,8 +53,25 @@ function conflictColumns({ columns, key, indexes }: Table): readonly string[] {
   return isAssigned ? (indexes.find(({ unique }) => unique)?.columns ?? []) : key
 }
 
-const transposed = (tuples: readonly Tuple[]): unknown[][] =>
-  (tuples[0] ?? []).map((_, index) => tuples.map((tuple) => tuple[index]))
+const columnArrays = (table: Table, columns: string[], rows: readonly Record<string, unknown>[]): Buffer[] =>
+  columns.map((name) =>
+    binaryArray(
+      typeOf(table, name),
+      rows.map((row) => row[name]),
+    ),
+  )
+
+const tupleArrays = (
+  table: Table,
+  conditions: ColumnCondition<Table>[],
+  tuples: readonly Tuple[],
+): Buffer[] =>
+  conditions.map((each, index) =>
+    binaryArray(
+      typeOf(table, columnOf(each)),
+      tuples.map((tuple) => tuple[index]),
+    ),
+  )
 
 type Query = (text: string, values: unknown[]) => Promise<{ rows: unknown[]; rowCount: number | null }>
 
@@ -87,9 +104,10 @@ function transactionOn(query: Query, isPipelined: boolean): Transaction {
       await write(
         `insert into "${table.name}" (${quoted([...varying, ...shared])}) select ${['*', ...constants]} ` +
           `from ${unnest(table, varying)} ${conflictClause(table, onConflict)}`,
-        [...varying.map((name) => rows.map((row) => row[name])), ...shared.map((name) => rows[0]?.[name])],
+        [...columnArrays(table, varying, rows), ...shared.map((name) => rows[0]?.[name])],
       )
     },
+    execute: (text) => write(text, []),
     async update(table, rows: readonly Record<string, unknown>[]) {
       if (!rows[0]) return
       const columns = Object.keys(rows[0])
@@ -101,13 +119,16 @@ function transactionOn(query: Query, isPipelined: boolean): Transaction {
       await write(
         `update "${table.name}" as found set ${changes} from ${unnest(table, columns)} as given(${quoted(columns)}) ` +
           `where ${whereClause([...table.key], (index) => `given."${table.key[index]}"`)} and found."${first}" = any($${columns.indexOf(first) + 1})`,
-        columns.map((name) => rows.map((row) => row[name])),
+        columnArrays(table, columns, rows),
       )
     },
     async find(table, conditions, tuples, { lock = false, columns = Object.keys(table.columns) } = {}) {
       if (tuples.length === 0) return []
       const given = lock ? sortedBy(tuples, [...conditions.keys()]) : tuples
-      return run(matching(table, conditions, quoted(columns), lock), transposed(given)) as never
+      return run(
+        matching(table, conditions, quoted(columns), lock),
+        tupleArrays(table, conditions, given),
+      ) as never
     },
     async remove(table, conditions, tuples) {
       if (tuples.length === 0) return
@@ -116,7 +137,7 @@ function transactionOn(query: Query, isPipelined: boolean): Transaction {
       await write(
         `with doomed as materialized (${doomed}) delete from "${table.name}" ` +
           'where ctid = any(array(select address from doomed)) and (tableoid, ctid) in (select * from doomed)',
-        transposed(tuples),
+        tupleArrays(table, conditions, tuples),
       )
     },
     async removeSome({ name }, subject, limit) {
@@ -190,6 +211,9 @@ export function openPostgres(url: string, isReader = false): Database {
       } finally {
         await pool.release(connection, { hasEnded })
       }
+    },
+    lookUp(work) {
+      return this.transaction(work)
     },
     async *snapshot() {
       const connection = await pool.begin('repeatable read')

@@ -19,14 +19,20 @@ function attempt(work: () => unknown): Reply {
 function serve(connection: SqliteConnection): void {
   /** The failure of a request that nobody waited for. Nothing more of its transaction may run. */
   let failed: Reply | undefined
-  port.on('message', ([method, args, isAnswered]: Request) => {
-    if (method === 'rollback') failed = undefined
-    const reply = failed ?? attempt(() => Reflect.apply(connection[method], connection, args))
-    if (isAnswered) port.postMessage(reply)
-    else if ('failure' in reply) failed = reply
-    if (method === 'commit') connection.readCommit()
-    if (method === 'close') port.close()
+  port.on('message', (requests: Request[]) => {
+    const replies: Reply[] = []
+    for (const [method, args, isAnswered] of requests) {
+      // A reply should not wait for the writes that were asked for after it.
+      if (!isAnswered && replies.length > 0) port.postMessage(replies.splice(0))
+      if (method === 'rollback') failed = undefined
+      const reply = failed ?? attempt(() => Reflect.apply(connection[method], connection, args))
+      if (isAnswered) replies.push(reply)
+      else if ('failure' in reply) failed = reply
+    }
+    if (replies.length > 0) port.postMessage(replies)
+    if (requests.some(([method]) => method === 'close')) port.close()
+    else connection.readCommit()
   })
 }
 
-port.postMessage(attempt(() => serve(new SqliteConnection(workerData, false))))
+port.postMessage([attempt(() => serve(new SqliteConnection(workerData, false)))])

@@ -81,6 +81,7 @@ function transactionOver(link: SqliteLink): Transaction {
     dialect: 'sqlite',
     on: () => kysely as never,
     insert: async (table, rows, onConflict) => insert(link, table, rows, onConflict),
+    execute: async (sql) => link.post('query', sql, []),
     async update({ name, key }, rows: readonly AnyRow[]) {
       if (!rows[0]) return
       const changed = Object.keys(rows[0]).filter((column) => !key.includes(column))
@@ -126,9 +127,11 @@ function transactionOver(link: SqliteLink): Transaction {
 export const openSqlite = (file: string, readonly = false): Database =>
   sqliteOver(file, linkInThread(new SqliteConnection(file, readonly)))
 
-export function sqliteOver(file: string, link: SqliteLink): Database {
+/** `reader` serves the lookups, if the connection is on another thread. */
+export function sqliteOver(file: string, link: SqliteLink, reader?: Database): Database {
   const tx = transactionOver(link)
   let last: Promise<unknown> = Promise.resolve()
+  let purging: Promise<void> = Promise.resolve()
   const inTurn = <T>(work: () => Promise<T>): Promise<T> => {
     const result = last.then(work)
     last = result.catch(() => {})
@@ -149,6 +152,8 @@ export function sqliteOver(file: string, link: SqliteLink): Database {
           throw error
         }
       }),
+    // A reader would keep a purge from truncating the log.
+    lookUp: (work) => purging.then(() => (reader ?? database).transaction(work)),
     async *snapshot() {
       const tables = await database.transaction((tx) => tx.tables())
       const reader = new Sqlite(file, { readonly: true }).exec('begin')
@@ -169,11 +174,19 @@ export function sqliteOver(file: string, link: SqliteLink): Database {
     },
     async purge() {
       while (await inTurn(() => link.call('scrub'))) await setImmediate()
-      await inTurn(() => link.call('purge'))
+      await inTurn(() => {
+        const purge = link.call('purge')
+        purging = purge.catch(() => {})
+        return purge
+      })
     },
     checkFiles: () => inTurn(() => link.call('checkFiles')),
     // Waiting for its turn lets a transaction in progress finish.
-    close: () => inTurn(() => link.call('close')),
+    close: () =>
+      inTurn(async () => {
+        await reader?.close()
+        await link.call('close')
+      }),
   }
   return database
 }
