@@ -42,8 +42,13 @@ export class Shop {
     readonly people: number,
   ) {}
 
-  static async open({ people = PEOPLE, edges = 0, databases = undefined as DatabaseUrls | undefined } = {}) {
-    const bundle = compileBundle(benchBundleFiles())
+  static async open({
+    people = PEOPLE,
+    edges = 0,
+    files = benchBundleFiles(),
+    databases = undefined as DatabaseUrls | undefined,
+  } = {}) {
+    const bundle = compileBundle(files)
     const federation = await startNetwork(bundle, edges, databases)
     const key = await unlockKey({ key: federation.keys.service })
     const shop = new Shop(federation, key, bundle.id, people)
