@@ -9,6 +9,7 @@ import { experimentsSchema } from './decisions/experiments/tables.ts'
 import { modelsSchema } from './decisions/models/tables.ts'
 import { exportsSchema } from './events/features/deletions.ts'
 import { featuresSchema } from './events/features/schema.ts'
+import { statementsSchema } from './events/ingest/gateway/sender-memory.ts'
 import { rejectionsSchema } from './events/ingest/rejections.ts'
 import { streamsSchema } from './events/ingest/streams.ts'
 import { retentionSchema } from './events/retention/runs.ts'
@@ -43,4 +44,5 @@ export const SCHEMAS = [
   fleetSchema,
   exportsSchema,
   cohortsSchema,
+  statementsSchema,
 ]

@@ -73,6 +73,38 @@ admin_tls:
 # Disk space for batches that wait for central. When it is full, senders are told to try later.
 queue_mib: 512
 
+# Takes Segment's format, plain JSON and signed webhooks over HTTP. See docs/guides/operators/gateway.md.
+gateway:
+  # The file of the service key that the gateway sends with. Without it, the node runs no gateway.
+  # If the file has a passphrase, put that in PULSE_PASSPHRASE.
+  key:
+
+  # Where senders connect.
+  listen: "127.0.0.1:0"
+
+  # Beyond loopback it needs a certificate chain and its key, as PEM files, or the addresses of the proxies
+  # that end TLS for it. List a proxy on this machine too, or all of its clients count as one address.
+  tls:
+    certificate:
+    key:
+    proxies: []
+
+  # The URL that apps and pages use, if a proxy changes the host or adds a path.
+  url:
+
+  # The channel whose contract maps the messages, and that they are sent on.
+  channel: pulse/main
+
+  # Disk space for requests that wait for central's receipt. Public write keys may fill half of it.
+  queue_mib: 1024
+
+  # The messages that one address may send in a minute under public write keys.
+  public_per_minute: 6000
+
+  # Signed webhooks, each taken at /v1/webhooks/<name>. The format is stripe or standard, as in
+  # { stripe: { format: stripe, secret: { env: STRIPE_WEBHOOK_SECRET } } }.
+  webhooks: {}
+
 # How much to log. Logs go to standard error, one JSON object a line.
 log_level: info
 

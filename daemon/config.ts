@@ -7,6 +7,7 @@ import { Profile } from '../protocols/records/node.ts'
 import { ChannelName } from '../protocols/records/registry.ts'
 import { NodeName } from '../protocols/reports/envelope.ts'
 import { BackupConfig } from './backup/config.ts'
+import { GatewayConfig } from './gateway/config.ts'
 import { HostPort, TlsConfig } from './http/listener.ts'
 
 /** The tier of a third party's node. It stores and spreads records, but relays no telemetry. */
@@ -46,6 +47,7 @@ export const NodeConfig = z.strictObject({
   archive: z.boolean().default(false),
   reports: z.boolean().optional(),
   backup: BackupConfig.prefault({}),
+  gateway: GatewayConfig.prefault({}),
   admin_listen: HostPort.default('127.0.0.1:0'),
   admin_tls: TlsConfig.prefault({}),
   queue_mib: z.int().min(1).default(512),

@@ -36,7 +36,7 @@ import { DrainMode } from './relay/drain.ts'
 import { EdgePolicy } from './relay/policy.ts'
 import { Reporter } from './reports/reporter.ts'
 import { Spool } from './reports/spool.ts'
-import type { CreateRole, Role } from './role.ts'
+import type { CreateGateway, CreateRole, Role } from './role.ts'
 import { DiskMonitor, type FreeBytes } from './storage/disk-monitor.ts'
 import { openAndRepair } from './storage/store.ts'
 
@@ -51,6 +51,7 @@ export interface NodeInit {
   /** The signed first registry, for the node that founds the network. */
   genesis?: Uint8Array
   createRole: CreateRole
+  createGateway?: CreateGateway | undefined
   /** Measures the free disk space. By default, the file system is asked. */
   freeBytes?: FreeBytes
   clock: Clock
@@ -62,6 +63,7 @@ export interface RunningNode {
   peer: Peer
   role: Role
   adminUrl: string
+  gatewayUrl: string | undefined
   /** The admin API's URL for commands on this machine, which use neither the certificate's name nor a proxy. */
   localUrl: string
   status(): NodeStatus
@@ -142,6 +144,12 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     parts.push(disk, witness, backups, ...(archive ? [archive] : []))
 
     const drain = await DrainMode.open(level)
+    const gateway = await init.createGateway?.({
+      ...context,
+      role,
+      obstacle: () => drain.problem ?? disk.problem,
+    })
+    if (gateway) parts.push(gateway)
     const isReporting = config.reports ?? config.tier < COMMUNITY_TIER
     const reporter: Reporter | undefined = isReporting
       ? new Reporter({ ...context, config, role, spool: await Spool.open(level), status: () => status() })
@@ -166,15 +174,16 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     for (const part of parts) part.start()
 
     const status = (): NodeStatus => {
-      const report = role.status()
+      const [report, ofGateway] = [role.status(), gateway?.status()]
       const problems = [
         ...report.problems,
+        ...(ofGateway?.problems ?? []),
         ...[disk, drain, witness, archive, backups, policy].flatMap((part) => part?.problem ?? []),
       ]
       return statusOf(
         peer,
         {
-          ...report,
+          queue_depth: report.queue_depth + (ofGateway?.queue_depth ?? 0),
           archived_epochs: archive?.epochs,
           open_calls: rpcServer.open,
           tier: config.tier,
@@ -212,9 +221,10 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     federationRoutes(admin, peer, config.profile)
     registryRoutes(admin, peer.records)
     backups.routes(admin)
-    drain.routes(admin, role)
+    drain.routes(admin, role, gateway)
     monitoringRoutes(admin, status, role, config.profile)
     role.adminRoutes?.(admin)
+    gateway?.adminRoutes(admin)
     const listenOn = async (hostPort: string, tls: TlsConfig): Promise<string> => {
       const listener = await listen(admin, hostPort, { setting: 'admin_tls', tls, dir: init.dir, log })
       closers.push(listener.close)
@@ -230,7 +240,7 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
       stopped ??= close()
       return stopped
     }
-    return { peer, role, adminUrl, localUrl, status, stop }
+    return { peer, role, adminUrl, gatewayUrl: gateway?.url, localUrl, status, stop }
   } catch (error) {
     await close()
     throw error

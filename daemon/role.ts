@@ -75,3 +75,15 @@ export interface Role {
 }
 
 export type CreateRole = (context: RoleContext) => Promise<Role>
+
+/** The way in over plain HTTP, which a node of either profile may run. */
+export interface Gateway extends Pick<Role, 'status' | 'start' | 'stop'> {
+  url: string
+  queueWritten(): Promise<unknown>
+  adminRoutes(admin: Api): void
+}
+
+/** `obstacle` says why the node takes nothing new, if so. */
+export type CreateGateway = (
+  context: RoleContext & { role: Role; obstacle(): Problem | undefined },
+) => Promise<Gateway>

@@ -33,6 +33,8 @@ function withSettings(command: Command): Command {
       '--public-listen <host:port>',
       "where to serve central's public API, or identity mapping's (default: loopback)",
     )
+    .option('--gateway-key <file>', 'run a gateway, which sends with this service key')
+    .option('--gateway-listen <host:port>', 'where to serve the gateway (default: loopback)')
     .option('--identity-url <url>', 'for central, the identity mapping that runs by itself')
     .option('--callers <file>', "for identity mapping, central's callers.pub.json")
   return withDatabases(command).addHelpText('after', "\nThese flags are saved in the folder's config.yaml.")

@@ -26,6 +26,7 @@ import { addSubjectCommands } from './subject.ts'
 import { addTargetCommands } from './target.ts'
 import { addTemplateCommands } from './template.ts'
 import { addTokenCommands } from './token.ts'
+import { addWriteKeyCommands } from './write-key.ts'
 
 /** The commands, under their headings in `--help`. */
 const GROUPS = {
@@ -55,7 +56,7 @@ const GROUPS = {
     addAskCommands,
   ],
   "People's data:": [addSubjectCommands, addDeviceCommands, addIdentityCommands],
-  'Operating:': [addTokenCommands, addTargetCommands, addFleetCommands],
+  'Operating:': [addTokenCommands, addWriteKeyCommands, addTargetCommands, addFleetCommands],
   'Auditing:': [addAuditCommands, addConflictCommands],
 }
 

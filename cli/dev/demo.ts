@@ -7,6 +7,7 @@ import type { ListedDecision } from '../../protocols/admin/decisions.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { pause } from '../../protocols/time.ts'
 import { adminClient } from '../network/admin-client.ts'
+import type { DevGateway } from './gateway.ts'
 import type { ReceivedMail } from './mailbox.ts'
 import type { DevNetwork } from './network.ts'
 import { type DevNode, programPath } from './supervisor.ts'
@@ -113,6 +114,7 @@ export function commandsToTry(
   dir: string,
   { network, keys }: DevNetwork,
   nodes: DevNode[],
+  gateway: DevGateway,
   bundle: string,
 ): string {
   const [central, edge] = [nodes[0] as DevNode, nodes.at(-1) as DevNode]
@@ -124,6 +126,7 @@ export function commandsToTry(
     '\nTry these in another terminal. Ctrl-C stops the network.\n',
     `export PULSE_NETWORK=${network}`,
     `export PULSE_PEER=${edge.multiaddr}`,
+    `export GATEWAY=${gateway.url} WRITE_KEY=${gateway.write_key} CENTRAL=${shellPath(central.dir)}`,
     `npx pulse-node status --dir ${shellPath(edge.dir)}`,
     `npx pulse console --dir ${shellPath(central.dir)}`,
     'npx pulse channel show pulse/main',

@@ -18,16 +18,25 @@ export interface DatabaseUrls {
 export async function startNodes(
   supervisor: NodeSupervisor,
   dir: string,
-  { network, genesis, centralDir }: DevNetwork,
-  { edges, database, identityDatabase }: DatabaseUrls & { edges: number },
+  { network, genesis, centralDir, keys }: DevNetwork,
+  { edges, database, identityDatabase, hasGateway }: DatabaseUrls & { edges: number; hasGateway?: boolean },
 ): Promise<DevNode[]> {
+  // The gateway runs on the first edge if there is one, so that it works while central is down.
+  const gateway = hasGateway ? ['--gateway-key', keys.service] : []
   const central = await supervisor.start(centralDir, [
     ...['--genesis', genesis],
+    ...(edges === 0 ? gateway : []),
     ...(database ? ['--database', database] : []),
     ...(identityDatabase ? ['--identity-database', identityDatabase] : []),
   ])
   const starting = Array.from({ length: edges }, (_, index) =>
-    supervisor.start(join(dir, `edge-${index + 1}`), ['--network', network, '--peer', central.multiaddr]),
+    supervisor.start(join(dir, `edge-${index + 1}`), [
+      '--network',
+      network,
+      '--peer',
+      central.multiaddr,
+      ...(index === 0 ? gateway : []),
+    ]),
   )
   const started = await Promise.all(starting)
   await admitToFleet(started, centralDir)

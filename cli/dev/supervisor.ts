@@ -22,6 +22,7 @@ export interface DevNode {
   websocket?: string
   admin_url: string
   public_url?: string
+  gateway_url?: string
 }
 
 /**
@@ -53,9 +54,18 @@ export class NodeSupervisor {
     child.once('exit', () => this.#children.delete(child))
 
     for await (const line of createInterface(child.stdout as Readable)) {
-      const { profile, multiaddr, websocket, admin_url, public_url } = JSON.parse(line)
+      const { profile, multiaddr, websocket, admin_url, public_url, gateway_url } = JSON.parse(line)
       child.once('exit', () => this.#isStopping || this.onDeath(dir))
-      return { profile, dir, pid: child.pid as number, multiaddr, websocket, admin_url, public_url }
+      return {
+        profile,
+        dir,
+        pid: child.pid as number,
+        multiaddr,
+        websocket,
+        admin_url,
+        public_url,
+        gateway_url,
+      }
     }
     const logTail = readFileSync(logFile, 'utf8').trimEnd().split('\n').slice(-3).join('\n')
     throw new PulseError('node_failed', `the node in ${dir} did not start:\n${logTail}`)

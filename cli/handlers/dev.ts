@@ -9,6 +9,7 @@ import { MAIN_CHANNEL } from '../../protocols/records/registry.ts'
 import { type CheckOptions, readCheckedBundle } from '../bundles/check.ts'
 import { readBundleFolder } from '../bundles/folder.ts'
 import { commandsToTry, configPath, type DemoNodes, runDemo } from '../dev/demo.ts'
+import { openDevGateway } from '../dev/gateway.ts'
 import { type Mailbox, type ReceivedMail, routeMailTo, startMailbox } from '../dev/mailbox.ts'
 import { createDevNetwork, publishBundle } from '../dev/network.ts'
 import { type DatabaseUrls, startNodes, untilNodesSynced } from '../dev/nodes.ts'
@@ -86,8 +87,9 @@ export const dev: CommandHandler<Options> = async (output, options) => {
     })
     await routeMailTo(mailbox, bundle, created.centralDir)
     shop = await startShop(created, bundle)
-    const nodes = await startNodes(supervisor, dir, created, options)
+    const nodes = await startNodes(supervisor, dir, created, { ...options, hasGateway: true })
     shop.open(nodes)
+    const gateway = await openDevGateway(dir, nodes)
     say(`Started central and ${options.edges} edges in ${dir}`)
 
     const federation = { network, peer: [(nodes[0] as DevNode).multiaddr] }
@@ -118,6 +120,7 @@ export const dev: CommandHandler<Options> = async (output, options) => {
         network,
         nodes,
         keys,
+        gateway,
         webhook,
         mailbox: { url: mailbox.url, dir: mailbox.dir },
         shop: { url: shop.url },
@@ -127,6 +130,7 @@ export const dev: CommandHandler<Options> = async (output, options) => {
         network,
         ...Object.fromEntries(addresses),
         browsers: (nodes[1] ?? nodes[0])?.websocket,
+        gateway: gateway.url,
         actions: webhook.file,
         mailbox: mailbox.url,
         shop: shop.url,
@@ -135,7 +139,7 @@ export const dev: CommandHandler<Options> = async (output, options) => {
     )
     printsArrivals = !output.json
     if (options.once) return
-    say(commandsToTry(dir, created, nodes, isShowcase ? showcaseFolder(dir) : resolve(folder)))
+    say(commandsToTry(dir, created, nodes, gateway, isShowcase ? showcaseFolder(dir) : resolve(folder)))
     // A save waits only for central. Edges catch up by themselves, and a stopped edge must not delay the save.
     const onSave = (saved: Bundle): Promise<number> => publish(saved, nodes.slice(0, 1))
     if (options.watch) await watchBundle(output, { dir: folder, stamp, options, publish: onSave }, stopping)

@@ -10,6 +10,7 @@ import { ContractError, type Diagnostic } from '../../contracts/documents/diagno
 import type { YamlPath, YamlSource } from '../../contracts/documents/yaml.ts'
 import { BackupConfig } from '../../daemon/backup/config.ts'
 import { NodeConfig } from '../../daemon/config.ts'
+import { GatewayConfig } from '../../daemon/gateway/config.ts'
 import { TlsConfig } from '../../daemon/http/listener.ts'
 import { packageFile } from '../../daemon/package.ts'
 import { suggestion } from '../../policy/catalog.ts'
@@ -23,6 +24,8 @@ export type Config = z.infer<typeof Config>
 const SECTIONS: Record<string, z.ZodObject> = {
   central: CentralConfig,
   backup: BackupConfig,
+  gateway: GatewayConfig,
+  'gateway.tls': TlsConfig,
   admin_tls: TlsConfig,
   websocket_tls: TlsConfig,
   'central.public_tls': TlsConfig,

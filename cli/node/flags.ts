@@ -1,6 +1,8 @@
+import { resolve } from 'node:path'
 import { CentralConfig } from '../../central/config.ts'
 import { IdentityConfig } from '../../central/people/identity/config.ts'
 import { NodeConfig } from '../../daemon/config.ts'
+import { GatewayConfig } from '../../daemon/gateway/config.ts'
 import type { Profile } from '../../protocols/records/node.ts'
 import { argument, wrongUsage } from '../program/arguments.ts'
 import type { SettingChanges } from './config.ts'
@@ -18,6 +20,8 @@ export interface NodeFlags {
   tier?: number
   adminListen?: string
   publicListen?: string
+  gatewayKey?: string
+  gatewayListen?: string
   database?: string
   identityDatabase?: string
   identityUrl?: string
@@ -57,6 +61,9 @@ export function settingsOf(flags: NodeFlags, profile: Profile): SettingChanges {
     if (profile !== 'central') throw wrongUsage(`${flagSpelling(flag)} is only for --profile central`)
     settings[`central.${key}`] = argument(CentralConfig.shape[key], value, flagSpelling(flag))
   }
+  settings['gateway.key'] = flags.gatewayKey && resolve(flags.gatewayKey)
+  if (flags.gatewayListen)
+    settings['gateway.listen'] = argument(GatewayConfig.shape.listen, flags.gatewayListen, '--gateway-listen')
   if (flags.callers) throw wrongUsage('--callers is only for --profile identity')
   if (flags.identityUrl && profile !== 'central')
     throw wrongUsage('--identity-url is only for --profile central')

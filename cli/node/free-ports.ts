@@ -46,7 +46,9 @@ export async function freePorts(file: string, text: string): Promise<SettingChan
   try {
     const { listen, admin_listen } = { ...config, ...written }
     const { public_listen } = { ...config.central, ...written.central }
+    const gateway = { ...config.gateway, ...written.gateway }
     return {
+      'gateway.listen': gateway.key ? changed(await fill(gateway.listen), gateway.listen) : undefined,
       listen: changed(await Promise.all(listen.map(fill)), listen),
       admin_listen: changed(await fill(admin_listen), admin_listen),
       'central.public_listen':

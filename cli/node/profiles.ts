@@ -1,12 +1,14 @@
 import { existsSync } from 'node:fs'
+import { resolve } from 'node:path'
 import { edgeRole } from '../../daemon/edge.ts'
 import { type RunningNode, startNode } from '../../daemon/node.ts'
-import type { CreateRole } from '../../daemon/role.ts'
+import type { CreateGateway, CreateRole } from '../../daemon/role.ts'
 import { MIB } from '../../protocols/bytes.ts'
 import type { Id } from '../../protocols/canonical.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Log } from '../../protocols/runtime/log.ts'
 import type { Clock } from '../../protocols/time.ts'
+import { unlockKey } from '../files/key-file.ts'
 import type { Config } from './config.ts'
 import type { NodeFolder } from './folder.ts'
 
@@ -33,6 +35,13 @@ async function roleOf(folder: NodeFolder, config: Config, hasSqliteThread?: bool
   return centralRole({ dir: folder.dir, config: config.central, readKeyring, identityKey, hasSqliteThread })
 }
 
+/** A node without a gateway never loads its code. */
+async function gatewayOf({ dir }: NodeFolder, { gateway }: Config): Promise<CreateGateway | undefined> {
+  if (!gateway.key) return undefined
+  const { gatewayWith } = await import('../../daemon/gateway/gateway.ts')
+  return gatewayWith(gateway, await unlockKey({ key: resolve(dir, gateway.key) }))
+}
+
 /** Starts a node with the role of its profile. This is the only place that wires a profile together. */
 export async function startProfile(
   folder: NodeFolder,
@@ -45,5 +54,15 @@ export async function startProfile(
   const adminToken = await folder.readAdminToken()
   const [peerSeed, createRole] = [await folder.readPeerSeed(), await roleOf(folder, config, hasSqliteThread)]
   const files = folder.filesToBackUp(config.profile)
-  return startNode({ ...context, dir: folder.dir, files, config, peerSeed, adminToken, createRole })
+  const createGateway = await gatewayOf(folder, config)
+  return startNode({
+    ...context,
+    dir: folder.dir,
+    files,
+    config,
+    peerSeed,
+    adminToken,
+    createRole,
+    createGateway,
+  })
 }

@@ -7,6 +7,7 @@ categories:
     events:
       order_placed: # sent as "shop.order_placed"
         description: A customer completed the checkout
+        external_names: [Order Completed] # what Segment's clients call it, at a gateway
         purpose: analytics.usage # without consent to it, the event is not kept
         allowed_sources: [client, billing] # the source is that of the sender's key
         retention_days: 90 # then it is deleted, and the totals that counted it stay right

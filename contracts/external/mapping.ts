@@ -1,6 +1,7 @@
-import type { Bundle } from '../bundle.ts'
+import type { ActionType } from '../actions/read.ts'
 import type { SourceNode } from '../documents/source-node.ts'
 import { namesOf } from '../evolution/aliases.ts'
+import type { Purpose } from '../privacy/purposes.ts'
 import type { Field } from '../telemetry/fields.ts'
 import type { ProfileField } from '../telemetry/profile.ts'
 import { type EventType, nodeOfEvent } from '../telemetry/read.ts'
@@ -75,7 +76,13 @@ function readEvent(type: EventType, node: SourceNode, declared: DeclaredPaths): 
 /** Segment spells its reserved traits as `firstName`, and takes `first_name` for the same. */
 const camelCase = (name: string): string => name.replace(/_([a-z])/g, (_, letter) => letter.toUpperCase())
 
-type Parts = Pick<Bundle, 'events' | 'eventsByEveryName' | 'profile' | 'purposes' | 'actions'>
+interface Parts {
+  events: ReadonlyMap<string, EventType>
+  eventsByEveryName: ReadonlyMap<string, EventType>
+  profile: ReadonlyMap<string, ProfileField>
+  purposes: ReadonlyMap<string, Purpose>
+  actions: ReadonlyMap<string, ActionType>
+}
 
 /** Reads `external_names`, `from` and `identity_from`. */
 export function readExternalMapping(

@@ -14,11 +14,15 @@ export async function fileFrame(dir: string, file: string): Promise<z.infer<type
   return { file, bytes: await readFile(join(dir, file)) }
 }
 
-/** Yields the named files, and then the whole store as one snapshot. */
+/** The table of a gateway's queue. It names people, so no backup has it. */
+export const GATEWAY_QUEUE = 'gateway-queue'
+
+/** Yields the named files, and then the store as one snapshot. */
 export async function* nodeFrames(dir: string, files: string[], level: Level): Frames {
   for (const file of files) yield await fileFrame(dir, file)
   let [entries, size]: [[string, Uint8Array][], number] = [[], 0]
   for await (const entry of level.iterator<string, Uint8Array>({ valueEncoding: 'view' })) {
+    if (entry[0].startsWith(`!${GATEWAY_QUEUE}!`)) continue
     entries.push(entry)
     size += entry[0].length + entry[1].length
     if (size < MIB) continue

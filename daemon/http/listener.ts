@@ -16,6 +16,9 @@ import { connectionLimitFor } from '../network/open-files.ts'
 import { HTTP_LIMITS, limitBodies, limitConnections, MAX_HTTP_CONNECTIONS } from './limits.ts'
 import type { Api } from './server.ts'
 
+/** A client may open a connection for each of its batches at once. One that overflows this arrives late, and out of order. */
+const BACKLOG = 4096
+
 /** `host:port`, with an IPv6 host in brackets. */
 export const HostPort = z
   .string()
@@ -139,7 +142,8 @@ export async function listen(
     const sockets = new Set<Socket>()
     server.on('connection', (socket) => sockets.add(socket.once('close', () => sockets.delete(socket))))
     server.on('request', api.routing)
-    server.listen(Number(hostPort.slice(hostPort.lastIndexOf(':') + 1)), hostname.replace(/^\[|\]$/g, ''))
+    const port = Number(hostPort.slice(hostPort.lastIndexOf(':') + 1))
+    server.listen(port, hostname.replace(/^\[|\]$/g, ''), BACKLOG)
     await once(server, 'listening')
     return {
       url: `${files.length > 0 ? 'https' : 'http'}://${hostname}:${(server.address() as AddressInfo).port}`,

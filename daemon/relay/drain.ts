@@ -3,7 +3,7 @@ import { SET_DRAINING } from '../../protocols/admin/node.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { serve } from '../admin/serve.ts'
 import type { Api } from '../http/server.ts'
-import type { Problem, Role } from '../role.ts'
+import type { Gateway, Problem, Role } from '../role.ts'
 
 const KEY = 'draining'
 
@@ -27,7 +27,7 @@ export class DrainMode {
     return this.isOn ? { code: 'draining', message } : undefined
   }
 
-  routes(admin: Api, { queueWritten }: Pick<Role, 'queueWritten'>): void {
+  routes(admin: Api, { queueWritten }: Pick<Role, 'queueWritten'>, gateway?: Gateway): void {
     serve(admin, SET_DRAINING, async ({ body: { draining } }) => {
       if (!queueWritten)
         throw new PulseError('not_an_edge', 'central keeps no queue on its disk; simply stop it', 'usage')
@@ -36,7 +36,7 @@ export class DrainMode {
       ])
       this.isOn = draining
       // A batch that is still being written is not counted in the queue's depth yet.
-      await queueWritten()
+      await Promise.all([queueWritten(), gateway?.queueWritten()])
       return { draining }
     })
   }

@@ -1,43 +1,16 @@
-import { copyFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { copyFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
 import { CentralConfig } from '../../central/config.ts'
 import { restoreCentral } from '../../central/storage/backup.ts'
 import { openBackup } from '../../daemon/backup/backup.ts'
-import { openingKey } from '../../protocols/crypto/sealing.ts'
 import { DAY, HOUR } from '../../protocols/time.ts'
+import { backedUp, olga, omar, otto } from '../support/backups.ts'
 import { grant, order, shopBundle } from '../support/bundles.ts'
 import { desk } from '../support/commands.ts'
-import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { filesHolding } from '../support/processes.ts'
-import { seedOf } from '../support/records.ts'
 import { scratch } from '../support/scratch.ts'
-
-const [olga, omar, otto] = await Promise.all(['olga', 'omar', 'otto'].map((name) => openingKey(seedOf(name))))
-
-async function backedUp({ backup: overrides, ...options } = {}) {
-  const federation = await Federation.found(options)
-  const identity_keys = [olga, omar, otto].map(({ publicKey }) => publicKey)
-  const settings = {
-    backup: { dir: scratch(), keys: [olga.publicKey], identity_keys, ...overrides },
-    central: { journal_dir: scratch() },
-  }
-  writeFileSync(join(federation.dirOf('central'), 'identity.key'), 'the key file')
-  const central = await federation.central(settings)
-  await federation.publish(central, shopBundle())
-  const take = async () => (await central.admin('/api/backup', 'POST')).backup
-
-  /** Central's folder and databases are gone, and it comes back from a backup. */
-  const restore = async (from, urls = {}, keys = [olga, otto]) => {
-    await central.stop()
-    const dir = federation.dirOf('central')
-    for (const name of readdirSync(dir)) rmSync(join(dir, name), { recursive: true })
-    federation.urls = urls
-    return restoreCentral(await openBackup(from, keys), dir, CentralConfig.parse(urls))
-  }
-  return { federation, central, settings, take, restore }
-}
 
 describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
   const test = it.skipIf(isMissing)

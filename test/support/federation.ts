@@ -86,7 +86,11 @@ export class Federation {
     return this.#dirs.get(name)
   }
 
-  async #start(name, createRole, { peers = [], founds = false, peerKey = name, freeBytes, ...config }) {
+  async #start(
+    name,
+    createRole,
+    { peers = [], founds = false, peerKey = name, freeBytes, createGateway, ...config },
+  ) {
     const write = (details, message) => this.logs.push({ node: name, message, ...details })
     const node = await startNode({
       dir: this.dirOf(name),
@@ -103,6 +107,7 @@ export class Federation {
       adminToken: TOKEN,
       genesis: founds ? encodeRecord(signedBy(this.first, ...ANCHORS)) : undefined,
       createRole,
+      createGateway,
       freeBytes,
       clock: () => this.clock() + (this.skews[name] ?? 0),
       monotonic: this.clock,

@@ -33,6 +33,7 @@ export interface GroupContext {
   journal: Journal | undefined
   retention: RetentionPolicies
   now: number
+  recoveredAt: number
   timings: DecisionTimings
   afterEarlierGroups: AfterEarlierGroups
   afterCommit(task: () => void): void

@@ -2,6 +2,7 @@ import { withoutFieldName } from '../../../contracts/telemetry/validator.ts'
 import { serve } from '../../../daemon/admin/serve.ts'
 import type { Api } from '../../../daemon/http/server.ts'
 import { LIST_REJECTIONS, REJECTION_DAYS_KEPT, type RejectionCount } from '../../../protocols/admin/events.ts'
+import { PUBLIC_SOURCE, type RefusalCount } from '../../../protocols/telemetry/gateway.ts'
 import { type Clock, DAY, instant } from '../../../protocols/time.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
@@ -10,7 +11,7 @@ import type { GroupResult } from './group.ts'
 
 /**
  * Counts of rejected items for each day. Every text in a row comes from Pulse or the contract, never from the
- * sender.
+ * sender, except for the plain names of what a gateway dropped.
  */
 const rejections = table(
   'rejections',
@@ -31,14 +32,30 @@ export const rejectionsSchema: DatabaseSchema = { name: 'rejections', migrations
 
 const dayOf = (time: number): number => Math.floor(time / DAY)
 
+/** What a gateway refused or dropped before it sent a batch. */
+export interface Reported {
+  reported?: RefusalCount[]
+}
+
 export async function countRejections(
   tx: Transaction,
-  handled: GroupResult['handled'],
+  handled: (GroupResult['handled'][number] & Reported)[],
   channel: string,
   now: number,
 ): Promise<void> {
   const rows = new Map<string, Rejection>()
-  for (const { items, results, refusal, source } of handled) {
+  const add = (
+    about: Pick<Rejection, 'source' | 'event_type' | 'reason' | 'detail'>,
+    count: number,
+  ): void => {
+    const key = JSON.stringify(about)
+    const row = rows.get(key) ?? { day: dayOf(now), channel, ...about, count: 0 }
+    row.count += count
+    rows.set(key, row)
+  }
+  for (const { items, results, refusal, source, reported = [] } of handled) {
+    for (const { is_public, event_type, reason, detail, count } of reported)
+      add({ source: is_public ? PUBLIC_SOURCE : source, event_type, reason, detail }, count)
     for (const [index, item] of items.entries()) {
       const {
         status,
@@ -49,15 +66,12 @@ export async function countRejections(
       const event_type = ('type' in item ? item.type?.name : undefined) ?? ''
       // Only a schema violation's detail is kept, because other details may quote what was sent.
       const about = {
-        source,
+        source: (item as { source?: string }).source ?? source,
         event_type,
         reason,
         detail: reason === 'schema_violation' ? withoutFieldName(detail) : '',
       }
-      const key = JSON.stringify(about)
-      const row = rows.get(key) ?? { day: dayOf(now), channel, ...about, count: 0 }
-      row.count++
-      rows.set(key, row)
+      add(about, 1)
     }
   }
   await tx.insert(rejections, [...rows.values()], 'add')

@@ -3,6 +3,7 @@ import { issueDecisions } from '../../decisions/engine/issue.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { applyItems, type GroupContext } from './apply-items.ts'
 import { refused } from './contract-cache.ts'
+import { expandGatewayItems } from './gateway/expand.ts'
 import type { GroupResult, PreparedBatch, ValidItem } from './group.ts'
 import { countRejections } from './rejections.ts'
 import { StreamSequencer } from './streams.ts'
@@ -58,18 +59,22 @@ export async function writeGroup(
   const { due, answers } = sequence(batches, streams)
 
   // People are looked up only now. With the streams locked, every earlier batch has enrolled its people.
+  const expansion = await expandGatewayItems(tx, due, context)
+  const expanded = expansion?.batches ?? due
   const valid: ValidItem[] = []
-  for (const { items } of due) for (const item of items) if (item.kind !== 'rejected') valid.push(item)
+  for (const { items } of expanded) for (const item of items) if (item.kind !== 'rejected') valid.push(item)
   const applied = await applyItems(tx, valid, context)
 
   let next = 0
-  const handled = due.map((batch) => ({
+  const handled = expanded.map((batch) => ({
     ...batch,
     results: batch.items.map((item) =>
       item.kind === 'rejected' ? item.result : (applied.results[next++] as ItemResult),
     ),
   }))
-  const resultsOf = (index: number): ItemResult[] => handled[index]?.results as ItemResult[]
+  const results =
+    (await expansion?.finish(handled, applied.subjectIdOf)) ?? handled.map((each) => each.results)
+  const resultsOf = (index: number): ItemResult[] => results[index] as ItemResult[]
   await streams.save(tx, resultsOf)
   await countRejections(tx, handled, channel, now)
 

@@ -20,13 +20,13 @@ import type { RetentionPolicies } from '../retention/policies.ts'
 import { type AfterEarlierGroups, SubjectGone } from './apply-items.ts'
 import { type ContractCache, later } from './contract-cache.ts'
 import { LiveCounts } from './counts.ts'
+import { validateItems } from './gateway/items.ts'
 import type { GroupResult, PreparedBatch } from './group.ts'
 import type { OutageTracker, OutageTrackerInit } from './outages.ts'
 import { SenderClock } from './sender-clock.ts'
 import type { BatchPosition } from './streams.ts'
 import { SubjectCache } from './subject-cache.ts'
 import { tailEventsOf } from './tail-events.ts'
-import { validateBatch } from './validate.ts'
 import { writeGroup } from './write-group.ts'
 
 /**
@@ -295,7 +295,7 @@ export class IngestWriter {
       else if (refusal?.status === 'later') answer(refusal)
       else {
         const sender = senderClockOf(each, now)
-        const items = validateBatch(batch, {
+        const items = validateItems(batch, {
           ...{ version, current: available.current, source, person, tokenCheck, sender, now },
           downtime: downtime.with(waitsAtRelay(each, sender, now)),
         })
@@ -323,6 +323,7 @@ export class IngestWriter {
       identities: identity.ingest,
       journal,
       retention: this.init.retention,
+      recoveredAt: this.init.recoveredAt(),
       now,
       timings: new DecisionTimings(),
       afterEarlierGroups,

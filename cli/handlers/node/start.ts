@@ -68,6 +68,7 @@ export const start: CommandHandler<NodeFlags & { genesis?: string }> = async (ou
       websocket: addresses.find(isWebSocket)?.toString(),
       admin_url: node.adminUrl,
       public_url: node.role.publicUrl,
+      gateway_url: node.gatewayUrl,
       profile,
       network,
     }

@@ -26,7 +26,7 @@ export interface UnsignedBatch {
  * sent.
  */
 export async function sendBatch(
-  connection: Connection,
+  connection: Pick<Connection, 'registry' | 'deliver'>,
   { key, lane, sequence, header, checkedItems }: UnsignedBatch,
   signal: AbortSignal,
   onQueued?: () => void,
