@@ -36,14 +36,12 @@ export class RetentionPolicies {
 
   /**
    * The secret of the duplicate keys is identity mapping's keyed hash of a fixed text, so it is the same on every
-   * replica and after any restore, and is stored nowhere. A recovery must ask for it as its own caller.
+   * replica and after any restore, and is stored nowhere.
    */
-  async duplicateKeys(
-    identities: Pick<IdentityClients['ingest'], 'marks'> = this.init.identity.ingest,
-  ): Promise<DuplicateKeys> {
+  async duplicateKeys(): Promise<DuplicateKeys> {
     if (!this.#duplicateKeys) {
       const text = { handle: handleOf('0'.repeat(64)), purpose: 'duplicate keys', change_id: '' }
-      const [secret] = await identities.marks([text])
+      const [secret] = await this.init.identity.ingest.marks([text])
       this.#duplicateKeys = await DuplicateKeys.under(Buffer.from(secret as string, 'hex'))
     }
     return this.#duplicateKeys
