@@ -20,6 +20,7 @@ const programs = () =>
       'sqlite-thread': 'central/storage/db/sqlite-worker.ts',
       'training-thread': 'central/decisions/models/worker.ts',
       'question-thread': 'central/question-thread.ts',
+      'sqlite-checker': 'central/storage/db/sqlite-checker.ts',
       'solver-thread': 'central/analytics/llm/solver-worker.ts',
     },
     target: 'node20.19',

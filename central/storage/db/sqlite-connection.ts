@@ -60,7 +60,7 @@ export class SqliteConnection {
       this.#sqlite.close()
       throw explainDamage(file, error)
     }
-    this.#files = new SqliteFileMonitor(file)
+    this.#files = new SqliteFileMonitor(file, !readonly)
     if (!readonly && !this.#sqlite.memory) this.#scrubber = new SqliteScrubber(this.#sqlite, file)
   }
 
@@ -120,7 +120,13 @@ export class SqliteConnection {
     this.#files.remember()
   }
 
+  /** While this holds, a purge would find the check in its way. */
+  isCheckingFiles(): boolean {
+    return this.#files.isChecking
+  }
+
   close(): void {
+    this.#files.close()
     clearTimeout(this.#scrubbing)
     if (!this.#sqlite.open) return
     this.#sqlite.close()

@@ -1,7 +1,13 @@
+import { type ChildProcess, execFile } from 'node:child_process'
 import { statSync } from 'node:fs'
-import Sqlite from 'better-sqlite3'
-import { damageError, explainDamage } from './damage.ts'
+import { packageFile } from '../../../daemon/package.ts'
+import { MIB } from '../../../protocols/bytes.ts'
+import { PulseError } from '../../../protocols/errors.ts'
+import { DAMAGED, damageError } from './damage.ts'
+import { checkEveryPage } from './sqlite-check.ts'
 
+/** A file up to this size is checked in a few tenths of a second, for which a start or ingest can wait. */
+export const MAX_BYTES_CHECKED_AT_ONCE = 32 * MIB
 /** Even if another program keeps writing to the files, checks take at most a twentieth of the time. */
 const REST_FACTOR = 19
 
@@ -14,10 +20,21 @@ export class SqliteFileMonitor {
   #seen: { inode?: number; changedAt?: number }[]
   #isSuspect = true
   #restUntil = 0
+  #checker: ChildProcess | undefined
+  #damage: PulseError | undefined
 
-  constructor(private readonly file: string) {
+  /** With `mayDefer`, a large file is checked by another process while it is in use. */
+  constructor(
+    private readonly file: string,
+    private readonly mayDefer: boolean,
+  ) {
     this.#paths = [file, `${file}-wal`]
     this.#seen = this.#stat()
+  }
+
+  /** Whether another process is reading the file for a check. */
+  get isChecking(): boolean {
+    return this.#checker !== undefined
   }
 
   /** Throws if a file is no longer the one that is open. */
@@ -35,21 +52,34 @@ export class SqliteFileMonitor {
     this.#seen = this.#stat().map((now, index) => ({ ...now, inode: this.#seen[index]?.inode ?? now.inode }))
   }
 
-  /** Reads every page from the disk, the first time and after each change from outside. */
+  /**
+   * Reads every page from the disk, the first time and after each change from outside. What a deferred check
+   * finds is thrown by a later call.
+   */
   check(): void {
+    if (this.#damage) throw this.#damage
     const startedAt = performance.now()
-    if (!this.#isSuspect || startedAt < this.#restUntil) return
-    const reader = new Sqlite(this.file, { readonly: true })
-    try {
-      const verdict = `${reader.pragma('quick_check(1)', { simple: true })}`
-      if (verdict !== 'ok') throw damageError(this.file, verdict.split('\n').at(-1) as string)
-    } catch (error) {
-      throw explainDamage(this.file, error)
-    } finally {
-      reader.close()
+    if (!this.#isSuspect || this.#checker || startedAt < this.#restUntil) return
+    const rest = (): void => {
+      this.#restUntil = performance.now() + (performance.now() - startedAt) * REST_FACTOR
+    }
+    if (this.mayDefer && statSync(this.file).size > MAX_BYTES_CHECKED_AT_ONCE) {
+      const words = [packageFile('dist/cli/sqlite-checker.js'), this.file]
+      this.#checker = execFile(process.execPath, words, (error, damage) => {
+        this.#checker = undefined
+        if (error) this.#isSuspect = true
+        else if (damage) this.#damage = new PulseError(DAMAGED, damage, 'unknown')
+        rest()
+      })
+    } else {
+      checkEveryPage(this.file)
+      rest()
     }
     this.#isSuspect = false
-    this.#restUntil = performance.now() + (performance.now() - startedAt) * REST_FACTOR
+  }
+
+  close(): void {
+    this.#checker?.kill()
   }
 
   #stat(): { inode?: number; changedAt?: number }[] {
