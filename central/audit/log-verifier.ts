@@ -1,5 +1,6 @@
 import { setImmediate } from 'node:timers/promises'
 import type { Peer } from '../../dht/peer.ts'
+import type { Progress } from '../../protocols/admin/operation.ts'
 import { isDeclaredLost } from '../../protocols/audit/deep.ts'
 import { checkEpoch, digestEpoch, type HeaderSource } from '../../protocols/audit/epoch.ts'
 import { bodyHashOf, hashBody, hashRecordId, idHashOf } from '../../protocols/audit/header.ts'
@@ -66,9 +67,9 @@ export class LogVerifier {
   }
 
   /** Verifies the whole log. A flaw stops all writing, also across restarts, until a later run finds none. */
-  async run(): Promise<{ records: number }> {
+  async run(onProgress?: (progress: Progress) => void): Promise<{ records: number }> {
     const { state, clock } = this.init
-    const result = await this.#verify().catch((error: unknown) => {
+    const result = await this.#verify(onProgress).catch((error: unknown) => {
       if (error instanceof PulseError && error.answer === 'no') return error
       throw error
     })
@@ -122,7 +123,7 @@ export class LogVerifier {
     })
   }
 
-  async #verify(): Promise<number> {
+  async #verify(onProgress?: (progress: Progress) => void): Promise<number> {
     const { database, state, peer } = this.init
     const [epochs, head, gap] = await state.runExclusive(() =>
       database.transaction(
@@ -135,6 +136,10 @@ export class LogVerifier {
       -Infinity,
     )
     const gaps = [...gapsIn(epochs.map(({ root }) => root)), ...(gap ? [{ ...gap, epoch: 0 }] : [])]
+    const headers: HeaderSource = (range) => {
+      onProgress?.({ done: range.from, total: head.size })
+      return this.#checkedHeaders(range)
+    }
 
     for (const [index, { root, tiles }] of epochs.entries()) {
       const previous = epochs[index - 1]?.root
@@ -147,13 +152,13 @@ export class LogVerifier {
         throw broken(`epoch ${epoch}: the stored root is not the one that was published`)
       }
       if (isDeclaredLost({ gaps }, root.payload)) continue
-      const digest = await checkEpoch(root.payload, previous?.payload, this.#checkedHeaders)
+      const digest = await checkEpoch(root.payload, previous?.payload, headers)
       if (!isSame(Buffer.concat(digest.tiles), Buffer.concat(tiles))) {
         throw broken(`epoch ${epoch}: its stored subtree hashes were changed`)
       }
     }
     const last = epochs.at(-1)?.root.payload
-    const unsealed = await digestEpoch(last, head.size, this.#checkedHeaders)
+    const unsealed = await digestEpoch(last, head.size, headers)
     if (unsealed.last_hash !== idFromDigest(head.last_hash) || head.size < (last?.range.to ?? 0)) {
       throw broken('the records since the last epoch do not lead to the head of the log')
     }

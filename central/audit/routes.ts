@@ -54,5 +54,5 @@ async function sealAndHandOver(sealer: EpochSealer, peer: Peer): Promise<Respons
 
 export function auditRoutes(admin: Api, sealer: EpochSealer, recheck: LogVerifier, peer: Peer): void {
   serve(admin, SEAL_EPOCH, () => sealAndHandOver(sealer, peer))
-  serve(admin, RECHECK_LOG, () => recheck.run())
+  serve(admin, RECHECK_LOG, (_request, _reply, { onProgress }) => recheck.run(onProgress))
 }

@@ -2,7 +2,7 @@ import { serve } from '../../daemon/admin/serve.ts'
 import type { Api } from '../../daemon/http/server.ts'
 import type { Peer } from '../../dht/peer.ts'
 import { type Assurances, RECOVER } from '../../protocols/admin/node.ts'
-import type { ResponseOf } from '../../protocols/admin/operation.ts'
+import type { Progress, ResponseOf } from '../../protocols/admin/operation.ts'
 import { checkRoots } from '../../protocols/audit/roots.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import type { Root } from '../../protocols/records/root.ts'
@@ -88,6 +88,7 @@ async function recover(
   init: RecoveryInit,
   assurances: Assurances,
   actor: string,
+  onProgress: ((progress: Progress) => void) | undefined,
 ): Promise<ResponseOf<typeof RECOVER>> {
   const { state, storage, stores, eraser, identity, sealer, peer, journal, replay, clock } = init
   checkGrounds(init, assurances)
@@ -107,7 +108,10 @@ async function recover(
     const restored = { taken_at: state.flags.restored?.taken_at ?? null, has_journal: hasJournal(init) }
     return state.update((tx) => setFlag(tx, 'restored', restored))
   })
+  // The next two steps go through everybody, which can take longer than a caller waits for a silent node.
+  onProgress?.({ done: 0, total: 2, phase: 'replaying the journal' })
   const revocations = await replay(journal)
+  onProgress?.({ done: 1, total: 2, phase: 'comparing with identity mapping' })
   const lost = storage.watermarks.identity.lost.map(({ at }) => at)
   await identity.recovery.endRecovery(lost.length > 0 ? Math.max(...lost) : null)
   await storage.mapping.check()
@@ -145,5 +149,7 @@ async function recover(
 }
 
 export function recoveryRoutes(admin: Api, init: RecoveryInit): void {
-  serve(admin, RECOVER, ({ body, actor }) => recover(init, body, actor.name))
+  serve(admin, RECOVER, ({ body, actor }, _reply, { onProgress }) =>
+    recover(init, body, actor.name, onProgress),
+  )
 }

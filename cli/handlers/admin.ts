@@ -5,6 +5,7 @@ import { adminClient } from '../network/admin-client.ts'
 import type { AdminOptions } from '../program/options.ts'
 import type { CommandHandler } from '../program/program.ts'
 import { aligned } from '../terminal/output.ts'
+import { withProgress } from '../terminal/progress.ts'
 
 // Commands that call the admin API of a running node.
 
@@ -35,7 +36,9 @@ export const seal: CommandHandler<AdminOptions> = async (output, options) => {
 }
 
 export const recheck: CommandHandler<AdminOptions> = async (output, options) => {
-  output.result(await adminClient(options).call(RECHECK_LOG))
+  output.result(
+    await withProgress(output, (progress) => adminClient(options).call(RECHECK_LOG, {}, progress)),
+  )
 }
 
 export const pinRegistry: CommandHandler<AdminOptions, [string]> = async (output, options, id) => {

@@ -33,6 +33,7 @@ export const RECHECK_LOG = operation({
   summary: 'Check the whole audit log now',
   roles: ['operate', 'sec_audit'],
   recorded: 'log_only',
+  reportsProgress: true,
   response: z.object({ records: z.number() }),
 })
 

@@ -197,6 +197,7 @@ export const RECOVER = operation({
   roles: ['operate'],
   recorded: 'by_route',
   body: Assurances,
+  reportsProgress: true,
   response: z
     .strictObject(Root.shape.restored.def.innerType.shape)
     .partial()

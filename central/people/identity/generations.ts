@@ -65,6 +65,8 @@ export interface RenamingPage {
 export async function prepareRenamings(store: OperationContext, after: string): Promise<RenamingPage> {
   const { tx, cipher } = store
   const { generation, salt } = await readSalt(store, 'latest')
+  // A recovery renames everybody, and need not go through them if there was never a rotation.
+  if (generation === 1) return { renamings: [], next: null }
   const page = await tx
     .on(identities)
     .selectFrom('identities')

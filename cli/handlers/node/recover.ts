@@ -8,6 +8,7 @@ import { NodeFolder } from '../../node/folder.ts'
 import { wrongUsage } from '../../program/arguments.ts'
 import type { AdminOptions } from '../../program/options.ts'
 import type { CommandHandler } from '../../program/program.ts'
+import { withProgress } from '../../terminal/progress.ts'
 import { isIdentity } from './by-profile.ts'
 
 type Options = AdminOptions & { alone?: boolean; withoutJournal?: boolean; ownRestore?: boolean }
@@ -28,7 +29,10 @@ async function allowStart({ dir, config: file }: NodeFolder): Promise<void> {
 export const recover: CommandHandler<Options> = async (output, options) => {
   const { dir, alone, withoutJournal: without_journal, ownRestore: own_restore } = options
   try {
-    output.result(await adminClient(options).call(RECOVER, { alone, without_journal, own_restore }))
+    const assurances = { alone, without_journal, own_restore }
+    output.result(
+      await withProgress(output, (progress) => adminClient(options).call(RECOVER, assurances, progress)),
+    )
     return undefined
   } catch (error) {
     const folder = new NodeFolder(dir ?? '')
