@@ -40,8 +40,9 @@ function enrol(sqlite: Sqlite.Database, cipher: IdentityCipher, count: number): 
   })
 }
 
-/** The last characters of a ULID are random, and a copy's hold its number instead. */
-const copiedId = (column: string): string => `substr(${column}, 1, 23) || printf('%03d', copy)`
+/** The first eight of a ULID's random characters hold the copy's number instead. */
+const copiedId = (column: string): string =>
+  `substr(${column}, 1, 10) || printf('%08d', copy) || substr(${column}, 19)`
 
 /** Copies every table with a `subject` column. The subject of key `k` has the copies `k + copy * people`. */
 function copyPersonalRows(sqlite: Sqlite.Database, people: number): void {
@@ -85,7 +86,7 @@ function copyAuditRecords(
   const salt = randomBytes(16)
   for (let copy = 1; copy < copies; copy++)
     for (const { record_id, audit_class, recorded_at, subject, subject_id, body } of originals) {
-      const id = record_id.slice(0, 23) + String(copy).padStart(3, '0')
+      const id = record_id.slice(0, 10) + String(copy).padStart(8, '0') + record_id.slice(18)
       const pseudonym = pseudonyms[subject - 1 + (copy - 1) * people] as string
       const text = body.replace(record_id, id).replace(subject_id, pseudonym)
       const header = packHeader(head.size, head.last_hash, hashRecordId(id), hashBody(salt, text))

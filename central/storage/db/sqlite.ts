@@ -1,4 +1,4 @@
-import { setImmediate } from 'node:timers/promises'
+import { setImmediate, setTimeout } from 'node:timers/promises'
 import Sqlite from 'better-sqlite3'
 import { DummyDriver, Kysely, SqliteAdapter, SqliteIntrospector, SqliteQueryCompiler } from 'kysely'
 import {
@@ -174,6 +174,7 @@ export function sqliteOver(file: string, link: SqliteLink, reader?: Database): D
     },
     async purge() {
       while (await inTurn(() => link.call('scrub'))) await setImmediate()
+      while (await inTurn(() => link.call('isCheckingFiles'))) await setTimeout(100)
       await inTurn(() => {
         const purge = link.call('purge')
         purging = purge.catch(() => {})
