@@ -90,12 +90,12 @@ export class SqliteConnection {
   /** Runs a statement once for every `width` of the values, with `shared` in front of them each time. */
   repeat(sql: string, shared: unknown[], values: unknown[], width: number): void {
     const statement = this.#statements.memo(sql)
-    for (let at = 0; at < values.length; at += width) statement.run(shared, values.slice(at, at + width))
+    for (let at = 0; at < values.length; at += width)
+      statement.run(...shared, ...values.slice(at, at + width))
   }
 
-  /** Returns each row as a list of values. */
-  select(sql: string, parameter: string): unknown[][] {
-    return this.#statements.memo(sql).raw().all(parameter) as unknown[][]
+  select(sql: string, parameter: string): unknown[] {
+    return this.#statements.memo(sql).all(parameter)
   }
 
   /** Runs one of Kysely's queries. They are prepared afresh, since a plan may depend on its parameters. */

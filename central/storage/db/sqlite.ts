@@ -85,23 +85,26 @@ function transactionOver(link: SqliteLink): Transaction {
     async update({ name, key }, rows: readonly AnyRow[]) {
       if (!rows[0]) return
       const changed = Object.keys(rows[0]).filter((column) => !key.includes(column))
-      const sql = `update "${name}" as found set ${changed.map((column) => `"${column}" = ?`)} where ${whereClause([...key], placeholder)}`
+      const sql = `update or fail "${name}" as found set ${changed.map((column) => `"${column}" = ?`)} where ${whereClause([...key], placeholder)}`
       link.post('repeat', sql, [], flatValues(rows, [...changed, ...key]), changed.length + key.length)
     },
     async find(table, conditions, tuples, { columns = Object.keys(table.columns) } = {}) {
       if (tuples.length === 0) return []
-      // This uses one statement for all tuples and returns rows as arrays, because calling into SQLite costs
-      // more than the lookups do.
+      // This uses one statement for all tuples, because calling into SQLite costs more than the lookups do.
       const isFlat = conditions.length === 1
       const where = whereClause(conditions, (index) => (isFlat ? '+given.value' : `given.value ->> ${index}`))
-      const selected = columns.map((name) => `found."${name}"`)
-      const sql = `select ${selected} from jsonb_each(?) as given cross join "${table.name}" as found where ${where}`
+      const from = `from jsonb_each(?) as given cross join "${table.name}" as found where ${where}`
       const given = JSON.stringify(isFlat ? tuples.map((tuple) => tuple[0]) : tuples)
-      return (await link.call('select', sql, given)).map((values) => {
-        const row: AnyRow = {}
-        for (let index = 0; index < columns.length; index++) row[columns[index] as string] = values[index]
-        return row
-      }) as never
+      if (columns.some((name) => table.columns[name]?.startsWith('bytes')))
+        return link.call(
+          'select',
+          `select ${columns.map((name) => `found."${name}"`)} ${from}`,
+          given,
+        ) as never
+      // One text passes between threads several times faster than its values would.
+      const row = `json_object(${columns.map((name) => `'${name}', found."${name}"`)})`
+      const [found] = await link.call('select', `select json_group_array(${row}) as rows ${from}`, given)
+      return JSON.parse((found as { rows: string }).rows)
     },
     async remove(table, conditions, tuples) {
       if (tuples.length === 0) return
