@@ -97,21 +97,23 @@ export async function findEvents(
   tx: Transaction,
   copies: readonly (EventKey & { emitted_at: number })[],
 ): Promise<Map<string, EventRow>> {
-  const times = new Map(
-    copies.map(({ subject, emitted_at }) => [`${subject} ${emitted_at}`, [subject, emitted_at]]),
-  )
-  const rows = await tx.find(events, ['subject', 'emitted_at'], [...times.values()])
-  const found = new Map(rows.map((row) => [eventKey(row), row]))
-  const rest = copies.filter((copy) => !found.has(eventKey(copy)))
-  if (rest.length === 0) return found
-  const alike = await tx
-    .on(events)
-    .selectFrom('events')
-    .selectAll()
-    .where('subject', 'in', [...new Set(rest.map(({ subject }) => subject))])
-    .where('event_id', 'in', [...new Set(rest.map(({ event_id }) => event_id))])
-    .execute()
-  for (const row of alike) found.set(eventKey(row), row)
+  const found = new Map<string, EventRow>()
+  const times = copies.map(({ emitted_at }) => emitted_at).sort((a, b) => a - b)
+  for (const isNearby of [true, false]) {
+    const rest = copies.filter((copy) => !found.has(eventKey(copy)))
+    if (rest.length === 0) break
+    const rows = await tx
+      .on(events)
+      .selectFrom('events')
+      .selectAll()
+      .where('subject', 'in', [...new Set(rest.map(({ subject }) => subject))])
+      .where('event_id', 'in', [...new Set(rest.map(({ event_id }) => event_id))])
+      .$if(isNearby, (query) =>
+        query.where((eb) => eb.between('emitted_at', times[0] as number, times.at(-1) as number)),
+      )
+      .execute()
+    for (const row of rows) found.set(eventKey(row), row)
+  }
   return found
 }
 
