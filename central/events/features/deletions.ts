@@ -1,3 +1,4 @@
+import { REAL, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
 import { table, withUniqueSerials } from '../../storage/db/table.ts'
@@ -39,7 +40,7 @@ export const exportsSchema: DatabaseSchema = {
 /** Only real subjects are exported, so nothing is noted of a sandbox. */
 export type Deletion =
   | { reason: 'erasure'; subject_id: string }
-  | { reason: 'revocation'; subject_id: string; subject_key?: number; purpose: string }
+  | { reason: 'revocation'; subject_id: string; subject_key: number; purpose: string }
   /** The subject's events and decisions now belong to the subject with the key `into_key`. */
   | { reason: 'merge'; subject_id: string; into_key: number }
   /** The events of a type, by its stored name, that were emitted before a time. */
@@ -48,6 +49,8 @@ export type Deletion =
   | { reason: 'decision_expiry'; before: number }
   /** Values that had been marked as personal were erased from events and decisions. */
   | { reason: 'scrub' }
+  /** The subject consents again, so events that exports withheld may be sent. */
+  | { reason: 'regrant'; subject_key: number }
 
 const BLANK = {
   subject_id: null,
@@ -67,5 +70,25 @@ export function noteDeletions(tx: Transaction, made: readonly Deletion[]): Promi
       ...each,
       ...(each.reason === 'merge' && { subject_key: each.into_key }),
     })),
+  )
+}
+
+/**
+ * Whether a subject refuses a purpose now. A refusal that was inherited in a merge deletes no events, but they may not
+ * be processed.
+ */
+export const refuses = ({ consent }: Subject, name: string): boolean =>
+  consent.revokedAt(name) !== undefined && consent.grantedAt(name) === undefined
+
+/** Notes which of the subjects, whose consent has just changed, consent to a purpose that they once refused. */
+export function noteRegrants(tx: Transaction, changed: Iterable<Subject>): Promise<void> {
+  const hasRegranted = (subject: Subject): boolean =>
+    subject.consent.purposes.some(
+      (name) => subject.consent.revokedAt(name) !== undefined && !refuses(subject, name),
+    )
+  const subjects = [...changed].filter((subject) => subject.sandbox === REAL && hasRegranted(subject))
+  return noteDeletions(
+    tx,
+    subjects.map(({ key }) => ({ reason: 'regrant', subject_key: key })),
   )
 }

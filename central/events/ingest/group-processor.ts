@@ -20,7 +20,7 @@ import {
   saveConsent,
 } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
-import { noteDeletions } from '../features/deletions.ts'
+import { noteDeletions, noteRegrants } from '../features/deletions.ts'
 import { type HashedKey, moveRecentKeys } from '../features/duplicate-keys.ts'
 import {
   deleteEvents,
@@ -197,6 +197,7 @@ export class GroupProcessor {
     }
     if (this.revocations.length > 0) await this.#announceRevocations(tx)
     await saveConsent(tx, this.#changedSubjects, this.#changes)
+    await noteRegrants(tx, this.#changedSubjects)
     await insertEvents(tx, this.#newEvents)
     await moveRecentKeys(tx, this.#changedFeatures)
     await deleteDroppedRemainders(tx, this.#changedFeatures)
@@ -211,7 +212,12 @@ export class GroupProcessor {
     const real = this.revocations.filter(({ subject }) => subject.sandbox === REAL)
     await noteDeletions(
       tx,
-      real.map(({ subject, purpose }) => ({ reason: 'revocation', subject_id: subject.id, purpose })),
+      real.map(({ subject, purpose }) => ({
+        reason: 'revocation',
+        subject_id: subject.id,
+        subject_key: subject.key,
+        purpose,
+      })),
     )
     await recheckCohorts(
       tx,
