@@ -13,6 +13,7 @@ export const AdminRole = z.enum([
   'issue',
   'approve',
   'erase',
+  'merge',
   'rotate_salt',
   'export',
   'identify',

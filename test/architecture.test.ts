@@ -25,6 +25,7 @@ const MODULES = [
   'decisions/engine',
   'events/retention',
   'people/devices',
+  'people/merging',
   'events/ingest',
   'people/rights',
   'storage',

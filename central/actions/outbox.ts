@@ -99,6 +99,12 @@ export function usedKeys(tx: Transaction, keys: ActionKey[]): Promise<ActionKey[
   return tx.find(actionKeys, ['subject', 'action_type', 'key'], tuples)
 }
 
+/** The `last_error` of an action that a merge has withdrawn, because the person has had it under another id. */
+export const WITHDRAWN_BY_MERGE = 'merged'
+
+export const withdrawalReasonOf = ({ last_error }: OutboxRow): string =>
+  last_error === WITHDRAWN_BY_MERGE ? last_error : 'inputs_erased'
+
 /**
  * Empties the actions whose values may no longer be kept. The dispatcher later closes them with an audit
  * record.

@@ -4,6 +4,8 @@ import { addCommand, addGroup } from '../program/program.ts'
 
 const actions = () => import('../handlers/subject.ts')
 
+const ANONYMOUS = ['--anonymous', "the identity is a guest's anonymous id"] as const
+
 export function addSubjectCommands(program: Command): void {
   const example = 'pulse subject export ann@example.org --out ann.json --dir central'
   const subject = addGroup(program, 'subject', "answer a person's request about their data", example)
@@ -16,6 +18,7 @@ export function addSubjectCommands(program: Command): void {
       load: async () => (await actions()).exportSubject,
     }),
   )
+    .option(...ANONYMOUS)
     .option('--out <file>', 'write it to a new file that only you can read')
     .option('--csv', 'as a table for a spreadsheet, without the receipts')
 
@@ -26,7 +29,7 @@ export function addSubjectCommands(program: Command): void {
       example: 'pulse subject consent ann@example.org --dir central',
       load: async () => (await actions()).showConsent,
     }),
-  )
+  ).option(...ANONYMOUS)
 
   withAdmin(
     addCommand(subject, {
@@ -36,8 +39,20 @@ export function addSubjectCommands(program: Command): void {
       load: async () => (await actions()).withdraw,
     }),
   )
+    .option(...ANONYMOUS)
     .option('--purpose <name>', 'a purpose to withdraw; repeatable', repeatable)
     .option('--all', 'every purpose that could concern the person')
+    .option('--yes', 'do not ask')
+
+  withAdmin(
+    addCommand(subject, {
+      usage: 'merge <from> <into>',
+      description: 'make two ids name one person, with both histories, for good',
+      example: 'pulse subject merge customer-17 customer-18 --dir central',
+      load: async () => (await actions()).merge,
+    }),
+  )
+    .option('--anonymous', "<from> is a guest's anonymous id, even if an account has the same text")
     .option('--yes', 'do not ask')
 
   withAdmin(
@@ -48,6 +63,7 @@ export function addSubjectCommands(program: Command): void {
       load: async () => (await actions()).erase,
     }),
   )
+    .option(...ANONYMOUS)
     .option('--yes', 'do not ask')
     .option('--no-wait', 'return once the rows are deleted, before the files are rewritten')
 }

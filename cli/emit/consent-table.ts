@@ -1,5 +1,6 @@
 import { PulseError } from '../../protocols/errors.ts'
 import { PurposeName, withoutNulls } from '../../protocols/telemetry/batch.ts'
+import { PLACEHOLDER_ID } from '../../protocols/telemetry/ids.ts'
 import { parseYesNo } from '../../protocols/telemetry/yes-no.ts'
 import { toRfc3339 } from '../../protocols/timestamps.ts'
 import { type Csv, type CsvRow, columnKey, isMissing, UNREADABLE } from '../files/csv.ts'
@@ -77,10 +78,10 @@ export function consentTable(file: string, { columns }: Csv): (row: CsvRow) => C
       changed_at,
       change_id: cell('change_id'),
     })
-    // A name is taken as it stands, since people are called Null and Na.
+    // The case counts here, since people are called Nan, Null and Na.
     const profile = values.flatMap((name) => {
       const text = cells[names.indexOf(name)]
-      return text ? [[name.replace(PROFILE, '$1'), text] as const] : []
+      return text && !PLACEHOLDER_ID.test(text) ? [[name.replace(PROFILE, '$1'), text] as const] : []
     })
     return [
       ...(answers.length > 0 ? [{ value: consent, problem }] : []),

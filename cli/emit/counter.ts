@@ -58,11 +58,14 @@ export class EmitCounter {
     } else if (delivery === 'queued') {
       this.unconfirmed++
       counts[item && !('event_type' in item) ? 'consent_changes' : 'queued']++
-    } else if (delivery.status === 'applied') {
+    } else if (
+      delivery.status === 'applied' ||
+      (delivery.status === 'duplicate' && item && 'merge' in item)
+    ) {
       counts.consent_changes++
     } else if (delivery.status === 'outdated') {
       counts.consent_outdated++
-      report(`${whatIsOutdated(item)}, since it has no later changed_at`)
+      report(delivery.detail ?? `${whatIsOutdated(item)}, since it has no later changed_at`)
     } else if (delivery.status === 'rejected') {
       const { reason = 'unknown', detail } = delivery
       counts.rejected[reason] = (counts.rejected[reason] ?? 0) + 1

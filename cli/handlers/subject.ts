@@ -3,6 +3,7 @@ import {
   ERASE_SUBJECT,
   EXPORT_SUBJECT,
   GET_CONSENT,
+  MERGE_SUBJECTS,
   WITHDRAW_CONSENT,
 } from '../../protocols/admin/rights.ts'
 import { exportTable } from '../files/export-table.ts'
@@ -13,16 +14,19 @@ import type { AdminOptions } from '../program/options.ts'
 import type { CommandHandler } from '../program/program.ts'
 import { requireConfirmation } from '../terminal/prompts.ts'
 
-type Asking = AdminOptions & { yes?: boolean }
+type Naming = AdminOptions & { anonymous?: boolean }
+type Asking = Naming & { yes?: boolean }
 
-export const exportSubject: CommandHandler<AdminOptions & { out?: string; csv?: boolean }, [string]> = async (
+const named = (id: string, { anonymous }: Naming) => (anonymous ? { anonymous_id: id } : id)
+
+export const exportSubject: CommandHandler<Naming & { out?: string; csv?: boolean }, [string]> = async (
   output,
   options,
   identity,
 ) => {
   const { out, csv } = options
   if (csv && output.json && !out) throw wrongUsage('--csv and --json cannot both be printed; add --out')
-  const held = await adminClient(options).call(EXPORT_SUBJECT, { identity })
+  const held = await adminClient(options).call(EXPORT_SUBJECT, { identity: named(identity, options) })
   const { subject_id, receipts, receipts_missing } = held
   const text = csv ? exportTable(held) : prettyJson(held)
   if (out) {
@@ -47,8 +51,8 @@ function describe({ purposes, history }: ConsentReport): string {
   ].join('\n')
 }
 
-export const showConsent: CommandHandler<AdminOptions, [string]> = async (output, options, identity) => {
-  const report = await adminClient(options).call(GET_CONSENT, { identity })
+export const showConsent: CommandHandler<Naming, [string]> = async (output, options, identity) => {
+  const report = await adminClient(options).call(GET_CONSENT, { identity: named(identity, options) })
   output.result(report, describe(report))
 }
 
@@ -63,8 +67,22 @@ export const withdraw: CommandHandler<Asking & { purpose?: string[]; all?: boole
     `Withdraw ${purposes?.join(', ') ?? 'every purpose'}, and delete what was collected for it?`,
     yes,
   )
-  const report = await adminClient(options).call(WITHDRAW_CONSENT, { identity, purposes })
+  const report = await adminClient(options).call(WITHDRAW_CONSENT, {
+    identity: named(identity, options),
+    purposes,
+  })
   output.result(report, describe(report))
+}
+
+export const merge: CommandHandler<Asking, [string, string]> = async (output, options, from, into) => {
+  const [one, other] = [JSON.stringify(from), JSON.stringify(into)]
+  await requireConfirmation(
+    `Merge ${one} into ${other}, and delete the address and profile of ${one}? This cannot be undone.`,
+    options.yes,
+  )
+  const result = await adminClient(options).call(MERGE_SUBJECTS, { from: named(from, options), into })
+  output.result(result)
+  if (!result.merged) output.note('The two ids named one person already.')
 }
 
 export const erase: CommandHandler<Asking & { wait: boolean }, [string]> = async (
@@ -74,12 +92,12 @@ export const erase: CommandHandler<Asking & { wait: boolean }, [string]> = async
 ) => {
   await requireConfirmation(`Erase ${JSON.stringify(identity)}? This cannot be undone.`, options.yes)
   const erased = await adminClient(options).call(ERASE_SUBJECT, {
-    identity,
+    identity: named(identity, options),
     wait: options.wait,
   })
   output.result(erased)
   if (!erased.found)
     output.note(
-      'Central held nothing under that identity. If you expected it to, check the spelling and the case.',
+      'Central held nothing under that identity. If you expected it to, check the spelling and the case, and give a guest --anonymous.',
     )
 }

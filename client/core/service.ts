@@ -3,7 +3,13 @@ import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import type { OperationName, Params, Result } from '../../protocols/devices/operations.ts'
 import { makePairingToken, type PairingRequest } from '../../protocols/devices/pairing.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import { ContactItem, MAX_BATCH_ITEMS, MAX_ITEM_BYTES, ProfileItem } from '../../protocols/telemetry/batch.ts'
+import {
+  ContactItem,
+  MAX_BATCH_ITEMS,
+  MAX_ITEM_BYTES,
+  MergeItem,
+  ProfileItem,
+} from '../../protocols/telemetry/batch.ts'
 import { type GivenId, type GivenIdentity, Identity } from '../../protocols/telemetry/ids.ts'
 import { MINUTE, SECOND } from '../../protocols/time.ts'
 import { readConsent } from './arguments.ts'
@@ -124,6 +130,14 @@ export class PulseService<C extends Contract = Untyped> extends Client {
     values: Record<string, string | number | boolean | null | undefined>,
   ): Promise<void> {
     return this.#store(() => parseArgument(ProfileItem, { identity, profile: values }, 'setProfile'))
+  }
+
+  /**
+   * Makes `from` another id of the account `into`, with both histories, and resolves once that is on disk. It cannot
+   * be undone. `from` is usually `{ anonymous_id }`, at a sign-in.
+   */
+  merge(from: GivenIdentity, into: GivenId): Promise<void> {
+    return this.#store(() => parseArgument(MergeItem, { identity: into, merge: { from } }, 'merge'))
   }
 
   /**

@@ -132,7 +132,7 @@ export const PAGES: PageEntry[] = [
     title: 'Rights requests',
     section: 'Requests',
     icon: UserShield,
-    roles: ['erase', 'compliance', 'support'],
+    roles: ['erase', 'merge', 'compliance', 'support'],
     needs: 'central',
     View: lazy(() => import('../pages/rights/page.tsx')),
   },

@@ -48,6 +48,13 @@ export class ActionHistory {
     return rateLimits.some((limit) => wouldExceed(limit, earlier, params, now))
   }
 
+  /** Takes over the history of someone who has turned out to be the same person. */
+  absorb(other: ActionHistory): void {
+    const times = [...Object.entries(this.issued), ...Object.entries(other.issued)]
+    this.issued = Object.fromEntries(times.sort(([, a], [, b]) => a - b))
+    this.#recent = [...this.#recent, ...other.#recent].sort(([a], [b]) => a - b)
+  }
+
   record(ruleId: string, { storedName: name, rateLimits }: ActionType, params: Params, now: number): void {
     // A rule may have an id such as `constructor`, which every object inherits.
     const last = Object.hasOwn(this.issued, ruleId) ? (this.issued[ruleId] as number) : now

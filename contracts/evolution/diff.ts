@@ -4,6 +4,7 @@ import { diffModels } from '../models/changes.ts'
 import { diffActions } from './action-changes.ts'
 import { type BundleChange, type ChangeClass, ChangeRecorder, CLASSES } from './change.ts'
 import { diffEvents, diffStoredFields } from './event-changes.ts'
+import { diffProfile } from './profile-changes.ts'
 import { diffPurposes } from './purpose-changes.ts'
 import { diffRules } from './rule-changes.ts'
 import { diffCohortSyncs, diffCohorts, diffDimensions, diffMetrics } from './semantic-changes.ts'
@@ -20,6 +21,7 @@ type Comparison = (old: Bundle, next: Bundle, recorder: ChangeRecorder) => void
 const ALL_COMPARISONS = [
   diffPurposes,
   diffEvents,
+  diffProfile,
   diffMigrations,
   diffDimensions,
   diffMetrics,

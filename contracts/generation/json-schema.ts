@@ -80,10 +80,12 @@ export function schemasOf({ events, purposes, actions }: Bundle, base: string): 
           changed_at: refer('time'),
           change_id: refer('id'),
           former_change_id: refer('id'),
+          guest_only: { type: 'boolean' },
         },
       ),
     ],
   ]
+  const guest = { ...itemSchema({ anonymous_id: refer('account') }, {}), additionalProperties: false }
   return Object.fromEntries([
     ['item', { oneOf: items.map(([name]) => refer(name)) }],
     ...items,
@@ -91,7 +93,8 @@ export function schemasOf({ events, purposes, actions }: Bundle, base: string): 
       `action.${name}`,
       { description, ...parametersSchema(parameters.values()) },
     ]),
-    ['identity', idSchema(PLACEHOLDER_IDENTITY)],
+    ['identity', { anyOf: [refer('account'), guest] }],
+    ['account', idSchema(PLACEHOLDER_IDENTITY)],
     ['event_id', idSchema(PLACEHOLDER_ID)],
     ['id', idSchema()],
     ['time', timeSchema(protocolSchema(Rfc3339))],

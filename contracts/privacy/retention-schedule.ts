@@ -19,6 +19,7 @@ export interface RetentionEntry {
     | 'model'
     | 'experiment'
     | 'cohort'
+    | 'profile'
     | 'person'
   name: string
   holds: string
@@ -106,6 +107,8 @@ export function retentionScheduleOf(bundle: Bundle): RetentionEntry[] {
     if (sync)
       schedule.push({ kind: 'cohort', name, holds, ...until(`they leave it, or revoke ${sync.purpose}`) })
   }
+  for (const { name, purpose } of bundle.profile.values())
+    schedule.push({ kind: 'profile', name, holds: 'the value, encrypted', ...until(`${purpose} is revoked`) })
   const holds =
     "their identity, addresses, devices and consent's history, what limits count of their actions, " +
     "and hashes of idempotency keys and of deleted events' ids"

@@ -5,6 +5,7 @@ import { JsonObject } from '../devices/action.ts'
 
 import { READERS } from '../roles.ts'
 import { PurposeName } from '../telemetry/batch.ts'
+import { Identity } from '../telemetry/ids.ts'
 import { DecisionView } from './decisions.ts'
 import { AnyJson, Counts, OfPerson } from './fields.ts'
 import { operation } from './operation.ts'
@@ -28,6 +29,24 @@ export const ERASE_SUBJECT = operation({
   recorded: 'by_route',
   body: OfPerson.extend({ wait: z.boolean().default(true) }),
   response: ErasureResult,
+})
+
+export const MergeResult = z.object({
+  /** The person's pseudonym. */
+  subject_id: z.string(),
+  /** False if the two ids named one person already. */
+  merged: z.boolean(),
+})
+export type MergeResult = z.infer<typeof MergeResult>
+
+export const MERGE_SUBJECTS = operation({
+  method: 'POST',
+  path: '/api/subjects/merge',
+  summary: 'Merge one person into another',
+  roles: ['merge'],
+  recorded: 'by_route',
+  body: z.strictObject({ from: Identity, into: Identity }),
+  response: MergeResult,
 })
 
 /** It says that somebody was erased, and never who. */
@@ -109,20 +128,17 @@ export const WITHDRAW_CONSENT = operation({
   response: ConsentReport,
 })
 
-const StoredEvent = z.object({ event_id: z.string(), source: z.string() })
-
-export const ExportedEvent = z.union([
-  StoredEvent.extend({ deleted: z.literal(true) }),
-  StoredEvent.extend({
-    event_type: z.string().nullable(),
-    purpose: z.string().nullable(),
-    emitted_at: z.string(),
-    ingested_at: z.string(),
-    fields: JsonObject,
-    /** Set if the bundle in force presents the fields differently from how they are stored. */
-    stored_fields: z.optional(JsonObject),
-  }),
-])
+export const ExportedEvent = z.object({
+  event_id: z.string(),
+  source: z.string(),
+  event_type: z.string(),
+  purpose: z.string(),
+  emitted_at: z.string(),
+  ingested_at: z.string(),
+  fields: JsonObject,
+  /** Set if the bundle in force presents the fields differently from how they are stored. */
+  stored_fields: z.optional(JsonObject),
+})
 export type ExportedEvent = z.infer<typeof ExportedEvent>
 
 /** What central holds of a person, either for real or in one dry run. */
@@ -149,9 +165,11 @@ const SubjectData = z.object({
   other: z.record(z.string(), z.array(z.record(z.string(), z.unknown()))),
 })
 
+const WrittenIdentity = z.union([z.string(), z.object({ anonymous_id: z.string() })])
+
 /** What identity mapping holds of a person. */
 const MappedData = z.object({
-  identity: z.string().nullable(),
+  identity: WrittenIdentity.nullable(),
   marketing_subject_id: z.string().nullable(),
   pseudonyms: z.array(z.object({ subject_id: z.string(), generation: z.number() })),
   contacts: z.object({
@@ -191,6 +209,13 @@ export const SubjectExport = z.object({
   subject_id: z.string(),
   ...MappedData.partial().shape,
   ...SubjectData.partial().shape,
+  /** The other ids of the person. Their events and decisions are among the person's own. */
+  merged: z.array(
+    MappedData.pick({ identity: true, pseudonyms: true }).extend({
+      merged_at: z.string(),
+      consent_history: ConsentReport.shape.history,
+    }),
+  ),
   receipts: z.array(AuditReceipt),
   receipts_missing: z.array(z.object({ decision_id: z.string(), reason: z.string() })),
   dry_runs: z.record(z.string(), SubjectData),

@@ -118,13 +118,12 @@ export function withoutNulls(value: unknown): unknown {
  * Picks the schema by the item's shape, so that an error speaks of one kind of item and not of all. `Event` is for a
  * caller that has compiled that schema.
  */
-export function parseServiceItem(
-  given: unknown,
-  Event = EventItem,
-): z.util.SafeParseResult<Item | ContactItem> {
+export function parseServiceItem(given: unknown, Event = EventItem): z.util.SafeParseResult<ServiceItem> {
   const value = withoutNulls(given)
   if (isObject(value) && 'consent' in value)
     return ConsentItem.safeParse({ ...value, consent: withoutNulls(value.consent) })
+  if (isObject(value) && 'profile' in value) return ProfileItem.safeParse(value)
+  if (isObject(value) && 'merge' in value) return MergeItem.safeParse(value)
   return (isObject(value) && 'contact' in value ? ContactItem : Event).safeParse(value)
 }
 

@@ -12,6 +12,7 @@ import { MAX_PUSH_SLOTS } from '../../central/people/identity/contacts.ts'
 import { MAX_LIVE_CODES } from '../../central/people/identity/referrals.ts'
 import { MAX_CALL_BYTES as MAX_IDENTITY_CALL_BYTES } from '../../central/people/identity/routes.ts'
 import { LINKS_A_MINUTE_FOR_ONE_PERSON } from '../../central/people/identity/service.ts'
+import { MAX_MERGED_IDS } from '../../central/people/merging/merge.ts'
 import { MAX_JSON_BYTES } from '../../cli/files/read-write.ts'
 import { MAX_RESPONSE_BYTES } from '../../client/light/http.ts'
 import { MAX_SOURCE_LENGTH } from '../../contracts/documents/document.ts'
@@ -337,6 +338,7 @@ const LIMITS: { title: string; note?: string; rows: Row[] }[] = [
         'The device that was seen longest ago is signed out.',
       ],
       ["A person's push subscriptions", count(MAX_PUSH_SLOTS), 'The new subscription is refused.'],
+      ['Ids merged into one person', count(MAX_MERGED_IDS), 'The merge is refused.'],
       ["A person's live referral codes", count(MAX_LIVE_CODES), 'The new code is refused.'],
       ["A node's reports in one request", count(MAX_REPORTS), RESET],
       ["A node's report", size(MAX_REPORT_BYTES), 'It is rejected as `TOO_LARGE`.'],

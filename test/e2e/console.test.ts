@@ -133,7 +133,7 @@ async function findsTheDecisionAndProvesIt({ owner, federation }) {
 }
 
 async function approvesAndErases({ browser, federation, central, pulse }, spentLink) {
-  const { token } = (await pulse('token create ann --role approve erase')).json
+  const { token } = (await pulse('token create ann --role approve erase merge')).json
   const ann = await visitor(browser, { colorScheme: 'dark' })
   const { page, button, sees } = ann
   await page.goto(spentLink)
@@ -155,7 +155,17 @@ async function approvesAndErases({ browser, federation, central, pulse }, spentL
 
   await ann.open('Rights requests')
   expect(await button('Export').count()).toBe(0)
-  await page.getByLabel('Identity').fill(PEOPLE[1])
+  await federation.post(central, [{ identity: { anonymous_id: 'cookie' }, consent: { analytics: true } }])
+  await page.getByLabel('Identity').fill('cookie')
+  await page.getByLabel('anonymous id').check()
+  await page.getByLabel('Merge into the account').fill(PEOPLE[1])
+  await button('Merge').click()
+  await page.getByLabel('Type the identity again').fill('cookie')
+  await button('Merge for good').click()
+  await sees('The two ids now name one person')
+  expect(await federation.rows('merges')).toMatchObject([{ is_guest: 1 }])
+  await page.getByLabel('anonymous id').uncheck()
+  await page.getByLabel('Identity', { exact: true }).fill(PEOPLE[1])
   await button('Erase').click()
   expect(await button('Erase for good').isDisabled()).toBe(true)
   await page.getByLabel('Type the identity again').fill(PEOPLE[1])

@@ -4,7 +4,7 @@ import { instant } from '../../../protocols/time.ts'
 import { type AuditEntry, appendRecords, newRecordId } from '../../audit/log.ts'
 import type { SubjectId } from '../../people/identity/identifiers.ts'
 import { Consent } from '../../people/subjects/consent.ts'
-import { lockByKeys, REAL, type Subject } from '../../people/subjects/subjects.ts'
+import { REAL, readByKeys, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { Row } from '../../storage/db/table.ts'
 import { actionAcks, actionKeys, isRefusal, NOBODY, type OutboxRow, outbox } from '../outbox.ts'
@@ -138,8 +138,12 @@ export async function changeActions(
   const owners = await tx.find(outbox, ['decision_id'], tuples, { columns: ['subject'] })
   const keys = owners.map(({ subject }) => subject)
   if (keys.includes(NOBODY)) await tx.exclusive('outbox')
-  const subjects = (await lockByKeys(tx, keys)).set(NOBODY, NO_SUBJECT)
-  const found = (await tx.find(outbox, ['decision_id'], tuples)).flatMap((row) => {
+  const subjects = (await readByKeys(tx, keys, { lock: true })).set(NOBODY, NO_SUBJECT)
+  const rows = await tx.find(outbox, ['decision_id'], tuples)
+  // A merge has moved some actions to another subject while this waited for the locks.
+  const asked = new Set(keys)
+  if (rows.some(({ subject }) => !asked.has(subject))) return changeActions(tx, decisionIds, now, visit)
+  const found = rows.flatMap((row) => {
     const subject = subjects.get(row.subject)
     return subject ? [{ row, subject }] : []
   })

@@ -3,6 +3,7 @@ import { messageOf } from '../../../protocols/errors.ts'
 import { Job, type JobRun } from '../../../protocols/runtime/job.ts'
 import { SECOND } from '../../../protocols/time.ts'
 import { PAGE_ROWS } from '../../storage/db/database.ts'
+import { withdrawalReasonOf } from '../outbox.ts'
 import { changeActions } from './changes.ts'
 import { ClockStepRepair } from './clock-step-repair.ts'
 import type { DeliveryWorker, DeliveryWorkerInit } from './delivery-worker.ts'
@@ -80,7 +81,7 @@ export class Dispatcher {
         (each) => each.decision_id,
       )
       await changeActions(tx, ids, clock(), (locked, changes) =>
-        changes.end(locked, 'withdrawn', 'inputs_erased'),
+        changes.end(locked, 'withdrawn', withdrawalReasonOf(locked.row)),
       )
       const unrouted = (await queuesIn(tx, 'pending')).filter(
         (queue) => !targetNameOf(targets, queue) && !isPulled(targets, queue),

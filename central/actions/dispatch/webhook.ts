@@ -1,6 +1,7 @@
 import { Webhook } from 'standardwebhooks'
 import type { SecretRef } from '../../../daemon/secrets.ts'
 import { readSecret, secretLocationOf } from '../../../daemon/secrets.ts'
+import { isAnonymous } from '../../../protocols/telemetry/ids.ts'
 import { SECOND } from '../../../protocols/time.ts'
 import type { Core } from '../../core.ts'
 import { cohortMessageOf } from '../cohort-members.ts'
@@ -71,6 +72,8 @@ export function webhookAdapter(
           if (at < 0) return deliver(url, signer, withoutPerson(message, pseudonym), signal)
           const [identity, subject_id] = [identities[at], pseudonyms[at]]
           if (identity === null || !subject_id) return { status: 'rejected', reason: 'identity_unknown' }
+          // The target would take an anonymous id for an account's.
+          if (identity && isAnonymous(identity)) return { status: 'unreachable', reason: 'no_account' }
           return deliver(url, signer, { ...message, subject_id, identity }, signal)
         }
       }

@@ -101,8 +101,8 @@ export class Redactor {
     for (let at = 0; at < candidates.length; at += PAGE) {
       const page = candidates.slice(at, at + PAGE).map((span) => ({
         mark: span,
-        names: spellingsOf(text.slice(span.start, span.end)).flatMap(
-          (name) => Identity.safeParse(name).data ?? [],
+        names: spellingsOf(text.slice(span.start, span.end)).flatMap((name) =>
+          [name, { anonymous_id: name }].flatMap((each) => Identity.safeParse(each).data ?? []),
         ),
       }))
       const asked = [...new Set(page.flatMap(({ names }) => names))]

@@ -73,12 +73,17 @@ export class DuplicateKeys {
     }
     if (open.length === 0) return known
     const unhashed = await this.#unhashedAmong(tx, open)
-    const moved = await tx.find(
-      eventKeys,
-      ['subject', 'digest'],
-      open.map(({ subject, digest }) => [subject, digest]),
-    )
-    const found = new Set(moved.map(({ digest }) => digest))
+    const tuples = open.map(({ subject, digest }) => [subject, digest])
+    const formerly = new Map<string, string>()
+    for (const { subject, source, event_id, digest } of open) {
+      for (const former of loaded.get(subject)?.formerKeys ?? []) {
+        const old = this.digestOf(former, source, event_id)
+        formerly.set(old, digest)
+        tuples.push([subject, old])
+      }
+    }
+    const moved = await tx.find(eventKeys, ['subject', 'digest'], tuples)
+    const found = new Set(moved.map(({ digest }) => formerly.get(digest) ?? digest))
     for (const { subject, source, event_id } of unhashed) found.add(this.digestOf(subject, source, event_id))
     return known.concat(open.filter(({ digest }) => found.has(digest)))
   }
@@ -119,11 +124,12 @@ const tupleOf = ({ subject, source, event_id }: EventKey) => [subject, source, e
 export function moveRecentKeys(
   tx: Transaction,
   changed: ReadonlyMap<number, RunningFeatures>,
+  atLeast = RECENT_KEYS,
 ): Promise<void> {
   const rows: Row<typeof eventKeys>[] = []
   for (const [subject, running] of changed) {
     const { recentKeys } = running
-    if (recentKeys.length < RECENT_KEYS * DIGEST_LENGTH) continue
+    if (recentKeys.length < atLeast * DIGEST_LENGTH) continue
     for (let at = 0; at < recentKeys.length; at += DIGEST_LENGTH)
       rows.push({ subject, digest: recentKeys.slice(at, at + DIGEST_LENGTH) })
     running.recentKeys = ''

@@ -22,7 +22,8 @@ export type StoredFeatures = [
   states: Json[],
   reports?: StoredReports | null,
   remainders?: StoredIndex | null,
-  recentKeys?: string,
+  recentKeys?: string | null,
+  formerKeys?: number[],
 ]
 
 const FINGERPRINTS = new WeakMap<FeatureLayer, string>()
@@ -91,6 +92,8 @@ export class RunningFeatures {
   arrivals: number
   /** The duplicate keys of the newest events, joined. `DuplicateKeys` reads and writes them. */
   recentKeys: string
+  /** The keys of merged subjects, under which the duplicate keys of their deleted events were hashed. */
+  formerKeys: number[] | undefined
   /** The reports from devices. Most subjects have none, and then this costs nothing. */
   reports: DeviceReports | undefined
   #first: number
@@ -105,14 +108,24 @@ export class RunningFeatures {
     private readonly layer: FeatureLayer,
     stored: string | undefined,
   ) {
-    const [first, last, arrivals, fingerprints, states, reports, remainders, recentKeys]: StoredFeatures =
-      stored ? JSON.parse(stored) : [NEVER, ALWAYS, 0, '', []]
+    const [
+      first,
+      last,
+      arrivals,
+      fingerprints,
+      states,
+      reports,
+      remainders,
+      recentKeys,
+      formerKeys,
+    ]: StoredFeatures = stored ? JSON.parse(stored) : [NEVER, ALWAYS, 0, '', []]
     this.#first = first
     this.#last = last
     this.arrivals = arrivals
     this.reports = reports ? new DeviceReports(reports) : undefined
     this.remainders = remainders ? new RemainderIndex(remainders) : undefined
     this.recentKeys = recentKeys ?? ''
+    this.formerKeys = formerKeys
     const order = fingerprints === fingerprintsOf(layer) ? undefined : fingerprints.split(',')
     this.#states = layer.aggregates.map((aggregate, index) => {
       const state = states[order ? order.indexOf(aggregate.fingerprint) : index] ?? null
@@ -137,7 +150,25 @@ export class RunningFeatures {
     if (this.reports) stored[5] = this.reports.stored
     if (this.remainders) stored[6] = this.remainders.stored
     if (this.recentKeys) stored[7] = this.recentKeys
+    if (this.formerKeys) stored[8] = this.formerKeys
     return JSON.stringify(stored)
+  }
+
+  /** Takes over another subject's history, whose rows have been moved here. All states are rebuilt when needed. */
+  absorb(other: RunningFeatures): void {
+    this.#first = Math.min(this.#first, other.#first)
+    this.#last = Math.max(this.#last, other.#last)
+    this.arrivals += other.arrivals
+    this.#states.fill(undefined)
+    if (other.formerKeys) this.formerKeys = [...(this.formerKeys ?? []), ...other.formerKeys]
+    if (other.reports) {
+      this.reports ??= new DeviceReports()
+      this.reports.absorb(other.reports)
+    }
+    if (other.remainders) {
+      this.remainders ??= new RemainderIndex()
+      this.remainders.absorb(other.remainders)
+    }
   }
 
   distinctStates(): [Aggregate, DistinctCounter][] {

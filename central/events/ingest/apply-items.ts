@@ -6,11 +6,20 @@ import type { IdentityClient } from '../../people/identity/callers.ts'
 import type { Applicant, EnrolmentStatus } from '../../people/identity/enrolment.ts'
 import { type Handle, isHandle, type Person, type SubjectId } from '../../people/identity/identifiers.ts'
 import type { Journal } from '../../people/identity/journal.ts'
+import { noteRegainedConsent } from '../../people/merging/refusals.ts'
+import {
+  clearRevokedProfiles,
+  profileEnrols,
+  saveProfiles,
+  type ValidatedProfile,
+} from '../../people/subjects/profile-items.ts'
 import { lockSubjects, REAL, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { RetentionPolicies } from '../retention/policies.ts'
 import type { Enrolments, GroupResult, ValidItem } from './group.ts'
 import { CONSENT_MISSING, GroupProcessor, journalEntries, type SubjectItem } from './group-processor.ts'
+import { resolveMerges } from './merge-items.ts'
+import { applyInRounds, type LockedPeople, type PlainItem } from './merged-people.ts'
 import { processInSlices } from './slices.ts'
 import type { SubjectCache } from './subject-cache.ts'
 import { applyTombstones, ERASED } from './tombstones.ts'
@@ -41,6 +50,8 @@ export interface GroupContext {
 
 function enrols(item: ValidItem): boolean {
   if (item.kind === 'event') return item.purposes.every(({ defaultGranted }) => defaultGranted)
+  if (item.kind === 'profile') return profileEnrols(item)
+  if (item.kind === 'merge') return !item.outcome
   return item.kind === 'contact' ? item.email !== null : item.grants.length + item.revocations.length > 0
 }
 
@@ -54,11 +65,17 @@ function knownAmong(items: ValidItem[], { keys }: SubjectCache): Map<Person, num
     const key = keys.get(person)
     if (key !== undefined) known.set(person, key)
   }
-  for (const { kind, person } of items) if (kind !== 'event') known.delete(person)
+  for (const item of items) {
+    if (item.kind !== 'event') known.delete(item.person)
+    if (item.kind === 'merge') known.delete(item.from)
+  }
   return known
 }
 
-/** Someone who was once erased is left out, since each of their items must be checked against the tombstone. */
+/**
+ * Someone who was once erased is left out, since each of their items must be checked against the tombstone. So is a
+ * merged id, which does not speak for the person in everything.
+ */
 function remember(
   enrolments: Enrolments,
   people: ReadonlyMap<SubjectId, Subject[]>,
@@ -66,7 +83,7 @@ function remember(
 ): void {
   for (const [person, { pseudonym, tombstone }] of enrolments) {
     const real = pseudonym && people.get(pseudonym.subject_id)?.find(({ sandbox }) => sandbox === REAL)
-    if (real && !tombstone) keys.set(person, real.key)
+    if (real && real.id === pseudonym.subject_id && !tombstone) keys.set(person, real.key)
     else keys.delete(person)
   }
 }
@@ -81,6 +98,8 @@ async function admit(items: ValidItem[], identities: IdentityClient<'ingest'>): 
     const applicant = people.get(item.person) ?? { person: item.person, enrols: false }
     people.set(item.person, applicant)
     applicant.enrols ||= enrols(item)
+    if (item.kind === 'merge' && !item.outcome)
+      people.set(item.from, { ...people.get(item.from), person: item.from, enrols: true })
     if (item.kind === 'consent' && item.grants.length > 0)
       applicant.asked_at = Math.max(applicant.asked_at ?? -Infinity, item.grantedAt)
   }
@@ -111,26 +130,26 @@ function subjectsNeeded(
 /** A group's items, sorted by what must be done with them. */
 interface Routing {
   /** For each item, its result if that is already known, or else the list below that the item went to. */
-  routes: (ItemResult | 'own' | 'contacts')[]
+  routes: (ItemResult | 'own' | 'contacts' | 'profiles')[]
   /** The events and changes of consent for subjects in the group's own sandbox. */
-  own: { subject: Subject; item: Exclude<ValidItem, ValidatedContact> }[]
+  own: { subject: Subject; item: Exclude<PlainItem, ValidatedContact | ValidatedProfile> }[]
   /** The changes of consent that also apply to the same people's subjects in other sandboxes. */
   mirrored: SubjectItem[]
   contacts: { subject: Subject; item: ValidatedContact }[]
+  profiles: { subject: Subject; item: ValidatedProfile }[]
   /** The handle of each subject whose consent may change, for the journal. */
   handles: Map<Subject, Handle>
 }
 
 function route(
-  items: (ValidItem | undefined)[],
-  enrolments: Enrolments,
-  people: ReadonlyMap<SubjectId, Subject[]>,
-  knownAs: (person: Person) => Subject | undefined,
+  items: (PlainItem | undefined)[],
+  { enrolments, people, knownAs }: LockedPeople,
   sandbox: string,
 ): Routing {
   const own: Routing['own'] = []
   const mirrored: Routing['mirrored'] = []
   const contacts: Routing['contacts'] = []
+  const profiles: Routing['profiles'] = []
   const handles: Routing['handles'] = new Map()
   const routes = items.map((item): Routing['routes'][number] => {
     if (!item) return ERASED
@@ -151,6 +170,13 @@ function route(
       return 'contacts'
     }
 
+    if (item.kind === 'profile') {
+      if (!subjects[0]) return isErased ? ERASED : CONSENT_MISSING
+      const real = sandbox === REAL && subjects.find((each) => each.sandbox === REAL)
+      if (real) profiles.push({ subject: real, item })
+      return real ? 'profiles' : { status: 'applied' }
+    }
+
     let isOwn = false
     for (const subject of subjects) {
       if (item.kind === 'consent') handles.set(subject, handle)
@@ -166,7 +192,7 @@ function route(
     if (item.kind === 'consent') return isErased && item.grants.length > 0 ? ERASED : item.result
     return isErased ? ERASED : CONSENT_MISSING
   })
-  return { routes, own, mirrored, contacts, handles }
+  return { routes, own, mirrored, contacts, profiles, handles }
 }
 
 /** Returns each subject's latest tenant. Nothing of a rejected item is kept, not even its tenant. */
@@ -195,13 +221,55 @@ async function saveContacts(
   })
 }
 
-/** Enrols and locks the items' people, and applies the items in order. `results` has one for each item. */
+async function applyRound(
+  tx: Transaction,
+  items: (PlainItem | undefined)[],
+  locked: LockedPeople,
+  context: GroupContext,
+): Promise<{ results: ItemResult[]; triggers: SubjectTriggers }> {
+  const { bundle, realBundle, sandbox, identities, journal, now } = context
+  const { routes, own, mirrored, contacts, profiles, handles } = route(items, locked, sandbox)
+
+  const granting = own.filter(
+    ({ subject, item }) =>
+      item.kind === 'consent' && item.grants.some((name) => !subject.consent.isGranted(name)),
+  )
+  await noteRegainedConsent(
+    tx,
+    granting.map(({ subject }) => subject),
+  )
+  const mirror = new GroupProcessor(realBundle, now)
+  const { results: ownResults, triggers, revocations } = await processInSlices(tx, own, context)
+  await mirror.run(tx, mirrored)
+  await saveTenants(tx, tenantsIn(own, ownResults))
+  const contactResults = await saveContacts(contacts, identities)
+  const revoked = sandbox === REAL ? revocations : mirror.revocations
+  await clearRevokedProfiles(identities, revoked, realBundle ?? bundle)
+  const profileResults = await saveProfiles(profiles, identities)
+  await journal?.append(journalEntries(revoked, (subject) => handles.get(subject) as Handle))
+
+  // Each list kept the order of the items, so each item's result is the next one of its list.
+  let [nextOwn, nextContact, nextProfile] = [0, 0, 0]
+  const results = routes.map((each) => {
+    if (each === 'own') return ownResults[nextOwn++] as ItemResult
+    if (each === 'profiles') return profileResults[nextProfile++] as ItemResult
+    return each === 'contacts' ? (contactResults[nextContact++] as ItemResult) : each
+  })
+  return { results, triggers }
+}
+
+/**
+ * Enrols and locks the items' people, and applies the items in order. `results` has one for each item. The triggers
+ * that come before a merge go to `decide`, and the others are returned.
+ */
 export async function applyItems(
   tx: Transaction,
-  items: ValidItem[],
+  given: ValidItem[],
   context: GroupContext,
+  decide: (triggers: SubjectTriggers) => Promise<void>,
 ): Promise<{ results: ItemResult[]; subjectIdOf: GroupResult['subjectIdOf']; triggers: SubjectTriggers }> {
-  const { cache, realBundle, sandbox, identities, journal, now, afterEarlierGroups, afterCommit } = context
+  const { cache, sandbox, identities, journal, now, afterEarlierGroups, afterCommit } = context
+  const items = await resolveMerges(given, identities, sandbox)
   const known = knownAmong(sandbox === REAL ? items : [], cache)
   const enrolments = await admit(
     items.filter(({ person }) => !known.has(person)),
@@ -218,27 +286,18 @@ export async function applyItems(
     for (const person of known.keys()) if (!knownAs(person)) cache.keys.delete(person)
     throw new SubjectGone()
   }
-  const { routes, own, mirrored, contacts, handles } = route(live, enrolments, people, knownAs, sandbox)
-
-  const mirror = new GroupProcessor(realBundle, now)
-  const { results: ownResults, triggers, revocations } = await processInSlices(tx, own, context)
-  await mirror.run(tx, mirrored)
-  await saveTenants(tx, tenantsIn(own, ownResults))
-  const contactResults = await saveContacts(contacts, identities)
-  await journal?.append(
-    journalEntries(
-      sandbox === REAL ? revocations : mirror.revocations,
-      (subject) => handles.get(subject) as Handle,
-    ),
-  )
-
-  // Both lists kept the order of the items, so each item's result is the next one of its list.
-  let [nextOwn, nextContact] = [0, 0]
-  const results = routes.map((each) => {
-    if (each === 'own') return ownResults[nextOwn++] as ItemResult
-    return each === 'contacts' ? (contactResults[nextContact++] as ItemResult) : each
+  const locked = { enrolments, people, knownAs }
+  let triggers: SubjectTriggers = new Map()
+  const results = await applyInRounds(tx, live, locked, context, async (round, isLast) => {
+    const applied = await applyRound(tx, round, locked, context)
+    if (isLast) triggers = applied.triggers
+    else await decide(applied.triggers)
+    return applied.results
   })
   afterCommit(() => remember(enrolments, people, cache))
-  const subjectIdOf = (person: Person) => knownAs(person)?.id ?? enrolments.get(person)?.pseudonym?.subject_id
+  const subjectIdOf = (person: Person): SubjectId | undefined => {
+    const id = enrolments.get(person)?.pseudonym?.subject_id
+    return (knownAs(person) ?? (id && people.get(id)?.[0]))?.id ?? id
+  }
   return { results, subjectIdOf, triggers }
 }

@@ -12,6 +12,7 @@ import {
   unsignedResponse,
 } from '../../../protocols/exchanges/delivery.ts'
 import { parseJson } from '../../../protocols/parse.ts'
+import type { Registry } from '../../../protocols/records/registry.ts'
 import { Batch } from '../../../protocols/telemetry/batch.ts'
 import { readMessage, signMessage, type Unverified } from '../../../protocols/telemetry/message.ts'
 import type { BatchReceipt, Outcome } from '../../../protocols/telemetry/receipt.ts'
@@ -91,7 +92,7 @@ export class BatchReceiver {
     const message = readMessage('batch', bytes, detachedBody)
     const service = registry.services.find(({ key }) => key === message.signer)
     const outcome = await (service
-      ? this.#fromService(message, service.source, relayed)
+      ? this.#fromService(message, service, relayed)
       : this.#fromDevice(message, relayed))
     const received_at = instant(this.init.clock())
     const receipt: BatchReceipt = { version: 1, batch: idOfBytes(message.body), received_at, ...outcome }
@@ -131,7 +132,7 @@ export class BatchReceiver {
 
   async #fromService(
     { signer, body, verifyAsync: verifyAside }: Unverified,
-    source: string,
+    { source, acts_for_people: isBackend }: Registry['services'][number],
     relayed?: RelayMetadata,
   ): Promise<Outcome> {
     const { writer, limits } = this.init
@@ -139,7 +140,7 @@ export class BatchReceiver {
     const batch = parseJson(Batch, body, 'the batch')
     const charge = () => limits.chargeBatch({ kind: 'service', name: signer }, batch.items)
     const rejection = this.#misdirected(batch) ?? (batch.contract_id === null ? undefined : charge())
-    return rejection ?? writer.submit({ batch, signer, source, relayed })
+    return rejection ?? writer.submit({ batch, signer, source, isBackend, relayed })
   }
 
   async #fromDevice(

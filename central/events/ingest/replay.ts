@@ -12,7 +12,7 @@ interface Stores {
   identities: IdentityClient<'recovery'>
   /** The bundle that the real subjects' features are kept under. */
   bundle: Bundle | undefined
-  /** The first pseudonyms of erased people, whose old revocations must not bring them back. */
+  /** The first pseudonyms of erased and merged people, whose old revocations must not be applied. */
   erased: ReadonlySet<string>
 }
 
@@ -21,9 +21,10 @@ function consentUpdateOf({ purpose, change_id, revoked_at, source }: JournalEntr
   return { kind: 'consent', source, grants: [], grantedAt: 0, ...revocation, result: { status: 'applied' } }
 }
 
-async function replayPage(
+/** Applies those of the revocations that the database lacks, and returns how many those were. */
+export async function replayRevocations(
   entries: JournalEntry[],
-  { database, identities, bundle }: Stores,
+  { database, identities, bundle }: Omit<Stores, 'erased'>,
   now: number,
 ): Promise<number> {
   const reservations = entries.map(({ lookup, subject_id }) => ({
@@ -50,7 +51,7 @@ export async function replayJournal(journal: Journal, stores: Stores, clock: Clo
   let applied = 0
   await inPages(journal.entries(), async (page) => {
     const living = page.filter(({ subject_id }) => !stores.erased.has(subject_id))
-    applied += await replayPage(living, stores, clock())
+    applied += await replayRevocations(living, stores, clock())
   })
   return applied
 }

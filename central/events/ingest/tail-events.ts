@@ -20,7 +20,8 @@ function describe(
   if (item.kind === 'rejected' || status === 'sampled_out') return { kind: 'event', status, event_type }
 
   const subject_id = subjectIdOf(item.person)
-  if (item.kind === 'contact') return { kind: 'consent', status, subject_id, granted: [], revoked: [] }
+  if (item.kind === 'contact' || item.kind === 'profile' || item.kind === 'merge')
+    return { kind: 'consent', status, subject_id, granted: [], revoked: [] }
   if (item.kind === 'consent')
     return { kind: 'consent', status, subject_id, granted: item.grants, revoked: item.revocations }
   return {

@@ -41,11 +41,12 @@ export async function applyTombstones(
   const moved: Tombstone[] = []
   const live = items.map((item): ValidItem | undefined => {
     const { pseudonym, tombstone } = enrolments.get(item.person) ?? {}
-    if (!tombstone) return item
+    if (!tombstone || item.kind === 'merge') return item
     const { lookup, erased_at } = tombstone
     const isVoid = (time: number): boolean => !pseudonym || time <= erased_at
     if (item.kind === 'event') return isVoid(item.emittedAt) ? undefined : item
     if (item.kind === 'contact') return item.email !== null && isVoid(item.changedAt ?? 0) ? undefined : item
+    if (item.kind === 'profile') return isVoid(item.changedAt ?? 0) ? undefined : item
 
     const own = item.revocations.map(() => digests.splice(0, revocationIds(item).length))
     const isNew = own.map((some) => !some.some((digest) => tombstone.revocations.includes(digest)))

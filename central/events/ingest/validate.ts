@@ -18,6 +18,8 @@ import { type ItemResult, inTheFuture, rejected, SAMPLED_OUT } from '../../../pr
 import type { TokenCheck } from '../../people/devices/token-check.ts'
 import type { Person } from '../../people/identity/identifiers.ts'
 import { type StatedTime, TIMELESS } from '../../people/subjects/consent.ts'
+import { type ValidatedProfile, validateProfile } from '../../people/subjects/profile-items.ts'
+import { type ValidatedMerge, validateMerge } from './merge-items.ts'
 import type { SenderClock } from './sender-clock.ts'
 
 // Validates items as far as that is possible without the database.
@@ -62,6 +64,8 @@ export interface ValidatedConsent {
   revocationId: string
   /** An earlier id of the same revocation. If that one has been applied, this one is a repeat. */
   formerRevocationId?: string | undefined
+  /** Whether the change is void once its id has been merged. */
+  isGuestOnly?: boolean | undefined
   /** The result to report. An error in the item stops its grants, but its revocations still apply. */
   result: ItemResult
 }
@@ -77,6 +81,8 @@ export type ValidatedItem =
   | ValidatedEvent
   | ValidatedConsent
   | ValidatedContact
+  | ValidatedProfile
+  | ValidatedMerge
   | { kind: 'rejected'; result: ItemResult; type?: EventType | undefined }
 
 export interface ValidationContext {
@@ -86,6 +92,8 @@ export interface ValidationContext {
   source: string
   /** Whom all the items are about, if they do not say so themselves. */
   person?: Person | undefined
+  /** Whether the sender is a service that acts for people. */
+  isBackend?: boolean | undefined
   /** Checks the consent tokens of a device's batch. */
   tokenCheck?: TokenCheck | undefined
   /** The times at which Pulse kept this batch's sender waiting. */
@@ -184,6 +192,7 @@ function validateConsent(
     statedRevocation,
     revocationId: item.change_id ?? String(changedAt ?? sender.signedAt),
     formerRevocationId: item.former_change_id,
+    isGuestOnly: item.guest_only,
     result: flaw ?? { status: 'applied' },
   }
 }
@@ -211,6 +220,8 @@ export function validateBatch(batch: Batch, context: ValidationContext): Validat
     }
     if ('consent' in item) return validateConsent(item, context)
     if ('contact' in item) return validateContact(item, context)
+    if ('profile' in item) return validateProfile(item, context)
+    if ('merge' in item) return validateMerge(item, context)
     const validated = validateEvent(item, context)
     if (validated.kind === 'rejected')
       validated.type = context.version?.eventsByEveryName.get(item.event_type)

@@ -1,5 +1,6 @@
 import type { ItemResult, Outcome } from '../../../protocols/telemetry/receipt.ts'
-import { issueDecisions } from '../../decisions/engine/issue.ts'
+import { issueDecisions, type SubjectTriggers } from '../../decisions/engine/issue.ts'
+import type { Decision } from '../../decisions/engine/plan.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { applyItems, type GroupContext } from './apply-items.ts'
 import { refused } from './contract-cache.ts'
@@ -63,7 +64,12 @@ export async function writeGroup(
   const expanded = expansion?.batches ?? due
   const valid: ValidItem[] = []
   for (const { items } of expanded) for (const item of items) if (item.kind !== 'rejected') valid.push(item)
-  const applied = await applyItems(tx, valid, context)
+  let decisions: Decision[] = []
+  const decide = async (triggers: SubjectTriggers): Promise<void> => {
+    if (bundle)
+      decisions = decisions.concat(await issueDecisions(tx, bundle, triggers, now, sandbox, timings))
+  }
+  const applied = await applyItems(tx, valid, context, decide)
 
   let next = 0
   const handled = expanded.map((batch) => ({
@@ -78,7 +84,7 @@ export async function writeGroup(
   await streams.save(tx, resultsOf)
   await countRejections(tx, handled, channel, now)
 
-  const decisions = bundle ? await issueDecisions(tx, bundle, applied.triggers, now, sandbox, timings) : []
+  await decide(applied.triggers)
   const outcomes = answers.map(
     (answer): Outcome =>
       typeof answer === 'number' ? { status: 'processed', results: resultsOf(answer) } : answer,

@@ -60,6 +60,7 @@ export interface Submission {
    * ignored.
    */
   person?: Person
+  isBackend?: boolean | undefined
   tokenCheck?: TokenCheck
   relayed?: RelayMetadata | undefined
 }
@@ -287,7 +288,7 @@ export class IngestWriter {
 
     const taken: (PreparedBatch & Pick<QueuedSubmission, 'answer'>)[] = []
     for (const each of group) {
-      const { batch, source, person, tokenCheck, answer } = each
+      const { batch, source, person, isBackend, tokenCheck, answer } = each
       const found = batch.contract_id === null ? undefined : await available.versionFor(batch.contract_id)
       const [version, refusal] = found && 'reason' in found ? [undefined, found] : [found, undefined]
       if (blocked) answer(later(blocked.code, blocked.message))
@@ -296,7 +297,7 @@ export class IngestWriter {
       else {
         const sender = senderClockOf(each, now)
         const items = validateItems(batch, {
-          ...{ version, current: available.current, source, person, tokenCheck, sender, now },
+          ...{ version, current: available.current, source, person, isBackend, tokenCheck, sender, now },
           downtime: downtime.with(waitsAtRelay(each, sender, now)),
         })
         taken.push({

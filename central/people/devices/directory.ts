@@ -67,6 +67,16 @@ export async function keyStatusesOf(tx: Transaction, keyIds: string[]): Promise<
     tx,
     rows.map(({ subject }) => subject),
   )
+  // An erasure deletes a person's devices. If their rows are still there, a merge has just moved them.
+  const orphans = rows.filter(({ subject }) => !subjects.has(subject))
+  const again = await tx.find(
+    devices,
+    ['key_id'],
+    orphans.map(({ key_id }) => [key_id]),
+  )
+  const isMoved = ({ key_id, subject }: DeviceRow): boolean =>
+    orphans.some((row) => row.key_id === key_id && row.subject !== subject)
+  if (again.some(isMoved)) return keyStatusesOf(tx, keyIds)
   const endings = new Map(known.map(({ key_id, ended_as }) => [key_id, ended_as as AbsenceReason | null]))
   const byKey = new Map(rows.map((row) => [row.key_id, row]))
   return keyIds.map((id) => {

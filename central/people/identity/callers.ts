@@ -8,7 +8,7 @@ export const CALLERS = {
     reason: 'ingest',
     may: [
       ...['admit', 'describe', 'marks', 'raiseTombstones', 'setContacts'],
-      ...['setProfiles', 'clearProfiles', 'pruneProfiles'],
+      ...['setProfiles', 'clearProfiles', 'pruneProfiles', 'absorb'],
     ],
   },
   devices: { reason: 'device', may: ['enrol', 'find', 'setContacts'] },
@@ -33,7 +33,7 @@ export const CALLERS = {
   recovery: {
     reason: 'recovery',
     may: [
-      ...['standings', 'erase', 'purge', 'reserve', 'restateFacts', 'setContacts'],
+      ...['standings', 'erase', 'purge', 'reserve', 'restateFacts', 'setContacts', 'absorb', 'marks'],
       ...['prepareRenamings', 'commitRenamings', 'restoredFrom', 'endRecovery'],
     ],
   },
@@ -47,9 +47,10 @@ export type IdentityCaller = keyof typeof CALLERS
 export const LISTED_AS: {
   [C in IdentityCaller]?: { [New in IdentityOperationName]?: IdentityOperationName }
 } = {
-  ingest: { setProfiles: 'setContacts', clearProfiles: 'admit', pruneProfiles: 'admit' },
+  ingest: { setProfiles: 'setContacts', clearProfiles: 'admit', pruneProfiles: 'admit', absorb: 'admit' },
   dispatch: { profilesOf: 'contactsOf' },
   rights: { clearProfiles: 'standings' },
+  recovery: { absorb: 'restateFacts', marks: 'restateFacts' },
 }
 
 /** Identity mapping as one caller sees it. */

@@ -40,6 +40,24 @@ const ErasureEntry = z.strictObject({
 })
 export type ErasureEntry = z.infer<typeof ErasureEntry>
 
+const Side = z.strictObject({ lookup: z.string(), subject_id: z.string() })
+
+const MergeEntry = z.strictObject({
+  kind: z.literal('merge'),
+  from: Side,
+  into: Side,
+  is_guest: z.boolean(),
+  merged_at: z.int(),
+  recorded_at: z.int(),
+  /** The purpose and the id of each revocation that `into` had made before. */
+  after: z.array(z.string()),
+})
+export type MergeEntry = z.infer<typeof MergeEntry>
+
+/** A revocation that arrived under a merged id, and that the person inherited without any deletion. */
+const RefusalEntry = Entry.omit({ lookup: true }).extend({ kind: z.literal('refusal') })
+export type RefusalEntry = z.infer<typeof RefusalEntry>
+
 /** The hash of a device key that must never be accepted again. */
 const DeviceKeyEnding = z.strictObject({
   key_id: z.string(),
@@ -76,7 +94,7 @@ export async function inPages<T>(
 }
 
 /**
- * Records, outside every backup, what a restore must not undo: revocations, erasures, opt-outs, ended device
+ * Records, outside every backup, what a restore must not undo: revocations, erasures, merges, opt-outs, ended device
  * keys, and the roots that central has signed. Append to it before the commit.
  *
  * Without `journal_dir` the journal is local: it is in the node's folder, and helps only if the databases
@@ -132,12 +150,12 @@ export class Journal {
     )
   }
 
-  /** Takes the revocations and facts of erased people out of a local journal. */
+  /** Takes the revocations, merges and facts of erased people out of a local journal. */
   async forget(erased: ErasureEntry[]): Promise<void> {
     if (!this.localId || erased.length === 0) return
     const pseudonyms = erased.flatMap(({ subject_id }) => (subject_id ? JSON.stringify(subject_id) : []))
-    for (const name of pseudonyms.length > 0 ? await this.#namesOf('revocations') : [])
-      await blankLinesWith(join(this.dir, name), pseudonyms)
+    for (const kind of pseudonyms.length > 0 ? ['revocations', 'merges'] : [])
+      for (const name of await this.#namesOf(kind)) await blankLinesWith(join(this.dir, name), pseudonyms)
 
     const times = new Map(erased.map(({ tombstone }) => [tombstone.lookup, tombstone.erased_at]))
     const isErased = (fact: JournalFact): boolean =>
@@ -174,6 +192,14 @@ export class Journal {
 
   appendDeviceEndings(endings: DeviceKeyEnding[]): Promise<void> {
     return this.#write('devices', endings)
+  }
+
+  appendMerges(entries: (MergeEntry | RefusalEntry)[]): Promise<void> {
+    return this.#write('merges', entries)
+  }
+
+  merges(): AsyncGenerator<MergeEntry | RefusalEntry> {
+    return this.#read('merges', z.discriminatedUnion('kind', [MergeEntry, RefusalEntry]))
   }
 
   appendFacts(facts: JournalFact[]): Promise<void> {

@@ -1,4 +1,5 @@
 import * as z from 'zod'
+import { Absorption, absorb } from './absorb.ts'
 import { AccessQuery, readAccesses } from './access-log.ts'
 import {
   Address,
@@ -80,6 +81,7 @@ export const OPERATIONS = {
 
   issueCode: operation(CodeRequest, issueCode),
   useCode: operation(CodeUse, useCode),
+  absorb: operation(z.array(Absorption), absorb),
 
   holdingsOf: operation(SubjectId, identityDataOf),
   raiseTombstones: operation(z.array(Tombstone), raiseTombstones),

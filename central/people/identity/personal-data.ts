@@ -6,7 +6,7 @@ import { type Profile, profilesOf } from './profiles.ts'
 import { leaveGraph, type OwnReferrals, REFERRAL_GRAPH_LOCK, referralsOf } from './referrals.ts'
 import { marketingIdIn } from './resolution.ts'
 import { ENROLMENT_LOCK, identityIn, type OperationContext, pseudonymsByLookup, rowsOf } from './store.ts'
-import { contacts, identities, marketingIds, profiles, pseudonyms } from './tables.ts'
+import { absorbed, contacts, identities, marketingIds, profiles, pseudonyms } from './tables.ts'
 import { raiseTombstone, Tombstone } from './tombstones.ts'
 
 export interface IdentityData {
@@ -61,7 +61,7 @@ export async function erase(
   if (!row && (await pseudonymsByLookup(tx, [tombstone.lookup])).size > 0) return null
   const { lookup } = row ?? tombstone
   await leaveGraph(store, lookup)
-  for (const table of [profiles, contacts, marketingIds, pseudonyms, identities])
+  for (const table of [profiles, absorbed, contacts, marketingIds, pseudonyms, identities])
     await tx.remove(table, ['lookup'], [[lookup]])
   return null
 }

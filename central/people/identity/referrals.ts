@@ -121,6 +121,38 @@ export async function referralsOf(tx: Transaction, lookup: string): Promise<OwnR
   }
 }
 
+/**
+ * Gives a person the codes and referrals of an id that was merged into them. If either was referred, the person
+ * counts as referred. The caller must hold the graph's lock.
+ */
+export async function joinInGraph(
+  { tx, now, facts }: OperationContext,
+  from: string,
+  into: string,
+): Promise<void> {
+  await tx
+    .on(referralCodes)
+    .updateTable('referral_codes')
+    .set({ lookup: into })
+    .where('lookup', '=', from)
+    .execute()
+  const graph = tx.on(referrals).updateTable('referrals')
+  await graph.set({ referrer: into }).where('referrer', '=', from).execute()
+  const link = await linkOf(tx, from)
+  if (link) {
+    await tx.insert(referrals, [{ ...link, referee: into }], 'keep')
+    await graph.set({ referrer: null, referred_at: null }).where('referee', '=', from).execute()
+    facts.push({ fact: 'referee', lookup: into })
+  }
+  await graph.set({ referrer: null }).where('referee', '=', into).where('referrer', '=', into).execute()
+
+  const count = await countOf(tx, from)
+  if (count === 0) return
+  await tx.insert(referralCounts, [{ lookup: into, count }], 'add')
+  await tx.remove(referralCounts, ['lookup'], [[from]])
+  facts.push({ fact: 'referrer', lookup: into, count: await countOf(tx, into), at: now })
+}
+
 /** Removes a person from the referral graph. All that remains is that their keyed hash was once referred. */
 export async function leaveGraph({ tx }: OperationContext, lookup: string): Promise<void> {
   await tx.remove(referralCodes, ['lookup'], [[lookup]])

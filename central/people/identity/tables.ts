@@ -97,6 +97,9 @@ export const referrals = table(
  */
 export const referralCounts = table('referral_counts', { lookup: 'text', count: 'integer' }, ['lookup'])
 
+/** The merged ids whose referrals have been moved, which must happen only once. */
+export const absorbed = table('absorbed', { lookup: 'text' }, ['lookup'])
+
 export const accesses = table(
   'access_audit',
   {
@@ -125,5 +128,6 @@ export const identitySchema: DatabaseSchema = {
     createTables(referralCodes, referrals, referralCounts, accesses, restores),
     createTables(optOuts),
     createTables(profiles),
+    createTables(absorbed),
   ],
 }

@@ -5,7 +5,8 @@ import { DAY, instant } from '../../../protocols/time.ts'
 import { haltedChannel } from '../../actions/dispatch/preflight.ts'
 import type { Core } from '../../core.ts'
 import type { Transaction } from '../../storage/db/database.ts'
-import type { Pseudonym } from '../identity/identifiers.ts'
+import type { Pseudonym, SubjectId } from '../identity/identifiers.ts'
+import { settleMerges } from '../merging/settling.ts'
 import { lockSubjects, REAL, type Subject } from '../subjects/subjects.ts'
 import { referralProgress } from './tables.ts'
 
@@ -29,9 +30,9 @@ async function subjectOf(tx: Transaction, { subject_id }: Pseudonym): Promise<Su
 
 /**
  * Nobody enters the referral graph unless the signed bundle defines the referral events, and the person
- * consents to their purpose.
+ * consents to their purpose. Returns the person's own pseudonym, which is not that of an id merged into them.
  */
-async function requireConsent(core: Core, person: Pseudonym, eventType: string): Promise<void> {
+async function requireConsent(core: Core, person: Pseudonym, eventType: string): Promise<SubjectId> {
   const halted = haltedChannel(core)
   if (halted) throw new PulseError('halted', `${halted} is halted`, 'unknown')
   const { events, purposes } = await core.bundleInForce()
@@ -45,6 +46,9 @@ async function requireConsent(core: Core, person: Pseudonym, eventType: string):
   const subject = await core.database.transaction((tx) => subjectOf(tx, person))
   if (!subject?.consent.holds(purpose))
     throw new PulseError('consent_missing', `the person does not consent to ${purpose.name}`)
+  // Otherwise someone who was referred under a merged id could be referred once more.
+  await settleMerges(core.database, core.identity.ingest)
+  return subject.id
 }
 
 /**
@@ -81,9 +85,9 @@ export async function issueCode(
   person: Pseudonym,
   validDays: number,
 ): Promise<{ code: string; expires_at: string }> {
-  await requireConsent(core, person, SUCCEEDED)
+  const subject = await requireConsent(core, person, SUCCEEDED)
   const expires_at = core.clock() + validDays * DAY
-  const code = await core.identity.referrals.issueCode({ subject: person.subject_id, expires_at })
+  const code = await core.identity.referrals.issueCode({ subject, expires_at })
   if (!code) throw new PulseError('not_found', REFUSALS.unknown_person)
   return { code, expires_at: instant(expires_at) }
 }
@@ -94,8 +98,8 @@ export async function useCode(
   person: Pseudonym,
   code: string,
 ): Promise<{ status: 'referred' | 'repeat' }> {
-  await requireConsent(core, person, CODE_USED)
-  const used = await core.identity.referrals.useCode({ subject: person.subject_id, code })
+  const subject = await requireConsent(core, person, CODE_USED)
+  const used = await core.identity.referrals.useCode({ subject, code })
   if (!('referrer' in used)) throw new PulseError(used.status, REFUSALS[used.status])
   await report(core, used.referrer, used.count)
   await core.submit({

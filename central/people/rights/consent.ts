@@ -8,11 +8,19 @@ import { type ConsentUpdate, GroupProcessor, journalEntries } from '../../events
 import type { Transaction } from '../../storage/db/database.ts'
 import type { Person } from '../identity/identifiers.ts'
 import { clearRevokedProfiles } from '../subjects/profile-items.ts'
-import { consentHistories, REAL, type Subject } from '../subjects/subjects.ts'
+import { type ConsentChangeRow, consentHistories, REAL, type Subject } from '../subjects/subjects.ts'
 import { type RightsContext, rightsEntry, withPerson } from './context.ts'
 
 /** No service's source can have this name. */
 const SOURCE = '(support)'
+
+export const describeChange = ({ purpose, change, changed_at, recorded_at, source }: ConsentChangeRow) => ({
+  purpose,
+  change,
+  changed_at: changed_at === null ? null : instant(changed_at),
+  recorded_at: instant(recorded_at),
+  source,
+})
 
 export async function consentOf(
   tx: Transaction,
@@ -22,15 +30,7 @@ export async function consentOf(
   const purposes = [...(bundle?.purposes.values() ?? [])]
   return {
     purposes: Object.fromEntries(purposes.map((purpose) => [purpose.name, subject.consent.holds(purpose)])),
-    history: (await consentHistories(tx, [subject.key])).map(
-      ({ purpose, change, changed_at, recorded_at, source }) => ({
-        purpose,
-        change,
-        changed_at: changed_at === null ? null : instant(changed_at),
-        recorded_at: instant(recorded_at),
-        source,
-      }),
-    ),
+    history: (await consentHistories(tx, [subject.key])).map(describeChange),
   }
 }
 

@@ -14,7 +14,7 @@ import type { IdentityClient } from '../identity/callers.ts'
 import type { EnrolmentStatus } from '../identity/enrolment.ts'
 import { type Handle, handleOf, lookupIn, type Person, type SubjectId } from '../identity/identifiers.ts'
 import type { ErasureEntry, Journal } from '../identity/journal.ts'
-import type { Tombstone } from '../identity/tombstones.ts'
+import { mergesInto } from '../subjects/merges.ts'
 import {
   aliasesOf,
   consentHistories,
@@ -36,14 +36,19 @@ const REST_FACTOR = 19
 
 type Destroyer = Pick<IdentityClient<'rights'>, 'erase' | 'purge'>
 
-function destroy(mapping: Destroyer, { tombstone, subject_id }: ErasureEntry): Promise<null> {
-  return mapping.erase({ tombstone, subject_id: subject_id as SubjectId | null }, 'erasure')
+async function destroy(mapping: Destroyer, entries: ErasureEntry[]): Promise<void> {
+  for (const { tombstone, subject_id } of entries)
+    await mapping.erase({ tombstone, subject_id: subject_id as SubjectId | null }, 'erasure')
 }
 
 type ErasureRow = Row<typeof erasures>
 
-/** An erasure has its entry until the secret has been destroyed. */
-const entryIn = ({ pending }: ErasureRow): ErasureEntry[] => (pending === null ? [] : [JSON.parse(pending)])
+/**
+ * An erasure has its entries until the secrets have been destroyed: the person's own, and one for each id that was
+ * merged into them. Release 0.2.0 stored a single entry.
+ */
+const entryIn = ({ pending }: ErasureRow): ErasureEntry[] =>
+  pending === null ? [] : [JSON.parse(pending)].flat()
 
 async function originOf(tx: Transaction, id: string | null): Promise<string | null> {
   return (await aliasesOf(tx, id ? [id] : []))[0]?.origin ?? null
@@ -96,7 +101,7 @@ export class Eraser {
    * database files.
    */
   async erase(person: Person, actor: string, wait = true): Promise<ErasureResult> {
-    const { database, identity, journal, clock } = this.rights
+    const { database, identity, journal } = this.rights
     const lookUp = async (): Promise<EnrolmentStatus> =>
       (await identity.rights.standings([person], 'erasure'))[0] as EnrolmentStatus
     await this.stores.require()
@@ -104,15 +109,14 @@ export class Eraser {
     const id = pseudonym?.subject_id ?? null
     // An identity mapping that has lost people would also report them as unknown, so that is ruled out first.
     if (!id) await this.stores.require(true)
-    const entry = await database.transaction(async (tx) => {
+    const entries = await database.transaction(async (tx) => {
       const subjects = await this.#lock(tx, id)
-      const tombstone = await this.#tombstoneOf(tx, handle, subjects)
-      const begun = { erasure_id: newRecordId(clock()), subject_id: await originOf(tx, id), tombstone }
-      await journal?.appendErasures([begun])
+      const begun = await this.#entriesOf(tx, { handle, origin: await originOf(tx, id) }, subjects)
+      await journal?.appendErasures(begun)
       await this.#begin(tx, begun, subjects, actor)
       return begun
     })
-    await (wait ? this.#finishAll() : destroy(identity.rights, entry)).catch((error: unknown) => {
+    await (wait ? this.#finishAll() : destroy(identity.rights, entries)).catch((error: unknown) => {
       this.#job.wake()
       const message = `the erasure has begun, and central will finish it by itself: ${messageOf(error)}`
       throw new PulseError('unfinished', message, 'unknown')
@@ -121,6 +125,7 @@ export class Eraser {
     // The person may have been enrolled just before the tombstone was stored.
     if (!id && (await lookUp()).pseudonym) return this.erase(person, actor, wait)
     await this.stores.require()
+    const entry = entries[0] as ErasureEntry
     return { erasure_id: entry.erasure_id, found: id !== null, erased_at: instant(entry.tombstone.erased_at) }
   }
 
@@ -151,7 +156,7 @@ export class Eraser {
             subject_id: id,
             erasure_id: id === subject_id ? erasure_id : newRecordId(tombstone.erased_at),
           }
-          if (subjects.length > 0 || heldId === id) await this.#begin(tx, again, subjects, 'recovery')
+          if (subjects.length > 0 || heldId === id) await this.#begin(tx, [again], subjects, 'recovery')
         })
       }
       await recovery.erase({ tombstone, subject_id: null })
@@ -183,11 +188,20 @@ export class Eraser {
     return (await lockSubjects(tx, new Map([[id, [...sandboxes]]]))).get(id) ?? []
   }
 
-  /** Builds a tombstone whose time covers everything that the person has sent, even from a fast clock. */
-  async #tombstoneOf(tx: Transaction, handle: Handle, subjects: Subject[]): Promise<Tombstone> {
+  /**
+   * Builds an entry for each of the person's ids, whichever was named, with their own first. A tombstone's time covers
+   * everything that the person has sent, even from a fast clock.
+   */
+  async #entriesOf(
+    tx: Transaction,
+    named: { handle: Handle; origin: string | null },
+    subjects: Subject[],
+  ): Promise<ErasureEntry[]> {
     const { identity, clock } = this.rights
     const [now, keys] = [clock(), subjects.map(({ key }) => key)]
-    const changes = await consentHistories(tx, keys)
+    const merged = await mergesInto(tx, subjects)
+    const own = merged[0] ? { handle: merged[0].into_handle, origin: merged[0].into_origin } : named
+    const changes = await consentHistories(tx, [...keys, ...merged.map(({ former_key }) => former_key)])
     const ahead = await tx.find(
       events,
       ['subject', ['emitted_at', '>']],
@@ -198,16 +212,16 @@ export class Eraser {
       ...changes.map(({ changed_at }) => changed_at),
       ...ahead.map(({ emitted_at }) => emitted_at),
     ]
-    return {
-      lookup: lookupIn(handle),
-      erased_at: times.reduce((latest: number, time) => Math.max(latest, time ?? now), now),
-      revocations: await identity.rights.marks(
-        changes
-          .filter(({ change }) => change === 'revoke')
-          .map(({ purpose, change_id }) => ({ handle, purpose, change_id })),
-        'erasure',
-      ),
+    const erased_at = times.reduce((latest: number, time) => Math.max(latest, time ?? now), now)
+    const revoked = changes.filter(({ change }) => change === 'revoke')
+    const entries: ErasureEntry[] = []
+    for (const { handle, origin } of [own, ...merged] as (typeof named)[]) {
+      const asked = revoked.map(({ purpose, change_id }) => ({ handle, purpose, change_id }))
+      const revocations = await identity.rights.marks(asked, 'erasure')
+      const tombstone = { lookup: lookupIn(handle), erased_at, revocations }
+      entries.push({ erasure_id: newRecordId(now), subject_id: origin, tombstone })
     }
+    return entries
   }
 
   /** Marks locked subjects as erased, and deletes up to `limit` of their rows in each table. */
@@ -230,10 +244,10 @@ export class Eraser {
    * Runs the first step. Its audit records name no pseudonym, because their time would tie it to the
    * tombstone, and so to the identity.
    */
-  async #begin(tx: Transaction, entry: ErasureEntry, subjects: Subject[], actor: string): Promise<void> {
-    const [{ erasure_id }, now] = [entry, this.rights.clock()]
+  async #begin(tx: Transaction, entries: ErasureEntry[], subjects: Subject[], actor: string): Promise<void> {
+    const [{ erasure_id }, now] = [entries[0] as ErasureEntry, this.rights.clock()]
     await this.#delete(tx, subjects, PAGE_ROWS)
-    const row = { erasure_id, requested_at: now, actor, pending: JSON.stringify(entry), completed_at: null }
+    const row = { erasure_id, requested_at: now, actor, pending: JSON.stringify(entries), completed_at: null }
     await tx.insert(erasures, [row], 'replace')
     await appendRecords(tx, [rightsEntry('data.erasure_requested', now, { erasure_id, actor })])
   }
@@ -270,7 +284,7 @@ export class Eraser {
     await journal?.forget(begun.flatMap(entryIn))
     for (const { erasure_id, pending } of begun) {
       if (pending === null) continue
-      await destroy(mapping, JSON.parse(pending))
+      await destroy(mapping, [JSON.parse(pending)].flat())
       await database.transaction((tx) =>
         tx
           .on(erasures)

@@ -5,6 +5,7 @@ import type { ExportedEvent, SubjectExport } from '../../../protocols/admin/righ
 import { buildReceipt } from '../../../protocols/audit/receipt.ts'
 import { toHex } from '../../../protocols/bytes.ts'
 import { PulseError } from '../../../protocols/errors.ts'
+import { asWritten } from '../../../protocols/telemetry/ids.ts'
 import { instant } from '../../../protocols/time.ts'
 import { appendRecords } from '../../audit/log.ts'
 import { auditSource } from '../../audit/proofs.ts'
@@ -19,9 +20,10 @@ import type { Person } from '../identity/identifiers.ts'
 import { consentHistories, personalTables, REAL, type Subject } from '../subjects/subjects.ts'
 import { consentOf } from './consent.ts'
 import { type RightsContext, rightsEntry, withPerson } from './context.ts'
+import { mergedIdsOf } from './merge.ts'
 
 /** The tables that have their own section in an export. Every other table is exported as it is stored. */
-const PRESENTED = ['events', 'decisions', 'features', 'consent_changes', 'event_keys']
+const PRESENTED = ['events', 'decisions', 'features', 'consent_changes', 'event_keys', 'merges']
 
 /**
  * Describes an event under today's names. A field that today's contract hides is still held, and so is still
@@ -139,7 +141,8 @@ export async function exportPerson(
     network: rights.peer.ledger.network,
     exported_at: instant(now),
     subject_id,
-    ...mapped,
+    ...(mapped && { ...mapped, identity: mapped.identity && asWritten(mapped.identity) }),
+    merged: await mergedIdsOf(rights, subject_id),
     ...real,
     ...(await receiptsFor(rights, real?.decisions.map(({ decision_id }) => decision_id) ?? [])),
     dry_runs,

@@ -6,21 +6,26 @@ import {
   GET_CONSENT,
   GET_TIMELINE,
   LIST_ERASURES,
+  MERGE_SUBJECTS,
   WITHDRAW_CONSENT,
 } from '../../../protocols/admin/rights.ts'
 import { requireRecording } from '../../audit/recording.ts'
 import type { SubjectId } from '../identity/identifiers.ts'
 import { showConsent, withdrawConsent } from './consent.ts'
-import type { RightsContext } from './context.ts'
 import type { Eraser } from './eraser.ts'
 import { exportPerson } from './export.ts'
+import { type MergingContext, mergeByHand } from './merge.ts'
 import { latestErasures } from './register.ts'
 import { timelineOf } from './timeline.ts'
 
-export function rightsRoutes(admin: Api, rights: RightsContext, eraser: Eraser): void {
+export function rightsRoutes(admin: Api, rights: MergingContext, eraser: Eraser): void {
   serve(admin, ERASE_SUBJECT, ({ body, actor }) => {
     requireRecording(rights)
     return eraser.erase(body.identity, actor.name, body.wait)
+  })
+  serve(admin, MERGE_SUBJECTS, ({ body, actor }) => {
+    requireRecording(rights)
+    return mergeByHand(rights, body, actor.name)
   })
   serve(admin, LIST_ERASURES, async () => ({ erasures: await rights.database.transaction(latestErasures) }))
   serve(admin, GET_TIMELINE, ({ body, actor }) => {

@@ -145,6 +145,17 @@ export async function aliasesOf(tx: Transaction, ids: string[]): Promise<Alias[]
   return ids.map((id) => found.get(id) ?? { subject_id: id, origin: id, generation: 0 })
 }
 
+/** As `aliasesOf`, but an id that has been merged gets the `origin` of the person. This is for readers that take no lock. */
+export async function personAliasesOf(tx: Transaction, ids: string[]): Promise<Alias[]> {
+  const own = await aliasesOf(tx, ids)
+  const merged = await mergesFrom(
+    tx,
+    own.map(({ origin }) => origin),
+  )
+  const people = new Map(merged.map(({ origin, into_origin }) => [origin, into_origin]))
+  return own.map((alias) => ({ ...alias, origin: people.get(alias.origin) ?? alias.origin }))
+}
+
 /**
  * Locks and returns all the subjects of each person. A transaction may change data about a person only while
  * it holds this lock. A missing subject is created in each `wanted` sandbox, starting from the real consent.
@@ -240,15 +251,16 @@ export const lockByKeys = (tx: Transaction, keys: number[]): Promise<Map<number,
   lockRows(tx, new Set(keys))
 
 /**
- * Reads subjects without a lock, for callers that change nothing. An erased subject is missing from the
- * result.
+ * Reads subjects for callers that change nothing that ingest caches, so even with `lock` they stay in its cache.
+ * An erased subject is missing from the result.
  */
-export async function readByKeys(tx: Transaction, keys: number[]): Promise<Map<number, Subject>> {
-  const rows = await tx.find(
-    subjects,
-    ['key'],
-    [...new Set(keys)].map((key) => [key]),
-  )
+export async function readByKeys(
+  tx: Transaction,
+  keys: number[],
+  { lock = false } = {},
+): Promise<Map<number, Subject>> {
+  const tuples = [...new Set(keys)].map((key) => [key])
+  const rows = await tx.find(subjects, ['key'], tuples, { lock })
   return new Map(rows.filter(({ consent }) => consent !== null).map((row) => [row.key, subjectOf(row)]))
 }
 

@@ -1,4 +1,4 @@
-import { Button, Group, TextInput } from '@mantine/core'
+import { Button, Checkbox, Group, TextInput } from '@mantine/core'
 import { useMutation } from '@tanstack/react-query'
 import { type ReactNode, useState } from 'react'
 import { SEARCH_AUDIT } from '../../../protocols/admin/audit.ts'
@@ -9,6 +9,7 @@ import {
   EXPORT_SUBJECT,
   GET_CONSENT,
   LIST_ERASURES,
+  MERGE_SUBJECTS,
   WITHDRAW_CONSENT,
 } from '../../../protocols/admin/rights.ts'
 import { admin, refresh } from '../../node/api.ts'
@@ -65,42 +66,62 @@ function Consent({
   )
 }
 
+interface Shown {
+  of: string
+  consent?: ConsentReport
+  erased?: ErasureResult
+  merged?: boolean
+}
+
 /** The identity travels only in a request's body. The result is hidden as soon as another identity is typed. */
 export function Person(): ReactNode {
   const { may } = useViewer()
-  const [identity, setIdentity] = useState('')
-  const [shown, setShown] = useState<{ of: string; consent?: ConsentReport; erased?: ErasureResult }>()
+  const [typed, setTyped] = useState('')
+  const [isGuest, setGuest] = useState(false)
+  const [into, setInto] = useState('')
+  const [shown, setShown] = useState<Shown>()
+  const identity = isGuest ? { anonymous_id: typed } : typed
   const [dialog, ask] = useConfirm()
 
   const { mutate, reset, error, isPending } = useMutation({
     async mutationFn(route: 'consent' | 'export') {
       if (route === 'export') download('export.json', await admin.call(EXPORT_SUBJECT, { identity }))
-      else setShown({ of: identity, consent: await admin.call(GET_CONSENT, { identity }) })
+      else setShown({ of: typed, consent: await admin.call(GET_CONSENT, { identity }) })
     },
     onSettled: () => void refresh(...outdates),
   })
   const withdraw = (purpose: string): void =>
     ask({
-      ...{ title: `Withdraw ${purpose}`, verb: 'Withdraw', isGrave: true, retype: identity, outdates },
+      ...{ title: `Withdraw ${purpose}`, verb: 'Withdraw', isGrave: true, retype: typed, outdates },
       details: 'What was collected for this purpose is deleted. Only the person can grant it again.',
       async send() {
         const consent = await admin.call(WITHDRAW_CONSENT, { identity, purposes: [purpose] })
-        setShown({ of: identity, consent })
+        setShown({ of: typed, consent })
       },
     })
   const erase = (): void =>
     ask({
-      ...{ title: 'Erase this person', verb: 'Erase for good', isGrave: true, retype: identity, outdates },
+      ...{ title: 'Erase this person', verb: 'Erase for good', isGrave: true, retype: typed, outdates },
       details: 'Their events, decisions, addresses and pseudonym are destroyed. No backup brings them back.',
       async send() {
         const erased = await admin.call(ERASE_SUBJECT, { identity })
         reset()
-        setIdentity('')
+        setTyped('')
         setShown({ of: '', erased })
       },
     })
-  const { consent, erased } = shown?.of === identity ? shown : {}
-  const disabled = !identity || isPending
+  const merge = (): void =>
+    ask({
+      ...{ title: `Merge into ${into}`, verb: 'Merge for good', isGrave: true, retype: typed, outdates },
+      details:
+        "Both ids will name one person, with both histories. This id's address and profile are deleted.",
+      async send() {
+        const { merged } = await admin.call(MERGE_SUBJECTS, { from: identity, into })
+        setShown({ of: typed, merged })
+      },
+    })
+  const { consent, erased, merged } = shown?.of === typed ? shown : {}
+  const disabled = !typed || isPending
   return (
     <Panel title="A person" lead="Each of these is recorded in the audit log, with your token's name.">
       {dialog}
@@ -110,9 +131,9 @@ export function Person(): ReactNode {
           label="Identity"
           placeholder="As your product knows them, exactly"
           autoComplete="off"
-          value={identity}
+          value={typed}
           onChange={({ target }) => {
-            setIdentity(target.value)
+            setTyped(target.value)
             reset()
           }}
         />
@@ -132,6 +153,34 @@ export function Person(): ReactNode {
           </Button>
         )}
       </Group>
+      <Checkbox
+        label="This is a guest's anonymous id"
+        checked={isGuest}
+        onChange={({ target }) => {
+          setGuest(target.checked)
+          setShown(undefined)
+          reset()
+        }}
+      />
+      {may('merge') && (
+        <Group align="flex-end" gap="sm">
+          <TextInput
+            flex="1 1 260px"
+            label="Merge into the account"
+            autoComplete="off"
+            value={into}
+            onChange={({ target }) => setInto(target.value)}
+          />
+          <Button variant="default" disabled={disabled || !into} onClick={merge}>
+            Merge
+          </Button>
+        </Group>
+      )}
+      {merged !== undefined && (
+        <Notice tone="good">
+          {merged ? 'The two ids now name one person.' : 'They were one person already.'}
+        </Notice>
+      )}
       <Failure error={error} />
       {consent && <Consent report={consent} onWithdraw={may('support') ? withdraw : undefined} />}
       {erased?.found && (
