@@ -40,13 +40,15 @@ interface Difference {
   told: Membership | undefined
 }
 
-function isUpToDate({ isMember, told }: Difference, resyncAt: number): boolean {
+function isUpToDate({ isMember, told }: Difference, { bundle, resyncAt }: SyncState): boolean {
   if (!told) return !isMember
   const { row, waiting, wasWithdrawn } = told
   if (row.is_due) return false
   // The row of someone who has left is kept only until that message has gone.
   if (row.change === 'left') return !isMember && waiting !== undefined
-  return isMember && !wasWithdrawn && row.changed_at >= resyncAt
+  // A message that waits would become a dead letter once its bundle was retired.
+  const isStale = wasWithdrawn || (waiting !== undefined && waiting.contract_id !== bundle.id)
+  return isMember && !isStale && row.changed_at >= resyncAt
 }
 
 async function differencesAmong(
@@ -54,7 +56,7 @@ async function differencesAmong(
   subjects: Subject[],
   state: SyncState,
 ): Promise<Difference[]> {
-  const { bundle, channel, cohort, resyncAt } = state
+  const { bundle, channel, cohort } = state
   const purpose = bundle.cohorts.get(cohort)?.sync?.purpose
   const members = purpose ? await membersAmong(tx, subjects, { ...state, purpose }) : []
   const keys = new Set(members.map(({ of }) => of.key))
@@ -63,7 +65,7 @@ async function differencesAmong(
   const told = new Map((await membershipsOf(tx, rows)).map((each) => [each.row.subject, each]))
   return subjects
     .map((subject) => ({ subject, isMember: keys.has(subject.key), told: told.get(subject.key) }))
-    .filter((each) => !isUpToDate(each, resyncAt))
+    .filter((each) => !isUpToDate(each, state))
 }
 
 /** Finds the next subjects of whom the webhook has something to learn. It locks nobody. */

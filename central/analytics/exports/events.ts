@@ -1,9 +1,10 @@
 import type { Bundle } from '../../../contracts/bundle.ts'
 import type { EventUpsert, RowDeletion } from '../../../protocols/admin/exports.ts'
 import { instant } from '../../../protocols/time.ts'
+import { refuses } from '../../events/features/deletions.ts'
 import { type EventSample, events } from '../../events/features/events.ts'
 import { REAL, readByKeys } from '../../people/subjects/subjects.ts'
-import { PAGE_ROWS, type Transaction } from '../../storage/db/database.ts'
+import type { Transaction } from '../../storage/db/database.ts'
 import type { Row } from '../../storage/db/table.ts'
 import { streamedQuestion } from '../../storage/questions/question.ts'
 import { changedTypes, fieldsUnder, formOf } from './event-forms.ts'
@@ -22,15 +23,14 @@ import {
 /** Each channel's bundle is a field of its own, since only so does it reach a question's thread. */
 export type EventsInput = { plan: ExportPlan } & Record<`bundle${number}`, Bundle>
 
+/** An event may have 64 KiB, which limits a page to 32 MiB. */
+const PAGE = 500
+
 type StoredEvent = Row<typeof events>
 
-/**
- * Returns a function that turns rows into lines. It leaves out dry runs, people whose erasure has begun, and events
- * that a merge has left without consent.
- */
+/** Returns a function that turns rows into lines. It leaves out dry runs, refused purposes, and people whose erasure has begun. */
 function upsertsUnder(tx: Transaction, { plan, ...channels }: EventsInput) {
   const types = Object.values<Bundle>(channels).flatMap((bundle) => [...bundle.events.values()])
-  const purposes = Object.values<Bundle>(channels).flatMap((bundle) => [...bundle.purposes.values()])
   const converters = new Map<string, ReturnType<typeof fieldsUnder>>()
   return async (rows: StoredEvent[]): Promise<EventUpsert[]> => {
     const subjects = await readByKeys(
@@ -39,9 +39,7 @@ function upsertsUnder(tx: Transaction, { plan, ...channels }: EventsInput) {
     )
     return rows.flatMap((row): EventUpsert[] => {
       const [subject, stored] = [subjects.get(row.subject), row.event_type]
-      if (subject?.sandbox !== REAL) return []
-      const purpose = purposes.find(({ name }) => name === row.purpose)
-      if (purpose && !subject.consent.holds(purpose)) return []
+      if (subject?.sandbox !== REAL || refuses(subject, row.purpose)) return []
       const form = formOf(plan.until.forms, stored)
       const type = () => types.find(({ storedName }) => storedName === stored)
       const convert = converters.get(stored) ?? fieldsUnder(form, type())
@@ -97,10 +95,10 @@ export const EXPORT_EVENTS = streamedQuestion<EventsInput, ExportPiece>(
     const all = () => tx.on(events).selectFrom('events').selectAll()
 
     const resets = changed.map((type) => ({ ...RESET, event_type: formOf(since?.forms ?? {}, type).name }))
-    const merged = rowsOfTouched<[emittedAt: number, position: number]>(
+    const touched = rowsOfTouched<[emittedAt: number, position: number]>(
       tx,
       plan,
-      ['merge'],
+      ['merge', 'regrant'],
       async (subject, [time, position] = [Number.MIN_SAFE_INTEGER, 0]) => {
         const rows = await all()
           .where('subject', '=', subject)
@@ -108,26 +106,26 @@ export const EXPORT_EVENTS = streamedQuestion<EventsInput, ExportPiece>(
           .where((where) => where.or([where('emitted_at', '>', time), where('position', '>', position)]))
           .orderBy('emitted_at')
           .orderBy('position')
-          .limit(PAGE_ROWS)
+          .limit(PAGE)
           .execute()
         const earlier = rows.filter((row) => row.position <= known && !changed.includes(row.event_type))
-        const end = rows[PAGE_ROWS - 1]
+        const end = rows[PAGE - 1]
         return { lines: await upserts(earlier), next: end && [end.emitted_at, end.position] }
       },
     )
     const added: Section<number> = async (after = first) => {
       progress(after - first, until.position - first)
       const range = all().where('position', '>', after).where('position', '<=', until.position)
-      const rows = await range.orderBy('position').limit(PAGE_ROWS).execute()
+      const rows = await range.orderBy('position').limit(PAGE).execute()
       const wanted = rows.filter((row) => row.position > known || changed.includes(row.event_type))
-      return { lines: await upserts(wanted), next: rows[PAGE_ROWS - 1]?.position }
+      return { lines: await upserts(wanted), next: rows[PAGE - 1]?.position }
     }
     return piecesOf(
       [
         fixedLines(...(plan.isReset ? [RESET] : resets)),
         deletionsOfPeople(tx, plan, true),
         expiries(tx, plan),
-        merged,
+        touched,
         added,
         fixedLines({ op: 'cursor', cursor: plan.cursor }),
       ] as Section<never>[],
