@@ -42,7 +42,7 @@ const isKnown = (plain: string, { known }: Survey): boolean =>
  * as "price" is, but says nothing about them.
  */
 export function isValue(name: string, { isShared }: Shape, survey: Survey): boolean {
-  if (holdsValue(name)) return true
+  if (holdsValue(name, isShared)) return true
   const words = isShared ? [] : wordsOf(name)
   return words.some((_, from) =>
     [1, 2, 3, 4].some((count) => isKnown(words.slice(from, from + count).join(''), survey)),

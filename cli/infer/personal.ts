@@ -86,11 +86,16 @@ export function personalShapeOf(text: string, { keys }: Pick<Place, 'keys'>): st
   return OF_A_THING.test(last) || /\bnames?$/.test(last) ? undefined : "people's names"
 }
 
-/** Whether a key or an event's name looks as if a program had put a value into it. */
-export function holdsValue(name: string): boolean {
+/**
+ * Whether a key or an event's name looks as if a program had put a value into it. In a name that several people use,
+ * a year or a number such as 100 is part of the name.
+ */
+export function holdsValue(name: string, isShared: boolean): boolean {
   if (name.length > 80 || /[@\p{C}]|%40|:\/\/|^\/|^[\d\s.,:+-]+$/u.test(name)) return true
   const isCode = (word: string): boolean =>
-    /\d{3}|\d\D+\d+\D+\d/.test(word) && !/^(?:sha\d{3}|[45]0\d)$/.test(word)
+    /\d{3}|\d\D+\d+\D+\d/.test(word) &&
+    !/^sha\d{3}$/.test(word) &&
+    !(isShared && /^(?:\d{3}|20\d\d)$/.test(word))
   return (
     name.split(/[^\p{L}\p{N}]+/u).some(isCode) ||
     /\d+(?:[ .:/-]\d+){2}/.test(name) ||

@@ -157,7 +157,7 @@ describe('pulse contract infer', () => {
       ]),
     )
     expect(stdout + stderr).not.toMatch(
-      /zelda|yara|yorick|quill|quen|quir|quinc|quokka|qb-|cust-|503|4915|qpro|qtype/i,
+      /zelda|yara|yorick|quill|quen|quirin|quinc|quokka|qb-|cust-|503|4915|qpro|qtype/i,
     )
     expect(stderr).toMatch(/Values skipped.*: 1\nEvent names left out.*: 3/)
     expect(eventsOf({ json }).scored.fields.by_name).toEqual({

@@ -121,6 +121,19 @@ describe.for(DATABASES)('a warehouse that follows central on $name', ({ name, is
     expect([warehouses.events.rows, warehouses.decisions.rows]).toEqual([[], []])
   })
 
+  test('loses the events of a purpose whose refusal was inherited, until the person consents again', async () => {
+    const { federation, post, agree, follow, exported, warehouses } = await dataOut({ urls: await urls() })
+    await post(...shopper('ann'), crash('ann', 'c'), grant('bob'), revoke('bob'))
+    await agree()
+    await post({ identity: 'ann', merge: { from: 'bob' } })
+    await follow('events')
+    expect(warehouses.events.rows.map(({ event_id }) => event_id)).toEqual(['c'])
+    expect(outline(await exported('events'))).toEqual(['c'])
+    federation.now += 1000
+    await post(grant('ann', { changed_at: instant(federation.now) }))
+    expect(outline(await agree())).toEqual(['a', 'b', 'c'])
+  })
+
   test("gets a type's rows again when the bundle renames or hides a field, and not for a new one", async () => {
     const coupon = (pii) => (shop) =>
       Object.assign(shop.events.order.fields, { coupon: { type: 'string', pii } })
