@@ -274,7 +274,7 @@ describe('pulse export', () => {
   it('sends nothing more of a person who is erased while a slow reader is halfway', async () => {
     const wide = (shop) => Object.assign(shop.events.order.fields, { text: { type: 'string', pii: false } })
     const world = await dataOut({ bundle: outBundle(wide) })
-    const fields = { cents: 1, text: 'x'.repeat(4000) }
+    const fields = { cents: 1, text: 'x'.repeat(3000) }
     await world.post(grant('ann'))
     for (let round = 0; round < 50; round++)
       await world.post(
