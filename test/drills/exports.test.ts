@@ -38,7 +38,7 @@ describe.for(DATABASES)('a warehouse that follows central on $name', ({ name, is
     await post(revoke('bob'))
     federation.now += 1000
     await post(grant('bob', { changed_at: instant(federation.now) }), order('bob', 'again'))
-    expect(outline(await agree())).toEqual(['revocation', 'again'])
+    expect(outline(await agree())).toEqual(['revocation', 'c', 'again'])
     expect(warehouses.decisions.rows.map(({ params }) => params.cents).sort()).toEqual([400, 400, undefined])
 
     // The newest rows go, and their positions must not be given to the next.
@@ -204,7 +204,7 @@ it.skipIf(postgres.isMissing)(
     const world = await dataOut({ urls })
     const { federation, central } = world
     const replica = await world.addReplica()
-    await world.post(grant('ann'), grant('bob'), grant('cat'))
+    await world.post(grant('ann'), grant('bob'), grant('cat'), order('cat', 'first'))
     await world.agree()
 
     // A trigger stops the replica after its event has drawn a position.
