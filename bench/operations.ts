@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { join } from 'node:path'
 import type { Identity } from '../protocols/telemetry/batch.ts'
 import { expiring } from './retention.ts'
-import { enrolLarge, LARGE, type Operation, pulse, upkeepGauge } from './upkeep.ts'
+import { enrolLarge, LARGE, LARGE_HISTORY, type Operation, pulse, upkeepGauge } from './upkeep.ts'
 
 const ERASED = 'the-erased-one' as Identity
 
@@ -11,6 +11,13 @@ const OPERATIONS: Operation[] = [
   {
     name: 'exporting a large person',
     run: (shop) => pulse(shop, 'subject', 'export', LARGE, '--out', join(shop.dir, 'export.json')),
+  },
+  {
+    name: 'exporting all events',
+    async run(shop) {
+      const { upserts } = await pulse(shop, 'export', 'events', '--out', join(shop.dir, 'events.ndjson'))
+      assert(upserts > LARGE_HISTORY)
+    },
   },
   expiring,
   {

@@ -1,8 +1,13 @@
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
-import { grant, order } from '../support/bundles.ts'
+import { grant, order, shopFiles } from '../support/bundles.ts'
 import { dataOut, outBundle, synced } from '../support/data-out.ts'
 import { DATABASES } from '../support/postgres.ts'
+import { startDev } from '../support/processes.ts'
+import { pulse } from '../support/programs.ts'
+import { scratch } from '../support/scratch.ts'
 
 const member = (name) => [grant(name), order(name, 'a', 500)]
 const revoke = (identity, purpose) => ({ identity, consent: { [purpose]: false } })
@@ -146,6 +151,26 @@ describe.for(DATABASES)('cohort sync on $name', ({ name, isMissing, urls }) => {
 
 describe('cohort sync', () => {
   const urls = async () => ({})
+
+  it('reaches the webhook of `pulse dev`, with the members that the commands list and export', async () => {
+    const files = shopFiles((shop) => {
+      shop.cohorts = { big: { definition: 'subject.features.spend@v1 >= 500' } }
+      shop.cohorts.big.sync = { purpose: 'offers' }
+    })
+    const dev = await startDev('--bundle', scratch(files), '--edges', 1)
+    const input = [...member('ann'), grant('bob'), order('bob', 'a')]
+      .map((each) => JSON.stringify(each))
+      .join('\n')
+    expect((await dev.via(dev.central, ['emit', '-', '--key', dev.keys.service], { input })).code).toBe(0)
+    const run = (line) => pulse([...line.split(' '), '--dir', dev.central.dir])
+    expect((await run('cohort members big --identities --reason letter')).stdout).toBe('ann\n')
+    const id = (await run('cohort members big')).stdout.trim()
+    expect((await run('export events')).lines).toContainEqual(
+      expect.objectContaining({ subject_id: id, fields: { cents: 500 } }),
+    )
+    await run('cohort resync big')
+    await expect.poll(() => readFileSync(join(dev.dir, 'actions.ndjson'), 'utf8')).toContain(id)
+  })
 
   it('never names someone who revoked or was erased before the webhook heard of them', async () => {
     const world = await setUp(urls, { target: { cohorts: ['other'] } })

@@ -85,16 +85,18 @@ async function startCrm() {
 }
 
 /** Central with a webhook for its cohort, and a warehouse for its events and for its decisions. */
-export async function dataOut({ urls = {}, bundle = outBundle(), target = {}, channels } = {}) {
+export async function dataOut({ urls = {}, bundle = outBundle(), target = {} } = {}) {
   const federation = await Federation.found({ urls })
   const crm = await startCrm()
   const secret = { file: join(scratch({ secret: SECRET }), 'secret') }
   const holders = await Promise.all(['olga', 'omar'].map((name) => openingKey(seedOf(name))))
   const publicKeys = holders.map(({ publicKey }) => publicKey)
   const webhook = { type: 'webhook', url: crm.url, secret, cohorts: ['big'], identity: true, ...target }
+  // The clock stands still, so an attempt that timed out on a busy machine would never be repeated.
+  webhook.timeout_seconds = 60
   const settings = {
     backup: { dir: scratch(), keys: publicKeys, identity_keys: publicKeys },
-    central: { journal_dir: scratch(), targets: { crm: webhook }, channels },
+    central: { journal_dir: scratch(), targets: { crm: webhook } },
   }
   const dir = federation.dirOf('central')
   writeFileSync(join(dir, 'identity.key'), 'the key file')
