@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers/promises'
 import { describe, expect, it, vi } from 'vitest'
-import { GroupProcessor } from '../../central/events/ingest/group-processor.ts'
 import { inOrder } from '../../central/events/ingest/in-order.ts'
+import { SubjectCache } from '../../central/events/ingest/subject-cache.ts'
 import { IngestWriter } from '../../central/events/ingest/writer.ts'
 import { grant, order } from '../support/bundles.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
@@ -10,15 +10,21 @@ import { quorum, SIGNERS } from '../support/records.ts'
 
 const BETA = 'pulse/beta'
 
-/** Stops the next group once it holds its locks. It goes on, or fails, as `gate` is settled. */
+/** Stops the next group where only its commit is left. It goes on, or fails, as `gate` is settled. */
 function holdNextGroup() {
   const [reached, gate] = [Promise.withResolvers(), Promise.withResolvers()]
-  const spy = vi.spyOn(GroupProcessor.prototype, 'run').mockImplementation(async function held(...args) {
-    spy.mockRestore()
-    reached.resolve()
-    await gate.promise
-    return this.run(...args)
-  })
+  const spy = vi
+    .spyOn(SubjectCache.prototype, 'transaction')
+    .mockImplementation(function held(database, work, onCommitting) {
+      spy.mockRestore()
+      return this.transaction(database, async (tx) => {
+        const result = await work(tx)
+        onCommitting()
+        reached.resolve()
+        await gate.promise
+        return result
+      })
+    })
   return { reached: reached.promise, ...gate }
 }
 

@@ -14,7 +14,7 @@ import type { Row } from '../../storage/db/table.ts'
 import { readControls } from '../experiments/assignments/controls.ts'
 import { experimentsOn, loadParticipants, type Participant } from '../experiments/assignments/participants.ts'
 import { exposures } from '../experiments/assignments/tables.ts'
-import { readPauses } from './pauses.ts'
+import { pausedRules } from './pauses.ts'
 import { type Decision, type DecisionPlan, type DecisionTrigger, mayMatch, planDecisions } from './plan.ts'
 import { recordOf } from './record.ts'
 import { decisions, ruleCounters } from './tables.ts'
@@ -144,9 +144,10 @@ export async function issueDecisions(
   now: number,
   sandbox: string,
   timings: DecisionTimings = new DecisionTimings(),
+  knownPauses?: string[],
 ): Promise<Decision[]> {
   if (triggers.size === 0) return []
-  const paused = sandbox === REAL ? (await readPauses(tx)).map(({ rule_id }) => rule_id) : []
+  const paused = sandbox === REAL ? (knownPauses ?? (await pausedRules(tx))) : []
   const planningFrom = performance.now()
   const plans = await planAll(tx, bundle, triggers, now, paused.length > 0 ? paused : undefined)
   timings.planning += performance.now() - planningFrom

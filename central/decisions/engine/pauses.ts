@@ -16,6 +16,12 @@ export function readPauses(tx: Transaction): Promise<Pause[]> {
   return query.where('resumed_at', 'is', null).orderBy('rule_id').execute()
 }
 
+/** Returns the ids of the paused rules. Ingest asks in every transaction, so this builds no query. */
+export async function pausedRules(tx: Transaction): Promise<string[]> {
+  const all = await tx.find(rulePauses, [['rule_id', '>']], [['']], { columns: ['rule_id', 'resumed_at'] })
+  return all.flatMap(({ rule_id, resumed_at }) => (resumed_at === null ? rule_id : [])).sort()
+}
+
 /**
  * Pauses or resumes a rule. This changes decisions without a signature, so it can only hold a rule back, and
  * it is audited.

@@ -15,6 +15,7 @@ import {
 } from '../../people/subjects/profile-items.ts'
 import { lockSubjects, REAL, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
+import type { SamplingGaps } from '../features/sampling-gaps.ts'
 import type { RetentionPolicies } from '../retention/policies.ts'
 import type { Enrolments, GroupResult, ValidItem } from './group.ts'
 import { CONSENT_MISSING, GroupProcessor, journalEntries, type SubjectItem } from './group-processor.ts'
@@ -44,6 +45,7 @@ export interface GroupContext {
   now: number
   recoveredAt: number
   timings: DecisionTimings
+  gaps: SamplingGaps
   afterEarlierGroups: AfterEarlierGroups
   afterCommit(task: () => void): void
 }

@@ -4,7 +4,7 @@ import { type DecisionTimings, matchingOnly } from '../../decisions/engine/issue
 import type { DecisionTrigger } from '../../decisions/engine/plan.ts'
 import type { Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
-import { SamplingGaps } from '../features/sampling-gaps.ts'
+import type { SamplingGaps } from '../features/sampling-gaps.ts'
 import type { RetentionPolicies } from '../retention/policies.ts'
 import { GroupProcessor, type SubjectItem } from './group-processor.ts'
 
@@ -17,6 +17,7 @@ interface SliceContext {
   retention: RetentionPolicies
   now: number
   timings: DecisionTimings
+  gaps: SamplingGaps
 }
 
 /**
@@ -26,7 +27,7 @@ interface SliceContext {
 export async function processInSlices(
   tx: Transaction,
   items: SubjectItem[],
-  { bundle, now, sandbox, retention, timings }: SliceContext,
+  { bundle, now, sandbox, retention, timings, gaps }: SliceContext,
 ) {
   const count = Math.ceil(items.length / SLICE_ITEMS[tx.dialect])
   const slices = Array.from({ length: count }, (): number[] => [])
@@ -35,7 +36,6 @@ export async function processInSlices(
   const results: ItemResult[] = Array(items.length)
   const triggers = new Map<Subject, DecisionTrigger[]>()
   const revocations: GroupProcessor['revocations'] = []
-  const gaps = new SamplingGaps()
   const lane = async (): Promise<void> => {
     for (let slice = slices.pop(); slice; slice = slices.pop()) {
       const processor = new GroupProcessor(bundle, now, sandbox, retention, gaps)

@@ -84,10 +84,14 @@ export class SubjectCache {
    * Runs a transaction whose bulk calls on the three tables go through the cache. The caller must let only one
    * such transaction at a time lock subjects.
    */
-  async transaction<T>(database: Database, work: (tx: Transaction) => Promise<T>): Promise<T> {
+  async transaction<T>(
+    database: Database,
+    work: (tx: Transaction) => Promise<T>,
+    onCommitting = () => {},
+  ): Promise<T> {
     const locked = new Map<number, Entry>()
     // If the database has gone back, the cache may be ahead of it, and no answer may rest on that.
-    const options = { isPipelined: true, isCounted: true }
+    const options = { isPipelined: true, isCounted: true, onCommitting }
     try {
       return await database.transaction((tx) => work(this.#over(tx, locked)), options)
     } catch (error) {

@@ -1,8 +1,9 @@
 import type { ItemResult, Outcome } from '../../../protocols/telemetry/receipt.ts'
 import { issueDecisions, type SubjectTriggers } from '../../decisions/engine/issue.ts'
+import { pausedRules } from '../../decisions/engine/pauses.ts'
 import type { Decision } from '../../decisions/engine/plan.ts'
 import type { Transaction } from '../../storage/db/database.ts'
-import { applyItems, type GroupContext } from './apply-items.ts'
+import { type AfterEarlierGroups, applyItems, type GroupContext } from './apply-items.ts'
 import { refused } from './contract-cache.ts'
 import { expandGatewayItems } from './gateway/expand.ts'
 import type { GroupResult, PreparedBatch, ValidItem } from './group.ts'
@@ -49,9 +50,22 @@ function sequence(
 export async function writeGroup(
   tx: Transaction,
   batches: PreparedBatch[],
-  context: GroupContext,
+  given: GroupContext,
 ): Promise<GroupResult> {
-  const { bundle, channel, sandbox, now, timings } = context
+  const { bundle, channel, sandbox, now, timings, gaps } = given
+  let paused: string[] | undefined
+  // What does not depend on the people is read in the same round trip as their locks.
+  const afterEarlierGroups: AfterEarlierGroups = (lock) =>
+    given.afterEarlierGroups(async () => {
+      const [locks, ids] = await Promise.all([
+        lock(),
+        pausedRules(tx),
+        gaps.load(tx, bundle?.aggregates ?? []),
+      ])
+      paused = ids
+      return locks
+    })
+  const context = { ...given, afterEarlierGroups }
   const streams = await StreamSequencer.lock(
     tx,
     batches.flatMap(({ position }) => position ?? []),
@@ -67,7 +81,7 @@ export async function writeGroup(
   let decisions: Decision[] = []
   const decide = async (triggers: SubjectTriggers): Promise<void> => {
     if (bundle)
-      decisions = decisions.concat(await issueDecisions(tx, bundle, triggers, now, sandbox, timings))
+      decisions = decisions.concat(await issueDecisions(tx, bundle, triggers, now, sandbox, timings, paused))
   }
   const applied = await applyItems(tx, valid, context, decide)
 

@@ -16,6 +16,7 @@ import type { IdentityClients } from '../../people/identity/callers.ts'
 import type { Person } from '../../people/identity/identifiers.ts'
 import type { Journal } from '../../people/identity/journal.ts'
 import { REAL, sandboxOf } from '../../people/subjects/subjects.ts'
+import { SamplingGaps } from '../features/sampling-gaps.ts'
 import type { RetentionPolicies } from '../retention/policies.ts'
 import { type AfterEarlierGroups, SubjectGone } from './apply-items.ts'
 import { type ContractCache, later } from './contract-cache.ts'
@@ -93,6 +94,8 @@ export interface IngestWriterInit extends Pick<OutageTrackerInit, 'database' | '
 
 /** A group that is being written. `attempt` is the first try, and `done` also waits for any retries. */
 interface GroupInFlight {
+  /** Resolves once only the commit is left, or else when the group is done. */
+  written: Promise<void>
   attempt: Promise<void>
   done: Promise<void>
 }
@@ -149,9 +152,8 @@ function waitsAtRelay({ relayed }: Submission, sender: SenderClock, now: number)
 
 /**
  * The one writer of ingest. It takes the waiting batches as a group, commits them, answers them and yields. A
- * second group starts once the first holds its locks, so that central prepares one while the database server
- * works on the other. The second group stops before locking its subjects, and waits there for the first to
- * commit.
+ * second group starts once the first is committing, so that central prepares one while the database works on
+ * the other. The second group stops before locking its subjects, and waits there for the first one's commit.
  */
 export class IngestWriter {
   readonly counts = new LiveCounts()
@@ -159,7 +161,7 @@ export class IngestWriter {
   #waiting: QueuedSubmission[] = []
   #weight = 0
   #draining: Promise<void> | undefined
-  #last: GroupInFlight = { attempt: Promise.resolve(), done: Promise.resolve() }
+  #last: GroupInFlight = { written: Promise.resolve(), attempt: Promise.resolve(), done: Promise.resolve() }
   #isStopping = false
   #failure: { message: string; at: number } | undefined
 
@@ -207,9 +209,9 @@ export class IngestWriter {
 
   async #drain(): Promise<void> {
     for (await this.#gather(); this.#waiting.length > 0; await this.#gather()) {
-      const [earlier, locked] = [this.#last, Promise.withResolvers<void>()]
-      this.#last = this.#begin(this.#takeGroup(), earlier, locked.resolve)
-      await Promise.all([earlier.done, Promise.race([locked.promise, this.#last.done])])
+      const earlier = this.#last
+      this.#last = this.#begin(this.#takeGroup(), earlier)
+      await Promise.all([earlier.done, this.#last.written])
     }
     this.#draining = undefined
   }
@@ -223,19 +225,19 @@ export class IngestWriter {
     } while (before < this.#weight && this.#weight < GROUP_ITEMS)
   }
 
-  #begin(group: QueuedSubmission[], earlier: GroupInFlight, onLocked: () => void): GroupInFlight {
-    const attempt = this.#write(group, async (lock) => {
+  #begin(group: QueuedSubmission[], earlier: GroupInFlight): GroupInFlight {
+    const written = Promise.withResolvers<void>()
+    const afterEarlierGroups: AfterEarlierGroups = async (lock) => {
       // `done` comes first in the race, so that a failure which has already been handled does not count.
       await Promise.race([earlier.done, earlier.attempt]).catch(() => Promise.reject(new EarlierFailed()))
-      const locks = await lock()
-      onLocked()
-      return locks
-    })
+      return lock()
+    }
+    const attempt = this.#write(group, afterEarlierGroups, written.resolve)
     const done = attempt.catch(async (error: unknown) => {
       await earlier.done
       await this.#recover(group, error)
     })
-    return { attempt, done }
+    return { written: Promise.race([written.promise, done]), attempt, done }
   }
 
   /** Takes the next group from the queue. All its batches are of one channel, and so of one bundle. */
@@ -277,7 +279,11 @@ export class IngestWriter {
     }
   }
 
-  async #write(group: QueuedSubmission[], afterEarlierGroups: AfterEarlierGroups): Promise<void> {
+  async #write(
+    group: QueuedSubmission[],
+    afterEarlierGroups: AfterEarlierGroups,
+    onWritten?: () => void,
+  ): Promise<void> {
     const { database, identity, journal, contracts, outages, channels, blocker, clock } = this.init
     await outages.load()
     const now = clock()
@@ -326,11 +332,12 @@ export class IngestWriter {
       retention: this.init.retention,
       recoveredAt: this.init.recoveredAt(),
       now,
+      gaps: new SamplingGaps(),
       timings: new DecisionTimings(),
       afterEarlierGroups,
     }
     this.#cache.noteRecovery(this.init.recoveredAt())
-    const result = await this.#cache.transaction(database, (tx) => writeGroup(tx, taken, context))
+    const result = await this.#cache.transaction(database, (tx) => writeGroup(tx, taken, context), onWritten)
     for (const task of tasks) task()
     this.#failure = undefined
     for (const [index, { answer }] of taken.entries()) answer(result.outcomes[index] as Outcome)

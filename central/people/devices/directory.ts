@@ -126,7 +126,7 @@ export class DeviceDirectory {
     for (await setImmediate(); this.#waiting.length > 0; ) {
       const group = this.#waiting.splice(0, PAGE_ROWS)
       const keyIds = group.map(({ keyId }) => keyId)
-      const statuses = await this.init.database.transaction((tx) => keyStatusesOf(tx, keyIds)).catch(() => [])
+      const statuses = await this.init.database.lookUp((tx) => keyStatusesOf(tx, keyIds)).catch(() => [])
       for (const [index, { resolve, reject }] of group.entries()) {
         const status = statuses[index]
         if (status) resolve(status)

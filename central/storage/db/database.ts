@@ -56,6 +56,8 @@ export interface TransactionOptions {
   isPipelined?: boolean
   /** A guarded database checks that it has not gone back in time, even if the transaction writes nothing. */
   isCounted?: boolean
+  /** A guarded database calls this when only the commit is left. */
+  onCommitting?(): void
 }
 
 export interface Database {

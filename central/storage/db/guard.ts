@@ -204,6 +204,7 @@ export class DatabaseGuard {
         }
         const output = await work({ ...tx, insert })
         if (isCounted) mark = await this.#count(tx, run, before)
+        options.onCommitting?.()
         return output
       }, options),
     )
