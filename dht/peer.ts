@@ -163,7 +163,9 @@ export class Peer {
     records.subscribe((changed) => {
       if (changed.length > 0 && changed.every(({ payload }) => payload.type === 'node')) return
       this.#bundleJob.wake()
-      this.#selfJob.wake()
+      // Only a registry, or the choice between two, changes the channels that the node's record lists.
+      if (changed.length === 0 || changed.some(({ payload }) => payload.type === 'registry'))
+        this.#selfJob.wake()
     })
     host.libp2p.addEventListener('self:peer:update', () => this.#selfJob.wake())
 

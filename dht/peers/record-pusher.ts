@@ -12,7 +12,7 @@ import { MINUTE } from '../../protocols/time.ts'
 import type { Host } from '../host/host.ts'
 import type { RecordStore, StoredRecord } from '../storage/record-store.ts'
 
-// A push link is a long-lived stream on which both ends send the records that they have just stored. It is
+// A push link is a long-lived stream on which both ends send the records that they have just accepted. It is
 // only a short cut: whatever it misses is announced and pulled.
 
 export const PUSH = 'push'
@@ -115,8 +115,11 @@ export class RecordPusher {
     if (this.#holders.get(id)?.add(peer)) return
     const { admissions, saved } = this.records.take([bytes])
     saved.catch((error) => this.log.debug({ error: messageOf(error) }, 'cannot store a pushed record'))
-    for (const admission of admissions)
-      if (admission.status === 'refused') throw new PulseError(admission.code, admission.message)
+    const [admission] = admissions
+    if (admission?.status === 'refused') throw new PulseError(admission.code, admission.message)
     this.#holders.set(id, new Set([peer]))
+    // The record is verified, so it need not wait for this node's disk at every hop.
+    if (admission?.status === 'stored' && admission.record.payload.type !== 'node')
+      this.push([admission.record])
   }
 }
