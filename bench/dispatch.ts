@@ -21,10 +21,8 @@ import { drive, forCentral } from './posting.ts'
 import { benchBundleFiles, benchEvents } from './rule-set.ts'
 import { timed, times } from './timing.ts'
 
-const ROUND = 5000
+const ROUND = 10_000
 const BATCH = 500
-/** A webhook's default. */
-const CONCURRENCY = 16
 const SECRET = `whsec_${randomBytes(32).toString('base64')}`
 
 interface Delivery {
@@ -95,7 +93,7 @@ async function pointAt(url: string, dir: string): Promise<void> {
 export const dispatch: Row = {
   name: 'dispatch',
   unit: 'actions/s',
-  baseline: 'a loop that signs, posts and marks rows, with one durable commit for each 16',
+  baseline: 'a loop that signs, posts and marks rows, with one durable commit for each 128',
   atLeast: 0.5,
   aim: 0.8,
   rounds: 5,
@@ -106,7 +104,7 @@ export const dispatch: Row = {
       pointAt(receiver.url, central),
     )
     const [key, admin] = [await unlockKey({ key: keys.service }), adminClient({ dir: nodes[0].dir })]
-    const args = [join(dir, 'plain.sqlite'), receiver.url, SECRET, `${CONCURRENCY}`]
+    const args = [join(dir, 'plain.sqlite'), receiver.url, SECRET]
     const plain = fork(new URL('dispatch-baseline.ts', import.meta.url), args)
     await once(plain, 'message')
 

@@ -206,27 +206,35 @@ describe.for(DATABASES)('dispatch on $name', ({ isMissing, urls }) => {
     expect((await issue()).stderr).toContain('idempotency key')
   })
 
-  test('obeys a revocation that comes after an action was claimed ahead of its turn', async () => {
+  test.for([
+    ['its round', 2],
+    ['the next round', 3],
+  ])('obeys a revocation that comes while a claimed action waits in %s', async ([, held]) => {
     const settings = { concurrency: 1 }
     const { federation, central, receiver, acks } = await setUp({ urls: await urls(), settings })
-    const claimed = async () => (await federation.rows('outbox')).filter(({ claim }) => claim)
-    // With the worker's clock stopped every round is quick, so the third is claimed while the second is sent.
-    const stopped = vi.spyOn(performance, 'now').mockReturnValue(performance.now())
+    const claimed = async () => (await federation.rows('outbox')).filter(({ claim }) => claim).length
+    // With the worker's clock stopped the first round is quick. So the second has two actions, and the third is
+    // claimed while those are sent.
+    const now = performance.now()
+    const stopped = vi.spyOn(performance, 'now').mockReturnValue(now)
     onTestFinished(() => stopped.mockRestore())
     const answer = Promise.withResolvers()
-    receiver.answer = () => (receiver.got.length === 2 ? answer.promise : [204])
-    await federation.decide(central, 3)
+    receiver.answer = () => (receiver.got.length === held ? answer.promise : [204])
+    await federation.decide(central, 5)
     await expect
-      .poll(async () => [receiver.got.length, (await claimed()).length, await acks()])
-      .toEqual([2, 2, ['success']])
+      .poll(async () => [receiver.got.length, await claimed(), await acks()])
+      .toEqual([held, 4, ['success']])
 
-    const revocations = [0, 1, 2].map((n) => ({ identity: `person-${n}`, consent: { offers: false } }))
+    const revocations = [0, 1, 2, 3, 4].map((n) => ({ identity: `person-${n}`, consent: { offers: false } }))
     await federation.post(central, revocations)
+    stopped.mockReturnValue(now + 60)
     answer.resolve([204])
-    await expect.poll(async () => (await claimed()).length).toBe(0)
+    await expect.poll(claimed).toBe(0)
     stopped.mockRestore()
-    await expect.poll(acks).toEqual(['success', 'success', expect.stringMatching(/^withdrawn/)])
-    expect(receiver.got).toHaveLength(2)
+    await expect
+      .poll(async () => (await acks()).map((ack) => ack.split(' ')[0]))
+      .toEqual([...Array(held).fill('success'), ...Array(5 - held).fill('withdrawn')])
+    expect(receiver.got).toHaveLength(held)
   })
 
   test('writes nothing back for a person who is erased during an attempt', async () => {
@@ -475,12 +483,12 @@ it('gives up an attempt that gets no answer', async () => {
   await expect.poll(waiting).toMatchObject([{ waiting_for: 'retry', last_error: 'timeout' }])
 })
 
-it('sends a backlog over a few connections, each action once', async () => {
+it('sends a backlog over `concurrency` connections, each action once', async () => {
   const { federation, central, receiver, acks } = await setUp({ settings: { concurrency: 2 } })
   await federation.decide(central, 21)
   await expect.poll(acks).toEqual(Array(21).fill('success'))
   expect([receiver.got.length, new Set(receiver.got.map(({ id }) => id)).size]).toEqual([21, 21])
-  expect(receiver.connections).toBeLessThan(10)
+  expect(receiver.connections).toBe(2)
 })
 
 it.each([

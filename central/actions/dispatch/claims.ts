@@ -31,6 +31,8 @@ export interface Round {
   claim: string
   /** How many actions were due. Some may have ended at their checks, or gone to another replica. */
   due: number
+  /** Whether more may be due. */
+  isFull: boolean
   claimed: LockedAction[]
   results: Map<string, DeliveryResult>
 }
@@ -56,13 +58,19 @@ export class Claims {
 
   /**
    * Records the results of the rounds in `sent`, and takes them out of it. The same transaction claims a round
-   * from the queues, if any are given.
+   * of up to `size` actions from the queues.
    */
-  async recordAndClaim(sent: Set<Round>, queues: QueueKey[]): Promise<Round> {
+  async recordAndClaim(sent: Set<Round>, queues: QueueKey[] = [], size = 0): Promise<Round> {
     const { database, replica, clock } = this.init
     const finished = [...sent]
-    const round: Round = { claim: `${replica} ${randomUUID()}`, due: 0, claimed: [], results: new Map() }
-    const check = queues.length > 0 ? await this.#preflight() : undefined
+    const round: Round = {
+      claim: `${replica} ${randomUUID()}`,
+      due: 0,
+      isFull: false,
+      claimed: [],
+      results: new Map(),
+    }
+    const check = size > 0 ? await this.#preflight() : undefined
 
     const claim = (locked: LockedAction, changes: OutboxChanges): void => {
       const { decision_id, state, attempts, unspent_key, due_at } = locked.row
@@ -88,8 +96,8 @@ export class Claims {
       else claim(locked, changes)
     }
     await database.transaction(async (tx) => {
-      const due = check ? await this.#due(tx, queues) : []
-      round.due = due.length
+      const due = check ? await this.#due(tx, queues, size) : []
+      Object.assign(round, { due: due.length, isFull: due.length > 0 && due.length === size })
       await changeActions(
         tx,
         [...finished.flatMap(({ results }) => [...results.keys()]), ...due],
@@ -110,7 +118,7 @@ export class Claims {
     if (!check) return false
     const ids = claimed.map(({ row }) => [row.decision_id])
     const keys = claimed.map(({ row }) => row.subject)
-    const [rows, subjects] = await this.init.database.transaction((tx) =>
+    const [rows, subjects] = await this.init.database.lookUp((tx) =>
       Promise.all([
         tx.find(outbox, ['decision_id'], ids, { columns: ['state', 'claim'] }),
         readByKeys(tx, keys),
@@ -125,9 +133,9 @@ export class Claims {
     )
   }
 
-  /** Notes that the attempts of every action claimed so far have begun. */
-  noteTried(): void {
-    this.#untried.clear()
+  /** Notes that an action's attempt has begun. */
+  noteTried({ row }: LockedAction): void {
+    this.#untried.delete(row.decision_id)
   }
 
   /** Gives back the actions that were claimed and will not be attempted. */
@@ -168,10 +176,10 @@ export class Claims {
     this.#untried.clear()
   }
 
-  async #due(tx: Transaction, queues: QueueKey[]): Promise<string[]> {
+  async #due(tx: Transaction, queues: QueueKey[], size: number): Promise<string[]> {
     const now = this.init.clock()
     const withoutDevice = yieldsToDevices(this.config) ? { dueFrom: this.#cursor.dueFrom(now) } : undefined
-    const heads = await firstDueIn(tx, 'pending', queues, this.config.concurrency, now, withoutDevice)
+    const heads = await firstDueIn(tx, 'pending', queues, size, now, withoutDevice)
     this.#cursor.advance(now, heads[0]?.due_at)
     return heads.map(({ decision_id }) => decision_id)
   }

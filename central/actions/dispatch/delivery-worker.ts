@@ -9,12 +9,16 @@ import { Claims, type ClaimsInit, type Round } from './claims.ts'
 import type { TargetConfig } from './config.ts'
 import { networkFailureOf } from './http.ts'
 import { maySend } from './preflight.ts'
-import { type QueueKey, queuesIn, targetNameOf } from './queues.ts'
+import { queuesIn, targetNameOf } from './queues.ts'
 
-/** While a webhook answers a full round within this many milliseconds, the next is claimed meanwhile. */
-const QUICK_ROUND = 50
+/** An attempt that cannot begin within this many milliseconds of its round's start is given back. */
+const LATEST_START = 50
+/** A round for a quick webhook grows until it takes about this many milliseconds, or has this many actions. */
+const [ROUND_TIME, LARGEST_ROUND] = [LATEST_START / 2, 128]
 /** A round that has waited longer than this for its turn is given back, so that its claim cannot lapse. */
 const LONGEST_WAIT = SECOND
+/** Under load, new queues and changed secrets are noticed this often. */
+const LONGEST_RUN = SECOND
 
 export interface DeliveryWorkerInit extends ClaimsInit {
   identity: Pick<IdentityClients, 'dispatch'>
@@ -22,7 +26,8 @@ export interface DeliveryWorkerInit extends ClaimsInit {
 
 /**
  * Delivers actions to one target, in rounds. A round is claimed in one transaction and sent outside any. The
- * transaction that records its results also claims a later round.
+ * transaction that records its results also claims a later round. A commit costs more than several attempts on a
+ * quick webhook, so its rounds are larger than its `concurrency`, and each is claimed while another is being sent.
  */
 export class DeliveryWorker {
   /** Why an attempt of the last round failed, if one did. */
@@ -30,6 +35,8 @@ export class DeliveryWorker {
   /** Whether claims in this replica's name may be left from a crash or a failed round. */
   #hasStrayClaims = true
   readonly #claims: Claims
+  #roundSize: number
+  #claimsAhead = false
 
   constructor(
     private readonly init: DeliveryWorkerInit,
@@ -38,12 +45,12 @@ export class DeliveryWorker {
     private readonly adapter: DeliveryAdapter,
   ) {
     this.#claims = new Claims(init, target, config)
+    this.#roundSize = config.concurrency
   }
 
   /**
-   * Runs rounds while they are full, and returns how long to wait before the next call. It claims none after a
-   * polling interval, so that new queues and changed secrets are noticed. A round that has begun is always
-   * finished, so a clean stop sends nothing twice.
+   * Runs rounds while they are full, and returns how long to wait before the next call. A round that has begun is
+   * always finished, so a clean stop sends nothing twice.
    */
   async run(stop: AbortSignal): Promise<number> {
     const { database, targets } = this.init
@@ -56,16 +63,30 @@ export class DeliveryWorker {
     )
     if (queues.length === 0) return POLL_MS
 
-    const until = performance.now() + POLL_MS
-    const queuesAfter = ({ due }: Round): QueueKey[] =>
-      due === this.config.concurrency && !stop.aborted && performance.now() < until ? queues : []
+    const until = performance.now() + LONGEST_RUN
+    /** The rounds whose results are not yet recorded. */
     const sent = new Set<Round>()
+    const claimAfter = (round?: Round): Promise<Round> => {
+      const goesOn = !round || (round.isFull && !stop.aborted && performance.now() < until)
+      return this.#claims.recordAndClaim(sent, queues, goesOn ? this.#roundSize : 0)
+    }
     this.#hasStrayClaims = true
-    const first = await this.#claims.recordAndClaim(sent, queues)
+    const first = await claimAfter()
     try {
-      await this.#sendFrom(first, load, sent, queuesAfter)
+      for (let round = first; round.claimed.length > 0; ) {
+        const attempts = await this.#begin(round, load)
+        if (!attempts) break
+        const ahead: Promise<Round> | false = this.#claimsAhead && round.isFull && claimAfter(round)
+        await Promise.allSettled([attempts.took, ahead])
+        sent.add(round)
+        const took = await attempts.took
+        const isWhole = round.results.size === round.claimed.length
+        this.#pace(round, took)
+        round = await (ahead || claimAfter(round))
+        if (!isWhole || (ahead && (took > LONGEST_WAIT || !(await this.#claims.passesAgain(round))))) break
+      }
     } finally {
-      if (sent.size > 0) await this.#claims.recordAndClaim(sent, [])
+      if (sent.size > 0) await this.#claims.recordAndClaim(sent)
     }
     await this.#claims.releaseUntried()
     this.#hasStrayClaims = false
@@ -73,51 +94,43 @@ export class DeliveryWorker {
     return first.claimed.length > 0 ? 0 : 1
   }
 
-  /** Sends a round and those that follow it. `sent` holds the rounds whose results are not yet recorded. */
-  async #sendFrom(
-    first: Round,
-    load: PrepareRound,
-    sent: Set<Round>,
-    queuesAfter: (round: Round) => QueueKey[],
-  ): Promise<void> {
-    for (let [round, claimsAhead] = [first, false]; round.claimed.length > 0; ) {
-      const attempts = await this.#begin(round, load)
-      if (!attempts) return
-      const ahead: Promise<Round> | undefined = claimsAhead
-        ? this.#claims.recordAndClaim(sent, queuesAfter(round))
-        : undefined
-      await Promise.allSettled([attempts.took, ahead])
-      sent.add(round)
-      const took = await attempts.took
-      claimsAhead = this.config.type === 'webhook' && took < QUICK_ROUND
-      round = await (ahead ?? this.#claims.recordAndClaim(sent, queuesAfter(round)))
-      if (ahead && (took > LONGEST_WAIT || !(await this.#claims.passesAgain(round)))) return
-    }
+  /** Fits the next rounds to how long this one took. Without a backlog they stay small. */
+  #pace({ isFull, results }: Round, took: number): void {
+    const { type, concurrency } = this.config
+    this.#claimsAhead = type === 'webhook' && (isFull || this.#claimsAhead) && took < 2 * LATEST_START
+    const fitting = Math.min(Math.floor((results.size * ROUND_TIME) / took), 2 * results.size, LARGEST_ROUND)
+    this.#roundSize = this.#claimsAhead ? Math.max(concurrency, fitting) : concurrency
   }
 
-  /** Begins the attempts of a round, unless central may no longer send. */
+  /** Begins the attempts of a round, `concurrency` at a time, unless central may no longer send. */
   async #begin(
     { claimed, results }: Round,
     load: PrepareRound,
   ): Promise<{ took: Promise<number> } | undefined> {
+    const { concurrency, timeout_seconds } = this.config
     const send = await load(claimed)
     const keys = await this.#keysOf(claimed)
     // Check again, because the locks may have taken a long time.
     if (!maySend(this.init)) return undefined
 
-    this.#claims.noteTried()
     const began = performance.now()
-    const signal = AbortSignal.timeout(Math.ceil(this.config.timeout_seconds * SECOND))
+    const waiting = claimed.slice(concurrency).reverse()
+    const signal = AbortSignal.timeout(
+      Math.ceil(timeout_seconds * SECOND) + (waiting.length > 0 ? LATEST_START : 0),
+    )
     setMaxListeners(Infinity, signal)
-    const attempts = claimed.map(async (locked) => {
-      const key = keys.get(locked)
-      const result: DeliveryResult =
-        key === undefined
-          ? { status: 'rejected', reason: 'identity_unknown' }
-          : await this.#attempt(send, locked, key, signal)
-      results.set(locked.row.decision_id, result)
-    })
-    const took = Promise.all(attempts).then(() => {
+    const attemptFrom = async (locked: LockedAction | undefined): Promise<void> => {
+      for (; locked; locked = performance.now() - began < LATEST_START ? waiting.pop() : undefined) {
+        this.#claims.noteTried(locked)
+        const key = keys.get(locked)
+        const result: DeliveryResult =
+          key === undefined
+            ? { status: 'rejected', reason: 'identity_unknown' }
+            : await this.#attempt(send, locked, key, signal)
+        results.set(locked.row.decision_id, result)
+      }
+    }
+    const took = Promise.all(claimed.slice(0, concurrency).map(attemptFrom)).then(() => {
       this.failure = [...results.values()].find((each) => each.status === 'retry')?.reason
       return performance.now() - began
     })

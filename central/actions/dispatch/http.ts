@@ -40,9 +40,8 @@ function respond(url: URL, { headers, body, signal }: Post): Promise<IncomingMes
     request.on('response', (response) => {
       isAnswered = true
       // A body that came with the headers is skipped, which frees the connection. Any other ends it.
-      response.resume()
+      response.resume().on('close', () => resolve(response))
       setImmediate(() => response.complete || response.destroy())
-      resolve(response)
     })
     request.end(body)
   })
