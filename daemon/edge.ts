@@ -109,7 +109,7 @@ export function edgeRole({ queueBytes }: { queueBytes: number }): CreateRole {
       },
       async stop() {
         await forwarder.stop()
-        await queue.idle()
+        await queue.close()
       },
     }
   }

@@ -11,6 +11,7 @@ import type { Profile } from '../../protocols/records/node.ts'
 import type { Role } from '../role.ts'
 import type { DiskMonitor } from '../storage/disk-monitor.ts'
 import type { AdmitBatch, BeaconReceiver } from './beacon-receiver.ts'
+import { coalescing } from './coalescing.ts'
 import type { DrainMode } from './drain.ts'
 import type { EdgePolicy } from './policy.ts'
 import { CALL_LIMITS, RpcServer } from './rpc-server.ts'
@@ -41,8 +42,10 @@ export function serveBatches(
   }
   if (beacons) beacons.admit = admit
   return peer.host.handleStream(TELEMETRY, MAX_UNSENT_RESPONSES, (stream, sender) =>
-    serveBatchStream(stream, relays && !drain.isOn ? peer.accepted : () => [], (batch, onQueued) =>
-      admit(sender, batch, onQueued),
+    serveBatchStream(
+      coalescing(stream),
+      relays && !drain.isOn ? peer.accepted : () => [],
+      (batch, onQueued) => admit(sender, batch, onQueued),
     ),
   )
 }

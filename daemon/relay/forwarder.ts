@@ -19,6 +19,7 @@ import { Job } from '../../protocols/runtime/job.ts'
 import type { Log } from '../../protocols/runtime/log.ts'
 import { type Clock, DAY, MINUTE, SECOND } from '../../protocols/time.ts'
 import { timeHalted } from '../../protocols/trust/channel.ts'
+import { coalescing } from './coalescing.ts'
 import type { OutageLog } from './outage-log.ts'
 import type { QueueEntry, RelayQueue } from './queue.ts'
 import type { RunningTime } from './running-time.ts'
@@ -141,12 +142,14 @@ export class Forwarder {
   #next(): [string, QueueEntry] | undefined {
     if (this.#inFlight.size >= WINDOW || this.peer.host.signal.aborted) return undefined
     const { partitions, fairQueue } = this.queue
-    const halted = this.#halted()
+    let halted: string[] | undefined
     for (const priority of this.queue.priorities) {
       for (const partition of fairQueue) {
         if (this.#retries.get(partition)?.backoff.remaining) continue
         const entry = partitions.get(partition)?.find((each) => !this.#inFlight.has(each))
-        if (entry?.priority !== priority || (halted.includes(entry.channel) && !entry.passesHalt)) continue
+        if (entry?.priority !== priority) continue
+        halted ??= this.#halted()
+        if (halted.includes(entry.channel) && !entry.passesHalt) continue
         fairQueue.moveToBack(partition)
         return [partition, entry]
       }
@@ -185,7 +188,7 @@ export class Forwarder {
     }
     this.#connectedAtRegistry = registries
     const offer = hello(peer.channels, peer.accepted)
-    return peer.host.withStream(central, TELEMETRY, (raw) => openBatchStream(raw, offer))
+    return peer.host.withStream(central, TELEMETRY, (raw) => openBatchStream(coalescing(raw), offer))
   }
 
   #forward(
@@ -209,14 +212,13 @@ export class Forwarder {
           for (const later of timers.slice(timers.indexOf(timer) + 1)) later.refresh()
           if (response.outcome === 'later' && !SAME_EVERYWHERE.includes(response.reason ?? ''))
             this.peer.replicas.failOver(stream.central)
-          return this.#onResponse(partition, entry, response)
+          this.#onResponse(partition, entry, response)
         },
         () => {
           if (this.#stream === stream) this.#stream = undefined
           this.#backOff(partition)
         },
       )
-      .catch((error: unknown) => this.log.error({ error: messageOf(error) }, 'cannot update the queue'))
       .finally(() => {
         clearTimeout(timer)
         this.#inFlight.delete(entry)
@@ -224,18 +226,23 @@ export class Forwarder {
       })
   }
 
-  async #onResponse(partition: string, entry: QueueEntry, response: BatchResponse): Promise<void> {
+  #onResponse(partition: string, entry: QueueEntry, response: BatchResponse): void {
     // A `later` response is passed on only if the sender should slow down. Otherwise the batch is still
     // queued, as the sender was told.
     if (response.outcome !== 'later' || response.reason === 'rate_limited') entry.respond(response)
-    if (response.outcome !== 'final') return this.#backOff(partition, response.reason ?? response.outcome)
+    if (response.outcome !== 'final') {
+      this.#backOff(partition, response.reason ?? response.outcome)
+      return
+    }
     if (response.reason) {
       // Anyone can cause the other refusals at will, so they are logged only at debug level.
       const level = response.reply && response.reason !== 'superseded' ? 'warn' : 'debug'
       this.log[level]({ channel: entry.channel, reason: response.reason }, 'central refused a batch for good')
     }
     this.#retries.delete(partition)
-    await this.queue.remove(entry)
+    this.queue
+      .remove(entry)
+      .catch((error: unknown) => this.log.error({ error: messageOf(error) }, 'cannot update the queue'))
   }
 
   #backOff(partition: string, reason?: string): void {

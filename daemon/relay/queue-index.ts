@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs'
-import { appendFile, readFile, rename, rm, writeFile } from 'node:fs/promises'
+import { type FileHandle, open, readFile, rename, rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { crc32 } from 'node:zlib'
 import type { LevelOperation } from '../../dht/storage/level.ts'
@@ -21,6 +21,8 @@ const lineOf = (key: string, sum: number | ''): string => `${key} ${sum};\n`
 export class QueueIndex {
   /** The number of lines in the file. It is undefined while the file is out of date. */
   #lines: number | undefined
+  /** The file, kept open for appending. */
+  #handle: FileHandle | undefined
 
   private constructor(
     private readonly file: string,
@@ -98,17 +100,28 @@ export class QueueIndex {
   async save(): Promise<void> {
     const text = Array.from(this.sums, ([key, sum]) => lineOf(key, sum)).join('')
     await this.#orDiscard(async () => {
+      await this.close()
       await writeFile(`${this.file}.new`, text, { mode: 0o600, flush: true })
       await rename(`${this.file}.new`, this.file)
       this.#lines = this.sums.size
     })
   }
 
+  async close(): Promise<void> {
+    const handle = this.#handle
+    this.#handle = undefined
+    await handle?.close()
+  }
+
   async #append(lines: string[], flush = true): Promise<void> {
     if (lines.length === 0) return
     if (this.#lines === undefined || this.#lines > 2 * this.sums.size + SLACK) return this.save()
     this.#lines += lines.length
-    await this.#orDiscard(() => appendFile(this.file, lines.join(''), { flush, mode: 0o600 }))
+    await this.#orDiscard(async () => {
+      this.#handle ??= await open(this.file, 'a', 0o600)
+      await this.#handle.appendFile(lines.join(''))
+      if (flush) await this.#handle.datasync()
+    })
   }
 
   /**

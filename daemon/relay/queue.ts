@@ -10,7 +10,7 @@ import {
   LevelTable,
   sortable,
 } from '../../dht/storage/level.ts'
-import { KIB } from '../../protocols/bytes.ts'
+import { KIB, MIB } from '../../protocols/bytes.ts'
 import { decodeCbor } from '../../protocols/cbor.ts'
 import { type BatchResponse, SealedBatch } from '../../protocols/exchanges/delivery.ts'
 import { parse } from '../../protocols/parse.ts'
@@ -26,6 +26,13 @@ const OVERHEAD = 1024
  * single batch.
  */
 const WRITE_BYTES = 64 * KIB
+/** New batches stay in memory too, up to this much, so that forwarding them at once needs no read. */
+const UNREAD_BYTES = 8 * MIB
+/**
+ * Deletions gather for this long, because each write that has one costs a flush of the index. A crash meanwhile
+ * only sends central some duplicates.
+ */
+const DELETION_DELAY = SECOND / 10
 /** After a start, a sender that is still running has this long to resend a lost batch. */
 const RESEND_GRACE = 5 * SECOND
 
@@ -107,6 +114,10 @@ export class RelayQueue {
   readonly #byPriority = { high: 0, normal: 0, low: 0 }
   /** The queued bytes, including batches that are still being written. */
   #used = 0
+  readonly #unread = new Map<QueueEntry, SealedBatch>()
+  #unreadBytes = 0
+  /** The keys that wait to be deleted from the disk. */
+  #deletions: { keys: Set<string>; timer: NodeJS.Timeout; done: PromiseWithResolvers<void> } | undefined
   #next: { changes: LevelOperation[]; bytes: number; written: Promise<void> } | undefined
   #writing: Promise<unknown> = Promise.resolve()
   readonly #openedAt = performance.now()
@@ -197,6 +208,7 @@ export class RelayQueue {
     this.#charge(entry, 1)
     // The old copy is forgotten now. Otherwise a response to it could delete the new copy from the disk.
     if (old) this.#forget(old)
+    this.#deletions?.keys.delete(key)
     try {
       await this.#write({ type: 'put', key, value: encodeCbor(stored) })
     } catch (error) {
@@ -206,6 +218,10 @@ export class RelayQueue {
       throw error
     }
     this.#insert(entry)
+    if (this.#unreadBytes + entry.size <= UNREAD_BYTES) {
+      this.#unread.set(entry, stored.parcel)
+      this.#unreadBytes += entry.size
+    }
     return { partition: partitionOf(key) }
   }
 
@@ -214,17 +230,8 @@ export class RelayQueue {
    * disk is reported as lost and removed.
    */
   async read(entry: QueueEntry): Promise<SealedBatch | undefined> {
-    const { key } = entry
-    const bytes = await this.table
-      .get(key)
-      .catch((error: unknown) => (isCorruption(error) ? undefined : Promise.reject(error)))
-    if (this.#entries.get(key) !== entry) return undefined
-    const batch = bytes && decode(this.index, key, bytes)?.parcel
-    if (!batch) {
-      await this.onLoss([key])
-      await this.remove(entry).finally(() => this.#inTurn(() => this.index.lose(key)))
-      return undefined
-    }
+    const batch = this.#takeUnread(entry) ?? (await this.#readStored(entry))
+    if (!batch) return undefined
     let from = entry.sequence
     while (this.index.isLost(keyOf(partitionOf(entry.key), from - 1))) from--
     // The batch names the lost batches just before it, because central would otherwise wait for them for
@@ -233,16 +240,60 @@ export class RelayQueue {
     return skips ? { ...batch, lost_from: from } : batch
   }
 
-  /** Removes an entry, unless a newer copy has replaced it. */
+  /** Removes an entry at once, unless a newer copy has replaced it. Resolves when it is off the disk. */
   async remove(entry: QueueEntry): Promise<void> {
     if (this.#entries.get(entry.key) !== entry) return
     this.#forget(entry)
-    await this.#write({ type: 'del', key: entry.key })
+    this.#deletions ??= {
+      keys: new Set(),
+      timer: setTimeout(() => this.#writeDeletions(), DELETION_DELAY),
+      done: Promise.withResolvers(),
+    }
+    this.#deletions.keys.add(entry.key)
+    await this.#deletions.done.promise
   }
 
-  /** Resolves when nothing is being written. */
+  /** Resolves when nothing is left to write. */
   async idle(): Promise<void> {
+    this.#writeDeletions()
     await this.#writing
+  }
+
+  async close(): Promise<void> {
+    await this.idle()
+    await this.#inTurn(() => this.index.close())
+  }
+
+  #writeDeletions(): void {
+    if (!this.#deletions) return
+    const { keys, timer, done } = this.#deletions
+    this.#deletions = undefined
+    clearTimeout(timer)
+    Promise.all(Array.from(keys, (key) => this.#write({ type: 'del', key }))).then(
+      () => done.resolve(),
+      done.reject,
+    )
+  }
+
+  #takeUnread(entry: QueueEntry): SealedBatch | undefined {
+    const batch = this.#unread.get(entry)
+    if (this.#unread.delete(entry)) this.#unreadBytes -= entry.size
+    return batch
+  }
+
+  async #readStored(entry: QueueEntry): Promise<SealedBatch | undefined> {
+    const { key } = entry
+    const bytes = await this.table
+      .get(key)
+      .catch((error: unknown) => (isCorruption(error) ? undefined : Promise.reject(error)))
+    if (this.#entries.get(key) !== entry) return undefined
+    const batch = bytes && decode(this.index, key, bytes)?.parcel
+    if (batch) return batch
+    await this.onLoss([key])
+    const removed = this.remove(entry)
+    this.#writeDeletions()
+    await removed.finally(() => this.#inTurn(() => this.index.lose(key)))
+    return undefined
   }
 
   #insert(entry: QueueEntry): void {
@@ -253,6 +304,7 @@ export class RelayQueue {
     partition.splice(partition.findLastIndex(({ sequence }) => sequence < entry.sequence) + 1, 0, entry)
     this.partitions.set(partitionOf(entry.key), partition)
     this.#entries.set(entry.key, entry)
+    this.#deletions?.keys.delete(entry.key)
     this.#byPriority[entry.priority]++
   }
 
@@ -273,6 +325,7 @@ export class RelayQueue {
       this.fairQueue.remove(partitionOf(entry.key))
     }
     this.#entries.delete(entry.key)
+    this.#takeUnread(entry)
     this.#byPriority[entry.priority]--
     this.#charge(entry, -1)
   }

@@ -1,9 +1,8 @@
-import { gcm } from '@noble/ciphers/aes.js'
-import { hkdf } from '@noble/hashes/hkdf.js'
+import { expand, extract } from '@noble/hashes/hkdf.js'
 import { sha256 } from '@noble/hashes/sha2.js'
 import { randomBytes } from '@noble/hashes/utils.js'
 import { CipherSuite } from 'hpke'
-import { AEAD_AES_128_GCM, KDF_HKDF_SHA256, KEM_DHKEM_X25519_HKDF_SHA256 } from '#hpke'
+import { AEAD_AES_128_GCM, gcm, KDF_HKDF_SHA256, KEM_DHKEM_X25519_HKDF_SHA256 } from '#hpke'
 import { concat, toHex, toUtf8 } from '../bytes.ts'
 import { bytesOf } from './keys.ts'
 import { SealingKey } from './sealing-key.ts'
@@ -22,8 +21,8 @@ function replyCipher(
   encapsulated: Uint8Array,
   nonce: Uint8Array,
 ): ReturnType<typeof gcm> {
-  const salt = concat(encapsulated, nonce)
-  return gcm(hkdf(sha256, secret, salt, toUtf8('key'), Nk), hkdf(sha256, secret, salt, toUtf8('nonce'), Nn))
+  const prk = extract(sha256, secret, concat(encapsulated, nonce))
+  return gcm(expand(sha256, prk, toUtf8('key'), Nk), expand(sha256, prk, toUtf8('nonce'), Nn))
 }
 
 export interface SealedRequest {

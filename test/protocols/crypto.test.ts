@@ -2,9 +2,12 @@ import { createPublicKey, verify } from 'node:crypto'
 import { Point } from '@noble/ed25519'
 import { sha512 } from '@noble/hashes/sha2.js'
 import fc from 'fast-check'
+import { CipherSuite } from 'hpke'
 import { describe, expect, it } from 'vitest'
 import { concat, fromHex, fromUtf8, toHex, toUtf8 } from '../../protocols/bytes.ts'
 import { decodeCbor } from '../../protocols/cbor.ts'
+import * as nativeHpke from '../../protocols/crypto/hpke-native.ts'
+import * as portableHpke from '../../protocols/crypto/hpke-portable.ts'
 import * as native from '../../protocols/crypto/native.ts'
 import * as portable from '../../protocols/crypto/portable.ts'
 import { openingKey, seal } from '../../protocols/crypto/sealing.ts'
@@ -78,6 +81,31 @@ describe('the native and portable primitives', () => {
 })
 
 describe('sealing', () => {
+  it.each([
+    ['Node', nativeHpke, portableHpke],
+    ['a browser', portableHpke, nativeHpke],
+  ])('by %s opens on the other platform, and so does the reply', async (_, sender, recipient) => {
+    const [from, to] = [sender, recipient].map(
+      (hpke) =>
+        new CipherSuite(hpke.KEM_DHKEM_X25519_HKDF_SHA256, hpke.KDF_HKDF_SHA256, hpke.AEAD_AES_128_GCM),
+    )
+    const pair = await to.DeriveKeyPair(seedOf('a'))
+    const { encapsulatedSecret, ctx } = await from.SetupSender(
+      (await from.DeriveKeyPair(seedOf('a'))).publicKey,
+    )
+    const context = await to.SetupRecipient(pair, encapsulatedSecret)
+    const [label, nonce] = [toUtf8('label'), new Uint8Array(12)]
+    const sealed = await ctx.Seal(toUtf8('one'), label)
+    await expect(context.Open(sealed, toUtf8('other'))).rejects.toThrow()
+    expect(fromUtf8(await context.Open(sealed, label))).toBe('one')
+
+    const reply = recipient.gcm(await context.Export(label, 16), nonce).encrypt(toUtf8('thanks'))
+    const secret = await ctx.Export(label, 16)
+    expect(fromUtf8(sender.gcm(secret, nonce).decrypt(reply))).toBe('thanks')
+    for (const length of [0, 4, reply.length - 1])
+      expect(() => sender.gcm(secret, nonce).decrypt(reply.subarray(0, length))).toThrow()
+  })
+
   it('opens for the recipient alone, and ties the reply to its request', async () => {
     const [central, stranger] = [await openingKey(seedOf('a')), await openingKey(seedOf('b'))]
     const [one, two] = [
