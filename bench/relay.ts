@@ -13,7 +13,7 @@ import { SECOND } from '../protocols/time.ts'
 import type { Row } from './measure.ts'
 import { checkReceipts, type Unsigned } from './posting.ts'
 import { Shop } from './shop.ts'
-import { timed } from './timing.ts'
+import { timed, times } from './timing.ts'
 
 const ROUND = 12_800
 
@@ -22,8 +22,8 @@ export function visitorOf({ federation: { network } }: Shop, node: DevNode): Pro
   return LightClient.start({ network, peers, transports: transports(), clock: Date.now })
 }
 
-/** A round ends with central's last receipt. Sealing before it and opening after it are outside the timing. */
-async function sendingTo(shop: Shop, node: DevNode) {
+/** Opens a stream for sealed batches to a node. */
+export async function sealedLinkTo(shop: Shop, node: DevNode) {
   const lightClient = await visitorOf(shop, node)
   const { sealing_key, action_key } = (await lightClient.refresh()).central
   const offer = hello([MAIN_CHANNEL], () => [shop.contract])
@@ -36,22 +36,31 @@ async function sendingTo(shop: Shop, node: DevNode) {
   const sealAll = (batches: Unsigned[]) =>
     Promise.all(batches.map(({ key, body }) => seal(sealing_key, signMessage('batch', key, body))))
 
-  async function round(): Promise<number> {
-    const senders = await Promise.all(shop.batches(shop.events(ROUND)).map(sealAll))
+  /**
+   * Items a second until central's last receipt, with `window` batches of each sender in flight. Sealing before
+   * and opening after are outside the timing.
+   */
+  async function send(batches: Unsigned[][], window = 1): Promise<number> {
+    const senders = await Promise.all(batches.map(sealAll))
     const replies: (() => Uint8Array)[] = []
     const sending = async (own: (typeof senders)[number], sender: number): Promise<void> => {
-      for (const { sealed, openReply } of own) {
-        const lane = String(sender).padStart(32, '0')
-        const { reply, reason } = await link.deliver({ ...head, lane, sequence: ++sequence, sealed })
-        replies.push(() => openReply(reply ?? assert.fail(`${reason}`)))
+      const lane = String(sender).padStart(32, '0')
+      const unsent = own.values()
+      const inTurn = async (): Promise<void> => {
+        for (const { sealed, openReply } of unsent) {
+          const { reply, reason } = await link.deliver({ ...head, lane, sequence: ++sequence, sealed })
+          replies.push(() => openReply(reply ?? assert.fail(`${reason}`)))
+        }
       }
+      await Promise.all(times(window, inTurn))
     }
     const ms = await timed(() => Promise.all(senders.map(sending)))
     const receipts = replies.map((open) => verifyMessage('receipt', (key) => key === action_key, open()).body)
-    checkReceipts(receipts.map(fromUtf8), ROUND)
-    return (SECOND * ROUND) / ms
+    const count = batches.flat().reduce((sum, { items }) => sum + items, 0)
+    checkReceipts(receipts.map(fromUtf8), count)
+    return (SECOND * count) / ms
   }
-  return { round, lightClient }
+  return { send, stop: () => lightClient.stop() }
 }
 
 export const relay: Row = {
@@ -63,12 +72,12 @@ export const relay: Row = {
   async setup() {
     // Both sides feed one central, so it has twice the usual customers.
     const shop = await Shop.open({ edges: 1, people: 20_000 })
-    const [relayed, straight] = [await sendingTo(shop, shop.edge), await sendingTo(shop, shop.central)]
+    const [relayed, straight] = [await sealedLinkTo(shop, shop.edge), await sealedLinkTo(shop, shop.central)]
     return {
-      pulse: relayed.round,
-      baseline: straight.round,
+      pulse: () => relayed.send(shop.batches(shop.events(ROUND))),
+      baseline: () => straight.send(shop.batches(shop.events(ROUND))),
       async close() {
-        for (const { lightClient } of [relayed, straight]) await lightClient.stop()
+        for (const link of [relayed, straight]) await link.stop()
         await shop.checkAndStop()
       },
     }

@@ -82,7 +82,9 @@ export function parseFewValues(text: string): unknown {
 function countKeys(value: unknown): number {
   if (typeof value !== 'object' || value === null) return 0
   const items = Object.values(value)
-  return items.reduce((sum: number, item) => sum + countKeys(item), Array.isArray(value) ? 0 : items.length)
+  let count = Array.isArray(value) ? 0 : items.length
+  for (const item of items) if (typeof item === 'object') count += countKeys(item)
+  return count
 }
 
 /**
@@ -91,8 +93,11 @@ function countKeys(value: unknown): number {
  */
 export function parseUnambiguous(text: string): unknown {
   const value: unknown = JSON.parse(text)
+  const keys = countKeys(value)
+  // Every key ends like this. So may text inside a string, and only then must the strings be told apart.
+  if ((text.match(/"\s*:/g)?.length ?? 0) === keys) return value
   let written = 0
   for (const [, colon] of text.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"(\s*:)?/g)) if (colon) written++
-  if (written !== countKeys(value)) throw new PulseError('malformed', 'an object has the same key twice')
+  if (written !== keys) throw new PulseError('malformed', 'an object has the same key twice')
   return value
 }

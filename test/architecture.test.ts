@@ -166,6 +166,7 @@ describe('in a browser', () => {
       /'node:|\bBuffer[.,)]|\bprocess\.[a-z]/.test(readFileSync(join(ROOT, file), 'utf8'))
     const files = FOLDERS.slice(0, 5).flatMap(sourcesIn)
     expect(files.filter(usesNode)).toEqual([
+      join('protocols', 'crypto', 'hpke-native.ts'),
       join('protocols', 'crypto', 'native.ts'),
       join('dht', 'transports', 'node.ts'),
       join('client', 'stores', 'level.ts'),

@@ -2,9 +2,11 @@ import { isUtf8 } from 'node:buffer'
 import { fstatSync } from 'node:fs'
 import { Readable } from 'node:stream'
 import { isDeepStrictEqual } from 'node:util'
+import * as z from 'zod/mini'
 import { PulseError } from '../../protocols/errors.ts'
 import { describeIssue, parseUnambiguous } from '../../protocols/parse.ts'
 import {
+  EventItem,
   MAX_ITEM_BYTES,
   parseServiceItem,
   type ServiceItem,
@@ -16,6 +18,7 @@ import { type ConsentRow, consentTable } from './consent-table.ts'
 import { RevocationIdAssigner } from './revocation-ids.ts'
 
 const NEWLINE = 0x0a
+const CompiledEvent = z.compile(EventItem)
 const TABLE = /\.[ct]sv$/i
 
 /**
@@ -86,26 +89,40 @@ async function* tableLines(csv: Csv, read: (row: CsvRow) => ConsentRow[]): Async
   yield lines
 }
 
+/** A line that is over the limit has no text. */
+interface RawLine {
+  text?: string
+  size: number
+  isText: boolean
+}
+
+const isText = (bytes: Buffer): boolean => isUtf8(bytes) && !bytes.includes(0)
+
 /** Yields the lines of each chunk as it arrives. If a line is over the limit, only its length is kept. */
-async function* splitLines(
-  chunks: AsyncIterable<Buffer>,
-): AsyncGenerator<{ bytes?: Buffer; size: number }[]> {
+async function* splitLines(chunks: AsyncIterable<Buffer>): AsyncGenerator<RawLine[]> {
   let [parts, size]: [Buffer[], number] = [[], 0]
   const add = (part: Buffer): void => {
     size += part.length
     if (size <= MAX_ITEM_BYTES) parts.push(part)
   }
-  const finish = (): { bytes?: Buffer; size: number } => {
-    const line = { bytes: size <= MAX_ITEM_BYTES ? Buffer.concat(parts) : undefined, size: size + 1 }
+  const finish = (): RawLine => {
+    const bytes = size <= MAX_ITEM_BYTES ? Buffer.concat(parts) : undefined
+    const line = { text: bytes?.toString(), size: size + 1, isText: !bytes || isText(bytes) }
     ;[parts, size] = [[], 0]
     return line
   }
   for await (const chunk of chunks) {
-    const lines = []
+    const lines: RawLine[] = []
+    // The lines that lie wholly inside the chunk are checked together, and are not copied.
+    const areText = isText(chunk.subarray(chunk.indexOf(NEWLINE) + 1, chunk.lastIndexOf(NEWLINE) + 1))
     let start = 0
     for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
-      add(chunk.subarray(start, end))
-      lines.push(finish())
+      if (areText && start > 0 && end - start <= MAX_ITEM_BYTES)
+        lines.push({ text: chunk.toString('utf8', start, end), size: end - start + 1, isText: true })
+      else {
+        add(chunk.subarray(start, end))
+        lines.push(finish())
+      }
       start = end + 1
     }
     add(chunk.subarray(start))
@@ -115,7 +132,7 @@ async function* splitLines(
 }
 
 function itemOf(value: unknown, knownProblem?: string): Content {
-  const { data, error } = parseServiceItem(value)
+  const { data, error } = parseServiceItem(value, CompiledEvent)
   const problem = knownProblem ?? (error && describeIssue(error))
   if (data && !problem)
     return { item: data, isRespelled: 'consent' in data && !isDeepStrictEqual(data, value) }
@@ -147,12 +164,12 @@ function readBroken(text: string, knownProblem: string | undefined): Content {
 }
 
 /** Reads one line. A problem never quotes a value, because a value may identify a person. */
-function readLine(bytes: Buffer | undefined): Content | undefined {
-  if (!bytes) return { problem: `the line is over ${MAX_ITEM_BYTES} bytes; write one object a line` }
-  const knownProblem =
-    isUtf8(bytes) && !bytes.includes(0) ? undefined : 'the line is not UTF-8; save the file as UTF-8'
+function readLine(line: RawLine): Content | undefined {
+  if (line.text === undefined)
+    return { problem: `the line is over ${MAX_ITEM_BYTES} bytes; write one object a line` }
+  const knownProblem = line.isText ? undefined : 'the line is not UTF-8; save the file as UTF-8'
   // `trim` also removes a byte order mark.
-  const text = bytes.toString().trim()
+  const text = line.text.trim()
   if (text === '') return undefined
   if (text.startsWith('[')) return readBroken(text, knownProblem)
   try {
@@ -165,11 +182,13 @@ function readLine(bytes: Buffer | undefined): Content | undefined {
 async function* jsonLines(stream: Readable): AsyncGenerator<EventFileLine[]> {
   let number = 0
   for await (const lines of splitLines(stream)) {
-    yield lines.flatMap(({ bytes, size }) => {
+    const read: EventFileLine[] = []
+    for (const line of lines) {
       number++
-      const content = readLine(bytes)
-      return content ? [{ number, size, ...content }] : []
-    })
+      const content = readLine(line)
+      if (content) read.push({ number, size: line.size, ...content })
+    }
+    yield read
   }
 }
 

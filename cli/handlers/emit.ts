@@ -1,15 +1,11 @@
 import type { Delivery, Stream } from '../../client/core/sending/stream.ts'
 import { WINDOW } from '../../client/federation/connection.ts'
 import { PulseError } from '../../protocols/errors.ts'
-import {
-  MAX_BATCH_BYTES,
-  MAX_BATCH_ITEMS,
-  revocationIn,
-  type ServiceItem,
-} from '../../protocols/telemetry/batch.ts'
+import { revocationIn, type ServiceItem } from '../../protocols/telemetry/batch.ts'
 import { SECOND } from '../../protocols/time.ts'
+import { batchesOf } from '../emit/batches.ts'
 import { EmitCounter } from '../emit/counter.ts'
-import { type EventFile, type EventFileLine, openEventFile, readEventFile } from '../emit/event-file.ts'
+import { type EventFile, type EventFileLine, openEventFile } from '../emit/event-file.ts'
 import { serviceThrough } from '../emit/service-client.ts'
 import { unlockKey } from '../files/key-file.ts'
 import { channelOf, withLightClient } from '../network/federation.ts'
@@ -18,22 +14,6 @@ import type { FederationOptions, KeyOptions } from '../program/options.ts'
 import type { CommandHandler } from '../program/program.ts'
 import { stopSignal } from '../program/signals.ts'
 import { ProgressBar } from '../terminal/progress.ts'
-
-/** A batch is filled to a quarter of its limit, to leave room for what stamping and normalising add to each line. */
-const BATCH_BYTES = MAX_BATCH_BYTES / 4
-
-function* batchesOf(lines: EventFileLine[]): Generator<EventFileLine[]> {
-  let [batch, bytes]: [EventFileLine[], number] = [[], 0]
-  for (const line of lines) {
-    if (batch.length === MAX_BATCH_ITEMS || bytes + line.size > BATCH_BYTES) {
-      yield batch
-      ;[batch, bytes] = [[], 0]
-    }
-    batch.push(line)
-    bytes += line.size
-  }
-  if (batch.length > 0) yield batch
-}
 
 interface Streams {
   /** This is undefined when the channel has no contract in force. */
@@ -46,7 +26,7 @@ interface Streams {
  * it.
  */
 async function deliver(items: ServiceItem[], { ordered, urgent }: Streams): Promise<Delivery[]> {
-  const deliveries = (await ordered?.send(items)) ?? items.map((): Delivery => 'unsent')
+  const deliveries = (await ordered?.sendParsed(items)) ?? items.map((): Delivery => 'unsent')
   const stuck = items.flatMap((item, index) => {
     const delivery = deliveries[index]
     // A stream that does not wait for receipts rejects a grant dated in the future locally, so the revocations on the
@@ -88,15 +68,9 @@ async function sendAll(
     if (input.size === undefined && (streams.ordered?.failure || !streams.ordered)) leave()
   }
   try {
-    for await (const lines of readEventFile(input)) {
-      counter.addAll(
-        lines.filter(({ item }) => !item),
-        [],
-      )
-      for (const batch of batchesOf(lines.filter(({ item }) => item))) {
-        if (out.length === WINDOW) await out.shift()
-        out.push(send(batch))
-      }
+    for await (const batch of batchesOf(input, (faulty) => counter.addAll(faulty, []))) {
+      if (out.length === WINDOW) await out.shift()
+      out.push(send(batch))
     }
   } catch (error) {
     if (!hasLeft) throw error

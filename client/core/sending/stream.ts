@@ -159,7 +159,11 @@ export class Stream {
   send(given: ServiceItem[]): Promise<Delivery[]> {
     // Sampling uses an event's id and time, so they must be normalised here exactly as central will parse
     // them.
-    const items = given.map(readItem)
+    return this.sendParsed(given.map(readItem))
+  }
+
+  /** Like `send`, for a caller that has already parsed the items as central will. */
+  sendParsed(items: ServiceItem[]): Promise<Delivery[]> {
     if (this.init.stopping.aborted) this.close()
     if (this.failure) return Promise.resolve(items.map(() => 'unsent'))
     if (this.#pending.size === 0) this.#progressAt = performance.now()
