@@ -1,7 +1,7 @@
 import canonicalize from 'canonicalize'
 import * as z from 'zod/mini'
-import { blake3 } from '#primitives'
-import { toHex, toUtf8 } from './bytes.ts'
+import { blake3, toHex } from '#primitives'
+import { toUtf8 } from './bytes.ts'
 import { messageOf, PulseError } from './errors.ts'
 
 export type Json = null | boolean | number | string | Json[] | { [key: string]: Json }

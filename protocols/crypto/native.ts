@@ -41,6 +41,8 @@ export function blake3(...parts: Uint8Array[]): Uint8Array {
   return hasher.digest('binary')
 }
 
+export const toHex = (bytes: Uint8Array): string => Buffer.from(bytes).toString('hex')
+
 export const toBase64 = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64')
 
 /**

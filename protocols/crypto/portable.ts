@@ -13,6 +13,8 @@ export function blake3(...parts: Uint8Array[]): Uint8Array {
   return hasher.digest()
 }
 
+export { bytesToHex as toHex } from '@noble/hashes/utils.js'
+
 export const toBase64 = (bytes: Uint8Array): string => base64.encode(bytes)
 
 /** Throws unless the text is padded base64 in its one spelling. */

@@ -9,9 +9,11 @@ import type { Database, Transaction, Tuple } from '../../storage/db/database.ts'
 import type { Row, Table } from '../../storage/db/table.ts'
 import { features } from '../features/store.ts'
 
-const MAX_SUBJECTS = 250_000
+const MAX_PEOPLE = 250_000
+/** Reading a subject again costs little beside asking identity mapping, and an entry is several times a key's size. */
+const MAX_SUBJECTS = 40_000
 /** The limit on the text of their consent, totals and rate limits together. */
-const MAX_TEXT = 96 * MIB
+const MAX_TEXT = 32 * MIB
 
 type SubjectRow = Row<typeof subjects>
 
@@ -61,7 +63,7 @@ export class SubjectCache {
    * The key of each person's real subject. It is right for as long as that subject lives. Identity mapping is
    * still asked every hour, so that its access log shows who is active and a new pseudonym is always noticed.
    */
-  readonly keys = new LRUCache<Person, number>({ max: MAX_SUBJECTS, ttl: HOUR, ttlResolution: 1000 })
+  readonly keys = new LRUCache<Person, number>({ max: MAX_PEOPLE, ttl: HOUR, ttlResolution: 1000 })
   readonly #entries = new LRUCache<number, Entry>({
     max: MAX_SUBJECTS,
     dispose: (entry) => {
