@@ -6,6 +6,7 @@ import { analysis } from './analysis.ts'
 import { auditVerify } from './audit-verify.ts'
 import { budgets, footprint, type Reading } from './budgets.ts'
 import { dispatch } from './dispatch.ts'
+import { gateway, gatewayConsent } from './gateway.ts'
 import { ingest, ingestPostgres, ingestSmall } from './ingest.ts'
 import { ingestReal } from './ingest-real.ts'
 import { measure, type Result, type Row } from './measure.ts'
@@ -22,6 +23,7 @@ import { readingTable, resultTable } from './tables.ts'
 const MAIN = [
   ingest,
   ingestReal,
+  gateway,
   ingestSmall,
   ingestPostgres,
   relay,
@@ -33,7 +35,7 @@ const MAIN = [
   haltDegraded,
 ]
 const GAUGES = [budgets, upkeep, footprint, emit]
-const OTHERS = [pseudonymise, exporting, scores, analysis, action]
+const OTHERS = [gatewayConsent, pseudonymise, exporting, scores, analysis, action]
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true })
 const names = [...MAIN, ...GAUGES, ...SCALING, ...OTHERS].map(({ name }) => name)

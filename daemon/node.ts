@@ -24,6 +24,7 @@ import { nodeFrames } from './backup/node-part.ts'
 import { BackupScheduler } from './backup/scheduler.ts'
 import { serveCheckIns } from './check-ins.ts'
 import { COMMUNITY_TIER, type NodeConfig } from './config.ts'
+import { absentGatewayRoutes } from './gateway/absent.ts'
 import { listen, proxyTest, type TlsConfig } from './http/listener.ts'
 import { healthLog } from './monitoring/health-log.ts'
 import { monitoringRoutes } from './monitoring/routes.ts'
@@ -224,7 +225,8 @@ export async function startNode(init: NodeInit): Promise<RunningNode> {
     drain.routes(admin, role, gateway)
     monitoringRoutes(admin, status, role, config.profile)
     role.adminRoutes?.(admin)
-    gateway?.adminRoutes(admin)
+    if (gateway) gateway.adminRoutes(admin)
+    else absentGatewayRoutes(admin)
     const listenOn = async (hostPort: string, tls: TlsConfig): Promise<string> => {
       const listener = await listen(admin, hostPort, { setting: 'admin_tls', tls, dir: init.dir, log })
       closers.push(listener.close)

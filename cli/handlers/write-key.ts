@@ -6,7 +6,6 @@ import {
   type WriteKeyInfo,
   WriteKeyText,
 } from '../../protocols/admin/write-keys.ts'
-import { PulseError } from '../../protocols/errors.ts'
 import { readText } from '../files/read-write.ts'
 import { adminClient } from '../network/admin-client.ts'
 import { argument } from '../program/arguments.ts'
@@ -21,14 +20,6 @@ const describe = ({ id, name, public: isPublic, created_at, revoked_at }: WriteK
     revoked_at ? `revoked ${revoked_at}` : `made ${created_at}`,
   ].join('  ')
 
-function explain(error: unknown): never {
-  if (!(error instanceof PulseError) || error.code !== 'no_route') throw error
-  throw new PulseError(
-    'no_route',
-    'this node runs no gateway; start it with --gateway-key, or ask the node that does',
-  )
-}
-
 export const create: CommandHandler<AdminOptions & { public?: boolean; from?: string }, [string]> = async (
   output,
   options,
@@ -36,20 +27,18 @@ export const create: CommandHandler<AdminOptions & { public?: boolean; from?: st
 ) => {
   const given = options.from && (await (options.from === '-' ? text(process.stdin) : readText(options.from)))
   const write_key = given === undefined ? undefined : argument(WriteKeyText, given.trim(), '--from')
-  const made = await adminClient(options)
-    .call(CREATE_WRITE_KEY, { name, public: options.public, write_key })
-    .catch(explain)
+  const made = await adminClient(options).call(CREATE_WRITE_KEY, { name, public: options.public, write_key })
   output.note(`${describe(made)}\nThe gateway keeps no copy.`)
   output.result(made, made.write_key)
 }
 
 export const list: CommandHandler<AdminOptions> = async (output, options) => {
-  const { write_keys } = await adminClient(options).call(LIST_WRITE_KEYS).catch(explain)
+  const { write_keys } = await adminClient(options).call(LIST_WRITE_KEYS)
   for (const each of write_keys) output.result(each, describe(each))
   if (write_keys.length === 0) output.note('There is none. `pulse write-key create` makes one.')
 }
 
 export const revoke: CommandHandler<AdminOptions, [string]> = async (output, options, key) => {
-  const { write_keys } = await adminClient(options).call(REVOKE_WRITE_KEY, { key }).catch(explain)
+  const { write_keys } = await adminClient(options).call(REVOKE_WRITE_KEY, { key })
   for (const each of write_keys) output.result(each, describe(each))
 }

@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { edgeRole } from '../../daemon/edge.ts'
+import { shareFilesWithGateway } from '../../daemon/network/open-files.ts'
 import { type RunningNode, startNode } from '../../daemon/node.ts'
 import type { CreateGateway, CreateRole } from '../../daemon/role.ts'
 import { MIB } from '../../protocols/bytes.ts'
@@ -38,6 +39,7 @@ async function roleOf(folder: NodeFolder, config: Config, hasSqliteThread?: bool
 /** A node without a gateway never loads its code. */
 async function gatewayOf({ dir }: NodeFolder, { gateway }: Config): Promise<CreateGateway | undefined> {
   if (!gateway.key) return undefined
+  shareFilesWithGateway()
   const { gatewayWith } = await import('../../daemon/gateway/gateway.ts')
   return gatewayWith(gateway, await unlockKey({ key: resolve(dir, gateway.key) }))
 }

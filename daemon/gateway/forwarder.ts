@@ -32,6 +32,8 @@ interface ForwarderInit extends Pick<RoleContext, 'peer' | 'clock' | 'log'> {
 
 interface PendingBatch {
   sequence: number
+  /** The number after that of the last entry. */
+  end: number
   entries: QueueEntry[]
   bytes: number
   sentOver?: Route
@@ -52,7 +54,9 @@ const newLane = (): string => randomBytes(16).toString('hex')
  * it signs and seals the unanswered batches again, under the keys and the bundle that are then in force.
  */
 export class GatewayForwarder {
-  readonly #lane = newLane()
+  #lane = newLane()
+  /** Whether the pending batches are an earlier run's. They end its stream, and new ones wait for that. */
+  #isResuming = false
   readonly #pending: PendingBatch[] = []
   readonly #backoff = new Backoff(MAX_RETRY_DELAY)
   readonly #jobs: [sending: Job, overtaking: Job]
@@ -81,6 +85,18 @@ export class GatewayForwarder {
     const failure = this.#failure
     if (!failure || performance.now() - failure.since < STALLED_AFTER) return undefined
     return { code: 'gateway_stalled', message: `the gateway's requests are waiting: ${failure.message}` }
+  }
+
+  /** Takes up the batches that had no receipt when the node stopped. */
+  async resume(): Promise<void> {
+    const { queue } = this.init
+    const { lane = this.#lane, batches = [] } = queue.sentBefore ?? {}
+    for (const { sequence, end } of batches) {
+      const { entries, bytes } = await takeBatch(queue.from(this.#next), ({ number }) => number < end)
+      if (entries.length === 0 || (entries[0] as QueueEntry).number >= end) continue
+      this.#pending.push({ sequence, end, entries, bytes })
+      ;[this.#lane, this.#sequence, this.#next, this.#isResuming] = [lane, sequence, end, true]
+    }
   }
 
   start(): void {
@@ -118,34 +134,45 @@ export class GatewayForwarder {
       ending: new AbortController(),
     }
     const route = this.#route
-    const send = (batch: PendingBatch): void => {
+    await this.#fillWindow()
+    for (const batch of this.#pending) {
+      if (batch.isReceipted || batch.sentOver === route) continue
       // A request stays under the bundle that mapped it for as long as that is accepted, since central migrates it.
       const { contract } = batch.entries[0] as QueueEntry
-      const stream = { id: this.#lane, sequence: batch.sequence, lowest: this.#pending[0]?.sequence ?? 1 }
       const fitTo = accepted.includes(contract) ? undefined : current
+      const stream = { id: this.#lane, sequence: batch.sequence, lowest: this.#pending[0]?.sequence ?? 1 }
       batch.sentOver = route
       this.#send(route, itemsOf(batch.entries, fitTo), fitTo?.id ?? contract, stream).then(
         () => this.#onReceipt(batch),
         (error: unknown) => this.#fail(route, error),
       )
     }
-    for (const batch of this.#pending) if (!batch.isReceipted && batch.sentOver !== route) send(batch)
-
-    while (this.#pending.length < WINDOW && route === this.#route) {
-      const unsent = this.#pending.reduce((bytes, batch) => bytes - batch.bytes, queue.bytes)
-      if (this.#pending.length > 0 && unsent < SMALLEST_FULL_BATCH) break
-      const { entries, bytes, isFull } = await takeBatch(
-        queue.from(this.#next),
-        (a, b) => a.contract === b.contract,
-      )
-      // A batch that is not full waits for those in flight, since sealing and signing cost the same for any size.
-      if (entries.length === 0 || (!isFull && this.#pending.length > 0)) break
-      this.#next = (entries.at(-1) as QueueEntry).number + 1
-      const batch = { sequence: ++this.#sequence, entries, bytes }
-      this.#pending.push(batch)
-      send(batch)
-    }
     return SECOND
+  }
+
+  async #fillWindow(): Promise<void> {
+    const { queue } = this.init
+    if (this.#isResuming && this.#pending.length > 0) return
+    if (this.#isResuming) [this.#lane, this.#isResuming] = [newLane(), false]
+    const batches = [...this.#pending]
+    while (batches.length < WINDOW) {
+      const unsent = batches.reduce((bytes, batch) => bytes - batch.bytes, queue.bytes)
+      if (batches.length > 0 && unsent < SMALLEST_FULL_BATCH) break
+      const { sequence = this.#sequence, end = this.#next } = batches.at(-1) ?? {}
+      const { entries, bytes, isFull } = await takeBatch(queue.from(end), (a, b) => a.contract === b.contract)
+      const last = entries.at(-1)
+      // A batch that is not full waits for those in flight, since sealing and signing cost the same for any size.
+      if (!last || (!isFull && batches.length > 0)) break
+      batches.push({ sequence: sequence + 1, end: last.number + 1, entries, bytes })
+    }
+    const added = batches.slice(this.#pending.length)
+    if (added.length === 0) return
+    await queue.noteSent({
+      lane: this.#lane,
+      batches: batches.map(({ sequence, end }) => ({ sequence, end })),
+    })
+    this.#pending.push(...added)
+    for (const { sequence, end } of added) [this.#sequence, this.#next] = [sequence, end]
   }
 
   /** Sends the revocations of requests that wait, which need no bundle and pass a halt. The requests stay queued. */
@@ -195,6 +222,8 @@ export class GatewayForwarder {
     if (message !== this.#failure?.message)
       this.init.log.warn({ error: message }, "cannot send the gateway's requests; they wait in its queue")
     this.#failure = { message, since: this.#failure?.since ?? performance.now() }
+    // Central is past these batches only if the store is an older copy.
+    if (error instanceof PulseError && error.code === 'superseded') this.#lane = newLane()
     this.#endRoute()
     this.#backoff.fail()
     if (route) this.wake()

@@ -22,6 +22,7 @@ export function gatewayWith(config: GatewayConfig, key: SigningKey): CreateGatew
     const [queue, writeKeys] = [await GatewayQueue.open(context), await WriteKeys.open(dir, clock)]
     const bundle = new CurrentBundle(peer, channel, clock)
     const forwarder = new GatewayForwarder({ peer, role, key, channel, queue, bundle, clock, log })
+    await forwarder.resume()
     const admission = new Admission(config, queue, obstacle)
     const names = new NameFilter(clock)
     const ownSource = (): string | undefined =>

@@ -39,7 +39,19 @@ export const BATCH = { items: MAX_BATCH_ITEMS - 1, bytes: MAX_BATCH_BYTES - 4 * 
 /** The newest entries stay in memory, so that a queue which keeps up never reads its disk. */
 const MAX_CACHED_BYTES = 8 * MIB
 
+const SENT = 'gateway-sent'
+
 const QueueKey = z.strictObject({ version: formatVersion(1), key: Seed })
+
+/**
+ * The batches that were last on their way: each one's sequence in the stream `lane`, and the number after its last
+ * entry. Sent again as they were, they get their first results from central, and nothing is applied or counted twice.
+ */
+const SentBatches = z.strictObject({
+  lane: z.string(),
+  batches: z.array(z.strictObject({ sequence: z.int(), end: z.int() })),
+})
+export type SentBatches = z.infer<typeof SentBatches>
 
 interface Write {
   entries: QueueEntry[]
@@ -54,6 +66,8 @@ export class GatewayQueue {
   /** The bytes on disk and on their way there. `unwritten` is the second part. */
   bytes = 0
   unwritten = 0
+  /** What `noteSent` last stored before this start. */
+  sentBefore: SentBatches | undefined
   #next = 1
   /** The number after the last entry that is on disk. */
   #end = 1
@@ -66,6 +80,7 @@ export class GatewayQueue {
   private constructor(
     private readonly context: Pick<RoleContext, 'dir' | 'clock' | 'log'>,
     private readonly table: LevelTable,
+    private readonly meta: LevelTable,
     private readonly key: Uint8Array,
   ) {
     this.#lostFile = join(context.dir, 'lost-requests.ndjson')
@@ -86,13 +101,17 @@ export class GatewayQueue {
         mode: 0o600,
       })
     }
+    const meta = new LevelTable(context.level, 'meta')
     const queue = new GatewayQueue(
       context,
       table,
+      meta,
       fromHex(parseJson(QueueKey, await readFile(file), file).key),
     )
-    queue.#next = queue.#end = last + 1
-    return Object.assign(queue, { depth, bytes })
+    const sent = await meta.get(SENT)
+    const sentBefore = sent && parseJson(SentBatches, sent, "the gateway's last batches")
+    queue.#next = queue.#end = Math.max(last + 1, sentBefore?.batches.at(-1)?.end ?? 0)
+    return Object.assign(queue, { depth, bytes, sentBefore })
   }
 
   get problem(): Problem | undefined {
@@ -111,6 +130,10 @@ export class GatewayQueue {
     }
     this.#encode(request, this.#waiting)
     return this.#waiting.written.promise
+  }
+
+  noteSent(sent: SentBatches): Promise<void> {
+    return this.meta.write([{ type: 'put', key: SENT, value: Buffer.from(JSON.stringify(sent)) }])
   }
 
   idle(): Promise<void> {

@@ -12,7 +12,7 @@ import { FairShareLimiter } from '../../dht/limits/fair-share-limiter.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import type { Log } from '../../protocols/runtime/log.ts'
 import { SECOND } from '../../protocols/time.ts'
-import { connectionLimitFor } from '../network/open-files.ts'
+import { connectionLimitFor, type ListenerKind } from '../network/open-files.ts'
 import { HTTP_LIMITS, limitBodies, limitConnections, MAX_HTTP_CONNECTIONS } from './limits.ts'
 import type { Api } from './server.ts'
 
@@ -61,6 +61,8 @@ interface ListenInit {
   dir: string
   log: Log
 }
+
+const KINDS: Record<string, ListenerKind> = { admin_tls: 'admin', 'gateway.tls': 'gateway' }
 
 /** Whether a host is a loopback address. The host is written as in a URL, with brackets around IPv6. */
 export const isLoopback = (host: string): boolean => /^(localhost|127(\.\d+){3}|\[::1\])$/.test(host)
@@ -129,11 +131,7 @@ export async function listen(
             log,
           )
         : createServer(HTTP_LIMITS)
-    const maxConnections = connectionLimitFor(
-      setting === 'admin_tls' ? 'admin' : 'public',
-      MAX_HTTP_CONNECTIONS,
-      log,
-    )
+    const maxConnections = connectionLimitFor(KINDS[setting] ?? 'public', MAX_HTTP_CONNECTIONS, log)
     limitConnections(server, new FairShareLimiter(maxConnections), proxyTest(tls.proxies))
     limitBodies(server)
     if (tls.proxies.length > 0) admitOnly(server, tls.proxies)

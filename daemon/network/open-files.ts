@@ -12,11 +12,23 @@ export const OWN_FILES = 4096
  * Each listener's share of the remaining files. A node may have two admin listeners, and an edge has no
  * public one.
  */
-const SHARES = { admin: 1 / 16, public: 1 / 2, central: 3 / 8, edge: 7 / 8 }
-const NAMES = { admin: 'the admin API', public: 'the public API', central: 'peers', edge: 'peers' }
+const SHARES = { admin: 1 / 16, public: 1 / 2, central: 3 / 8, edge: 7 / 8, gateway: 1 }
+const NAMES = {
+  admin: 'the admin API',
+  public: 'the public API',
+  central: 'peers',
+  edge: 'peers',
+  gateway: 'the gateway',
+}
 export type ListenerKind = keyof typeof SHARES
 
 let limit: number | undefined
+let hasGateway = false
+
+/** Halves every share, so that a gateway gets one half of the files and the other listeners the rest. */
+export function shareFilesWithGateway(): void {
+  hasGateway = true
+}
 
 /** The process's limit of open files. Node has already raised it as far as it can. Windows has no limit. */
 function openFileLimit(): number {
@@ -36,7 +48,7 @@ export const fileShareOf = (files: number, kind: ListenerKind): number =>
 /** How many connections a listener may admit, of the `wanted` ones. */
 export function connectionLimitFor(kind: ListenerKind, wanted: number, log: Log): number {
   const files = openFileLimit()
-  const connections = Math.min(wanted, fileShareOf(files, kind))
+  const connections = Math.min(wanted, Math.floor(fileShareOf(files, kind) / (hasGateway ? 2 : 1)))
   if (connections < wanted && kind !== 'admin')
     log.info(
       { open_files: files, connections },

@@ -11,7 +11,7 @@ const json = (bytes: Uint8Array): unknown => JSON.parse(fromUtf8(bytes))
 
 /** How to read the values under each prefix. The relay queue has checksums of its own. */
 const READERS: [RegExp, (bytes: Uint8Array) => unknown][] = [
-  [/^!(records![1236]\/|reports!|witness!|meta!stamp$)/, json],
+  [/^!(records![1236]\/|reports!|witness!|meta!(stamp|gateway-sent)$)/, json],
   [/^!running-time!/, decodeCbor],
 ]
 
