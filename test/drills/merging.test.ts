@@ -1,3 +1,4 @@
+import { join } from 'node:path'
 import { describe, expect, it, vi } from 'vitest'
 import { IdentityService } from '../../central/people/identity/service.ts'
 import { MOVED_AS_THEY_ARE } from '../../central/people/merging/merge.ts'
@@ -13,6 +14,7 @@ import { DATABASES } from '../support/postgres.ts'
 import { filesHolding } from '../support/processes.ts'
 import { genesis, key } from '../support/records.ts'
 import { started } from '../support/retention.ts'
+import { scratch } from '../support/scratch.ts'
 
 const G = guest('g')
 const refusal = (identity, purpose, extra) => ({ identity, consent: { [purpose]: false }, ...extra })
@@ -68,7 +70,10 @@ describe.for(DATABASES)('merging, on $name', ({ name, isMissing, urls }) => {
   })
 
   test('passes on refusals and no grant, and deletes nothing for them', async () => {
-    const { federation, post, held, idsOf, later } = await peopleAt(urls)
+    const { federation, post, held, idsOf, later, run } = await peopleAt(urls)
+    const cursor = join(scratch(), 'cursor')
+    const exported = async () =>
+      (await run('export', 'events', '--cursor-file', cursor)).lines.flatMap(({ event_id }) => event_id ?? [])
     const purposesOf = async (identity) => (await held(identity)).consent.purposes
     const [one, two, three] = ['1', '2', '3'].map(guest)
 
@@ -86,8 +91,11 @@ describe.for(DATABASES)('merging, on $name', ({ name, isMissing, urls }) => {
     ).toEqual(['outdated', 'outdated', 'outdated', 'consent_missing', 'accepted'])
     expect(await federation.rows('tenants')).toEqual([])
 
+    expect(await exported()).toEqual(['x'])
+
     // These were on their way. The guest had consented, and the account does by now.
     await post(grant('ann', { changed_at: later() }))
+    expect(await exported()).toContain('a')
     const early = { emitted_at: changed_at }
     expect(await post(order(one, 'b', 100, early), order('ann', 'c', 100, early))).toEqual([
       'accepted',

@@ -28,9 +28,13 @@ const PAGE = 500
 
 type StoredEvent = Row<typeof events>
 
-/** Returns a function that turns rows into lines. It leaves out dry runs, refused purposes, and people whose erasure has begun. */
+/**
+ * Returns a function that turns rows into lines. It leaves out dry runs, people whose erasure has begun, and events that a
+ * merge has left without consent.
+ */
 function upsertsUnder(tx: Transaction, { plan, ...channels }: EventsInput) {
   const types = Object.values<Bundle>(channels).flatMap((bundle) => [...bundle.events.values()])
+  const purposes = Object.values<Bundle>(channels).flatMap((bundle) => [...bundle.purposes.values()])
   const converters = new Map<string, ReturnType<typeof fieldsUnder>>()
   return async (rows: StoredEvent[]): Promise<EventUpsert[]> => {
     const subjects = await readByKeys(
@@ -40,6 +44,8 @@ function upsertsUnder(tx: Transaction, { plan, ...channels }: EventsInput) {
     return rows.flatMap((row): EventUpsert[] => {
       const [subject, stored] = [subjects.get(row.subject), row.event_type]
       if (subject?.sandbox !== REAL || refuses(subject, row.purpose)) return []
+      const purpose = purposes.find(({ name }) => name === row.purpose)
+      if (purpose && !subject.consent.holds(purpose)) return []
       const form = formOf(plan.until.forms, stored)
       const type = () => types.find(({ storedName }) => storedName === stored)
       const convert = converters.get(stored) ?? fieldsUnder(form, type())

@@ -6,7 +6,7 @@ import type { IdentityClient } from '../../people/identity/callers.ts'
 import type { Applicant, EnrolmentStatus } from '../../people/identity/enrolment.ts'
 import { type Handle, isHandle, type Person, type SubjectId } from '../../people/identity/identifiers.ts'
 import type { Journal } from '../../people/identity/journal.ts'
-import { noteRegainedConsent } from '../../people/merging/refusals.ts'
+import { noteFirstGrants } from '../../people/merging/refusals.ts'
 import {
   clearRevokedProfiles,
   profileEnrols,
@@ -234,9 +234,9 @@ async function applyRound(
 
   const granting = own.filter(
     ({ subject, item }) =>
-      item.kind === 'consent' && item.grants.some((name) => !subject.consent.isGranted(name)),
+      item.kind === 'consent' && item.grants.some((name) => !subject.consent.purposes.includes(name)),
   )
-  await noteRegainedConsent(
+  await noteFirstGrants(
     tx,
     granting.map(({ subject }) => subject),
   )

@@ -43,6 +43,7 @@ export async function inheritRefusals(
     (subject.sandbox === REAL ? inherited : []).map(({ purpose }) => ({
       reason: 'revocation',
       subject_id: subject.id,
+      subject_key: subject.key,
       purpose,
     })),
   )
@@ -71,17 +72,13 @@ export async function inheritLateRefusals(
 }
 
 /**
- * Has exports send again the events of those locked subjects who are about to grant a purpose, if a merge may have
- * left them with stored events that lacked consent.
+ * Has exports send the events of those locked subjects who are about to grant a purpose for the first time, if they
+ * have had an id merged into them. That id's events were withheld, since its own grant did not come along.
  */
-export async function noteRegainedConsent(tx: Transaction, granting: Subject[]): Promise<void> {
-  const latest = new Map((await mergesInto(tx, granting)).map((row) => [row.subject, row]))
+export async function noteFirstGrants(tx: Transaction, granting: Subject[]): Promise<void> {
+  const keys = new Set((await mergesInto(tx, granting)).map(({ subject }) => subject))
   await noteDeletions(
     tx,
-    Array.from(latest.values(), ({ origin, subject }) => ({
-      reason: 'merge',
-      subject_id: origin,
-      into_key: subject,
-    })),
+    Array.from(keys, (subject_key) => ({ reason: 'regrant', subject_key })),
   )
 }

@@ -60,11 +60,6 @@ export class Consent {
     return grantedAt !== null && (grantedAt <= time || (statedGrant ?? latestGrant ?? grantedAt) <= stated)
   }
 
-  /** Whether the person's last answer is a grant. */
-  isGranted(purpose: string): boolean {
-    return this.#of(purpose)[1] !== null
-  }
-
   grantedAt(purpose: string): number | undefined {
     const [, time] = this.#of(purpose)
     return time === null || time === TIMELESS ? undefined : time
