@@ -5,7 +5,7 @@ import type { ItemResult } from '../../../../protocols/telemetry/receipt.ts'
 import type { EnrolmentStatus } from '../../../people/identity/enrolment.ts'
 import type { Person, SubjectId } from '../../../people/identity/identifiers.ts'
 import { Consent } from '../../../people/subjects/consent.ts'
-import { aliasesOf, subjects } from '../../../people/subjects/subjects.ts'
+import { personAliasesOf, subjects } from '../../../people/subjects/subjects.ts'
 import type { Transaction } from '../../../storage/db/database.ts'
 import type { Row } from '../../../storage/db/table.ts'
 import { type GroupContext, SubjectGone } from '../apply-items.ts'
@@ -48,8 +48,8 @@ async function findRows(tx: Transaction, keys: Pick<StatementRow, 'handle' | 'se
 
 /** Reads, without a lock, the living subjects that these pseudonyms have in a sandbox. */
 async function readSubjects(tx: Transaction, ids: (SubjectId | undefined)[], sandbox: string) {
-  const aliases = await aliasesOf(tx, [...new Set(ids.flatMap((id) => id ?? []))])
-  const tuples = aliases.map(({ origin }) => [origin, sandbox])
+  const aliases = await personAliasesOf(tx, [...new Set(ids.flatMap((id) => id ?? []))])
+  const tuples = Array.from(new Set(aliases.map(({ origin }) => origin)), (origin) => [origin, sandbox])
   const rows = await tx.find(subjects, ['origin', 'sandbox'], tuples, {
     columns: ['key', 'origin', 'consent'],
   })
