@@ -7,6 +7,7 @@ import { auditVerify } from './audit-verify.ts'
 import { budgets, footprint, type Reading } from './budgets.ts'
 import { dispatch } from './dispatch.ts'
 import { gateway, gatewayConsent } from './gateway.ts'
+import { importing } from './import.ts'
 import { ingest, ingestPostgres, ingestSmall } from './ingest.ts'
 import { ingestReal } from './ingest-real.ts'
 import { measure, type Result, type Row } from './measure.ts'
@@ -26,6 +27,7 @@ const MAIN = [
   gateway,
   ingestSmall,
   ingestPostgres,
+  importing,
   relay,
   dispatch,
   rules,
