@@ -6,7 +6,6 @@ import { text } from 'node:stream/consumers'
 import { Webhook } from 'standardwebhooks'
 import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { Targets } from '../../central/actions/dispatch/config.ts'
-import { QueueCursor } from '../../central/actions/dispatch/queue-cursor.ts'
 import { setFlag } from '../../central/audit/state.ts'
 import { CentralConfig } from '../../central/config.ts'
 import { IdentityService } from '../../central/people/identity/service.ts'
@@ -518,20 +517,6 @@ it("leaves the app's actions to a person's device if told to, and can give the m
   federation.now += MINUTE
   await expect.poll(waiting).toEqual([])
   expect(receiver.got).toHaveLength(2)
-})
-
-it("goes back over the devices' actions only once a minute, or when the clock has stepped back", () => {
-  const bookmark = new QueueCursor()
-  const look = (now, firstDue) => {
-    const from = bookmark.dueFrom(now)
-    bookmark.advance(now, firstDue)
-    return from
-  }
-  expect(look(DAY, HOUR)).toBe(0)
-  expect(look(DAY + 10_000)).toBe(HOUR)
-  expect(look(DAY + 20_000)).toBe(DAY + 5000)
-  expect(look(DAY + MINUTE)).toBe(0)
-  expect(look(DAY)).toBe(0)
 })
 
 it('uses up no attempt while identity mapping fails', async () => {

@@ -1,5 +1,6 @@
 import { join } from 'node:path'
 import { describe, expect, it, onTestFinished } from 'vitest'
+import { DevicelessSearch } from '../../central/actions/dispatch/deviceless-search.ts'
 import { listActions } from '../../central/actions/dispatch/listing.ts'
 import { actionAcks, actionsSchema, outbox } from '../../central/actions/outbox.ts'
 import { auditSchema } from '../../central/audit/tables.ts'
@@ -13,6 +14,7 @@ import { openDatabase } from '../../central/storage/db/open.ts'
 import { migrate } from '../../central/storage/db/schema.ts'
 import { SPAN_ROWS } from '../../central/storage/db/spans.ts'
 import { Downtime } from '../../protocols/downtime.ts'
+import { DAY, MINUTE } from '../../protocols/time.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { scratch } from '../support/scratch.ts'
 
@@ -35,7 +37,7 @@ const rowsOf = (table, fieldsOf) => {
 }
 
 describe.for(DATABASES)('a search through a large table on $name', ({ isMissing, urls }) => {
-  it.skipIf(isMissing)('finds every rare row once, and takes a transaction for each span', async () => {
+  async function open() {
     const database = await openDatabase((await urls()).database, join(scratch(), 'central.sqlite'))
     onTestFinished(() => database.close())
     await migrate(
@@ -43,6 +45,11 @@ describe.for(DATABASES)('a search through a large table on $name', ({ isMissing,
       [auditSchema, subjectsSchema, actionsSchema, decisionsSchema, devicesSchema],
       'it',
     )
+    return database
+  }
+
+  it.skipIf(isMissing)('finds every rare row once, and takes a transaction for each span', async () => {
+    const database = await open()
     await database.transaction(async (tx) => {
       await lockSubjects(tx, new Map([['subj_ann', [REAL]]]))
       const action = (number, isRare) => ({
@@ -92,4 +99,47 @@ describe.for(DATABASES)('a search through a large table on $name', ({ isMissing,
     expect(await expire('')).toEqual({ next: first.next, expired: RARE.slice(0, 2).map(idOf) })
     expect(await expire(first.next)).toEqual({ next: undefined, expired: RARE.map(idOf) })
   })
+
+  it.skipIf(isMissing)(
+    'finds new actions of people without a device at once, and old ones by a sweep',
+    async () => {
+      const database = await open()
+      const queue = { target: 'app', action_type: 'banner' }
+      const action = (number, isRare, due_at = NOW - DAY + number) => {
+        return {
+          ...blank(outbox),
+          ...queue,
+          decision_id: idOf(number),
+          state: 'pending',
+          subject: isRare ? 2 : 1,
+          due_at,
+        }
+      }
+      const add = (...rows) => database.transaction((tx) => tx.insert(outbox, rows))
+      await database.transaction((tx) => tx.insert(devices, [{ ...blank(devices), subject: 1 }]))
+      await add(...rowsOf(outbox, action), action(ROWS, true, NOW))
+
+      const search = new DevicelessSearch()
+      const deliver = (now) =>
+        database.transaction(async (tx) => {
+          const ids = (await search.firstDue(tx, [queue], 10, now)).map(({ decision_id }) => [decision_id])
+          await tx.remove(outbox, ['decision_id'], ids)
+          return ids.flat().map(Number)
+        })
+      const rounds = async (now) => [
+        await deliver(now),
+        await deliver(now),
+        await deliver(now),
+        await deliver(now),
+      ]
+      expect(await rounds(NOW)).toEqual([[...RARE.slice(0, 3), ROWS], [], [ROWS - 1], []])
+
+      await add(action(0, true), action(ROWS, true, NOW + 1))
+      expect(await rounds(NOW + MINUTE - 1)).toEqual([[ROWS], [], [], []])
+      expect(await rounds(NOW + MINUTE)).toEqual([[0], [], [], []])
+      // The clock steps back.
+      await add(action(0, true))
+      expect(await deliver(NOW)).toEqual([0])
+    },
+  )
 })

@@ -8,8 +8,8 @@ import { NOBODY, type OutboxRow, outbox } from '../outbox.ts'
 import type { DeliveryResult } from './adapter.ts'
 import { changeActions, type LockedAction, type OutboxChanges } from './changes.ts'
 import type { TargetConfig, Targets } from './config.ts'
+import { DevicelessSearch } from './deviceless-search.ts'
 import { bundlesInForceOf, lacksApproval, maySend, reasonNotToSend } from './preflight.ts'
-import { QueueCursor } from './queue-cursor.ts'
 import { firstDueIn, type QueueKey, targetNameOf, yieldsToDevices } from './queues.ts'
 
 /**
@@ -48,7 +48,7 @@ export class Claims {
    * not use up an attempt.
    */
   readonly #untried = new Map<string, Pick<OutboxRow, 'attempts' | 'unspent_key' | 'due_at'>>()
-  readonly #cursor = new QueueCursor()
+  readonly #deviceless = new DevicelessSearch()
 
   constructor(
     private readonly init: ClaimsInit,
@@ -178,9 +178,9 @@ export class Claims {
 
   async #due(tx: Transaction, queues: QueueKey[], size: number): Promise<string[]> {
     const now = this.init.clock()
-    const withoutDevice = yieldsToDevices(this.config) ? { dueFrom: this.#cursor.dueFrom(now) } : undefined
-    const heads = await firstDueIn(tx, 'pending', queues, size, now, withoutDevice)
-    this.#cursor.advance(now, heads[0]?.due_at)
+    const heads = yieldsToDevices(this.config)
+      ? await this.#deviceless.firstDue(tx, queues, size, now)
+      : await firstDueIn(tx, 'pending', queues, size, now)
     return heads.map(({ decision_id }) => decision_id)
   }
 

@@ -1,6 +1,7 @@
 import { sql } from 'kysely'
 import { ActionTarget } from '../../../contracts/actions/read.ts'
 import type { Transaction } from '../../storage/db/database.ts'
+import { SPAN_ROWS } from '../../storage/db/spans.ts'
 import { cohortMessageOf } from '../cohort-members.ts'
 import { type ActionState, type OutboxRow, outbox } from '../outbox.ts'
 import { cohortsOf, type TargetConfig, type Targets } from './config.ts'
@@ -11,7 +12,7 @@ import { cohortsOf, type TargetConfig, type Targets } from './config.ts'
  */
 export type QueueKey = Pick<OutboxRow, 'target' | 'action_type'>
 
-type Head = Pick<OutboxRow, 'decision_id' | 'due_at'>
+export type Head = Pick<OutboxRow, 'decision_id' | 'due_at'>
 
 /** Returns the name of the configured target that a queue goes to. */
 export function targetNameOf(targets: Targets, { target, action_type }: QueueKey): string | undefined {
@@ -78,4 +79,17 @@ export async function firstDueIn(
     heads.push(...(await due.select(['decision_id', 'due_at']).orderBy('due_at').limit(limit).execute()))
   }
   return heads.sort((a, b) => a.due_at - b.due_at).slice(0, limit)
+}
+
+/** Returns the due time up to which none of the queues has much more than a span of pending actions since `dueFrom`. */
+export async function endOfSpanIn(tx: Transaction, queues: QueueKey[], dueFrom: number): Promise<number> {
+  let end = Infinity
+  for (const { target, action_type } of queues) {
+    const due = among(tx, 'pending', target)
+      .where('action_type', '=', action_type)
+      .where('due_at', '>=', dueFrom)
+    const last = await due.select('due_at').orderBy('due_at').limit(1).offset(SPAN_ROWS).executeTakeFirst()
+    end = Math.min(end, last?.due_at ?? end)
+  }
+  return end
 }
