@@ -4,7 +4,7 @@ import type { BackgroundContext } from '../../decisions/engine/scheduler.ts'
 import type { OutageTracker } from '../../events/ingest/outages.ts'
 import { readByKeys } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
-import { NOBODY, type OutboxRow, outbox } from '../outbox.ts'
+import { NOBODY, type OutboxRow, outbox, withdrawalReasonOf } from '../outbox.ts'
 import type { DeliveryResult } from './adapter.ts'
 import { changeActions, type LockedAction, type OutboxChanges } from './changes.ts'
 import type { TargetConfig, Targets } from './config.ts'
@@ -206,7 +206,7 @@ export class Claims {
     const result = results.get(row.decision_id) as DeliveryResult
     if (result.status === 'success') changes.end(locked, 'success', null)
     else if (row.claim !== claim) return
-    else if (row.state === 'withdrawn') changes.end(locked, 'withdrawn', 'inputs_erased')
+    else if (row.state === 'withdrawn') changes.end(locked, 'withdrawn', withdrawalReasonOf(row))
     else if (result.status !== 'retry') changes.end(locked, result.status, result.reason)
     else if (row.attempts >= this.config.max_attempts) changes.end(locked, 'failed', result.reason)
     else {
