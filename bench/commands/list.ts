@@ -99,7 +99,7 @@ function schedule(): Timed {
   return {
     name: 'a schedule over everybody',
     async prepare(store) {
-      dueAt = Math.ceil((Date.now() + 15 * SECOND) / MINUTE) * MINUTE
+      dueAt = Math.ceil((Date.now() + 30 * SECOND) / MINUTE) * MINUTE
       const file = join(store.bundleDir, 'rules', 'everybody.yaml')
       const cron = `${new Date(dueAt).getUTCMinutes()} ${new Date(dueAt).getUTCHours()} * * *`
       const trigger = `on_schedule: { cron: "${cron}", cohort: lapsed }`

@@ -15,7 +15,7 @@ import type { Id } from '../../protocols/canonical.ts'
 import type { SigningKey } from '../../protocols/crypto/keys.ts'
 import { openingKey } from '../../protocols/crypto/sealing.ts'
 import { MAIN_CHANNEL } from '../../protocols/records/registry.ts'
-import { DAY, instant } from '../../protocols/time.ts'
+import { DAY, instant, pause, SECOND } from '../../protocols/time.ts'
 import { checkReceipts, forCentral, post } from '../posting.ts'
 import { randomFrom } from '../rule-set.ts'
 import { times } from '../timing.ts'
@@ -81,6 +81,12 @@ export class Store {
     if (!existsSync(built)) {
       const store = new Store(dir, INGESTED, federation, service)
       await store.#ingest().finally(() => store.stop())
+      // The first retention run under a bundle goes through everybody, which an old store has long done.
+      const again = new Store(dir, INGESTED, federation, service)
+      await again
+        .start()
+        .then(() => pause(10 * SECOND))
+        .finally(() => again.stop())
       await multiply(federation.centralDir, people / INGESTED, service.publicKey)
       await writeFile(built, '')
     }

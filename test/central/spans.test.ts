@@ -2,17 +2,19 @@ import { join } from 'node:path'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { DevicelessSearch } from '../../central/actions/dispatch/deviceless-search.ts'
 import { listActions } from '../../central/actions/dispatch/listing.ts'
-import { actionAcks, actionsSchema, outbox } from '../../central/actions/outbox.ts'
-import { auditSchema } from '../../central/audit/tables.ts'
+import { actionAcks, outbox } from '../../central/actions/outbox.ts'
 import { CentralConfig } from '../../central/config.ts'
-import { decisionsSchema } from '../../central/decisions/engine/tables.ts'
+import { listDecisions } from '../../central/decisions/engine/routes.ts'
 import { DeviceOutbox } from '../../central/people/devices/calls/device-outbox.ts'
 import { lockEnrolledBy } from '../../central/people/devices/enrolment.ts'
-import { devices, devicesSchema } from '../../central/people/devices/tables.ts'
-import { lockSubjects, REAL, subjectsSchema } from '../../central/people/subjects/subjects.ts'
+import { devices } from '../../central/people/devices/tables.ts'
+import { lockSubjects, REAL } from '../../central/people/subjects/subjects.ts'
+import { SCHEMAS } from '../../central/schemas.ts'
 import { openDatabase } from '../../central/storage/db/open.ts'
 import { migrate } from '../../central/storage/db/schema.ts'
 import { SPAN_ROWS } from '../../central/storage/db/spans.ts'
+import { sqliteOver } from '../../central/storage/db/sqlite.ts'
+import { linkInThread, SqliteConnection } from '../../central/storage/db/sqlite-connection.ts'
 import { Downtime } from '../../protocols/downtime.ts'
 import { DAY, MINUTE } from '../../protocols/time.ts'
 import { DATABASES } from '../support/postgres.ts'
@@ -36,15 +38,16 @@ const rowsOf = (table, fieldsOf) => {
   return Array.from({ length: ROWS }, (_, number) => ({ ...row, ...fieldsOf(number, RARE.includes(number)) }))
 }
 
+function deviceOutbox() {
+  const outages = { downtime: () => new Downtime([], NOW) }
+  return new DeviceOutbox({ config: CentralConfig.parse({}), outages, clock: () => NOW })
+}
+
 describe.for(DATABASES)('a search through a large table on $name', ({ isMissing, urls }) => {
   async function open() {
     const database = await openDatabase((await urls()).database, join(scratch(), 'central.sqlite'))
     onTestFinished(() => database.close())
-    await migrate(
-      database,
-      [auditSchema, subjectsSchema, actionsSchema, decisionsSchema, devicesSchema],
-      'it',
-    )
+    await migrate(database, SCHEMAS, 'it')
     return database
   }
 
@@ -88,11 +91,9 @@ describe.for(DATABASES)('a search through a large table on $name', ({ isMissing,
       { deviceIds: RARE.slice(2).map(idOf), next: undefined },
     ])
 
-    const outages = { downtime: () => new Downtime([], NOW) }
-    const waiting = new DeviceOutbox({ config: CentralConfig.parse({}), outages, clock: () => NOW })
     const expire = (after) =>
       database.transaction(async (tx) => {
-        const next = await waiting.expire(tx, after)
+        const next = await deviceOutbox().expire(tx, after)
         const acks = await tx.find(actionAcks, ['subject'], [[1]])
         return { next, expired: acks.map(({ decision_id }) => decision_id).sort() }
       })
@@ -142,4 +143,34 @@ describe.for(DATABASES)('a search through a large table on $name', ({ isMissing,
       expect(await deliver(NOW)).toEqual([0])
     },
   )
+})
+
+// A new index can take a query over, which then reads the whole table for every span.
+it('lets no index draw SQLite away from a span', async () => {
+  const connection = new SqliteConnection(':memory:', false)
+  const [link, plans] = [linkInThread(connection), []]
+  const call = (method, sql, parameters) => {
+    if (method === 'query' && /^select .*"(decision|device)_id" > \?/s.test(sql))
+      plans.push(
+        ...connection.query(`explain query plan ${sql}`, parameters).rows.map(({ detail }) => detail),
+      )
+    return link.call(method, sql, parameters)
+  }
+  const database = sqliteOver(':memory:', { ...link, call })
+  onTestFinished(() => database.close())
+  await migrate(database, SCHEMAS, 'it')
+  const queue = { state: 'pending', target: 'app', action_type: 'banner', ready_at: NOW }
+  await database.transaction((tx) =>
+    tx.insert(
+      outbox,
+      rowsOf(outbox, (number) => ({ ...queue, decision_id: idOf(number) })),
+    ),
+  )
+
+  await listDecisions(database, { after: '', rule: 'rare', dry_run: 'pulse/beta' })
+  await listActions(database, { after: '', state: 'pending', target: 'app', rule: 'rare' })
+  await database.transaction((tx) => lockEnrolledBy(tx, 'leaked', 0, ''))
+  await database.transaction((tx) => deviceOutbox().expire(tx, ''))
+  expect(plans.length).toBeGreaterThanOrEqual(8)
+  expect(plans.filter((plan) => !/^SEARCH .*\((decision|device)_id>\?/.test(plan))).toEqual([])
 })

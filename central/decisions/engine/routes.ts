@@ -6,7 +6,7 @@ import { type Actor, mayRead } from '../../../protocols/roles.ts'
 import { instant } from '../../../protocols/time.ts'
 import { REAL } from '../../people/subjects/subjects.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
-import { pageAfter } from '../../storage/db/spans.ts'
+import { pageAfter, unindexed } from '../../storage/db/spans.ts'
 import type { Row } from '../../storage/db/table.ts'
 import { type ReplayContext, replayAll } from './replay.ts'
 import { describeDecision, type StoredDecision, withRecords } from './stored.ts'
@@ -23,6 +23,36 @@ async function readable(tx: Transaction, id: string, actor: Actor): Promise<Row<
   if (!mayRead(actor, row.audit_class))
     throw new PulseError('forbidden', `this token may not read the audit class ${row.audit_class}`)
   return row
+}
+
+/** Returns a page of the decisions, oldest first. */
+export function listDecisions(
+  database: Database,
+  { after, rule, dry_run = REAL }: { after: string; rule?: string | undefined; dry_run?: string | undefined },
+) {
+  return pageAfter(database, decisions, 'decision_id', after, (tx, span, limit) =>
+    tx
+      .on(decisions)
+      .selectFrom('decisions')
+      .select([
+        'decision_id',
+        'rule_id',
+        'subject_id',
+        'action_type',
+        'params',
+        'variant',
+        'decided_at',
+        'contract_id',
+        'audit_class',
+        'device_id',
+      ])
+      .where(span.holds)
+      .where(unindexed('sandbox'), '=', dry_run)
+      .$if(rule !== undefined, (query) => query.where('rule_id', '=', rule as string))
+      .orderBy('decision_id')
+      .limit(limit)
+      .execute(),
+  )
 }
 
 export function decisionRoutes(admin: Api, database: Database, replaying: ReplayContext): void {
@@ -53,30 +83,7 @@ export function decisionRoutes(admin: Api, database: Database, replaying: Replay
   })
 
   serve(admin, LIST_DECISIONS, async (request) => {
-    const { after, rule, dry_run = REAL } = request.query
-    const { rows, next } = await pageAfter(database, decisions, 'decision_id', after, (tx, span, limit) =>
-      tx
-        .on(decisions)
-        .selectFrom('decisions')
-        .select([
-          'decision_id',
-          'rule_id',
-          'subject_id',
-          'action_type',
-          'params',
-          'variant',
-          'decided_at',
-          'contract_id',
-          'audit_class',
-          'device_id',
-        ])
-        .where(span.holds)
-        .where('sandbox', '=', dry_run)
-        .$if(rule !== undefined, (query) => query.where('rule_id', '=', rule as string))
-        .orderBy('decision_id')
-        .limit(limit)
-        .execute(),
-    )
+    const { rows, next } = await listDecisions(database, request.query)
     return {
       decisions: rows
         .filter((row) => mayRead(request.actor, row.audit_class))
