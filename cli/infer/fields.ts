@@ -73,20 +73,21 @@ function scalarOf(kinds: Shape['kinds'], keys: string[]): string | undefined {
   return isOnly('integer', 'float') ? 'f64' : undefined
 }
 
+/** Whether someone has an address, or how many messages they have, says nothing of what those are. */
+function isOnlyAbout({ kinds }: Shape, { keys }: Place): boolean {
+  const name = wordsOf(keys.at(-1) ?? '').join(' ')
+  if (kinds.has('bool'))
+    return /^(?:has|with) |(?:verified|enabled|confirmed|opt(?:ed)? (?:in|out))$/.test(name)
+  return kinds.has('integer') && /^(?:num|number of) | (?:count|length|results)$/.test(name)
+}
+
 function whyPersonal(shape: Shape, place: Place, survey: Survey): string | undefined {
-  // Whether someone has an address says nothing of what it is.
-  if (shape.kinds.has('bool') && /^(?:is|has|was)$|^(?:verified|enabled|confirmed|opt)/.test(verbOf(place)))
-    return undefined
+  if (isOnlyAbout(shape, place)) return undefined
   if (hasPersonalName(place)) return 'by its name'
   if (shape.resembles) return `it holds ${shape.resembles}`
   return [...shape.examples].some((text) => isKnown(text, survey))
     ? "it holds people's ids or names"
     : undefined
-}
-
-function verbOf({ keys }: Place): string {
-  const words = wordsOf(keys.at(-1) ?? '')
-  return /^(?:is|has|was)$/.test(words[0] ?? '') ? (words[0] as string) : (words.at(-1) ?? '')
 }
 
 /** Drafts the flat fields of one event type, in the order of their paths. */

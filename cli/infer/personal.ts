@@ -17,7 +17,7 @@ const anyOf = (...patterns: string[]): RegExp =>
 const PERSON =
   'user|customer|client|member|person|contact|recipient|sender|owner|author|buyer|guest|visitor|patient|employee|friend|invitee|referrer|holder|cardholder|account'
 const THING =
-  'product|item|shop|store|plan|category|campaign|company|app|brand|variant|page|screen|event|feature|button|experiment|coupon|promotion|list|title|browser|os|country|region|method|status|type|industry'
+  'product|item|shop|store|plan|category|campaign|company|app|brand|variant|page|screen|event|feature|button|experiment|coupon|promotion|list|title|browser|os|country|region|method|status|type|industry|affiliation'
 
 const IDENTIFYING = anyOf(
   '(?:first|last|middle|full|given|family|sur|nick|user|display|maiden|legal) ?name',

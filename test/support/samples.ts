@@ -29,6 +29,7 @@ export const SAMPLES = [
       email: 'zelda@quill.example',
       plan: 'qpro',
       has_phone: true,
+      message_count: 2,
     },
     context: { consent: { categoryPreferences: { Analytics: true, Advertising: false } } },
   },
