@@ -11,7 +11,7 @@ import { GET_STATUS } from '../protocols/admin/node.ts'
 import { CREATE_WRITE_KEY } from '../protocols/admin/write-keys.ts'
 import { instant, pause, SECOND } from '../protocols/time.ts'
 import type { Row } from './measure.ts'
-import { BATCH, dealt, Shop } from './shop.ts'
+import { BATCH, dealt, PEOPLE, Shop } from './shop.ts'
 import { timed, times } from './timing.ts'
 
 const ROUND = 32_000
@@ -44,9 +44,10 @@ function gatewayRow(name: string, context: object): Row {
   return {
     name,
     unit: 'events/s',
+    rounds: 3,
     baseline: 'signed ingest of the same events, straight to central',
     async setup() {
-      const shop = await Shop.open()
+      const shop = await Shop.open({ people: 2 * PEOPLE })
       const { network, keys } = shop.federation
       const supervisor = new NodeSupervisor((dir) => console.error(`the node in ${dir} has stopped`))
       const flags = ['--network', network, '--peer', shop.central.multiaddr, '--gateway-key', keys.service]
