@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs'
+import { appendFileSync, existsSync } from 'node:fs'
 import { type FileHandle, open, readFile, rename, rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { crc32 } from 'node:zlib'
@@ -119,7 +119,8 @@ export class QueueIndex {
     this.#lines += lines.length
     await this.#orDiscard(async () => {
       this.#handle ??= await open(this.file, 'a', 0o600)
-      await this.#handle.appendFile(lines.join(''))
+      // This only fills the page cache, which is quicker than a trip to the thread pool.
+      appendFileSync(this.#handle.fd, lines.join(''))
       if (flush) await this.#handle.datasync()
     })
   }
