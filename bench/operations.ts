@@ -1,7 +1,11 @@
 import assert from 'node:assert/strict'
 import { join } from 'node:path'
+import { publishBundle } from '../cli/dev/network.ts'
+import { untilNodesSynced } from '../cli/dev/nodes.ts'
+import { compileBundle } from '../contracts/compile.ts'
 import type { Identity } from '../protocols/telemetry/batch.ts'
 import { expiring } from './retention.ts'
+import { benchBundleFiles } from './rule-set.ts'
 import { enrolLarge, LARGE, LARGE_HISTORY, type Operation, pulse, upkeepGauge } from './upkeep.ts'
 
 const ERASED = 'the-erased-one' as Identity
@@ -17,6 +21,21 @@ const OPERATIONS: Operation[] = [
     async run(shop) {
       const { upserts } = await pulse(shop, 'export', 'events', '--out', join(shop.dir, 'events.ndjson'))
       assert(upserts > LARGE_HISTORY)
+    },
+  },
+  {
+    name: 'backfilling a new metric',
+    async run(shop) {
+      const { network, keys, nodes } = shop.federation
+      const bundle = compileBundle(benchBundleFiles({ hasNewMetric: true }))
+      const sequence = await publishBundle(
+        { network, peer: [shop.central.multiaddr] },
+        keys.signers,
+        bundle,
+        true,
+      )
+      await untilNodesSynced(nodes, sequence)
+      assert.equal((await pulse(shop, 'metric', 'backfill')).state, 'complete')
     },
   },
   expiring,

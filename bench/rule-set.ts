@@ -110,7 +110,7 @@ function metric(events: readonly string[], window?: string, field?: string): obj
   }
 }
 
-export function benchBundleFiles(): Map<string, string> {
+export function benchBundleFiles({ hasNewMetric = false } = {}): Map<string, string> {
   const purpose = { legal_basis: 'consent', default_granted: false }
   const required = (type: string): object => ({ type, pii: false, required: true })
   const event = {
@@ -128,7 +128,9 @@ export function benchBundleFiles(): Map<string, string> {
     purposes: { purposes: { 'analytics.usage': purpose, personalization: purpose } },
     telemetry: { categories: { shop: { events: Object.fromEntries(EVENTS.map((name) => [name, event])) } } },
     semantic: {
+      ...(hasNewMetric && { version: '1.1.0' }),
       metrics: {
+        ...(hasNewMetric && { spend: metric(EVENTS, undefined, 'amount_cents') }),
         activity: metric(EVENTS),
         orders: metric(['ordered']),
         returns_7d: metric(['returned'], 'rolling_7d'),

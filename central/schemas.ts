@@ -7,6 +7,7 @@ import { auditSchema } from './audit/tables.ts'
 import { decisionsSchema } from './decisions/engine/tables.ts'
 import { experimentsSchema } from './decisions/experiments/tables.ts'
 import { modelsSchema } from './decisions/models/tables.ts'
+import { backfillSchema } from './events/features/backlog.ts'
 import { exportsSchema } from './events/features/deletions.ts'
 import { featuresSchema } from './events/features/schema.ts'
 import { statementsSchema } from './events/ingest/gateway/sender-memory.ts'
@@ -45,4 +46,5 @@ export const SCHEMAS = [
   exportsSchema,
   cohortsSchema,
   statementsSchema,
+  backfillSchema,
 ]

@@ -244,6 +244,8 @@ export const STATUS_CODES = {
   audit_broken: "Central's periodic check found that its audit log was altered.",
   audit_diverged: "The network holds an audit root that central's database lacks.",
   audit_root_conflict: 'Two valid audit roots have the same epoch.',
+  backfill_failing:
+    'Central cannot build the totals of a new metric, or of people whose decisions wait for them.',
   bundle_unusable: 'This release cannot compile the bundle in force.',
   central_duplicated: 'A copy of this central node is running elsewhere.',
   central_unreachable: 'Batches are waiting on this edge because it cannot reach central.',

@@ -24,6 +24,7 @@ const MODULES = [
   'decisions/models/scores',
   'decisions/engine',
   'events/retention',
+  'events/backfill',
   'people/devices',
   'people/merging',
   'events/ingest',

@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { withCentral } from '../program/options.ts'
+import { withAdmin, withCentral } from '../program/options.ts'
 import { addCommand, addGroup } from '../program/program.ts'
 
 function addList(group: Command, what: string, action: 'listMetrics' | 'listCohorts'): void {
@@ -13,13 +13,22 @@ function addList(group: Command, what: string, action: 'listMetrics' | 'listCoho
   )
 }
 
+function addBackfill(group: Command): void {
+  withAdmin(
+    addCommand(group, {
+      usage: 'backfill',
+      description: 'wait until everyone has the totals of a new or changed metric',
+      example: 'pulse metric backfill --dir central',
+      load: async () => (await import('../handlers/backfill.ts')).backfill,
+    }),
+  ).option('--cancel', 'stop it, so that each person gets their totals with their next event')
+}
+
 export function addSemanticCommands(program: Command): void {
   const values = 'the value of each global metric'
-  addList(
-    addGroup(program, 'metric', `see ${values}`, 'pulse metric list --dir central'),
-    values,
-    'listMetrics',
-  )
+  const metric = addGroup(program, 'metric', `see ${values}`, 'pulse metric list --dir central')
+  addList(metric, values, 'listMetrics')
+  addBackfill(metric)
 
   const cohort = addGroup(program, 'cohort', 'see who is in each cohort', 'pulse cohort list --dir central')
   addList(cohort, 'the size of each cohort', 'listCohorts')

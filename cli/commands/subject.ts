@@ -65,5 +65,5 @@ export function addSubjectCommands(program: Command): void {
   )
     .option(...ANONYMOUS)
     .option('--yes', 'do not ask')
-    .option('--no-wait', 'return once the rows are deleted, before the files are rewritten')
+    .option('--no-wait', 'return once the erasure holds, before the files are clear of the person')
 }

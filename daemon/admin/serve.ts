@@ -25,8 +25,9 @@ export type ParsedRequest<O> = Pick<FastifyRequest, 'actor' | 'headers'> & {
   body: Parsed<O, 'body'>
 }
 
+/** A response that is too large to hold may be a stream of its JSON. */
 type ResultOf<O> = O extends JsonOperation
-  ? ResponseOf<O>
+  ? ResponseOf<O> | Readable
   : O extends StreamOperation
     ? JsonLines<LineOf<O>> | AsyncGenerator<LineOf<O>>
     : string | Buffer

@@ -120,3 +120,24 @@ export const GET_COUNTS_FROM = operation({
   query: OnChannel,
   response: Computed.extend({ counts_from: z.record(z.string(), z.string()) }),
 })
+
+export const BackfillState = z.object({ state: z.enum(['complete', 'cancelled']) })
+export type BackfillState = z.infer<typeof BackfillState>
+
+export const FOLLOW_BACKFILL = operation({
+  method: 'POST',
+  path: '/api/semantic/backfill',
+  summary:
+    "Wait until everyone has the totals of the bundle's metrics, and resume that work if it was cancelled",
+  roles: ['operate'],
+  reportsProgress: true,
+  response: BackfillState,
+})
+
+export const CANCEL_BACKFILL = operation({
+  method: 'POST',
+  path: '/api/semantic/backfill/cancel',
+  summary: 'Stop building totals ahead of the events that need them',
+  roles: ['operate'],
+  response: BackfillState,
+})

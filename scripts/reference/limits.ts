@@ -13,6 +13,7 @@ import { MAX_LIVE_CODES } from '../../central/people/identity/referrals.ts'
 import { MAX_CALL_BYTES as MAX_IDENTITY_CALL_BYTES } from '../../central/people/identity/routes.ts'
 import { LINKS_A_MINUTE_FOR_ONE_PERSON } from '../../central/people/identity/service.ts'
 import { MAX_MERGED_IDS } from '../../central/people/merging/merge.ts'
+import { MAX_APP_EXPORT } from '../../central/people/rights/export.ts'
 import { MAX_JSON_BYTES } from '../../cli/files/read-write.ts'
 import { MAX_RESPONSE_BYTES } from '../../client/light/http.ts'
 import { MAX_SOURCE_LENGTH } from '../../contracts/documents/document.ts'
@@ -303,6 +304,11 @@ const LIMITS: { title: string; note?: string; rows: Row[] }[] = [
         RATE_LIMITED,
       ],
       ["A device's exports", perMinute(COSTLY_PER_MINUTE.export), RATE_LIMITED],
+      [
+        "A device's export",
+        `${MAX_APP_EXPORT / 2 ** 20} MiB`,
+        'The answer is `too_large`. An operator can still export the person.',
+      ],
       ["A device's changes of key", perMinute(COSTLY_PER_MINUTE.rekey), RATE_LIMITED],
       ["A device's calls that report decisions", perMinute(COSTLY_PER_MINUTE.decided), RATE_LIMITED],
       [

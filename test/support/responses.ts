@@ -37,7 +37,7 @@ subscribe('fastify.initialization', ({ fastify }) => {
     const route = `${method} ${routeOptions.url}`
     const content = routeOptions.schema?.responses?.[statusCode]?.content ?? {}
     const [json, lines] = [content['application/json'], content['application/x-ndjson']]
-    if (json) check(route, json.schema, Buffer.from(payload).toString())
+    if (json && !(payload instanceof Readable)) check(route, json.schema, Buffer.from(payload).toString())
     if (lines && payload instanceof Readable) checkLines(route, lines.schema, payload)
     done()
   })

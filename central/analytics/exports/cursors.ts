@@ -1,3 +1,4 @@
+import { setTimeout } from 'node:timers/promises'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import { CURSOR_DAYS, type ExportKind } from '../../../protocols/admin/exports.ts'
 import { PulseError } from '../../../protocols/errors.ts'
@@ -8,6 +9,7 @@ import { auditFlags } from '../../audit/tables.ts'
 import type { Core } from '../../core.ts'
 import { deletions, exportCursors } from '../../events/features/deletions.ts'
 import { events } from '../../events/features/events.ts'
+import { hasPendingRevocation } from '../../events/features/store.ts'
 import { personalFields } from '../../events/retention/scrub.ts'
 import { rightsEntry } from '../../people/rights/context.ts'
 import { rotations } from '../../people/rotation/tables.ts'
@@ -80,6 +82,9 @@ export async function planExport(
         ? await settledPosition(database, events, signal)
         : (await database.transaction((tx) => readHead(tx))).size - 1
     const deletion = await settledPosition(database, deletions, signal)
+    // A large person's rows go only after their revocation has been noted.
+    while (await database.transaction((tx) => hasPendingRevocation(tx)))
+      await setTimeout(100, undefined, { signal })
     return await database.transaction(async (tx) => {
       const since = last?.era === era && !(await hasScrubbed(tx, last.deletion, deletion)) ? last : undefined
       const forms = kind === 'events' ? eventFormsOf(bundles, personal, config.shadow) : {}

@@ -1,12 +1,5 @@
 import type { Bundle } from '../../../contracts/bundle.ts'
-import {
-  actionHistory,
-  actionKeys,
-  actionKeyText,
-  outbox,
-  usedKeys,
-  withdrawActions,
-} from '../../actions/outbox.ts'
+import { actionHistory, actionKeys, actionKeyText, outbox, usedKeys } from '../../actions/outbox.ts'
 import { appendRecords } from '../../audit/log.ts'
 import { REAL, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
@@ -189,28 +182,4 @@ export async function issueDecisions(
   return issued
 }
 
-/**
- * Erases the inputs of a subject's decisions that used a purpose, and the values computed from them. The
- * decisions themselves stay, but a waiting action that would send such values is withdrawn.
- */
-export async function eraseInputs(
-  tx: Transaction,
-  subject: number,
-  purpose: string,
-  until: number = Number.MAX_SAFE_INTEGER,
-): Promise<void> {
-  const rows = await tx.find(decisions, ['subject', ['decided_at', '<=']], [[subject, until]])
-  const drawsOn = (purposes: string): boolean => purposes.split(' ').includes(purpose)
-  const withdrawn: [decisionId: string][] = []
-  const affected = rows.filter(
-    (row) => (row.snapshot !== null && drawsOn(row.input_purposes)) || drawsOn(row.param_purposes),
-  )
-  for (const row of affected) {
-    Object.assign(row, { snapshot: null, event_id: null })
-    if (!drawsOn(row.param_purposes)) continue
-    Object.assign(row, { params: row.plain_params, variant: null, param_purposes: '', plain_params: null })
-    withdrawn.push([row.decision_id])
-  }
-  await tx.insert(decisions, affected, 'replace')
-  await withdrawActions(tx, withdrawn)
-}
+export { eraseInputs } from './revoked-inputs.ts'

@@ -1,6 +1,6 @@
 import type { ObservedEvent } from '../../../contracts/semantic/definitions.ts'
 import type { EventType } from '../../../contracts/telemetry/read.ts'
-import type { Transaction } from '../../storage/db/database.ts'
+import type { ColumnCondition, Transaction } from '../../storage/db/database.ts'
 import { createPartitions } from '../../storage/db/partitions.ts'
 import { type NewRow, type Row, table, withUniqueSerials } from '../../storage/db/table.ts'
 import { EVENT_PARTITIONS } from './retention-groups.ts'
@@ -122,12 +122,21 @@ export type SubjectTimeRange = [subject: number, after: number, until: number]
 
 /**
  * Returns the events in the time ranges by subject, oldest first. Each appears once even if ranges overlap.
+ * `before` gives the arrival from which on a subject's events are left out.
  */
 export async function eventsIn(
   tx: Transaction,
   spans: SubjectTimeRange[],
+  before?: (subject: number) => number,
 ): Promise<Map<number, PastEvent[]>> {
-  const rows = await tx.find(events, ['subject', ['emitted_at', '>'], ['emitted_at', '<=']], spans)
+  const within: ColumnCondition<typeof events>[] = ['subject', ['emitted_at', '>'], ['emitted_at', '<=']]
+  const rows = before
+    ? await tx.find(
+        events,
+        [...within, ['arrival', '<']],
+        spans.map((span) => [...span, before(span[0])]),
+      )
+    : await tx.find(events, within, spans)
   const bySubject = new Map<number, PastEvent[]>(spans.map(([subject]) => [subject, []]))
   rows.sort((a, b) => a.emitted_at - b.emitted_at || a.arrival - b.arrival)
   for (const row of new Map(rows.map((each) => [each.position, each])).values()) {

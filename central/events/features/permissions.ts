@@ -13,7 +13,7 @@ export interface Permissions {
  * Returns a function that converts a subject's consent. Most subjects have given the same answers, so they
  * share one result.
  */
-export function permissionsUnder(bundle: Bundle | undefined): (given: Consent) => Permissions {
+export function permissionsUnder(bundle: Bundle | undefined): (given: Pick<Consent, 'holds'>) => Permissions {
   const purposes = [...(bundle?.purposes.values() ?? [])]
   const personal: NeedsConsent[] = bundle ? [...bundle.aggregates, ...bundle.metrics.values()] : []
   const shared = new Map<string, Permissions>()

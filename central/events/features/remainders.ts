@@ -48,7 +48,7 @@ export interface RecordedEvents {
   remainder?: Remainder | undefined
 }
 
-const inOrder = (a: Contribution, b: Contribution): number => a.time - b.time || a.arrival - b.arrival
+export const inOrder = (a: Contribution, b: Contribution): number => a.time - b.time || a.arrival - b.arrival
 
 function contributionIn(aggregate: Aggregate, row: RemainderRow): Contribution {
   const { v = 1 } = JSON.parse(row.fields)

@@ -3,6 +3,7 @@ import type { Aggregate, NeedsConsent, ObservedEvent } from '../../../contracts/
 import { type Features, featuresOf } from '../../../contracts/semantic/features.ts'
 import type { SemanticLayer } from '../../../contracts/semantic/read.ts'
 import type { Json } from '../../../protocols/canonical.ts'
+import { appendBacklog, type Backlog, LONG_HISTORY, newBacklog, noteRevocation, restart } from './backlog.ts'
 import { DeviceReports, type StoredReports } from './device-reports.ts'
 import type { PastEvent } from './events.ts'
 import { RemainderIndex, type StoredIndex } from './remainder-index.ts'
@@ -23,7 +24,9 @@ export type StoredFeatures = [
   reports?: StoredReports | null,
   remainders?: StoredIndex | null,
   recentKeys?: string | null,
-  formerKeys?: number[],
+  formerKeys?: number[] | null,
+  backlog?: Backlog | null,
+  expiries?: number,
 ]
 
 const FINGERPRINTS = new WeakMap<FeatureLayer, string>()
@@ -85,7 +88,7 @@ export class RunningFeatures {
   /** The index of remainders, which exists only once one of the subject's events has expired. */
   remainders: RemainderIndex | undefined
   /** Each `distinct()` that was stored, by fingerprint, with its state if the layer still defines it. */
-  readonly storedDistinct: ReadonlyMap<string, DistinctCounter | undefined> = NO_DISTINCT
+  storedDistinct: ReadonlyMap<string, DistinctCounter | undefined> = NO_DISTINCT
   /** Whether the features were stored under different definitions. */
   readonly isOutdated: boolean
   /** How many events the subject has had, which is the number of the next one. */
@@ -96,13 +99,19 @@ export class RunningFeatures {
   formerKeys: number[] | undefined
   /** The reports from devices. Most subjects have none, and then this costs nothing. */
   reports: DeviceReports | undefined
+  /** While there is a backlog, the states hold only the events before it, and nothing moves them. */
+  backlog: Backlog | undefined
+  /** The states of a subject with a backlog stay as they were stored, whichever definitions their events come under. */
+  #frozen: [fingerprints: string, states: Json[]] | undefined
+  /** Counts the expiries since a state went missing, so that one built from an older snapshot is not stored. */
+  #expiries: number
   #first: number
   #last: number
   /**
    * The states, in the order of the aggregates. A missing one is rebuilt from the history when it is next
    * needed.
    */
-  readonly #states: (Accumulator | undefined)[]
+  #states: (Accumulator | undefined)[] = []
 
   constructor(
     private readonly layer: FeatureLayer,
@@ -118,6 +127,8 @@ export class RunningFeatures {
       remainders,
       recentKeys,
       formerKeys,
+      backlog,
+      expiries,
     ]: StoredFeatures = stored ? JSON.parse(stored) : [NEVER, ALWAYS, 0, '', []]
     this.#first = first
     this.#last = last
@@ -125,32 +136,26 @@ export class RunningFeatures {
     this.reports = reports ? new DeviceReports(reports) : undefined
     this.remainders = remainders ? new RemainderIndex(remainders) : undefined
     this.recentKeys = recentKeys ?? ''
-    this.formerKeys = formerKeys
-    const order = fingerprints === fingerprintsOf(layer) ? undefined : fingerprints.split(',')
-    this.#states = layer.aggregates.map((aggregate, index) => {
-      const state = states[order ? order.indexOf(aggregate.fingerprint) : index] ?? null
-      return state === null ? undefined : accumulatorOf(aggregate, state)
-    })
-    this.isOutdated = stored !== undefined && order !== undefined
-    if (!states.some(isSavedDistinct)) return
-    const loaded = new Map(this.distinctStates().map(([{ fingerprint }, state]) => [fingerprint, state]))
-    const names = fingerprints.split(',').filter((_, index) => isSavedDistinct(states[index] ?? null))
-    this.storedDistinct = new Map(names.map((name) => [name, loaded.get(name)]))
+    this.formerKeys = formerKeys ?? undefined
+    this.backlog = backlog ?? undefined
+    this.#expiries = expiries ?? 0
+    this.isOutdated = stored !== undefined && !backlog && fingerprints !== fingerprintsOf(layer)
+    if (backlog) this.#frozen = [fingerprints, states]
+    else this.#restore(fingerprints, states)
   }
 
   serialise(): string {
-    const states = this.#states.map((state) => state?.save() ?? null)
-    const stored: StoredFeatures = [
-      this.#first,
-      this.#last,
-      this.arrivals,
+    const [fingerprints, states] = this.#frozen ?? [
       fingerprintsOf(this.layer),
-      states,
+      this.#states.map((state) => state?.save() ?? null),
     ]
+    const stored: StoredFeatures = [this.#first, this.#last, this.arrivals, fingerprints, states]
     if (this.reports) stored[5] = this.reports.stored
     if (this.remainders) stored[6] = this.remainders.stored
     if (this.recentKeys) stored[7] = this.recentKeys
     if (this.formerKeys) stored[8] = this.formerKeys
+    if (this.backlog) stored[9] = this.backlog
+    if (this.#expiries > 0 && states.includes(null)) stored[10] = this.#expiries
     return JSON.stringify(stored)
   }
 
@@ -158,8 +163,12 @@ export class RunningFeatures {
   absorb(other: RunningFeatures): void {
     this.#first = Math.min(this.#first, other.#first)
     this.#last = Math.max(this.#last, other.#last)
+    if (this.backlog || other.backlog) {
+      appendBacklog(this.fallBehind(), other.backlog ?? newBacklog(other.arrivals), this.arrivals)
+      this.#first = this.#last = ALWAYS
+    }
     this.arrivals += other.arrivals
-    this.#states.fill(undefined)
+    this.discard()
     if (other.formerKeys) this.formerKeys = [...(this.formerKeys ?? []), ...other.formerKeys]
     if (other.reports) {
       this.reports ??= new DeviceReports()
@@ -169,6 +178,50 @@ export class RunningFeatures {
       this.remainders ??= new RemainderIndex()
       this.remainders.absorb(other.remainders)
     }
+  }
+
+  /** Stops the states where they are. New events must then wait, and the caller counts only their arrivals. */
+  fallBehind(): Backlog {
+    this.backlog ??= newBacklog(this.arrivals)
+    return this.backlog
+  }
+
+  /** Lets the states be changed again. Put the backlog back before saving, unless it has been worked off. */
+  takeBacklog(): Backlog | undefined {
+    const { backlog } = this
+    if (this.#frozen) {
+      const isOfOtherLayer = this.#frozen[0] !== fingerprintsOf(this.layer)
+      this.#thaw()
+      if (isOfOtherLayer && backlog?.stage === 'writing') this.discard()
+    }
+    this.backlog = undefined
+    return backlog
+  }
+
+  /** Drops every state, and whatever is being built for a backlog. */
+  discard(): void {
+    this.#thaw()
+    this.#states.fill(undefined)
+    if (this.backlog) restart(this.backlog)
+  }
+
+  /** Moves the end of every window forward to `time` by dropping its state, which takes no events. */
+  skipTo(time: number): void {
+    if (time <= this.#last) return
+    this.#last = time
+    this.layer.aggregates.forEach(({ windowMs }, index) => {
+      if (windowMs !== undefined) this.#states[index] = undefined
+    })
+  }
+
+  /** The aggregates that are allowed and have no state. */
+  lacking(allows: ConsentPredicate): Aggregate[] {
+    return this.layer.aggregates.filter((aggregate, index) => !this.#states[index] && allows(aggregate))
+  }
+
+  /** Takes a state that was built elsewhere, unless there is one. */
+  adopt(aggregate: Aggregate, state: Accumulator): void {
+    this.#states[this.layer.aggregates.indexOf(aggregate)] ??= state
   }
 
   distinctStates(): [Aggregate, DistinctCounter][] {
@@ -189,13 +242,18 @@ export class RunningFeatures {
     return this.#last
   }
 
+  /** After a revocation with a backlog, only the stored events can tell where the windows end. */
+  get hasWindowEnd(): boolean {
+    return this.#last !== ALWAYS
+  }
+
   get hasEvents(): boolean {
     return this.#first <= this.#last
   }
 
   /** Returns the time ranges of the stored events that must be loaded. `after` itself is excluded. */
   needs({ from, until, mayRevoke, mayGrant, allows }: LoadHint): [after: number, until: number][] {
-    if (!this.hasEvents) return []
+    if (!this.hasEvents || this.backlog) return []
     if (mayRevoke) return [[ALWAYS, NEVER]]
     const spans: [after: number, until: number][] = []
     this.layer.aggregates.forEach((aggregate, index) => {
@@ -217,7 +275,7 @@ export class RunningFeatures {
   /** Returns the definitions whose remainders must be loaded. */
   remaindersNeeded({ mayRevoke, mayGrant, allows }: LoadHint): string[] {
     const { remainders } = this
-    if (!remainders) return []
+    if (!remainders || this.backlog) return []
     const isNeeded = (aggregate: Aggregate, index: number): boolean =>
       mayRevoke || aggregate.windowMs !== undefined || (allows(aggregate) ? !this.#states[index] : mayGrant)
     return this.layer.aggregates.flatMap((aggregate, index) =>
@@ -227,6 +285,7 @@ export class RunningFeatures {
 
   /** Builds the states that are new, changed or newly allowed, and drops those without consent. */
   backfill(allows: ConsentPredicate): boolean {
+    if (this.backlog) return false
     let hasBuilt = false
     this.layer.aggregates.forEach((aggregate, index) => {
       if (!allows(aggregate)) this.#states[index] = undefined
@@ -241,7 +300,7 @@ export class RunningFeatures {
   /** Moves the end of every window forward to `time`. */
   advance(time: number): void {
     const before = this.#last
-    if (time <= before) return
+    if (time <= before || this.backlog) return
     this.#last = time
     this.layer.aggregates.forEach((aggregate, index) => {
       const state = this.#states[index]
@@ -263,6 +322,11 @@ export class RunningFeatures {
    * The windows move no further, since events that have waited for Pulse must still fall into them.
    */
   release(horizon: number): RemainderIndex {
+    if (this.backlog) {
+      this.discard()
+      if (this.hasWindowEnd) this.skipTo(horizon)
+    }
+    this.#expiries++
     this.advance(horizon)
     this.#first = ALWAYS
     this.remainders ??= new RemainderIndex()
@@ -271,6 +335,7 @@ export class RunningFeatures {
 
   /** Subtracts deleted events from the windows that hold them, except those after `keptAfter`, which stay in a remainder. */
   takeBack(deleted: RecordedEvents, keptAfter: (meaning: string) => number): void {
+    if (this.backlog) this.discard()
     this.layer.aggregates.forEach((aggregate, index) => {
       const state = this.#states[index]
       if (!state || aggregate.windowMs === undefined) return
@@ -317,6 +382,13 @@ export class RunningFeatures {
    */
   forget(purpose: string): void {
     this.reports?.forget(purpose)
+    if (this.backlog) {
+      this.remainders?.forget(purpose)
+      this.discard()
+      this.#first = this.#last = ALWAYS
+      if (this.arrivals > LONG_HISTORY) noteRevocation(this.backlog, purpose, this.arrivals)
+      return
+    }
     const types = new Set(this.history.filter((event) => event.purpose === purpose).map(({ type }) => type))
     const before = this.#last
     this.history = this.history.filter((event) => event.purpose !== purpose)
@@ -331,6 +403,23 @@ export class RunningFeatures {
       const hasLost = dropped.includes(meaning) || storedEvents.some((type) => types.has(type))
       if (hasMoved || hasLost || purposes.includes(purpose)) this.#states[index] = undefined
     })
+  }
+
+  #restore(fingerprints: string, states: Json[]): void {
+    const order = fingerprints === fingerprintsOf(this.layer) ? undefined : fingerprints.split(',')
+    this.#states = this.layer.aggregates.map((aggregate, index) => {
+      const state = states[order ? order.indexOf(aggregate.fingerprint) : index] ?? null
+      return state === null ? undefined : accumulatorOf(aggregate, state)
+    })
+    if (!states.some(isSavedDistinct)) return
+    const loaded = new Map(this.distinctStates().map(([{ fingerprint }, state]) => [fingerprint, state]))
+    const names = fingerprints.split(',').filter((_, index) => isSavedDistinct(states[index] ?? null))
+    this.storedDistinct = new Map(names.map((name) => [name, loaded.get(name)]))
+  }
+
+  #thaw(): void {
+    if (this.#frozen) this.#restore(...this.#frozen)
+    this.#frozen = undefined
   }
 
   #build(aggregate: Aggregate): Accumulator {

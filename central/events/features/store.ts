@@ -4,13 +4,16 @@ import type { Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { table } from '../../storage/db/table.ts'
 import { isSnapshot } from '../../storage/questions/question.ts'
+import { backlogs, LONG_HISTORY } from './backlog.ts'
 import { DeviceReports, type NoisyFeature } from './device-reports.ts'
 import { recallDistinctValues, saveDistinctValues } from './distinct-values.ts'
 import { eventsIn, type SubjectTimeRange } from './events.ts'
+import { longAmong } from './long-history.ts'
 import { type Permissions, permissionsUnder } from './permissions.ts'
 import { loadRemainders, remainders } from './remainders.ts'
-import { type FeatureLayer, type LoadHint, RunningFeatures } from './running.ts'
+import { type FeatureLayer, type LoadHint, NO_LAYER, RunningFeatures } from './running.ts'
 import { SamplingGaps } from './sampling-gaps.ts'
+import { readThroughBacklogs } from './totals.ts'
 
 export const features = table('features', { subject: 'integer', state: 'text' }, ['subject'])
 
@@ -32,33 +35,86 @@ export async function readFeatures(
   return new Map(subjects.map((subject) => [subject, new RunningFeatures(layer, stored.get(subject))]))
 }
 
-/** Loads into each subject's features the events, remainders and distinct values that its hint calls for. */
+type Hints = ReadonlyMap<number, LoadHint>
+
+export function spansNeeded(loaded: ReadonlyMap<number, RunningFeatures>, hints: Hints): SubjectTimeRange[] {
+  const spans: SubjectTimeRange[] = []
+  for (const [subject, hint] of hints)
+    for (const span of (loaded.get(subject) as RunningFeatures).needs(hint)) spans.push([subject, ...span])
+  return spans
+}
+
+/**
+ * Loads into each subject's features the events, remainders and distinct values that its hint calls for, however
+ * many they are. `before` is as for `eventsIn`.
+ */
+export async function loadNeeded(
+  tx: Transaction,
+  loaded: ReadonlyMap<number, RunningFeatures>,
+  hints: Hints,
+  spans: SubjectTimeRange[],
+  before?: (subject: number) => number,
+): Promise<void> {
+  const of = (subject: number): RunningFeatures => loaded.get(subject) as RunningFeatures
+  const definitions: [number, string][] = []
+  for (const [subject, hint] of hints)
+    for (const definition of of(subject).remaindersNeeded(hint)) definitions.push([subject, definition])
+  for (const [subject, history] of await eventsIn(tx, spans, before)) of(subject).history = history
+  for (const [subject, remainder] of await loadRemainders(tx, definitions)) of(subject).remainder = remainder
+  await recallDistinctValues(tx, loaded, (subject) => hints.get(subject)?.events ?? [])
+}
+
+/**
+ * Loads what the hints call for. A subject who would need a long history gets a backlog instead. So do those
+ * whose missing totals would take more than `budget` events together.
+ */
 export async function prepareFeatures(
   tx: Transaction,
   loaded: ReadonlyMap<number, RunningFeatures>,
-  hints: ReadonlyMap<number, LoadHint>,
+  hints: Hints,
+  budget = Infinity,
 ): Promise<void> {
   const of = (subject: number): RunningFeatures => loaded.get(subject) as RunningFeatures
-  const spans: SubjectTimeRange[] = []
-  const definitions: [number, string][] = []
-  for (const [subject, hint] of hints) {
-    for (const span of of(subject).needs(hint)) spans.push([subject, ...span])
-    for (const definition of of(subject).remaindersNeeded(hint)) definitions.push([subject, definition])
+  const spans = spansNeeded(loaded, hints)
+  const doubtful = spans.filter(([subject]) => of(subject).arrivals > LONG_HISTORY)
+  for (const subject of await longAmong(tx, doubtful)) of(subject).fallBehind()
+
+  const building = spans
+    .filter(([, , until]) => until === Number.MAX_SAFE_INTEGER)
+    .map(([subject]) => subject)
+  let left = budget
+  for (const subject of new Set(building)) {
+    if (of(subject).backlog || hints.get(subject)?.mayRevoke) continue
+    left -= Math.min(of(subject).arrivals, LONG_HISTORY)
+    if (left < 0) of(subject).fallBehind()
   }
-  for (const [subject, history] of await eventsIn(tx, spans)) of(subject).history = history
-  for (const [subject, remainder] of await loadRemainders(tx, definitions)) of(subject).remainder = remainder
-  await recallDistinctValues(tx, loaded, (subject) => hints.get(subject)?.events ?? [])
+  await loadNeeded(
+    tx,
+    loaded,
+    hints,
+    spans.filter(([subject]) => !of(subject).backlog),
+  )
 }
 
 /** Reads and prepares features. Both maps are by the keys of subjects, which must be locked. */
 export async function loadFeatures(
   tx: Transaction,
   layer: FeatureLayer,
-  hints: ReadonlyMap<number, LoadHint>,
+  hints: Hints,
+  budget?: number,
 ): Promise<Map<number, RunningFeatures>> {
   const loaded = await readFeatures(tx, layer, [...hints.keys()])
-  await prepareFeatures(tx, loaded, hints)
+  await prepareFeatures(tx, loaded, hints, budget)
   return loaded
+}
+
+/** Whether some of these subjects' revoked events are still to be deleted, or without `keys` anyone's. */
+export async function hasPendingRevocation(tx: Transaction, keys?: number[]): Promise<boolean> {
+  const behind =
+    keys ?? (await tx.on(backlogs).selectFrom('backlogs').selectAll().execute()).map(({ subject }) => subject)
+  return [...(await readFeatures(tx, NO_LAYER, behind)).values()].some(
+    ({ backlog }) => backlog?.revoked.length,
+  )
 }
 
 /** Deletes the rows of the remainders that have been dropped from each subject's index. */
@@ -78,6 +134,11 @@ export async function saveFeatures(
 ): Promise<void> {
   const rows = Array.from(changed, ([subject, running]) => ({ subject, state: running.serialise() }))
   await tx.insert(features, rows, 'replace')
+  await tx.insert(
+    backlogs,
+    rows.filter(({ subject }) => changed.get(subject)?.backlog).map(({ subject }) => ({ subject })),
+    'keep',
+  )
   await saveDistinctValues(tx, changed)
 }
 
@@ -130,6 +191,7 @@ export async function featuresAt(
   }
   // This is saved before the windows move, so that reading never changes what a late event will see.
   if (!isSnapshot(tx)) await saveFeatures(tx, built)
+  await readThroughBacklogs(tx, loaded, hints, now)
   return people.map((person) => {
     const running = loaded.get(person.of.key) as RunningFeatures
     running.advance(now)

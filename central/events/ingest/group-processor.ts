@@ -4,8 +4,8 @@ import { DEVICE_SOURCE } from '../../../protocols/devices/batch.ts'
 import { type ItemResult, rejected, SAMPLED_OUT } from '../../../protocols/telemetry/receipt.ts'
 import { DAY } from '../../../protocols/time.ts'
 import { recheckCohorts } from '../../actions/cohort-members.ts'
-import { eraseInputs } from '../../decisions/engine/issue.ts'
 import type { DecisionTrigger } from '../../decisions/engine/plan.ts'
+import { eraseInputs, eraseInputsOfWaiting } from '../../decisions/engine/revoked-inputs.ts'
 import { forgetExposures } from '../../decisions/experiments/assignments/participants.ts'
 import { type Handle, lookupIn } from '../../people/identity/identifiers.ts'
 import type { JournalEntry } from '../../people/identity/journal.ts'
@@ -20,6 +20,7 @@ import {
   saveConsent,
 } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
+import { isRevoking, noteGrant, noteWaiting } from '../features/backlog.ts'
 import { noteDeletions, noteRegrants } from '../features/deletions.ts'
 import { type HashedKey, moveRecentKeys } from '../features/duplicate-keys.ts'
 import {
@@ -78,6 +79,8 @@ function isRepeatOf(
 }
 
 const MAX_PURPOSES_ANSWERED = 256
+/** How many stored events may be read to build missing totals. The subjects beyond that get a backlog. */
+const BUILD_BUDGET = 5000
 
 /** Applies a group's items in order, in memory, between one bulk read and one bulk write. */
 export class GroupProcessor {
@@ -156,13 +159,13 @@ export class GroupProcessor {
         hint.events?.push({ type: item.type.storedName, emittedAt: item.emittedAt, fields: item.fields })
       } else {
         hint.mayRevoke ||= item.revocations.length > 0
-        hint.mayGrant ||= item.grants.length > 0
+        hint.mayGrant ||= item.grants.some((purpose) => this.#lacks(subject, purpose))
         for (const purpose of item.revocations)
           for (const change_id of revocationIds(item)) revocations.push({ subject: key, purpose, change_id })
       }
     }
     this.#revoked = await appliedRevocations(tx, revocations)
-    this.#features = await loadFeatures(tx, layer, hints)
+    this.#features = await loadFeatures(tx, layer, hints, BUILD_BUDGET)
     await this.#loadEarlierCopies(tx, items)
     await this.#gaps.load(tx, layer.aggregates)
   }
@@ -191,9 +194,13 @@ export class GroupProcessor {
    */
   async #save(tx: Transaction): Promise<void> {
     for (const { subject, purpose, change } of this.#changes) {
-      if (change !== 'revoke' || !this.#changedFeatures.has(subject)) continue
-      await deleteEvents(tx, subject, purpose)
-      await eraseInputs(tx, subject, purpose)
+      const running = this.#changedFeatures.get(subject)
+      if (change !== 'revoke' || !running) continue
+      if (isRevoking(running.backlog, purpose)) await eraseInputsOfWaiting(tx, subject, purpose)
+      else {
+        await deleteEvents(tx, subject, purpose)
+        await eraseInputs(tx, subject, purpose)
+      }
     }
     if (this.revocations.length > 0) await this.#announceRevocations(tx)
     await saveConsent(tx, this.#changedSubjects, this.#changes)
@@ -267,8 +274,12 @@ export class GroupProcessor {
     const isTooOld = this.#expired?.take(event, subject, running, row)
     if (!isTooOld) this.#newEvents.push(row)
 
-    const { consent, allows } = this.#permissionsOf(subject)
     this.#changedFeatures.set(subject.key, running)
+    if (running.backlog) {
+      noteWaiting(running.backlog, running.arrivals++, emittedAt, this.bundle?.id)
+      return ACCEPTED
+    }
+    const { consent, allows } = this.#permissionsOf(subject)
     running.add({ type, purpose, emittedAt, fields, arrival: running.arrivals }, allows)
     if (this.bundle?.rules.byEvent.has(name)) {
       const triggers = this.triggers.get(subject) ?? []
@@ -310,8 +321,13 @@ export class GroupProcessor {
       this.#permissions.delete(subject)
     }
     for (const purpose of item.grants) {
-      if (subject.consent.grant(purpose, item.grantedAt, item.statedGrant))
-        note(purpose, 'grant', `${item.grantedAt}`, item.grantedAt)
+      const { backlog, arrivals } = this.#features.get(subject.key) as RunningFeatures
+      const isNews = backlog && this.#lacks(subject, purpose)
+      if (!subject.consent.grant(purpose, item.grantedAt, item.statedGrant)) continue
+      note(purpose, 'grant', `${item.grantedAt}`, item.grantedAt)
+      if (!isNews) continue
+      noteGrant(backlog, purpose, arrivals)
+      this.#changing(subject)
     }
     for (const purpose of item.revocations) {
       const keyOf = (change_id: string) => revocationKey({ subject: subject.key, purpose, change_id })
@@ -353,6 +369,10 @@ export class GroupProcessor {
     this.#newEvents = this.#newEvents.filter(isKept)
     this.#expired?.forget(subject, purpose)
     for (const trigger of this.triggers.get(subject) ?? []) trigger.revoked = [...trigger.revoked, purpose]
+  }
+
+  #lacks(subject: Subject, purpose: string): boolean {
+    return this.#permissionsOf(subject).consent[purpose] !== true
   }
 
   #changing({ key }: Subject): RunningFeatures {

@@ -1,12 +1,14 @@
 import { sql } from 'kysely'
 import { digest } from '../../../contracts/evolution/fingerprints.ts'
+import type { NeedsConsent } from '../../../contracts/semantic/definitions.ts'
 import { exposures } from '../../decisions/experiments/assignments/tables.ts'
 import { lockByKeys, type Subject, subjects } from '../../people/subjects/subjects.ts'
 import { PAGE_ROWS, type Transaction, type Tuple } from '../../storage/db/database.ts'
+import { isRevoked } from '../features/backlog.ts'
 import { type EventRow, pastEventOf } from '../features/events.ts'
 import { permissionsUnder } from '../features/permissions.ts'
 import { remainders } from '../features/remainders.ts'
-import type { LoadHint, RunningFeatures } from '../features/running.ts'
+import type { ConsentPredicate, LoadHint, RunningFeatures } from '../features/running.ts'
 import { deleteDroppedRemainders, prepareFeatures, readFeatures, saveFeatures } from '../features/store.ts'
 import { allowedDefinitions, type ExpiringEvents, foldEvents, neededAfter, purposesOf } from './folding.ts'
 import type { RetentionPolicy } from './policy.ts'
@@ -68,7 +70,7 @@ export async function updateRemainders(
   for (const row of expired.rows) {
     if (!byKey.has(row.subject)) continue
     const entry = entryOf(row.subject)
-    entry.rows.push(row)
+    if (!isRevoked(entry.running.backlog, row)) entry.rows.push(row)
     // The windows move only if their end would give away a deleted event's time. Moving them reads the events
     // that leave them, and by then few of a long history are left.
     if (row.emitted_at >= entry.running.last) entry.horizon = expired.horizon
@@ -78,8 +80,11 @@ export async function updateRemainders(
 
   const permit = permissionsUnder(policy.bundle)
   const hints = new Map<number, LoadHint>()
-  for (const [key, { subject, horizon, rows }] of expiring) {
-    const { allows } = permit(subject.consent)
+  for (const [key, { subject, running, horizon, rows }] of expiring) {
+    const permitted = permit(subject.consent).allows
+    // A missing total is left for whoever needs it, since building it would read the whole history.
+    const missing = new Set<NeedsConsent>(running.lacking(permitted))
+    const allows: ConsentPredicate = (each) => permitted(each) && !missing.has(each)
     const events = rows.map(pastEventOf)
     hints.set(key, { from: horizon, until: horizon, mayRevoke: false, mayGrant: false, allows, events })
   }

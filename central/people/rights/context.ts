@@ -6,15 +6,17 @@ import type { Log } from '../../../protocols/runtime/log.ts'
 import type { Clock } from '../../../protocols/time.ts'
 import { type AuditEntry, metaEntry } from '../../audit/log.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
+import type { Questions } from '../../storage/questions/questions.ts'
 import type { IdentityClients } from '../identity/callers.ts'
 import type { EnrolmentStatus } from '../identity/enrolment.ts'
-import type { Handle, Person } from '../identity/identifiers.ts'
+import type { Handle, Person, SubjectId } from '../identity/identifiers.ts'
 import type { Journal } from '../identity/journal.ts'
-import { lockSubjects, REAL, type Subject } from '../subjects/subjects.ts'
+import { lockSubjects, type Subject } from '../subjects/subjects.ts'
 
 /** What answering a person's request needs. */
 export interface RightsContext {
   database: Database
+  questions: Questions
   identity: Pick<IdentityClients, 'rights' | 'recovery'>
   journal: Journal | undefined
   peer: Peer
@@ -33,20 +35,32 @@ export function rightsEntry(kind: string, now: number, details: object): AuditEn
   return { ...metaEntry(kind, now, details), auditClass: 'data_rights' }
 }
 
-/** Runs `work` with all of a person's subjects locked. The real one, if there is one, comes first. */
-export async function withPerson<T>(
-  { database, identity }: RightsContext,
-  { person, reason, sandboxes = [] }: { person: Person; reason: string; sandboxes?: string[] },
-  work: (tx: Transaction, subjects: [Subject, ...Subject[]], handle: Handle) => Promise<T>,
-): Promise<T> {
+const notFound = (): PulseError =>
+  new PulseError('not_found', 'central holds nothing about anyone of that identity')
+
+export interface FoundPerson {
+  id: SubjectId
+  handle: Handle
+}
+
+export async function findPerson(
+  { identity }: RightsContext,
+  person: Person,
+  reason: string,
+): Promise<FoundPerson> {
   const [{ handle, pseudonym }] = (await identity.rights.standings([person], reason)) as [EnrolmentStatus]
-  const id = pseudonym?.subject_id
-  return database.transaction(async (tx) => {
-    const found = id ? (await lockSubjects(tx, new Map([[id, sandboxes]]))).get(id) : []
-    const [first, ...others] = (found ?? []).sort(
-      (a, b) => Number(b.sandbox === REAL) - Number(a.sandbox === REAL),
-    )
-    if (!first) throw new PulseError('not_found', 'central holds nothing about anyone of that identity')
-    return work(tx, [first, ...others], handle)
-  })
+  if (!pseudonym) throw notFound()
+  return { id: pseudonym.subject_id, handle }
+}
+
+/** Locks all of a person's subjects, and returns them by their sandboxes. The real one, if there is one, is first. */
+export async function subjectsOf(
+  tx: Transaction,
+  id: SubjectId,
+  sandboxes: string[] = [],
+): Promise<[Subject, ...Subject[]]> {
+  const found = (await lockSubjects(tx, new Map([[id, sandboxes]]))).get(id) ?? []
+  const [first, ...others] = found.sort((a, b) => (a.sandbox < b.sandbox ? -1 : 1))
+  if (!first) throw notFound()
+  return [first, ...others]
 }

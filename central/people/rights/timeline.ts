@@ -6,6 +6,7 @@ import { appendRecords } from '../../audit/log.ts'
 import { decisions } from '../../decisions/engine/tables.ts'
 import { events } from '../../events/features/events.ts'
 import type { Transaction } from '../../storage/db/database.ts'
+import { question } from '../../storage/questions/question.ts'
 import type { SubjectId } from '../identity/identifiers.ts'
 import { consentHistories, lockSubjects, REAL } from '../subjects/subjects.ts'
 import { type RightsContext, rightsEntry } from './context.ts'
@@ -40,16 +41,15 @@ async function eventSteps(tx: Transaction, subject: number): Promise<TimelineSte
     .selectFrom('events')
     .select(['emitted_at', 'event_type', 'fields'])
     .where('subject', '=', subject)
-    .where('emitted_at', 'is not', null)
     .orderBy('emitted_at', 'desc')
     .orderBy('arrival', 'desc')
     .limit(SHOWN + 1)
     .execute()
   return rows.map(({ emitted_at, event_type, fields }) => ({
     kind: 'event',
-    at: instant(emitted_at as number),
-    name: event_type as string,
-    details: JSON.parse(fields ?? '{}'),
+    at: instant(emitted_at),
+    name: event_type,
+    details: JSON.parse(fields),
   }))
 }
 
@@ -59,16 +59,10 @@ async function consentSteps(tx: Transaction, subject: number): Promise<TimelineS
   })
 }
 
-/**
- * Returns a person's timeline, and records the access. Events belong to no single audit class, so only a
- * token that may read every class sees them.
- */
-export function timelineOf(
-  { database, clock }: RightsContext,
-  id: SubjectId,
-  actor: Actor,
-): Promise<Timeline> {
-  return database.transaction(async (tx) => {
+/** Events belong to no single audit class, so only a token that may read every class sees them. */
+export const TIMELINE = question(
+  'timeline',
+  async ({ tx }, { id, actor }: { id: SubjectId; actor: Actor }) => {
     const subject = (await lockSubjects(tx, new Map([[id, []]])))
       .get(id)
       ?.find(({ sandbox }) => sandbox === REAL)
@@ -81,9 +75,25 @@ export function timelineOf(
       ...(classes ? [] : await eventSteps(tx, subject.key)),
       ...(seesConsent ? await consentSteps(tx, subject.key) : []),
     ].sort((a, b) => Date.parse(b.at) - Date.parse(a.at))
-    await appendRecords(tx, [
-      rightsEntry('timeline.viewed', clock(), { subject_id: subject.id, actor: actor.name }),
-    ])
-    return { steps: steps.slice(0, SHOWN), is_cut_short: steps.length > SHOWN }
-  })
+    return { subject_id: subject.id, steps: steps.slice(0, SHOWN), is_cut_short: steps.length > SHOWN }
+  },
+  { needsPrimary: true },
+)
+
+/** Returns a person's timeline, and records the access. */
+export async function timelineOf(
+  { database, questions, clock }: RightsContext,
+  id: SubjectId,
+  { name, roles }: Actor,
+  signal: AbortSignal,
+): Promise<Timeline> {
+  const { subject_id, ...timeline } = await questions.ask(
+    TIMELINE,
+    { id, actor: { name, roles } },
+    { signal },
+  )
+  await database.transaction((tx) =>
+    appendRecords(tx, [rightsEntry('timeline.viewed', clock(), { subject_id, actor: name })]),
+  )
+  return timeline
 }

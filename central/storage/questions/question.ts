@@ -35,6 +35,8 @@ export interface QuestionTraits {
   isAggregate?: boolean
   /** The question is never sent to a read replica. */
   needsPrimary?: boolean
+  /** Decisions wait for the answer, so the question has a thread that no other kind can take. */
+  isUrgent?: boolean
 }
 
 export interface StreamedQuestion<Input, Piece> extends QuestionTraits {

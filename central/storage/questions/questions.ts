@@ -59,6 +59,7 @@ function requestOf(name: string, given: object): Request {
  */
 export class Questions {
   readonly #threads: Pool<QuestionThread>
+  readonly #urgentThreads: Pool<QuestionThread>
   readonly #running = new Set<Attempt>()
   readonly #interruptions = new Set<Promise<unknown>>()
   /** One for each question that has been asked and not yet answered. */
@@ -67,6 +68,7 @@ export class Questions {
 
   constructor(private readonly init: QuestionsInit) {
     this.#threads = threadPool(init.startThread ?? startThread)
+    this.#urgentThreads = threadPool(init.startThread ?? startThread)
   }
 
   async ask<Input extends object, Answer>(
@@ -121,7 +123,7 @@ export class Questions {
   async stop(): Promise<void> {
     this.#stopped = new PulseError('stopping', 'central is stopping; ask again later', 'unknown')
     for (const controller of this.#open) controller.abort(this.#stopped)
-    await this.#threads.destroy()
+    await Promise.all([this.#threads.destroy(), this.#urgentThreads.destroy()])
   }
 
   async *#attempts<Piece>(
@@ -133,7 +135,13 @@ export class Questions {
     let replica = question.needsPrimary ? undefined : this.init.location.replica
     for (let restarts = 0; ; restarts++) {
       const isOverdue = question.isAggregate === true && restarts >= MAX_RESTARTS
-      const attempt = await this.#begin(request, replica, isOverdue, signal)
+      const attempt = await this.#begin(
+        question.isUrgent ? this.#urgentThreads : this.#threads,
+        request,
+        replica,
+        isOverdue,
+        signal,
+      )
       let patience = CONSUMER_PATIENCE
       let timer: NodeJS.Timeout | undefined
       try {
@@ -163,16 +171,17 @@ export class Questions {
   }
 
   async #begin(
+    threads: Pool<QuestionThread>,
     request: Request,
     replica: string | undefined,
     isOverdue: boolean,
     signal: AbortSignal,
   ): Promise<Attempt> {
     signal.throwIfAborted()
-    const acquiring = this.#threads.acquire().promise
+    const acquiring = threads.acquire().promise
     const release = (): void =>
       void acquiring.then(
-        (thread) => this.#threads.release(thread),
+        (thread) => threads.release(thread),
         () => {},
       )
     let attempt: Attempt

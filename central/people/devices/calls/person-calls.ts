@@ -8,7 +8,7 @@ import { recordReportedExposures } from '../../../decisions/experiments/assignme
 import type { Transaction } from '../../../storage/db/database.ts'
 import type { PushSubscription } from '../../identity/contacts.ts'
 import type { Pseudonym } from '../../identity/identifiers.ts'
-import { exportPerson } from '../../rights/export.ts'
+import { exportForApp } from '../../rights/export.ts'
 import type { Subject } from '../../subjects/subjects.ts'
 import { type CallContext, type CallHandlers, type EmptyResult, lockCaller, nobody } from './caller.ts'
 import type { DeviceOutbox } from './device-outbox.ts'
@@ -108,9 +108,9 @@ export function personCalls(
       return setPush(caller, subscription.endpoint, subscription)
     },
     push_unsubscribe: ({ endpoint }, caller) => setPush(caller, endpoint, null),
-    export: (_params, { person, actor }) => exportPerson(core, person, actor) as Promise<Result<'export'>>,
+    export: (_params, { person, actor }) => exportForApp(core, person, actor) as Promise<Result<'export'>>,
     async erase(_params, { person, actor }) {
-      // Purging the database files blocks all writers, so an app's request does not trigger it at once.
+      // A purge restarts every running question, so an app's request does not trigger it at once.
       const { erasure_id, erased_at } = await core.eraser.erase(person, actor, false)
       return { erasure_id, erased_at }
     },

@@ -1,0 +1,191 @@
+import { describe, expect, it, onTestFinished, vi } from 'vitest'
+import { BacklogWorker } from '../../central/events/backfill/backlog-worker.ts'
+import { LONG_HISTORY } from '../../central/events/features/backlog.ts'
+import { SubjectExport } from '../../protocols/admin/rights.ts'
+import { DAY, instant, MINUTE } from '../../protocols/time.ts'
+import { edits, grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
+import { command } from '../support/commands.ts'
+import { Federation, TOKEN } from '../support/federation.ts'
+import { DATABASES } from '../support/postgres.ts'
+
+const ANN = 'ann'
+const LONG = LONG_HISTORY + 200
+const revoke = (purpose) => ({ identity: ANN, consent: { [purpose]: false } })
+const crash = (event_id) => ({ identity: ANN, event_type: 'shop.crash', event_id })
+const ofCents = (aggregation, window) =>
+  metric({
+    type: 'money_per_subject',
+    sources: [{ event: 'shop.order', field: 'cents' }],
+    aggregation,
+    window,
+  })
+
+/** An order of 7 cents leads to a decision, whose inputs hold every metric. */
+const probing = (shop) => {
+  const read = Object.keys(shop.metrics).map((name) => `subject.features.${name}@v1 >= 0`)
+  shop.rules = [rule('R1', `event.cents == 7 and ${read.join(' and ')}`)]
+}
+const moreMetrics = (shop) => {
+  shop.metrics.prices = { ...ofCents('distinct()'), type: 'count_per_subject' }
+  shop.metrics.dearest = ofCents('maximum()', 'rolling_7d')
+}
+
+/** Backlogs are not worked off until the returned function is called. */
+function holdBacklogs() {
+  const spy = vi.spyOn(BacklogWorker.prototype, 'runRound').mockResolvedValue(false)
+  onTestFinished(() => spy.mockRestore())
+  return () => spy.mockRestore()
+}
+
+describe.for(DATABASES)('a person with a long history, on $name', ({ isMissing, urls }) => {
+  const test = it.skipIf(isMissing)
+
+  /** Ann has ordered once a minute until now, each time for a cent less. */
+  async function start(edit = probing, count = LONG) {
+    const { federation, central } = await Federation.withCentral({
+      urls: await urls(),
+      bundle: shopBundle(edit),
+    })
+    const post = async (...items) => (await federation.post(central, items)).outcomes
+    const history = Array.from({ length: count }, (_, index) =>
+      order(ANN, `${index}`, 10 + count - index, {
+        emitted_at: instant(federation.now - (count - index) * MINUTE),
+      }),
+    )
+    await post(grant(ANN))
+    while (history.length > 0) await post(...history.splice(0, 1000))
+    const settle = async () =>
+      expect(await central.admin('/api/semantic/backfill', 'POST')).toEqual({ state: 'complete' })
+    const seen = async () =>
+      (await federation.rows('decisions'))
+        .sort((a, b) => a.event_id?.localeCompare(b.event_id))
+        .map(({ snapshot }) => snapshot && JSON.parse(snapshot).snapshot.features)
+    const exported = () => central.admin('/api/subjects/export', 'POST', { identity: ANN })
+    return { federation, central, post, settle, seen, exported, spend: (count * (count + 21)) / 2 }
+  }
+
+  test('has events acknowledged while a new metric is built, and decided with the totals as of each', async () => {
+    const count = 5200
+    const { federation, central, post, settle, seen, exported, spend } = await start(probing, count)
+    const release = holdBacklogs()
+    await federation.publish(central, shopBundle(edits(moreMetrics, probing)))
+    await expect.poll(() => post(order(ANN, 'a', 7))).toEqual(['accepted'])
+    expect(await post(order(ANN, 'b', 9000), order(ANN, 'a', 7), order(ANN, 'c', 7))).toEqual([
+      'accepted',
+      'duplicate',
+      'accepted',
+    ])
+    expect(await seen()).toEqual([])
+    const last = {
+      'orders@v1': count + 3,
+      'spend@v1': spend + 9014,
+      'prices@v1': count + 2,
+      'dearest@v1': 9000,
+    }
+    expect((await exported()).features).toEqual(last)
+
+    release()
+    await settle()
+    const first = {
+      'orders@v1': count + 1,
+      'spend@v1': spend + 7,
+      'prices@v1': count + 1,
+      'dearest@v1': count + 10,
+    }
+    expect(await seen()).toEqual([first, last])
+    await post(order(ANN, 'd', 11), order(ANN, 'e', 7))
+    expect((await seen())[2]).toMatchObject({ 'orders@v1': count + 5, 'prices@v1': count + 2 })
+    expect(await central.admin('/api/decisions/replay')).toMatchObject({ identical: 3, different: 0 })
+  })
+
+  test('comes back after most of it has left a window, and no decision rests on a later grant', async () => {
+    const { federation, post, settle, seen, exported } = await start()
+    await post(revoke('offers'))
+    await settle()
+    const release = holdBacklogs()
+    federation.now += 30 * DAY - 2.5 * MINUTE
+    await expect.poll(exported).toMatchObject({ features: { 'spend@v1': 11 + 12 } })
+    await post(order(ANN, 'a', 7), grant(ANN, { changed_at: instant(federation.now) }), order(ANN, 'b', 7))
+    release()
+    await settle()
+    expect(await seen()).toEqual([{ 'orders@v1': LONG + 2, 'spend@v1': 11 + 12 + 14 }])
+  })
+
+  test('has a revocation obeyed at once, and its events deleted afterwards, across a restart', async () => {
+    const sendingSpend = (shop) => {
+      shop.actions.banner.parameters.spend = { type: 'i64', required: true }
+      shop.rules[0].then.params.spend = { expr: 'subject.features.spend@v1' }
+    }
+    const { federation, central, post, seen, exported } = await start(edits(probing, sendingSpend))
+    await post(order(ANN, 'a', 7), crash('kept'))
+    const release = holdBacklogs()
+    expect(await post(order(ANN, 'b', 7), revoke('analytics'), order(ANN, 'c', 7))).toEqual([
+      'accepted',
+      'applied',
+      'consent_missing',
+    ])
+    expect(await federation.rows('outbox')).toMatchObject([{ state: 'withdrawn', params: '{}' }])
+    federation.now += MINUTE
+    await post(grant(ANN, { changed_at: instant(federation.now) }), order(ANN, 'd', 7))
+    const held = await exported()
+    expect(SubjectExport.parse(held)).toEqual(held)
+    expect(held.features).toEqual({ 'orders@v1': 1, 'spend@v1': 7 })
+    expect(held.events.map(({ event_id }) => event_id)).toEqual(['kept', 'd'])
+
+    await central.stop()
+    release()
+    const again = await federation.central()
+    await expect.poll(() => again.admin('/api/semantic/backfill', 'POST')).toEqual({ state: 'complete' })
+    expect((await federation.rows('events')).map(({ event_id }) => event_id).sort()).toEqual(['d', 'kept'])
+    expect(new Set(await seen())).toEqual(new Set([null, held.features]))
+  })
+
+  test("takes in a guest while events wait, and decides none of the guest's again", async () => {
+    const { federation, central, post, settle, seen } = await start()
+    await post(grant('guest-7'), order('guest-7', 'a', 7))
+    const release = holdBacklogs()
+    federation.now += 30 * DAY - 2.5 * MINUTE
+    await post(order(ANN, 'b', 7))
+    const merged = await central.admin('/api/subjects/merge', 'POST', { from: 'guest-7', into: ANN })
+    expect(merged).not.toHaveProperty('error')
+    await post(order(ANN, 'c', 7))
+    release()
+    await settle()
+    expect((await seen()).map((features) => features['orders@v1'])).toEqual([1, LONG + 1, LONG + 3])
+  })
+
+  test('is gone when a withdrawal or an erasure returns', async () => {
+    const { federation, central, post } = await start()
+    await post(crash('kept'))
+    await central.admin('/api/subjects/withdraw', 'POST', { identity: ANN, purposes: ['analytics'] })
+    expect(await federation.rows('events')).toMatchObject([{ event_id: 'kept' }])
+    expect(await central.admin('/api/subjects/erase', 'POST', { identity: ANN })).toMatchObject({
+      found: true,
+    })
+    for (const table of ['events', 'event_keys', 'features', 'backlogs'])
+      expect(await federation.rows(table)).toEqual([])
+  })
+
+  test("everyone gets a new metric's totals without an event, unless that is cancelled", async () => {
+    const { federation, central, post, settle } = await start()
+    await post(grant('bob'), order('bob', 'a', 5), order('bob', 'b', 6))
+    await settle()
+    const run = async (...flags) =>
+      (await command(['metric', 'backfill', ...flags, '--url', central.adminUrl], { PULSE_TOKEN: TOKEN }))
+        .json
+    const held = Promise.withResolvers()
+    const spy = vi.spyOn(BacklogWorker.prototype, 'runRound').mockReturnValue(held.promise)
+    onTestFinished(() => spy.mockRestore())
+    onTestFinished(() => held.resolve(false))
+    await expect.poll(() => spy.mock.calls.length).toBe(1)
+    await federation.publish(central, shopBundle(edits(moreMetrics, probing)))
+    await expect.poll(() => run('--cancel')).toEqual({ state: 'cancelled' })
+    held.resolve(false)
+    await expect.poll(() => spy.mock.calls.length).toBeGreaterThan(1)
+    expect(await federation.rows('distinct_values')).toEqual([])
+
+    spy.mockRestore()
+    expect(await run()).toEqual({ state: 'complete' })
+    expect(await federation.rows('distinct_values')).toHaveLength(LONG + 2)
+  })
+})
