@@ -9,7 +9,7 @@ import { GROUPS_IN_TIER, groupHash } from '../features/retention-groups.ts'
 import { type ExpiryContext, SUBJECTS_AT_ONCE, updateRemainders } from './remainders.ts'
 
 /** One transaction deletes at most this many events, and looks at this many groups. */
-const EVENTS_AT_ONCE = 1000
+const EVENTS_AT_ONCE = 400
 const GROUPS_AT_ONCE = 100
 
 type OldestEvent = Pick<EventRow, 'retention_group' | 'event_type' | 'contract_id' | 'emitted_at'>

@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises'
 import { sql } from 'kysely'
-import { DAY, HOUR } from '../../../protocols/time.ts'
+import { DAY, HOUR, pause } from '../../../protocols/time.ts'
 import { appendRecords, metaEntry } from '../../audit/log.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
 import { createTables, type DatabaseSchema } from '../../storage/db/schema.ts'
@@ -65,6 +65,9 @@ type Run = Row<typeof retentionRuns>
 
 /** Two runs are never further apart than this, unless central was off or its clock jumped. */
 const LONGEST_STEP = 2 * DAY
+
+/** A run rests after a page that took longer than the first, for as long again, but no longer than the second. */
+const [SHORT_PAGE_MS, LONGEST_REST_MS] = [10, 40]
 
 function isDue({ began_at, as_of }: Run, { now, signedTime }: RunContext): boolean {
   // The last run distrusted the clock and the next will trust it, so the operator gets a whole day to correct
@@ -134,10 +137,14 @@ async function runPages(
       await appendRecords(tx, [metaEntry('data.retention_executed', now, { task, deleted })])
     return true
   }
-  do {
+  for (;;) {
     await setImmediate(undefined, { signal })
-  } while (await database.transaction(step))
-  return outcome
+    const startedAt = performance.now()
+    if (!(await database.transaction(step))) return outcome
+    // Without a rest, ingest would get one transaction for each page, and fall behind.
+    const took = performance.now() - startedAt
+    if (took > SHORT_PAGE_MS) await pause(Math.min(took, LONGEST_REST_MS), signal)
+  }
 }
 
 /** Runs a task once an hour. */
