@@ -29,6 +29,11 @@ export class ActionHistory {
     ;[this.issued, this.#recent] = stored ? JSON.parse(stored) : [{}, []]
   }
 
+  /** Reads `issued` alone from a stored history. No rule's id holds a brace. */
+  static issuedIn(stored: string | undefined): Record<string, number> {
+    return stored ? JSON.parse(stored.slice(1, stored.indexOf('}') + 1)) : {}
+  }
+
   serialise(): string {
     return JSON.stringify([this.issued, this.#recent])
   }

@@ -118,7 +118,7 @@ class LazySnapshot implements Snapshot {
   ) {}
 
   get issued(): Snapshot['issued'] {
-    this.#issued ??= new ActionHistory(this.storedHistory).issued
+    this.#issued ??= ActionHistory.issuedIn(this.storedHistory)
     return this.#issued
   }
 }

@@ -58,7 +58,17 @@ export interface PastEvent extends ObservedEvent {
   sample?: EventSample | undefined
 }
 
-export function pastEventOf(row: NewEventRow): PastEvent {
+const PAST_COLUMNS = [
+  'subject',
+  'event_type',
+  'purpose',
+  'emitted_at',
+  'arrival',
+  'fields',
+  'sample',
+] as const
+
+export function pastEventOf(row: Pick<NewEventRow, (typeof PAST_COLUMNS)[number]>): PastEvent {
   return {
     type: row.event_type,
     purpose: row.purpose,
@@ -130,13 +140,15 @@ export async function eventsIn(
   before?: (subject: number) => number,
 ): Promise<Map<number, PastEvent[]>> {
   const within: ColumnCondition<typeof events>[] = ['subject', ['emitted_at', '>'], ['emitted_at', '<=']]
+  const options = { columns: [...PAST_COLUMNS, 'position' as const] }
   const rows = before
     ? await tx.find(
         events,
         [...within, ['arrival', '<']],
         spans.map((span) => [...span, before(span[0])]),
+        options,
       )
-    : await tx.find(events, within, spans)
+    : await tx.find(events, within, spans, options)
   const bySubject = new Map<number, PastEvent[]>(spans.map(([subject]) => [subject, []]))
   rows.sort((a, b) => a.emitted_at - b.emitted_at || a.arrival - b.arrival)
   for (const row of new Map(rows.map((each) => [each.position, each])).values()) {

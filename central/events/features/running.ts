@@ -60,6 +60,8 @@ export interface LoadHint {
 
 const NO_DISTINCT: ReadonlyMap<string, DistinctCounter | undefined> = new Map()
 
+const jsonOf = (value: unknown): string => (value === undefined ? 'null' : JSON.stringify(value))
+
 const isSavedDistinct = (state: Json): boolean =>
   typeof state === 'object' && state !== null && 'distinct' in state
 
@@ -149,14 +151,16 @@ export class RunningFeatures {
       fingerprintsOf(this.layer),
       this.#states.map((state) => state?.save() ?? null),
     ]
-    const stored: StoredFeatures = [this.#first, this.#last, this.arrivals, fingerprints, states]
-    if (this.reports) stored[5] = this.reports.stored
-    if (this.remainders) stored[6] = this.remainders.stored
-    if (this.recentKeys) stored[7] = this.recentKeys
-    if (this.formerKeys) stored[8] = this.formerKeys
-    if (this.backlog) stored[9] = this.backlog
-    if (this.#expiries > 0 && states.includes(null)) stored[10] = this.#expiries
-    return JSON.stringify(stored)
+    const expiries = this.#expiries > 0 && states.includes(null) ? this.#expiries : undefined
+    // This runs for nearly every event, and `JSON.stringify` of the whole would take twice as long. Neither
+    // fingerprints nor keys hold a character that needs escaping.
+    const head = `${this.#first},${this.#last},${this.arrivals},"${fingerprints}",${JSON.stringify(states)}`
+    const middle = `${jsonOf(this.reports?.stored)},${jsonOf(this.remainders?.stored)},"${this.recentKeys}"`
+    const tail =
+      this.formerKeys || this.backlog || expiries
+        ? `,${[this.formerKeys, this.backlog, expiries].map(jsonOf)}`
+        : ''
+    return `[${head},${middle}${tail}]`
   }
 
   /** Takes over another subject's history, whose rows have been moved here. All states are rebuilt when needed. */

@@ -2,7 +2,7 @@ import type { Bundle } from '../../../contracts/bundle.ts'
 import type { Features } from '../../../contracts/semantic/features.ts'
 import type { Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
-import { table } from '../../storage/db/table.ts'
+import { type Row, table } from '../../storage/db/table.ts'
 import { isSnapshot } from '../../storage/questions/question.ts'
 import { backlogs, LONG_HISTORY } from './backlog.ts'
 import { DeviceReports, type NoisyFeature } from './device-reports.ts'
@@ -31,8 +31,11 @@ export async function readFeatures(
     ['subject'],
     subjects.map((subject) => [subject]),
   )
-  const stored = new Map(rows.map(({ subject, state }) => [subject, state]))
-  return new Map(subjects.map((subject) => [subject, new RunningFeatures(layer, stored.get(subject))]))
+  const loaded = new Map<number, RunningFeatures>()
+  const stored = new Map<number, string>()
+  for (const { subject, state } of rows) stored.set(subject, state)
+  for (const subject of subjects) loaded.set(subject, new RunningFeatures(layer, stored.get(subject)))
+  return loaded
 }
 
 type Hints = ReadonlyMap<number, LoadHint>
@@ -132,13 +135,14 @@ export async function saveFeatures(
   tx: Transaction,
   changed: ReadonlyMap<number, RunningFeatures>,
 ): Promise<void> {
-  const rows = Array.from(changed, ([subject, running]) => ({ subject, state: running.serialise() }))
+  const rows: Row<typeof features>[] = []
+  const behind: Row<typeof backlogs>[] = []
+  changed.forEach((running, subject) => {
+    rows.push({ subject, state: running.serialise() })
+    if (running.backlog) behind.push({ subject })
+  })
   await tx.insert(features, rows, 'replace')
-  await tx.insert(
-    backlogs,
-    rows.filter(({ subject }) => changed.get(subject)?.backlog).map(({ subject }) => ({ subject })),
-    'keep',
-  )
+  await tx.insert(backlogs, behind, 'keep')
   await saveDistinctValues(tx, changed)
 }
 

@@ -282,10 +282,8 @@ export class GroupProcessor {
     const { consent, allows } = this.#permissionsOf(subject)
     running.add({ type, purpose, emittedAt, fields, arrival: running.arrivals }, allows)
     if (this.bundle?.rules.byEvent.has(name)) {
-      const triggers = this.triggers.get(subject) ?? []
-      this.triggers.set(subject, triggers)
       const { features, subject: dimensions } = running.read(allows, this.#gaps)
-      triggers.push({
+      const trigger = {
         event: { type: name, emitted_at: emittedAt, waited_ms: event.waitedMs, fields: event.readable },
         eventId: isTooOld ? '' : id,
         features,
@@ -293,7 +291,8 @@ export class GroupProcessor {
         consent,
         purposes: [purpose],
         revoked: NOTHING_REVOKED,
-      })
+      }
+      if (!this.triggers.get(subject)?.push(trigger)) this.triggers.set(subject, [trigger])
     }
     return ACCEPTED
   }
