@@ -293,6 +293,18 @@ describe('pulse export', () => {
     expect(world.warehouses.events.rows).toHaveLength(7500)
   })
 
+  it('takes back the events that were kept without an answer, once their purpose needs one', async () => {
+    const { federation, central, post, follow, warehouses } = await dataOut()
+    await post(crash('ann', 'c'))
+    await follow('events')
+    await federation.publish(
+      central,
+      outBundle((shop) => Object.assign(shop.purposes.ops, { default_granted: false })),
+    )
+    expect(outline(await follow('events'))).toEqual(['reset'])
+    expect(warehouses.events.rows).toEqual([])
+  })
+
   it("leaves out a search's pseudonym", async () => {
     const search = (shop) =>
       Object.assign(shop.events.crash.fields, { query_hmac: { type: 'bytes(32)', pii: false } })

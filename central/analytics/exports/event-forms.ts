@@ -13,6 +13,8 @@ export interface EventForm {
   /** A hash of the renames and migrations. A new field that has none changes nothing. */
   migrations: string
   retentionDays?: number
+  /** Whether the type's purpose holds for people who have not answered. If not, their events are withheld. */
+  isPresumed?: boolean
 }
 
 /** The forms by the types' stored names. */
@@ -45,7 +47,16 @@ export function eventFormsOf(
   for (const type of bundles.flatMap(({ events }) => [...events.values()])) {
     const { name, storedName, barred, past, retentionDays } = type
     const hidden = [...barred, ...past.split, ...[queryFieldOf(type, observed)?.storedName ?? []].flat()]
-    forms[storedName] ??= { name, hidden: hidden.sort(), migrations: migrationsOf(type), retentionDays }
+    const isPresumed = bundles
+      .find(({ purposes }) => purposes.has(type.purpose))
+      ?.purposes.get(type.purpose)?.defaultGranted
+    forms[storedName] ??= {
+      name,
+      hidden: hidden.sort(),
+      migrations: migrationsOf(type),
+      retentionDays,
+      isPresumed,
+    }
   }
   const known = new Set(Object.keys(forms))
   for (const { event_type, field } of personal.filter((each) => !known.has(each.event_type))) {
@@ -62,7 +73,8 @@ export function changedTypes(before: EventForms, after: EventForms): string[] {
     // An expiry is reported when its run begins, and a longer retention may have stopped that run.
     const isKeptLonger = (next.retentionDays ?? 0) > (old.retentionDays ?? Infinity)
     const outline = ({ name, hidden, migrations }: EventForm): string => `${name} ${hidden} ${migrations}`
-    return isKeptLonger || outline(old) !== outline(next)
+    const isPresumedOtherwise = old.isPresumed !== undefined && old.isPresumed !== (next.isPresumed ?? true)
+    return isKeptLonger || isPresumedOtherwise || outline(old) !== outline(next)
   })
 }
 
