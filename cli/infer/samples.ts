@@ -10,6 +10,9 @@ import { openFile } from '../files/read-write.ts'
 /** Segment takes 32 KB for a message, and 500 KB for a batch. */
 const MAX_SAMPLE_LENGTH = 4 * 1024 * 1024
 
+const NOT_JSON =
+  'this is not JSON, which has no comments, NaN or trailing commas, or the line before is incomplete'
+
 /** Returns a stream's first bytes, and the whole stream. */
 async function peek(source: AsyncIterable<Buffer>): Promise<[Buffer, AsyncIterable<Buffer>]> {
   const chunks = source[Symbol.asyncIterator]()
@@ -86,7 +89,7 @@ export async function readSamples(file: string, visit: (message: unknown) => voi
     for await (const text of textOf(source, name)) {
       for (const part of text.split(/(?<=\n)/)) {
         length += part.length
-        parse(() => parser.write(part), `this is not JSON, or the line before is incomplete; ${advice}`)
+        parse(() => parser.write(part), `${NOT_JSON}; ${advice}`)
         if (length > MAX_SAMPLE_LENGTH)
           throw refuse(`a message is over ${MAX_SAMPLE_LENGTH} characters; ${advice}`)
         if (part.endsWith('\n')) line++
