@@ -64,7 +64,7 @@ describe.for(DATABASES)('merging, on $name', ({ name, isMissing, urls }) => {
     const combined = [
       ...['events', 'event_keys', 'unhashed_keys', 'features', 'remainders', 'distinct_values', 'merges'],
       ...['outbox', 'action_keys', 'action_history', 'experiment_units', 'experiment_exposures'],
-      ...['consent_changes', 'tenants', 'referral_progress', 'cohort_members'],
+      ...['consent_changes', 'tenants', 'referral_progress', 'cohort_members', 'backlogs'],
     ]
     expect(tables.map((each) => each.name).sort()).toEqual([...MOVED_AS_THEY_ARE, ...combined].sort())
   })
