@@ -10,6 +10,7 @@ import { gateway, gatewayConsent } from './gateway.ts'
 import { importing } from './import.ts'
 import { ingest, ingestPostgres, ingestSmall } from './ingest.ts'
 import { ingestReal } from './ingest-real.ts'
+import { insights } from './insights.ts'
 import { measure, type Result, type Row } from './measure.ts'
 import { upkeep } from './operations.ts'
 import { exporting, pseudonymise } from './people.ts'
@@ -29,6 +30,7 @@ const MAIN = [
   ingestPostgres,
   importing,
   relay,
+  insights,
   dispatch,
   rules,
   auditVerify,

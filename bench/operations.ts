@@ -4,6 +4,7 @@ import { publishBundle } from '../cli/dev/network.ts'
 import { untilNodesSynced } from '../cli/dev/nodes.ts'
 import { compileBundle } from '../contracts/compile.ts'
 import type { Identity } from '../protocols/telemetry/batch.ts'
+import { QUESTIONS } from './questions.ts'
 import { expiring } from './retention.ts'
 import { benchBundleFiles } from './rule-set.ts'
 import { enrolLarge, LARGE, LARGE_HISTORY, type Operation, pulse, upkeepGauge } from './upkeep.ts'
@@ -12,6 +13,7 @@ const ERASED = 'the-erased-one' as Identity
 
 /** What runs beside ingest. Those that need the large person's events come before the revocation. */
 const OPERATIONS: Operation[] = [
+  ...QUESTIONS,
   {
     name: 'exporting a large person',
     run: (shop) => pulse(shop, 'subject', 'export', LARGE, '--out', join(shop.dir, 'export.json')),

@@ -8,6 +8,7 @@ import { openSqlite } from '../central/storage/db/sqlite.ts'
 import { publishBundle } from '../cli/dev/network.ts'
 import { compileBundle } from '../contracts/compile.ts'
 import { DAY, HOUR, instant, MINUTE, pause } from '../protocols/time.ts'
+import { insightBundleFiles } from './insight-bundle.ts'
 import type { Side } from './measure.ts'
 import { benchBundleFiles } from './rule-set.ts'
 import type { Shop } from './shop.ts'
@@ -71,7 +72,7 @@ export const expiring: Operation = {
   },
   async run(shop) {
     const { network, keys } = shop.federation
-    const files = benchBundleFiles()
+    const files = insightBundleFiles()
     const shorter = files.get('telemetry.yaml')?.replaceAll('retention_days: 90', 'retention_days: 45')
     const bundle = compileBundle(files.set('telemetry.yaml', `${shorter}`.replace('1.0.0', '2.0.0')))
     await publishBundle({ network, peer: [shop.central.multiaddr] }, keys.signers, bundle, true)

@@ -6,6 +6,7 @@ import { programPath } from '../cli/dev/supervisor.ts'
 import type { Identity } from '../protocols/telemetry/batch.ts'
 import { DAY, instant, pause, SECOND } from '../protocols/time.ts'
 import { type Gauge, type Reading, reading } from './budgets.ts'
+import { insightBundleFiles } from './insight-bundle.ts'
 import { checkReceipts, forCentral, post } from './posting.ts'
 import { BATCH, PEOPLE, Shop } from './shop.ts'
 import { timed } from './timing.ts'
@@ -31,7 +32,9 @@ const execute = promisify(execFile)
 /** Runs a command on central in a process of its own, so that a large answer does not hold up the load. */
 export async function pulse(shop: Shop, ...words: string[]) {
   const options = ['--json', '--dir', shop.central.dir]
-  const { stdout } = await execute(process.execPath, [programPath('pulse'), ...words, ...options])
+  const { stdout } = await execute(process.execPath, [programPath('pulse'), ...words, ...options], {
+    maxBuffer: 2 ** 26,
+  })
   return JSON.parse(stdout.trim().split('\n').at(-1) as string)
 }
 
@@ -107,7 +110,7 @@ export function upkeepGauge(operations: Operation[]): Gauge {
   return {
     name: 'upkeep',
     async *read() {
-      const shop = await Shop.open()
+      const shop = await Shop.open({ files: insightBundleFiles() })
       try {
         await sendHistory(shop, PEOPLE * EVENTS_EACH)
         await enrolLarge(shop, LARGE)
