@@ -18,7 +18,6 @@ const programs = () =>
       pulse: 'cli/pulse.ts',
       'pulse-node': 'cli/pulse-node.ts',
       'sqlite-thread': 'central/storage/db/sqlite-worker.ts',
-      'training-thread': 'central/decisions/models/worker.ts',
       'question-thread': 'central/question-thread.ts',
       'sqlite-checker': 'central/storage/db/sqlite-checker.ts',
       'solver-thread': 'central/analytics/llm/solver-worker.ts',

@@ -1,7 +1,7 @@
 import { LIST_EXPERIMENTS, REPORT_EXPERIMENT } from '../../protocols/admin/experiments.ts'
 import { describeFindings, describeReport, describeSummary } from '../experiments/describe.ts'
 import type { TableOptions } from '../experiments/from-csv.ts'
-import { adminClient } from '../network/admin-client.ts'
+import { adminClient, callWithProgress } from '../network/admin-client.ts'
 import { wrongUsage } from '../program/arguments.ts'
 import type { CentralOptions } from '../program/options.ts'
 import type { CommandHandler } from '../program/program.ts'
@@ -30,6 +30,6 @@ export const report: CommandHandler<CentralOptions & TableOptions, [string]> = a
     output.result(findings, describeFindings(findings).join('\n'))
     return
   }
-  const found = await adminClient(options).call(REPORT_EXPERIMENT, { channel: options.channel, id })
+  const found = await callWithProgress(output, options, REPORT_EXPERIMENT, { channel: options.channel, id })
   output.result(found, describeReport(found))
 }

@@ -10,7 +10,7 @@ import {
   RETENTION,
 } from '../../protocols/admin/insights.ts'
 import type { RequestOf } from '../../protocols/admin/operation.ts'
-import { adminClient } from '../network/admin-client.ts'
+import { callWithProgress } from '../network/admin-client.ts'
 import type { CentralOptions } from '../program/options.ts'
 import type { CommandHandler } from '../program/program.ts'
 import { columns } from '../terminal/columns.ts'
@@ -33,7 +33,7 @@ function show(output: Output, insight: Coverage, rows: string[][]): undefined {
 
 export const funnel: CommandHandler<WindowOptions, [string[]]> = async (output, options, steps) => {
   const question = { ...scopeOf(options), steps, within_days: options.withinDays }
-  const insight = await adminClient(options).call(FUNNEL, question)
+  const insight = await callWithProgress(output, options, FUNNEL, question)
   show(output, insight, [
     ['step', 'people', 'of first', 'of previous'],
     ...insight.steps.map((step) => [
@@ -48,7 +48,7 @@ export const funnel: CommandHandler<WindowOptions, [string[]]> = async (output, 
 export const retention: CommandHandler<RetentionOptions, [string]> = async (output, options, start) => {
   const { returning, interval, intervals } = options
   const question = { ...scopeOf(options), start, returning, interval, intervals }
-  const insight = await adminClient(options).call(RETENTION, question)
+  const insight = await callWithProgress(output, options, RETENTION, question)
   show(output, insight, [
     [insight.interval, 'people', ...(insight.rows[0]?.returned ?? []).map((_, index) => `+${index + 1}`)],
     ...insight.rows.map((row) => [
@@ -66,7 +66,7 @@ export const attribution: CommandHandler<WindowOptions, [string, string]> = asyn
   conversion,
 ) => {
   const question = { ...scopeOf(options), dimension, conversion, within_days: options.withinDays }
-  const insight = await adminClient(options).call(ATTRIBUTION, question)
+  const insight = await callWithProgress(output, options, ATTRIBUTION, question)
   const { rows, other } = insight
   show(output, insight, [
     [dimension, 'people', 'converted', 'share'],
@@ -87,7 +87,7 @@ function differenceText({ difference }: HoldoutReport): string {
 
 export const holdout: CommandHandler<Omit<Options, 'cohort'>, [string]> = async (output, options, metric) => {
   const { from, to, channel } = options
-  const insight = await adminClient(options).call(HOLDOUT, { from, to, channel, metric })
+  const insight = await callWithProgress(output, options, HOLDOUT, { from, to, channel, metric })
   show(output, insight, [
     [insight.metric, 'people', 'mean', 'difference, and its 95% interval'],
     ['held out', count(insight.held_out.people), `${insight.held_out.mean ?? '-'}`, ''],

@@ -11,7 +11,7 @@ import { PulseError } from '../../protocols/errors.ts'
 import type { ExclusionReason } from '../../protocols/experiments/assignment.ts'
 import { readBundleFolder } from '../bundles/folder.ts'
 import { scoreLines } from '../models/score-lines.ts'
-import { adminClient } from '../network/admin-client.ts'
+import { adminClient, callWithProgress } from '../network/admin-client.ts'
 import { wrongUsage } from '../program/arguments.ts'
 import type { CentralOptions } from '../program/options.ts'
 import type { CommandHandler } from '../program/program.ts'
@@ -67,7 +67,7 @@ export const why: CommandHandler<WhyOptions, [string?]> = async (output, options
   const { channel, identity, subject, event: event_id } = options
   if (!identity && !subject) throw wrongUsage('name the person with --identity or --subject')
   const question = { channel, rule, identity, subject, event_id }
-  const { subject_id, rules } = await adminClient(options).call(EXPLAIN_RULES, question)
+  const { subject_id, rules } = await callWithProgress(output, options, EXPLAIN_RULES, question)
   for (const each of rules) {
     const { rule_id, outcome, trigger, at, decision_id, outranked_by } = each
     const other = decision_id ?? outranked_by

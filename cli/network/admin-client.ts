@@ -1,11 +1,14 @@
 import { existsSync } from 'node:fs'
 import { isLoopback } from '../../daemon/http/listener.ts'
-import { AdminClient } from '../../protocols/admin/client.ts'
+import { AdminClient, type ExactRequest } from '../../protocols/admin/client.ts'
+import type { JsonOperation, RequestOf, ResponseOf } from '../../protocols/admin/operation.ts'
 import { PulseError } from '../../protocols/errors.ts'
 import { MAX_JSON_BYTES, readJsonFile } from '../files/read-write.ts'
 import { NodeFolder, RunningNodeFile } from '../node/folder.ts'
 import { wrongUsage } from '../program/arguments.ts'
 import type { AdminOptions } from '../program/options.ts'
+import type { Output } from '../terminal/output.ts'
+import { withProgress } from '../terminal/progress.ts'
 
 const TIMEOUT = 290_000
 
@@ -49,4 +52,17 @@ export function adminClient(options: AdminOptions): AdminClient {
     timeout: TIMEOUT,
     maxLineLength: MAX_JSON_BYTES,
   })
+}
+
+/** Calls an operation that may take long, and shows its progress. */
+export function callWithProgress<O extends JsonOperation, Given extends RequestOf<O> = RequestOf<O>>(
+  output: Output,
+  options: AdminOptions,
+  operation: O,
+  request: ExactRequest<O, Given>,
+): Promise<ResponseOf<O>> {
+  const client = adminClient(options)
+  return withProgress(output, (calling) =>
+    client.call<JsonOperation>(operation, request, calling),
+  ) as Promise<ResponseOf<O>>
 }

@@ -32,13 +32,16 @@ export function Failure({ error, onRetry }: { error: Error | null; onRetry?(): v
 
 interface Props<T> {
   query: { data: T | undefined; error: Error | null; refetch(): unknown }
+  /** Shows how far a long read is. */
+  bar?: ReactNode
   children(data: T): ReactNode
 }
 
 /** What was loaded stays in view when a later read fails, under the reason why it may be out of date. */
-export function Loaded<T>({ query: { data, error, refetch }, children }: Props<T>): ReactNode {
+export function Loaded<T>({ query: { data, error, refetch }, bar, children }: Props<T>): ReactNode {
   return (
     <>
+      {bar}
       <Failure error={error} onRetry={refetch} />
       {data === undefined ? !error && <Skeleton h={120} aria-busy /> : children(data)}
     </>

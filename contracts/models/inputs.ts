@@ -1,6 +1,7 @@
 import { resolveName } from '../../policy/names.ts'
 import type { Snapshot } from '../../policy/snapshot.ts'
 import type { Input } from '../../policy/term.ts'
+import { inputsOf } from '../../policy/term.ts'
 import { MS_PER } from '../../policy/time.ts'
 import { decode } from '../../policy/types.ts'
 import type { SourceNode } from '../documents/source-node.ts'
@@ -18,6 +19,18 @@ export function definitionOf(
   { metrics, dimensions }: InputDefinitions,
 ): Metric | Dimension | undefined {
   return metrics.get(name.replace('subject.features.', '')) ?? dimensions.get(name.replace('subject.', ''))
+}
+
+/** Returns the metrics and dimensions of some inputs, with all that their formulas read. */
+export function definitionsBehind(names: readonly string[], layer: InputDefinitions): (Metric | Dimension)[] {
+  const reached = new Set(names)
+  // A set's iterator also visits what is added on the way.
+  for (const name of reached) {
+    const definition = definitionOf(name, layer)
+    if (definition && 'formula' in definition && definition.formula)
+      for (const input of inputsOf(definition.formula.term)) reached.add(input.name)
+  }
+  return [...reached].flatMap((name) => definitionOf(name, layer) ?? [])
 }
 
 /** Reads the name of a metric or a dimension, written as in a rule. As in a rule, the archetype is refused. */

@@ -92,6 +92,7 @@ export const COMPUTE_METRICS = operation({
   summary: 'Work out the metrics over everyone',
   roles: READERS,
   query: OnChannel,
+  reportsProgress: true,
   response: Computed.extend({ metrics: z.array(GlobalValue) }),
 })
 
@@ -109,6 +110,7 @@ export const COMPUTE_COHORTS = operation({
   summary: 'Work out the cohorts over everyone',
   roles: READERS,
   query: OnChannel,
+  reportsProgress: true,
   response: Computed.extend({ cohorts: z.array(CohortSize) }),
 })
 

@@ -188,6 +188,7 @@ export const REPORT_EXPERIMENT = operation({
     /** Returns central's latest analysis, and computes nothing. */
     cached: z.enum(['true', 'false']).optional(),
   }),
+  reportsProgress: true,
   response: ExperimentReport,
 })
 

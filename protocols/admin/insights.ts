@@ -39,6 +39,7 @@ function insight<Question extends z.core.$ZodShape, Figures extends z.core.$ZodS
     summary,
     roles: READERS,
     recorded: 'log_only',
+    reportsProgress: true,
     body: question.extend(OnChannel.shape),
     response: figures.extend({ contract_id: Id, min_group: z.number() }),
   } as const

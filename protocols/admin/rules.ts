@@ -123,6 +123,7 @@ export const EXPLAIN_RULES = operation({
     subject: Line.optional(),
     event_id: Line.optional(),
   }),
+  reportsProgress: true,
   response: z.object({ subject_id: z.string(), rules: z.array(SubjectRuleExplanation) }),
 })
 

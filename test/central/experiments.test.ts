@@ -3,6 +3,7 @@ import { headcount } from '../../central/analytics/insights/disclosure.ts'
 import { recordAnalysis } from '../../central/decisions/experiments/analyses.ts'
 import { units } from '../../central/decisions/experiments/assignments/tables.ts'
 import { ExperimentOutcomes } from '../../central/decisions/experiments/outcomes.ts'
+import { analysisOf } from '../../central/decisions/experiments/questions.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { order, rule } from '../support/bundles.ts'
 import { desk } from '../support/commands.ts'
@@ -140,7 +141,10 @@ describe.for(DATABASES)('an experiment on $name', ({ name, isMissing, urls }) =>
     const own = bundle.experiments.get('offer')
     for (const began of [now, now - 20 * DAY])
       await federation.inDatabase((tx) =>
-        recordAnalysis(tx, own, new ExperimentOutcomes(bundle, own, began), { now, tookMs: 0 }),
+        recordAnalysis(tx, own, analysisOf(own, new ExperimentOutcomes(bundle, own, began)), {
+          now,
+          tookMs: 0,
+        }),
       )
     federation.now += 90 * DAY
     await expect.poll(() => federation.rows('experiment_exposures')).toEqual([])

@@ -1,9 +1,8 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, it, onTestFinished } from 'vitest'
+import { expect, it } from 'vitest'
 import { recentExamples, trainingExamples } from '../../central/decisions/models/examples.ts'
 import { seeded } from '../../central/decisions/models/learning/random.ts'
-import { openDatabase } from '../../central/storage/db/open.ts'
 import { readBundleFolder, writeBundleFolder } from '../../cli/bundles/folder.ts'
 import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { grant, metric, order, rule } from '../support/bundles.ts'
@@ -109,11 +108,8 @@ it('a model is trained, signed, used beside an experiment and retrained, and its
   ])
 
   // Examples hold what was known at the exposure, and wait until its window has closed.
-  const database = await openDatabase(undefined, join(federation.dirOf('central'), 'central.sqlite'), {
-    isReader: true,
-  })
-  onTestFinished(() => database.close())
-  const survey = { database, bundle, model: bundle.models.get('lift@v1'), random: seeded(0), onProgress() {} }
+  const survey = { bundle, model: bundle.models.get('lift@v1'), random: seeded(0), progress() {} }
+  const sample = (take, context) => federation.inDatabase((tx) => take({ ...context, tx }), 'central', true)
   await send(federation, central, [agree('leaver')])
   await central.admin('/api/subjects/erase', 'POST', { identity: 'leaver' })
   federation.now += 3 * DAY
@@ -122,14 +118,14 @@ it('a model is trained, signed, used beside an experiment and retrained, and its
     central,
     people.map((identity, index) => orderAt(identity, T0 + (index % 2 ? 49 : 47) * HOUR)),
   )
-  expect(await trainingExamples({ ...survey, now: T0 + 2 * DAY - 1 })).toEqual([])
-  const examples = await trainingExamples({ ...survey, now: federation.now })
+  expect(await sample(trainingExamples, { ...survey, now: T0 + 2 * DAY - 1 })).toEqual([])
+  const examples = await sample(trainingExamples, { ...survey, now: federation.now })
   expect(new Set(examples.map(({ cells, labels }) => `${cells} ${labels}`))).toEqual(new Set(['6 1', '2 0']))
   expect(examples.filter(({ arm }) => arm === 0)).toHaveLength(others.length + 1)
   // With `at_event`, drift looks back as far as training does, and so past these three quiet weeks.
   const atOrder = modelBundle([churn({ at_event: 'shop.order' })], shop)
   const later = { ...survey, bundle: atOrder, model: atOrder.models.get('churn@v1'), now: T0 + 23 * DAY }
-  expect((await recentExamples(later)).length).toBeGreaterThan(200)
+  expect((await sample(recentExamples, later)).length).toBeGreaterThan(200)
   // The offer changed nothing.
   const [{ calibration }] = (await run('model train lift')).json.outputs
   expect(calibration.filter(({ predicted }) => Math.abs(predicted) > 0.1)).toEqual([])

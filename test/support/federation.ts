@@ -1,4 +1,5 @@
 import { join } from 'node:path'
+import { setImmediate } from 'node:timers/promises'
 import { tcp } from '@libp2p/tcp'
 import { multiaddr } from '@multiformats/multiaddr'
 import { ulid } from 'ulid'
@@ -251,6 +252,8 @@ export class Federation {
     const database = await openDatabase(this.urls.database, join(this.dirOf(name), 'central.sqlite'), {
       isReader,
     })
+    // Central may be in the middle of a transaction, whose lock this thread would wait for in vain.
+    await setImmediate()
     return database.transaction(work).finally(() => database.close())
   }
 

@@ -1,36 +1,28 @@
-import type { FastifyReply } from 'fastify'
-import { serve } from '../../../daemon/admin/serve.ts'
-import { disconnectSignal } from '../../../daemon/disconnect-signal.ts'
+import { serve, type Waiter } from '../../../daemon/admin/serve.ts'
 import { ATTRIBUTION, FUNNEL, HOLDOUT, RETENTION } from '../../../protocols/admin/insights.ts'
 import type { Capability, Core } from '../../core.ts'
-import { attribution } from './attribution.ts'
+import type { PopulationQuestion } from '../../events/features/people-pages.ts'
+import { ATTRIBUTION_FIGURES } from './attribution.ts'
 import { MIN_GROUP } from './disclosure.ts'
-import { funnel } from './funnel.ts'
-import { holdout } from './holdout.ts'
-import type { InsightContext } from './population.ts'
-import { retention } from './retention.ts'
+import { FUNNEL_FIGURES } from './funnel.ts'
+import { HOLDOUT_FIGURES } from './holdout.ts'
+import { RETENTION_FIGURES } from './retention.ts'
 
 /** Serves figures about groups of people. They are computed on request, so they cost ingest nothing. */
-export function insightsCapability({ database, bundleInForce, clock }: Core): Capability {
-  const stopping = new AbortController()
+export function insightsCapability({ questions, bundleInForce, clock }: Core): Capability {
   const answer =
-    <Question, Figures>(compute: (context: InsightContext, question: Question) => Promise<Figures>) =>
-    async ({ body }: { body: Question & { channel?: string } }, reply: FastifyReply) => {
-      const context = {
-        database,
-        bundle: await bundleInForce(body.channel),
-        now: clock(),
-        signal: AbortSignal.any([stopping.signal, disconnectSignal(reply)]),
-      }
-      return { contract_id: context.bundle.id, min_group: MIN_GROUP, ...(await compute(context, body)) }
+    <Asked, Figures>(question: PopulationQuestion<Asked, Figures>) =>
+    async ({ body }: { body: Asked & { channel?: string } }, _reply: unknown, waiter: Waiter) => {
+      const bundle = await bundleInForce(body.channel)
+      const figures = await questions.ask(question, { bundle, now: clock(), asked: body }, waiter)
+      return { contract_id: bundle.id, min_group: MIN_GROUP, ...figures }
     }
   return {
     adminRoutes(admin) {
-      serve(admin, FUNNEL, answer(funnel))
-      serve(admin, RETENTION, answer(retention))
-      serve(admin, ATTRIBUTION, answer(attribution))
-      serve(admin, HOLDOUT, answer(holdout))
+      serve(admin, FUNNEL, answer(FUNNEL_FIGURES))
+      serve(admin, RETENTION, answer(RETENTION_FIGURES))
+      serve(admin, ATTRIBUTION, answer(ATTRIBUTION_FIGURES))
+      serve(admin, HOLDOUT, answer(HOLDOUT_FIGURES))
     },
-    stop: async () => stopping.abort(),
   }
 }

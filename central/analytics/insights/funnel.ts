@@ -2,9 +2,10 @@ import type * as z from 'zod'
 import type { Funnel, FunnelQuestion } from '../../../protocols/admin/insights.ts'
 import { DAY } from '../../../protocols/time.ts'
 import type { PastEvent } from '../../events/features/events.ts'
+import { type PopulationScope, populationQuestion } from '../../events/features/people-pages.ts'
 import { headcount, share } from './disclosure.ts'
 import { coverageOf, periodOf } from './period.ts'
-import { everyHistory, type InsightContext, named } from './population.ts'
+import { everyHistory, named } from './population.ts'
 
 /** How many steps a person took in order, in their best attempt that began before `lastStart`. */
 export function stepsTaken(
@@ -27,18 +28,15 @@ export function stepsTaken(
   return starts.length
 }
 
-export async function funnel(
-  scope: InsightContext,
-  question: z.infer<typeof FunnelQuestion>,
-): Promise<Funnel> {
+async function funnel(scope: PopulationScope, question: z.infer<typeof FunnelQuestion>): Promise<Funnel> {
   const { cohort, within_days } = question
   const types = question.steps.map((name) => named('event', name, scope.bundle.events))
   const [period, within] = [periodOf(question, scope.now), within_days * DAY]
   const stored = types.map(({ storedName }) => storedName)
-  let reached = types.map(() => 0)
+  const reached = types.map(() => 0)
   await everyHistory(scope, { types, cohort, from: period.from, to: period.to + within }, (history) => {
     const taken = stepsTaken(history, stored, within, period.to)
-    reached = reached.map((people, step) => people + Number(step < taken))
+    for (let step = 0; step < taken; step++) (reached[step] as number)++
   })
   const steps = reached.map((people, step) => ({
     event: question.steps[step] as string,
@@ -48,3 +46,5 @@ export async function funnel(
   }))
   return { ...coverageOf(period, types, scope.now), within_days, steps }
 }
+
+export const FUNNEL_FIGURES = populationQuestion('funnel', funnel)

@@ -9,10 +9,12 @@ import { totalOf } from '../../decisions/experiments/outcomes.ts'
 import { contrastOf } from '../../decisions/experiments/statistics/contrast.ts'
 import { sampleRatio, welchT } from '../../decisions/experiments/statistics/fixed-horizon.ts'
 import { StratifiedMoments } from '../../decisions/experiments/statistics/stratified-moments.ts'
+import { EventReader } from '../../events/features/event-reader.ts'
+import { consents, type PopulationScope, populationQuestion } from '../../events/features/people-pages.ts'
 import { Contributions, headcount, roundAmount, roundEstimate } from './disclosure.ts'
 import { metricsByName } from './metric.ts'
 import { coverageOf, periodOf } from './period.ts'
-import { consents, everySelected, historiesOf, type InsightContext, named } from './population.ts'
+import { named, selectedPeople } from './population.ts'
 
 interface Group {
   people: number | null
@@ -61,11 +63,11 @@ function differenceIn(moments: StratifiedMoments): Difference | null {
  * who could have been in an experiment counts, exposed or not: nobody knows who in the holdout would have
  * been exposed.
  */
-export async function holdout(
-  scope: InsightContext,
+async function holdout(
+  scope: PopulationScope,
   question: z.infer<typeof HoldoutQuestion>,
 ): Promise<HoldoutReport> {
-  const { bundle, now } = scope
+  const { tx, bundle, now } = scope
   if (bundle.holdout === 0)
     throw new PulseError('no_holdout', 'the bundle has no holdout, so there is no group to compare with')
   const { key, aggregate, purposes } = totalNamed(bundle, question.metric)
@@ -74,17 +76,18 @@ export async function holdout(
 
   const amounts = new StratifiedMoments()
   const contributions = [new Contributions(), new Contributions()] as const
-  await everySelected(scope, { purposes }, async (tx, page) => {
+  const events = await EventReader.open(tx, [aggregate])
+  for await (const page of selectedPeople(scope, { purposes })) {
     const willing = page.filter((subject) => admitting.some((name) => consents(bundle, subject, [name])))
-    const histories = await historiesOf(tx, willing, period)
+    const histories = await events.ofPage(willing, period.from - 1, period.to - 1)
     const keys = willing.map(({ key }) => [key])
     for (const { subject, unit } of await tx.find(units, ['subject'], keys)) {
       const group = isHeldOut(bundle.holdout, unit) ? 0 : 1
-      const amount = totalOf(aggregate, { history: histories.get(subject) ?? [] })
+      const amount = totalOf(aggregate, { history: histories.of(subject) })
       amounts.add(group, amount)
       contributions[group].add(amount)
     }
-  })
+  }
 
   const sizes = [amounts.of(0).n, amounts.of(1).n]
   const expected = [bundle.holdout, 1 - bundle.holdout].map((part) => part * amounts.everyone.n)
@@ -105,3 +108,5 @@ export async function holdout(
     difference: isFair && contributions.every(({ mayShow }) => mayShow) ? differenceIn(amounts) : null,
   }
 }
+
+export const HOLDOUT_FIGURES = populationQuestion('holdout', holdout)

@@ -5,11 +5,13 @@ import { inputsOf } from '../../../policy/term.ts'
 import type { Json } from '../../../protocols/canonical.ts'
 import { PulseError } from '../../../protocols/errors.ts'
 import { DAY } from '../../../protocols/time.ts'
+import { EventReader } from '../../events/features/event-reader.ts'
+import { featureReader } from '../../events/features/feature-reader.ts'
 import { GlobalAggregate } from '../../events/features/global-aggregate.ts'
-import { type Contribution, contributionsTo, remaindersFor } from '../../events/features/remainders.ts'
-import { featuresAt } from '../../events/features/store.ts'
+import { type PopulationScope, populationQuestion, remaindersOf } from '../../events/features/people-pages.ts'
+import { type Contribution, contributionsTo } from '../../events/features/remainders.ts'
 import { Contributions, headcount, roundAmount, share } from './disclosure.ts'
-import { BEGINNING, everySelected, historiesOf, type InsightContext, named } from './population.ts'
+import { named, selectedPeople } from './population.ts'
 
 export interface MetricQuestion {
   name: string
@@ -35,7 +37,7 @@ export function metricsByName({ metrics, globalMetrics }: Bundle): Map<string, M
  * reach past their retention either.
  */
 function windowStart(
-  { bundle, now }: InsightContext,
+  { bundle, now }: PopulationScope,
   { key }: Metric,
   { windowMs = Infinity, events }: Aggregate,
   days?: number,
@@ -44,7 +46,7 @@ function windowStart(
   const most = Math.min(windowMs / DAY, ...kept)
   if (days !== undefined && days > most)
     throw new PulseError('window_too_long', `${key} looks back ${most} days at most`, 'usage')
-  return Math.max(BEGINNING, now - (days === undefined ? windowMs : days * DAY))
+  return now - (days === undefined ? windowMs : days * DAY)
 }
 
 function evaluated(metric: Metric, metrics: Metric[], read: (aggregate: Aggregate) => Json): Json {
@@ -53,11 +55,11 @@ function evaluated(metric: Metric, metrics: Metric[], read: (aggregate: Aggregat
 }
 
 async function perSubject(
-  scope: InsightContext,
+  scope: PopulationScope,
   metric: Metric,
   { cohort, days }: MetricQuestion,
 ): Promise<MetricFigure> {
-  const { bundle, now } = scope
+  const { tx, now } = scope
   const { key, aggregate, purposes } = metric
   if (days !== undefined && !aggregate)
     throw new PulseError('no_window', `${key} is a formula, and takes no window`, 'usage')
@@ -68,18 +70,22 @@ async function perSubject(
     known++
     contributions.add(Number(value))
   }
-  await everySelected(scope, { purposes, cohort }, async (tx, people) => {
-    if (days === undefined || !aggregate) {
-      for (const { features } of await featuresAt(tx, bundle, people, now)) count(features[key])
-      return
-    }
+  const pages = selectedPeople(scope, { purposes, cohort })
+  if (days === undefined || !aggregate) {
+    const read = await featureReader(scope, [`subject.features.${key}`])
+    for await (const people of pages) for (const { features } of await read(people)) count(features[key])
+  } else {
     const from = windowStart(scope, metric, aggregate, days)
-    for (const history of (await historiesOf(tx, people, { from, to: now + DAY })).values()) {
-      const total = new GlobalAggregate(metric, aggregate, from)
-      total.add(contributionsTo(aggregate, { history }, from))
-      count(evaluated(metric, [metric], () => total.read()))
+    const events = await EventReader.open(tx, [aggregate])
+    for await (const people of pages) {
+      const histories = await events.ofPage(people, from, now + DAY - 1)
+      for (const person of people) {
+        const total = new GlobalAggregate(metric, aggregate, from)
+        total.add(contributionsTo(aggregate, { history: histories.of(person.key) }, from))
+        count(evaluated(metric, [metric], () => total.read()))
+      }
     }
-  })
+  }
   const about = { metric: key, people: headcount(known) }
   if (metric.type.kind === 'boolean') return { ...about, share_true: share(contributions.people, known) }
   return { ...about, mean: contributions.mayShow ? roundAmount(contributions.total / known) : null }
@@ -95,11 +101,11 @@ function lineageOf(metric: Metric, bundle: Bundle): Metric[] {
 }
 
 async function overall(
-  scope: InsightContext,
+  scope: PopulationScope,
   metric: Metric,
   { cohort, days }: MetricQuestion,
 ): Promise<MetricFigure> {
-  const { bundle, now } = scope
+  const { tx, bundle, now } = scope
   const lineage = lineageOf(metric, bundle)
   const parts = new Map<Aggregate, { total: GlobalAggregate; contributions: Contributions }>()
   for (const each of lineage) {
@@ -111,9 +117,12 @@ async function overall(
     parts.set(aggregate, { total, contributions: new Contributions() })
   }
   const from = Math.min(now, ...[...parts.values()].map(({ total }) => total.after))
-  await everySelected(scope, { purposes: metric.purposes, cohort }, async (tx, people) => {
-    const remainders = await remaindersFor(tx, people, days === undefined ? [...parts.keys()] : [])
-    for (const [key, history] of await historiesOf(tx, people, { from, to: now + DAY })) {
+  const events = await EventReader.open(tx, [...parts.keys()])
+  for await (const people of selectedPeople(scope, { purposes: metric.purposes, cohort })) {
+    const remainders = await remaindersOf(tx, people, days === undefined ? [...parts.keys()] : [])
+    const histories = await events.ofPage(people, from, now + DAY - 1)
+    for (const { key } of people) {
+      const history = histories.of(key)
       for (const [aggregate, { total, contributions }] of parts) {
         const own = contributionsTo(aggregate, { history, remainder: remainders.get(key) }, total.after)
         total.add(own)
@@ -123,7 +132,7 @@ async function overall(
         else contributions.add(own.reduce((sum, each) => sum + amount(each), 0))
       }
     }
-  })
+  }
   // A formula reads its inputs already rounded, so that it cannot reveal a small difference between them.
   const value = evaluated(metric, lineage, (aggregate) => {
     const part = parts.get(aggregate)
@@ -145,7 +154,7 @@ async function overall(
  * Computes a metric over everyone or a cohort, in a form that may be shown to someone who must learn nothing
  * about one person.
  */
-export function metricFigure(scope: InsightContext, question: MetricQuestion): Promise<MetricFigure> {
+export const METRIC_FIGURE = populationQuestion('metric', (scope, question: MetricQuestion) => {
   const metric = named('metric', question.name, metricsByName(scope.bundle))
   return (metric.isGlobal ? overall : perSubject)(scope, metric, question)
-}
+})

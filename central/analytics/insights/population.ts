@@ -1,25 +1,16 @@
-import type { Bundle } from '../../../contracts/bundle.ts'
-import type { Aggregate, Cohort } from '../../../contracts/semantic/definitions.ts'
 import type { EventType } from '../../../contracts/telemetry/read.ts'
 import { suggestion } from '../../../policy/catalog.ts'
-import { compile } from '../../../policy/compile.ts'
 import { PulseError } from '../../../protocols/errors.ts'
-import { eventsIn, type PastEvent, type SubjectTimeRange } from '../../events/features/events.ts'
-import { remaindersFor } from '../../events/features/remainders.ts'
-import { type FeatureSnapshot, featuresAt } from '../../events/features/store.ts'
-import { everyPage, REAL, type Subject } from '../../people/subjects/subjects.ts'
-import type { Database, Transaction } from '../../storage/db/database.ts'
-
-/** What a figure about the population is computed from. */
-export interface InsightContext {
-  database: Database
-  bundle: Bundle
-  now: number
-  /** Aborting stops the work before its next page. */
-  signal: AbortSignal
-}
-
-export const BEGINNING = Number.MIN_SAFE_INTEGER
+import { EventReader } from '../../events/features/event-reader.ts'
+import type { PastEvent } from '../../events/features/events.ts'
+import { membershipReader } from '../../events/features/feature-reader.ts'
+import {
+  consents,
+  type Person,
+  type PopulationScope,
+  peoplePages,
+} from '../../events/features/people-pages.ts'
+import type { Period } from './period.ts'
 
 export function named<T>(noun: string, name: string, known: ReadonlyMap<string, T>): T {
   const found = known.get(name)
@@ -28,82 +19,58 @@ export function named<T>(noun: string, name: string, known: ReadonlyMap<string, 
   throw new PulseError('unknown_name', message, 'usage')
 }
 
-export function consents(bundle: Bundle, { consent }: Subject, purposes: readonly string[]): boolean {
-  return purposes.every((name) => {
-    const purpose = bundle.purposes.get(name)
-    return purpose !== undefined && consent.holds(purpose)
-  })
-}
-
-export function membersOf({ definition }: Cohort, snapshots: FeatureSnapshot[], now: number): Subject[] {
-  const holds = compile(definition.term)
-  const event = { type: '', emitted_at: now, fields: {} }
-  return snapshots.filter((each) => holds({ ...each, now, event, issued: {} }) === true).map(({ of }) => of)
-}
-
-/** Returns each subject's events from `from` up to but excluding `to`, oldest first. */
-export function historiesOf(
-  tx: Transaction,
-  subjects: Subject[],
-  { from, to }: { from: number; to: number },
-): Promise<Map<number, PastEvent[]>> {
-  return eventsIn(
-    tx,
-    subjects.map(({ key }): SubjectTimeRange => [key, Math.max(BEGINNING, from - 1), to - 1]),
-  )
-}
-
 export interface PopulationFilter {
   /** Only people who now consent to all of these purposes are selected. */
   purposes: readonly string[]
   cohort?: string | undefined
 }
 
-/** Goes through the selected people a page at a time, so that ingest never waits for more than one page. */
-export function everySelected(
-  { database, bundle, now, signal }: InsightContext,
-  { purposes, cohort: name }: PopulationFilter,
-  visit: (tx: Transaction, people: Subject[]) => Promise<void>,
-): Promise<void> {
-  const cohort = name === undefined ? undefined : named('cohort', name, bundle.cohorts)
-  return everyPage(database, REAL, async (tx, page) => {
-    signal.throwIfAborted()
-    const consenting = page.filter((subject) => consents(bundle, subject, purposes))
-    await visit(
-      tx,
-      cohort ? membersOf(cohort, await featuresAt(tx, bundle, consenting, now), now) : consenting,
-    )
-  })
+/** Yields the selected people, a page at a time. */
+export async function* selectedPeople(
+  scope: PopulationScope,
+  { purposes, cohort }: PopulationFilter,
+): AsyncGenerator<Person[], void> {
+  const { bundle } = scope
+  const needed = [...new Set(purposes)]
+  const membershipsOf =
+    cohort === undefined
+      ? undefined
+      : await membershipReader(scope, [named('cohort', cohort, bundle.cohorts)])
+  for await (const page of peoplePages(scope)) {
+    const consenting = page.filter((person) => consents(bundle, person, needed))
+    const [isMember] = (await membershipsOf?.(consenting)) ?? []
+    yield isMember ? consenting.filter((_, index) => isMember[index] === true) : consenting
+  }
 }
 
-/**
- * Visits each selected person's events of some types. It skips people who have a remainder for one of the
- * aggregates in `unexpired`.
- */
-export function everyHistory(
-  scope: InsightContext,
-  {
-    types,
-    purposes = [],
-    cohort,
-    unexpired = [],
-    ...span
-  }: Partial<PopulationFilter> & { types: EventType[]; unexpired?: Aggregate[]; from: number; to: number },
+export function refuseSampled(history: readonly PastEvent[], types: readonly EventType[]): void {
+  const sampled = history.find(({ sample }) => sample && sample.rate < 1)
+  if (!sampled) return
+  const name = types.find(({ storedName }) => storedName === sampled.type)?.name
+  throw new PulseError('sampled_events', `${name} was sampled, so it cannot show what each person did`)
+}
+
+/** Visits the types and times of each selected person's events of some types in a period. */
+export async function everyHistory(
+  scope: PopulationScope,
+  { types, cohort, from, to }: Period & { types: EventType[]; cohort: string | undefined },
   visit: (history: PastEvent[]) => void,
 ): Promise<void> {
-  const wanted = new Map(types.map((type) => [type.storedName, type]))
-  const selection = { cohort, purposes: [...purposes, ...types.map(({ purpose }) => purpose)] }
-  return everySelected(scope, selection, async (tx, people) => {
-    const remainders = await remaindersFor(tx, people, unexpired)
-    const whole = people.filter(({ key }) => !remainders.has(key))
-    for (const all of (await historiesOf(tx, whole, span)).values()) {
-      const history = all.filter(({ type }) => wanted.has(type))
-      const sampled = history.find(({ sample }) => sample && sample.rate < 1)
-      if (sampled) {
-        const message = `${wanted.get(sampled.type)?.name} was sampled, so it cannot show what each person did`
-        throw new PulseError('sampled_events', message)
-      }
+  const events = await EventReader.open(
+    scope.tx,
+    [],
+    types.map(({ storedName }) => storedName),
+  )
+  const isSampled = events.types.some((type) => type.isSampled)
+  for await (const people of selectedPeople(scope, {
+    cohort,
+    purposes: types.map(({ purpose }) => purpose),
+  })) {
+    const histories = await events.ofPage(people, from - 1, to - 1)
+    for (const { key } of people) {
+      const history = histories.of(key)
+      if (isSampled) refuseSampled(history, types)
       visit(history)
     }
-  })
+  }
 }

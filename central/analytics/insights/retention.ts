@@ -2,14 +2,15 @@ import type * as z from 'zod'
 import type { RetentionQuestion, RetentionReport } from '../../../protocols/admin/insights.ts'
 import { PulseError } from '../../../protocols/errors.ts'
 import { DAY } from '../../../protocols/time.ts'
+import { type PopulationScope, populationQuestion } from '../../events/features/people-pages.ts'
 import { headcount, share } from './disclosure.ts'
 import { coverageOf, dateOf, periodOf, startOfDay, startOfWeek, WEEK } from './period.ts'
-import { BEGINNING, everyHistory, type InsightContext, named } from './population.ts'
+import { everyHistory, named } from './population.ts'
 
 const MAX_ROWS = 120
 
-export async function retention(
-  scope: InsightContext,
+async function retention(
+  scope: PopulationScope,
   question: z.infer<typeof RetentionQuestion>,
 ): Promise<RetentionReport> {
   const { bundle, now } = scope
@@ -29,18 +30,19 @@ export async function retention(
     return { at, people: 0, returned: new Array<number>(ended).fill(0) }
   })
   const types = [start, returning]
-  const span = { from: BEGINNING, to: period.to + intervals * length }
+  const span = { from: -Infinity, to: period.to + intervals * length }
   await everyHistory(scope, { types, cohort, ...span }, (history) => {
     const first = history.find(({ type }) => type === start.storedName)
     const row = first && rows[Math.floor((first.emittedAt - period.from) / length)]
     if (!row) return
-    const active = new Set(
-      history
-        .filter(({ type }) => type === returning.storedName)
-        .map(({ emittedAt }) => Math.floor((emittedAt - row.at) / length)),
-    )
     row.people++
-    row.returned = row.returned.map((people, index) => people + Number(active.has(index + 1)))
+    let counted = 0
+    for (const { type, emittedAt } of history) {
+      const later = Math.floor((emittedAt - row.at) / length)
+      if (type !== returning.storedName || later <= counted || later > row.returned.length) continue
+      ;(row.returned[later - 1] as number)++
+      counted = later
+    }
   })
   return {
     ...coverageOf(period, types, now),
@@ -52,3 +54,5 @@ export async function retention(
     })),
   }
 }
+
+export const RETENTION_FIGURES = populationQuestion('retention', retention)

@@ -56,7 +56,9 @@ export async function answerQuestion(
 
   const offered = new Map<string, CheckedDraft>()
   const offer = (draft: CheckedDraft): void => void offered.set(`${draft.kind} ${draft.id}`, draft)
-  const context: ToolContext = { core, database, bundle, now, signal, actor, redactor, offer }
+  const ask: ToolContext['ask'] = (what, asked) =>
+    core.questions.ask(what, { bundle, now, asked }, { signal })
+  const context: ToolContext = { core, bundle, now, signal, actor, redactor, offer, ask }
   const tools = toolsFor(actor)
   const prompt = { system: systemPrompt(bundle, now), tools: tools.map(specOf), turns }
   const gateway = new LlmGateway(core, config, actor, signal)

@@ -1,7 +1,6 @@
 import * as z from 'zod'
-import type { Transaction } from '../../storage/db/database.ts'
+import type { PopulationQuestion } from '../../events/features/people-pages.ts'
 import type { Period } from '../insights/period.ts'
-import type { InsightContext } from '../insights/population.ts'
 import type { ShadowConfig } from './config.ts'
 
 export const JobType = z.enum(['decision_pattern_mining', 'cohort_aggregation'])
@@ -56,10 +55,10 @@ export const ShadowFindings = z.strictObject({
 })
 export type ShadowFindings = z.infer<typeof ShadowFindings>
 
-/**
- * A shadow job. It calls `alive` for each page, and throws a `PulseError` whose code becomes the reason for a
- * failure.
- */
-export type ShadowJob = (
-  scope: InsightContext & { week: Period; config: ShadowConfig; alive(tx: Transaction): Promise<void> },
-) => Promise<ShadowFindings>
+export interface ShadowQuery {
+  week: Period
+  config: ShadowConfig
+}
+
+/** A shadow job. It throws a `PulseError` whose code becomes the reason for a failure. */
+export type ShadowJob = PopulationQuestion<ShadowQuery, ShadowFindings>

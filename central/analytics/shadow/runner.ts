@@ -7,7 +7,7 @@ import { appendRecords, metaEntry } from '../../audit/log.ts'
 import type { Core } from '../../core.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { Period } from '../insights/period.ts'
-import { aggregateCohorts } from './cohorts.ts'
+import { COHORT_AGGREGATION } from './cohorts.ts'
 import { JobType, ShadowFindings, type ShadowJob } from './findings.ts'
 import { erasePseudonyms } from './pseudonyms.ts'
 import {
@@ -23,16 +23,19 @@ import {
   storeFindings,
 } from './runs.ts'
 import { HELD_BACK, isOwed, owedWeeks } from './schedule.ts'
-import { mineSearches } from './searches.ts'
+import { SEARCH_MINING } from './searches.ts'
 import { runs } from './tables.ts'
 
 const JOBS: Record<JobType, ShadowJob> = {
-  decision_pattern_mining: mineSearches,
-  cohort_aggregation: aggregateCohorts,
+  decision_pattern_mining: SEARCH_MINING,
+  cohort_aggregation: COHORT_AGGREGATION,
 }
 
 /** While central may not act, the runner checks again after this long. */
 const HELD_BACK_DELAY = 5 * SECOND
+
+/** How often a run that is under way says so. */
+const HEARTBEAT = 10 * SECOND
 
 /** Runs the two weekly jobs, when they are due and when someone asks. */
 export class ShadowRunner {
@@ -133,8 +136,8 @@ export class ShadowRunner {
     return outcomes
   }
 
-  async #carryOut(run: ShadowRun, produce: ShadowJob, week: Period): Promise<undefined> {
-    const { database, bundleInForce, blocker, restriction, clock } = this.core
+  async #carryOut(run: ShadowRun, job: ShadowJob, week: Period): Promise<undefined> {
+    const { database, questions, bundleInForce, blocker, restriction, clock } = this.core
     const config = this.core.config.shadow
     const skip = (reason: string): Promise<undefined> =>
       database.transaction((tx) => this.#close(tx, run, { status: 'skipped', reason }))
@@ -149,9 +152,16 @@ export class ShadowRunner {
     const lost = await database.transaction((tx) => arbitrate(tx, run, clock()))
     if (lost) return skip(lost)
 
-    const scope = { database, bundle: await bundleInForce(), now: clock(), signal: this.#stopping.signal }
     const alive = (tx: Transaction): Promise<void> => advance(tx, run, { alive_at: clock() })
-    const { data: findings } = ShadowFindings.safeParse(await produce({ ...scope, week, config, alive }))
+    const query = { bundle: await bundleInForce(), now: clock(), asked: { week, config } }
+    const orphaned = new AbortController()
+    const signal = AbortSignal.any([this.#stopping.signal, orphaned.signal])
+    const heartbeat = setInterval(
+      () => database.transaction(alive).catch((error) => orphaned.abort(error)),
+      HEARTBEAT,
+    )
+    const found = await questions.ask(job, query, { signal }).finally(() => clearInterval(heartbeat))
+    const { data: findings } = ShadowFindings.safeParse(found)
     if (!findings)
       throw new PulseError('leakage_detected', 'the findings of the job hold data that may not be stored')
     return database.transaction(async (tx) => {
@@ -166,8 +176,8 @@ export class ShadowRunner {
   }
 
   async #fail(run: ShadowRun, error: unknown): Promise<string> {
-    const unnamed = this.#stopping.signal.aborted ? 'interrupted' : 'internal_error'
-    const reason = error instanceof PulseError ? error.code : unnamed
+    const cause = error instanceof PulseError ? error.code : 'internal_error'
+    const reason = this.#stopping.signal.aborted ? 'interrupted' : cause
     this.core.log.error({ job_type: run.job_type, reason, error: messageOf(error) }, 'a shadow run failed')
     if (reason !== 'orphaned')
       await this.core.database.transaction((tx) => this.#close(tx, run, { status: 'failed', reason }))

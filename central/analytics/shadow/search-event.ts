@@ -1,14 +1,20 @@
 import { PSEUDONYM_TYPE } from '../../../contracts/privacy/searches.ts'
 import type { EventType } from '../../../contracts/telemetry/read.ts'
 import { PulseError } from '../../../protocols/errors.ts'
-import type { ShadowJob } from './findings.ts'
+import type { PopulationScope } from '../../events/features/people-pages.ts'
+import type { ShadowQuery } from './findings.ts'
 import { keepsWeek } from './week.ts'
 
 /**
  * Returns the event type of a search. Throws unless the bundle keeps it as observation needs: without the
  * text, and for long enough.
  */
-export function searchEventOf({ bundle, config, week, now }: Parameters<ShadowJob>[0]): EventType {
+export function searchEventOf({
+  bundle,
+  config,
+  week,
+  now,
+}: Pick<PopulationScope, 'bundle' | 'now'> & ShadowQuery): EventType {
   const { search_event, query_field } = config
   const type = bundle.events.get(search_event)
   if (!type) throw new PulseError('no_search_event', `the bundle has no event ${search_event}`)

@@ -1,6 +1,7 @@
+import { sql } from 'kysely'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import type { Purpose } from '../../../contracts/privacy/purposes.ts'
-import { type EventRow, events, pastEventOf } from '../../events/features/events.ts'
+import type { EventRow, PastEvent } from '../../events/features/events.ts'
 import { permissionsUnder } from '../../events/features/permissions.ts'
 import { allRemainders, type Remainder } from '../../events/features/remainders.ts'
 import { RunningFeatures } from '../../events/features/running.ts'
@@ -8,18 +9,63 @@ import { SamplingGaps } from '../../events/features/sampling-gaps.ts'
 import { Consent, TIMELESS } from '../../people/subjects/consent.ts'
 import { type ConsentChangeRow, consentHistories, type Subject } from '../../people/subjects/subjects.ts'
 import type { Transaction } from '../../storage/db/database.ts'
+import { integer, integers, selectRows, selectValue } from '../../storage/db/json-rows.ts'
 import type { DecisionTrigger } from '../engine/plan.ts'
+
+const EVENTS_AT_ONCE = 20_000
+
+/** What a replay needs of an event. One person may have very many, so it is no more than that. */
+interface ReplayedEvent extends PastEvent {
+  id: string
+  source: string
+  arrival: number
+  ingestedAt: number
+  waitedMs: number | undefined
+}
 
 /** What central still holds about one subject. Each list is in the order of arrival. */
 export interface SubjectHistory {
   subject: Subject
-  events: EventRow[]
+  events: ReplayedEvent[]
   changes: ConsentChangeRow[]
   /** What the subject's expired events add to the definitions that counted them. */
   remainder?: Remainder | undefined
 }
 
+/** Reads the subjects' events in no order, with a limited number of the database's rows in memory at a time. */
+async function* eventsOf(tx: Transaction, keys: number[]): AsyncGenerator<[number, ReplayedEvent][]> {
+  const own = sql`events where subject in ${integers(keys)}`
+  const parts = Math.ceil(
+    ((await selectValue<number>(tx, sql`select count(*) from ${own}`)) ?? 0) / EVENTS_AT_ONCE,
+  )
+  const names = new Map<string, string>()
+  const shared = (name: string): string => names.get(name) ?? (names.set(name, name) && name)
+  for (let part = 0; part < parts; part++) {
+    const rows = await selectRows<EventRow>(
+      tx,
+      sql`select subject, event_id, source, event_type, purpose, emitted_at, ingested_at, arrival, fields, sample,
+        waited_ms from ${own} and abs(arrival) % ${integer(parts)} = ${integer(part)}`,
+    )
+    yield rows.map((row) => [
+      row.subject,
+      {
+        id: row.event_id,
+        source: shared(row.source),
+        type: shared(row.event_type),
+        purpose: shared(row.purpose),
+        emittedAt: row.emitted_at,
+        ingestedAt: row.ingested_at,
+        arrival: row.arrival,
+        fields: JSON.parse(row.fields),
+        sample: row.sample === null ? undefined : JSON.parse(row.sample),
+        waitedMs: row.waited_ms ?? undefined,
+      },
+    ])
+  }
+}
+
 export async function loadSubjectHistories(tx: Transaction, subjects: Subject[]): Promise<SubjectHistory[]> {
+  if (subjects.length === 0) return []
   const remainders = await allRemainders(tx, subjects)
   const histories = new Map(
     subjects.map((subject): [number, SubjectHistory] => [
@@ -28,15 +74,9 @@ export async function loadSubjectHistories(tx: Transaction, subjects: Subject[])
     ]),
   )
   const keys = [...histories.keys()]
-  const rows = await tx.find(
-    events,
-    ['subject'],
-    keys.map((key) => [key]),
-  )
-  const kept = rows
-    .filter(({ fields }) => fields !== null)
-    .sort((a, b) => (a.arrival ?? 0) - (b.arrival ?? 0))
-  for (const row of kept) histories.get(row.subject)?.events.push(row)
+  for await (const some of eventsOf(tx, keys))
+    for (const [key, event] of some) histories.get(key)?.events.push(event)
+  for (const { events } of histories.values()) events.sort((a, b) => a.arrival - b.arrival)
   for (const change of await consentHistories(tx, keys)) histories.get(change.subject)?.changes.push(change)
   return [...histories.values()]
 }
@@ -63,7 +103,7 @@ export interface ReplayedTrigger {
  */
 export function* replayHistory(
   bundle: Bundle,
-  { events: rows, changes, subject, remainder }: SubjectHistory,
+  { events, changes, subject, remainder }: SubjectHistory,
   gaps: SamplingGaps,
   end: number,
 ): Generator<ReplayedTrigger> {
@@ -86,25 +126,24 @@ export function* replayHistory(
     }
   }
 
-  for (const row of rows) {
-    const now = row.ingested_at as number
-    while (waiting.length > 0 && (waiting.at(-1) as ConsentChangeRow).arrival <= (row.arrival as number)) {
+  for (const event of events) {
+    const now = event.ingestedAt
+    while (waiting.length > 0 && (waiting.at(-1) as ConsentChangeRow).arrival <= event.arrival) {
       const { change, purpose, changed_at } = waiting.pop() as ConsentChangeRow
       consent[change](purpose, changed_at ?? TIMELESS)
     }
-    const event = pastEventOf(row)
     running.add(event, permit(consent).allows)
     const type = bundle.eventsByEveryName.get(event.type)
     if (!type || !bundle.rules.byEvent.has(type.name)) continue
     const fields = type.readable(type.fromStored(event.fields))
     const replayed = triggerOf(
-      { type: type.name, emitted_at: event.emittedAt, waited_ms: row.waited_ms ?? undefined, fields },
-      row.event_id,
+      { type: type.name, emitted_at: event.emittedAt, waited_ms: event.waitedMs, fields },
+      event.id,
       now,
       consent,
     )
     const isConsented = consent.holds(bundle.purposes.get(type.purpose) as Purpose, event.emittedAt)
-    yield { ...replayed, isRejected: !isConsented || !type.allowedSources.includes(row.source) }
+    yield { ...replayed, isRejected: !isConsented || !type.allowedSources.includes(event.source) }
   }
 
   running.backfill(permit(subject.consent).allows)

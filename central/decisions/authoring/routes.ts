@@ -1,17 +1,21 @@
+import { pipeline, Readable } from 'node:stream'
 import { type Bundle, rulesOf } from '../../../contracts/bundle.ts'
 import { loadBundle } from '../../../contracts/compile.ts'
 import { serve } from '../../../daemon/admin/serve.ts'
+import { JsonLines, toJsonLine } from '../../../daemon/http/json-lines.ts'
 import type { Api } from '../../../daemon/http/server.ts'
 import type { Problem } from '../../../daemon/role.ts'
 import { suggestion } from '../../../policy/catalog.ts'
 import type { Rule } from '../../../policy/decide.ts'
 import { TAIL } from '../../../protocols/admin/events.ts'
+import type { Progress } from '../../../protocols/admin/operation.ts'
 import {
   EXPLAIN_RULES,
   LIST_RULES,
   PAUSE_RULE,
   RESUME_RULE,
   SIMULATE_RULES,
+  type SimulationLine,
 } from '../../../protocols/admin/rules.ts'
 import { toUtf8 } from '../../../protocols/bytes.ts'
 import { type Id, idOfBytes } from '../../../protocols/canonical.ts'
@@ -19,21 +23,21 @@ import { PulseError } from '../../../protocols/errors.ts'
 import type { Clock } from '../../../protocols/time.ts'
 import { requireRecording } from '../../audit/recording.ts'
 import type { IdentityClients } from '../../people/identity/callers.ts'
-import type { SubjectId } from '../../people/identity/identifiers.ts'
-import { lockSubjects, REAL } from '../../people/subjects/subjects.ts'
 import type { Database } from '../../storage/db/database.ts'
+import type { Questions } from '../../storage/questions/questions.ts'
 import { setPause } from '../engine/pauses.ts'
 import type { TailFeed } from '../engine/tail-feed.ts'
 import { analysisRoutes } from './analysis.ts'
-import { simulate } from './simulate.ts'
+import { SIMULATION, type SimulationPiece } from './simulate.ts'
 import { ruleStats } from './stats.ts'
 import { tail } from './tail.ts'
-import { explainRules } from './why.ts'
+import { explainFired, RULE_EXPLANATIONS } from './why.ts'
 
 // An identity comes in a body, never in a URL, where proxies would log it.
 
 interface AuthoringInit {
   database: Database
+  questions: Questions
   identity: Pick<IdentityClients, 'admin'>
   feed: TailFeed
   /** The bundle in force on a channel that central acts on, by default its first. */
@@ -59,8 +63,13 @@ function centralRule(bundle: Bundle, id: string): Rule {
   throw new PulseError('other_runtime', `${id} has the runtime ${rule.runtime}, so central does not run it`)
 }
 
+async function* linesOf(pieces: AsyncIterable<SimulationPiece>): AsyncGenerator<string> {
+  for await (const { differences, summary, after } of pieces)
+    yield [...differences, ...(after === undefined ? [summary] : [])].map(toJsonLine).join('')
+}
+
 export function authoringRoutes(admin: Api, init: AuthoringInit): void {
-  const { database, feed, bundleInForce, bundleNamed, clock } = init
+  const { database, questions, feed, bundleInForce, bundleNamed, clock } = init
   analysisRoutes(admin)
 
   serve(admin, TAIL, () => tail(feed))
@@ -84,29 +93,29 @@ export function authoringRoutes(admin: Api, init: AuthoringInit): void {
     })
   }
 
-  serve(admin, EXPLAIN_RULES, async ({ body }) => {
+  serve(admin, EXPLAIN_RULES, async ({ body }, _reply, waiter) => {
     const { channel, rule, identity, subject: named, event_id: eventId } = body
     const bundle = await bundleInForce(channel)
     const rules = rule ? [centralRule(bundle, rule)] : bundle.rules.all
-    const id = identity ? (await init.identity.admin.find([identity], 'why'))[0]?.subject_id : named
-    return database.transaction(async (tx) => {
-      const found = await lockSubjects(tx, new Map(id ? [[id as SubjectId, []]] : []))
-      const subject = [...found.values()].flat().find(({ sandbox }) => sandbox === REAL)
-      if (!subject)
-        throw new PulseError(
-          'not_found',
-          'central knows nobody by that name; without consent, no event of theirs was kept',
-        )
-      return {
-        subject_id: subject.id,
-        rules: await explainRules(tx, { bundle, subject, rules, eventId, bundleNamed, now: clock() }),
-      }
-    })
+    const subjectId = identity ? (await init.identity.admin.find([identity], 'why'))[0]?.subject_id : named
+    const query = { bundle, subjectId, ruleIds: rules.map(({ id }) => id), eventId, now: clock() }
+    const found = await questions.ask(RULE_EXPLANATIONS, query, waiter)
+    const explained = found.rules.map(async (each) =>
+      'decision' in each ? explainFired(each, await bundleNamed(each.decision.contract_id as Id)) : each,
+    )
+    return { ...found, rules: await Promise.all(explained) }
   })
 
-  serve(admin, SIMULATE_RULES, async ({ body }) => {
+  serve(admin, SIMULATE_RULES, async ({ body }, _reply, { signal }) => {
     const { channel, bundle, artifacts, limit } = body
     const draft = loadBundle(bundle, new Map(artifacts.map(toUtf8).map((bytes) => [idOfBytes(bytes), bytes])))
-    return simulate(database, { current: await bundleInForce(channel), draft }, { now: clock(), limit })
+    const query = { current: await bundleInForce(channel), draft, now: clock(), limit }
+    const lines = new JsonLines<SimulationLine>()
+    const onProgress = ({ done, total }: Progress): void => {
+      if (!lines.writableNeedDrain) lines.send({ kind: 'progress', done, total })
+    }
+    const pieces = questions.stream(SIMULATION, query, { signal, onProgress })
+    // A failure destroys `lines`, and the server then reports it.
+    return pipeline(Readable.from(linesOf(pieces), { highWaterMark: 0 }), lines, () => {})
   })
 }

@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto'
 import { type Experiment, finalAt } from '../../../contracts/experiments/experiment.ts'
 import { EXPOSURE_LIFETIME } from '../../../contracts/privacy/lifetimes.ts'
 import { DAY, MINUTE } from '../../../protocols/time.ts'
@@ -7,9 +6,7 @@ import type { Transaction } from '../../storage/db/database.ts'
 import { setExperimentPause, weightsAt } from './assignments/controls.ts'
 import { banditWeights, exposures } from './assignments/tables.ts'
 import { describeBreach } from './guardrails.ts'
-import type { ExperimentOutcomes } from './outcomes.ts'
-import { resultsOf } from './results.ts'
-import { nextWeights } from './statistics/bandit.ts'
+import type { Analysis } from './questions.ts'
 import { analyses, storedResults } from './tables.ts'
 
 // Claims and records the periodic analyses of an experiment, safely with any number of replicas.
@@ -69,17 +66,14 @@ export async function claimAnalysis(
 async function reweigh(
   tx: Transaction,
   experiment: Experiment,
-  outcomes: ExperimentOutcomes,
+  { exposed, weights }: Analysis,
   now: number,
 ): Promise<AuditEntry[]> {
-  const { id, run, method, split, primary } = experiment
-  if (method === 'hash_split' || !split.bounds || now >= split.ends_at) return []
+  const { id, run, split } = experiment
+  if (!weights || now >= split.ends_at) return []
   const last = await weightsAt(tx, run)
-  const exposed = outcomes.exposed.reduce((sum, people) => sum + people)
   if (last && Math.abs(exposed - last.exposed) < MIN_PER_WEIGHTS) return []
-  const bandit = { method, variants: split.variants.length, bounds: split.bounds, sign: primary.sign }
-  const weights = nextWeights(outcomes.primary.moments, bandit, randomInt(1, 2 ** 31))
-  if (!weights || JSON.stringify(weights) === last?.weights) return []
+  if (JSON.stringify(weights) === last?.weights) return []
   await tx.insert(banditWeights, [{ run, since: now, weights: JSON.stringify(weights), exposed }], 'replace')
   return [metaEntry('experiment_reweighted', now, { experiment_id: id, variants: split.variants, weights })]
 }
@@ -88,18 +82,19 @@ async function reweigh(
 export async function recordAnalysis(
   tx: Transaction,
   experiment: Experiment,
-  outcomes: ExperimentOutcomes,
+  found: Analysis,
   { now, tookMs }: { now: number; tookMs: number },
 ): Promise<void> {
   const { id, run, split } = experiment
-  const results = resultsOf(experiment, outcomes)
+  const { results } = found
+  const asOf = Date.parse(results.as_of)
   await tx.exclusive(`experiment ${run}`)
   const [analysis] = await tx.find(analyses, ['run'], [[run]])
   const stored = storedResults(analysis)
-  if (stored && (Date.parse(stored.as_of) > outcomes.now || (stored.is_final && results.is_final))) return
-  const next_at = outcomes.now + Math.max(ANALYSIS_INTERVAL, Math.round(PAUSE_FACTOR * tookMs))
+  if (stored && (Date.parse(stored.as_of) > asOf || (stored.is_final && results.is_final))) return
+  const next_at = asOf + Math.max(ANALYSIS_INTERVAL, Math.round(PAUSE_FACTOR * tookMs))
   const update = tx.on(analyses).updateTable('experiment_looks').where('run', '=', run)
-  await update.set({ results: JSON.stringify(results), looked_at: outcomes.now, next_at }).execute()
+  await update.set({ results: JSON.stringify(results), looked_at: asOf, next_at }).execute()
   const breach = results.guardrails.find(({ is_breached }) => is_breached)
   if (breach && now < split.ends_at) {
     const reason = `guardrail: ${describeBreach(breach)}`
@@ -115,7 +110,7 @@ export async function recordAnalysis(
         primary: metrics[0],
       }),
     ])
-  } else await appendRecords(tx, await reweigh(tx, experiment, outcomes, now))
+  } else await appendRecords(tx, await reweigh(tx, experiment, found, now))
 }
 
 /**

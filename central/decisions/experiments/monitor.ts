@@ -3,9 +3,10 @@ import type { Experiment } from '../../../contracts/experiments/experiment.ts'
 import { messageOf } from '../../../protocols/errors.ts'
 import { Job } from '../../../protocols/runtime/job.ts'
 import { DAY, MINUTE } from '../../../protocols/time.ts'
+import type { Questions } from '../../storage/questions/questions.ts'
 import { type BackgroundContext, POLL_MS } from '../engine/scheduler.ts'
 import { claimAnalysis, forgetOldRuns, recordAnalysis } from './analyses.ts'
-import { gatherOutcomes } from './outcomes.ts'
+import { EXPERIMENT_ANALYSIS } from './questions.ts'
 
 /**
  * Analyses each experiment every quarter of an hour. It stops one that breaches a guardrail, updates a
@@ -21,7 +22,7 @@ export class ExperimentMonitor {
   #forgetsAt = -Infinity
   readonly #job: Job
 
-  constructor(private readonly init: BackgroundContext) {
+  constructor(private readonly init: BackgroundContext & { questions: Questions }) {
     this.#job = new Job(
       (signal) => this.#pass(signal),
       (error) => {
@@ -60,7 +61,7 @@ export class ExperimentMonitor {
   }
 
   async #analyse(bundle: Bundle, experiment: Experiment, signal: AbortSignal): Promise<void> {
-    const { database, clock } = this.init
+    const { database, questions, clock } = this.init
     const [key, now] = [`${bundle.id} ${experiment.run}`, clock()]
     if (signal.aborted || experiment.isDraft || now < experiment.split.starts_at) return
     const idle = this.#idlePeriods.get(key)
@@ -71,9 +72,9 @@ export class ExperimentMonitor {
     if (claim !== 'claimed') return void this.#idlePeriods.set(key, { from: now, until: claim })
     this.#unfinished.add(key)
     const began = performance.now()
-    const outcomes = await gatherOutcomes(database, { bundle, experiment, now, signal })
+    const found = await questions.ask(EXPERIMENT_ANALYSIS, { bundle, now, asked: experiment.id }, { signal })
     const tookMs = performance.now() - began
-    await database.transaction((tx) => recordAnalysis(tx, experiment, outcomes, { now: clock(), tookMs }))
+    await database.transaction((tx) => recordAnalysis(tx, experiment, found, { now: clock(), tookMs }))
     this.#unfinished.delete(key)
   }
 }

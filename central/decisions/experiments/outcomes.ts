@@ -1,24 +1,25 @@
-import { setImmediate } from 'node:timers/promises'
+import { sql } from 'kysely'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import type { Experiment, GuardrailMeasure, Measure } from '../../../contracts/experiments/experiment.ts'
 import { measurementsOf, type Measurement as Taken } from '../../../contracts/experiments/measurements.ts'
 import type { Purpose } from '../../../contracts/privacy/purposes.ts'
 import type { Aggregate } from '../../../contracts/semantic/definitions.ts'
 import { DAY } from '../../../protocols/time.ts'
-import { eventsIn, type SubjectTimeRange } from '../../events/features/events.ts'
+import { EventReader } from '../../events/features/event-reader.ts'
 import {
-  accumulated,
-  contributionsTo,
-  type RecordedEvents,
-  remaindersFor,
-} from '../../events/features/remainders.ts'
-import { lockByKeys, readByKeys, type Subject } from '../../people/subjects/subjects.ts'
-import type { Database, Transaction } from '../../storage/db/database.ts'
+  type Person,
+  type PopulationScope,
+  peoplePages,
+  remaindersOf,
+  spanning,
+} from '../../events/features/people-pages.ts'
+import { accumulated, contributionsTo, type RecordedEvents } from '../../events/features/remainders.ts'
+import type { Transaction } from '../../storage/db/database.ts'
+import { joined, type Sql, selectTexts } from '../../storage/db/json-rows.ts'
 import type { Exposure } from './assignments/participants.ts'
-import { exposures } from './assignments/tables.ts'
 import { StratifiedMoments } from './statistics/stratified-moments.ts'
 
-const PAGE = 200
+type Exposed = Pick<Exposure, 'variant' | 'weights' | 'exposed_at' | 'purpose'>
 
 export type OutcomeContext<M extends Measure = Measure> = Taken<M> & { moments: StratifiedMoments }
 
@@ -28,6 +29,7 @@ export function totalOf(
   after?: number,
   until?: number,
 ): number {
+  if (recorded.history.length === 0 && !recorded.remainder) return 0
   return Number(accumulated(aggregate, contributionsTo(aggregate, recorded, after, until)).read() ?? 0)
 }
 
@@ -49,6 +51,9 @@ export class ExperimentOutcomes {
   readonly guardrails: OutcomeContext<GuardrailMeasure>[]
   /** The primary metric again, split by the UTC day on which each person's window closed. */
   readonly days = new Map<number, StratifiedMoments>()
+  readonly #readings: OutcomeContext[]
+  /** Each set of weights that has been seen, parsed. */
+  readonly #chances = new Map<string, number[]>()
 
   constructor(
     private readonly bundle: Bundle,
@@ -62,6 +67,7 @@ export class ExperimentOutcomes {
     const { metrics, guardrails } = measurementsOf(experiment)
     this.metrics = metrics.map((reading) => ({ ...reading, moments: new StratifiedMoments() }))
     this.guardrails = guardrails.map((reading) => ({ ...reading, moments: new StratifiedMoments() }))
+    this.#readings = [...this.metrics, ...this.guardrails]
   }
 
   get primary(): OutcomeContext {
@@ -69,21 +75,29 @@ export class ExperimentOutcomes {
   }
 
   add(
-    { variant: name, weights, exposed_at, purpose }: Exposure,
-    { consent }: Subject,
+    { variant: name, weights, exposed_at, purpose }: Exposed,
+    { consent }: Pick<Person, 'consent'>,
     recorded: RecordedEvents,
   ): void {
-    const allows = (each: string): boolean =>
-      consent.holds(this.bundle.purposes.get(each) as Purpose, exposed_at)
+    // Most measures need the same purpose.
+    let allowed: string | undefined
+    const allows = (each: string): boolean => {
+      if (each !== allowed && !consent.holds(this.bundle.purposes.get(each) as Purpose, exposed_at))
+        return false
+      allowed = each
+      return true
+    }
     if (!allows(purpose)) return
     const variant = this.experiment.split.variants.indexOf(name)
     ;(this.exposed[variant] as number)++
     if (this.primary.measure.aggregate.purposes.every(allows)) {
       ;(this.measurable[variant] as number)++
-      for (const [index, chance] of (JSON.parse(weights) as number[]).entries())
-        (this.expected[index] as number) += chance
+      const chances = this.#chances.get(weights) ?? (JSON.parse(weights) as number[])
+      this.#chances.set(weights, chances)
+      for (let index = 0; index < chances.length; index++)
+        (this.expected[index] as number) += chances[index] as number
     }
-    for (const reading of [...this.metrics, ...this.guardrails]) {
+    for (const reading of this.#readings) {
       const { measure, spanMs, moments } = reading
       const end = exposed_at + spanMs
       // Without consent nothing was stored, which must not be counted as having done nothing.
@@ -103,63 +117,60 @@ export class ExperimentOutcomes {
   }
 }
 
+/** Returns some exposures by their subjects. Most are alike but for their times, and share their texts. */
+async function exposuresIn(tx: Transaction, rows: Sql): Promise<Map<number, Exposed>> {
+  const item = sql`subject || ' ' || exposed_at || '\n' || variant || '\n' || weights || '\n' || purpose || '\t'`
+  const kinds = new Map<string, [string, string, string]>()
+  const found = new Map<number, Exposed>()
+  for (const text of await selectTexts(tx, sql`select ${joined(tx, item)} from ${rows}`)) {
+    const [space, end] = [text.indexOf(' '), text.indexOf('\n')]
+    const rest = text.slice(end + 1)
+    if (!kinds.has(rest)) kinds.set(rest, rest.split('\n') as [string, string, string])
+    const [variant, weights, purpose] = kinds.get(rest) as [string, string, string]
+    found.set(Number(text.slice(0, space)), {
+      variant,
+      weights,
+      purpose,
+      exposed_at: Number(text.slice(space, end)),
+    })
+  }
+  return found
+}
+
 /**
- * Reads the outcomes of the exposed people, a page at a time. Nothing is reused from an earlier analysis,
- * because a late event, a revocation or an erasure may have changed any outcome.
+ * Reads the outcomes of the exposed people. Nothing is reused from an earlier analysis, because a late event, a
+ * revocation or an erasure may have changed any outcome.
  */
 export async function gatherOutcomes(
-  database: Database,
-  {
-    bundle,
-    experiment,
-    now,
-    signal,
-  }: { bundle: Bundle; experiment: Experiment; now: number; signal: AbortSignal },
+  scope: PopulationScope,
+  experiment: Experiment,
 ): Promise<ExperimentOutcomes> {
+  const { tx, bundle, now } = scope
   const { run, windowMs } = experiment
   const outcomes = new ExperimentOutcomes(bundle, experiment, now)
   const totals = [...outcomes.metrics, ...outcomes.guardrails].flatMap(({ outcome, before }) => [
     outcome,
     before,
   ])
-  const keptDays = totals.flatMap(({ events }) =>
-    events.map((name) => bundle.events.get(name)?.retentionDays ?? 0),
-  )
-  const mayExpireBefore = now + DAY - Math.min(...keptDays) * DAY
-  const readPage = async (tx: Transaction, after: number): Promise<number | undefined> => {
-    const own = tx.on(exposures).selectFrom('experiment_exposures').selectAll().where('run', '=', run)
-    const page = await own.where('subject', '>', after).orderBy('subject').limit(PAGE).execute()
-    const spans = page.map(
-      ({ subject, exposed_at }): SubjectTimeRange => [subject, exposed_at - windowMs, exposed_at + windowMs],
+  const events = await EventReader.open(tx, totals)
+  for await (const people of peoplePages(scope, { needsConsentTimes: true })) {
+    const rows = sql`experiment_exposures where run = ${run} and ${spanning(people)}`
+    const exposures = await exposuresIn(tx, rows)
+    const exposed = people.filter(({ key }) => exposures.has(key))
+    const exposureOf = ({ key }: Person): Exposed => exposures.get(key) as Exposed
+    const histories = await events.around(
+      exposed,
+      sql`select subject, exposed_at as time from ${rows}`,
+      windowMs,
     )
-    // Subjects whose events may be expiring are locked, or an event could be read both as itself and as part
-    // of a remainder.
-    const old = spans.filter(([, from]) => from < mayExpireBefore).map(([subject]) => subject)
-    await lockByKeys(tx, old)
-    const histories = await eventsIn(tx, spans)
-    const remainders = await remaindersFor(
-      tx,
-      page.map(({ subject }) => ({ key: subject })),
-      totals,
-    )
-    // Consent is read last, so that a person whose events a revocation has just deleted is never counted as
-    // having done nothing.
-    const subjects = await readByKeys(
-      tx,
-      page.map(({ subject }) => subject),
-    )
-    for (const exposure of page) {
-      const subject = subjects.get(exposure.subject)
-      if (!subject) continue
-      const { key } = subject
-      outcomes.add(exposure, subject, { history: histories.get(key) ?? [], remainder: remainders.get(key) })
+    const remainders = await remaindersOf(tx, exposed, totals)
+    for (const person of exposed) {
+      const { key } = person
+      outcomes.add(exposureOf(person), person, {
+        history: histories.of(key),
+        remainder: remainders.get(key),
+      })
     }
-    return page[PAGE - 1]?.subject
-  }
-  for (let after: number | undefined = 0; after !== undefined; await setImmediate()) {
-    signal.throwIfAborted()
-    const start: number = after
-    after = await database.transaction((tx) => readPage(tx, start))
   }
   return outcomes
 }

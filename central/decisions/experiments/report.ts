@@ -5,10 +5,10 @@ import type { ExperimentReport } from '../../../protocols/admin/experiments.ts'
 import { PulseError } from '../../../protocols/errors.ts'
 import { instant } from '../../../protocols/time.ts'
 import type { Database } from '../../storage/db/database.ts'
+import type { AskOptions, Questions } from '../../storage/questions/questions.ts'
 import { banditWeights } from './assignments/tables.ts'
-import { gatherOutcomes } from './outcomes.ts'
 import { overviewOf } from './overview.ts'
-import { resultsOf } from './results.ts'
+import { EXPERIMENT_RESULTS } from './questions.ts'
 import { analyses, storedResults } from './tables.ts'
 
 export function notFound({ experiments, flags }: Bundle, id: string): PulseError {
@@ -22,7 +22,6 @@ interface ReportQuery {
   id: string
   now: number
   isCached?: boolean
-  signal: AbortSignal
 }
 
 /**
@@ -30,8 +29,9 @@ interface ReportQuery {
  * central's latest analysis.
  */
 export async function reportOn(
-  database: Database,
-  { bundle, id, now, isCached, signal }: ReportQuery,
+  { database, questions }: { database: Database; questions: Questions },
+  { bundle, id, now, isCached }: ReportQuery,
+  options: AskOptions,
 ): Promise<ExperimentReport> {
   const experiment = bundle.experiments.get(id)
   const { analysis, changes, overview } = await database.transaction(async (tx) => {
@@ -42,7 +42,7 @@ export async function reportOn(
   })
   let results = storedResults(analysis)
   if (experiment && !(results && (isCached || (results.is_final && now >= finalAt(experiment)))))
-    results = resultsOf(experiment, await gatherOutcomes(database, { bundle, experiment, now, signal }))
+    results = await questions.ask(EXPERIMENT_RESULTS, { bundle, now, asked: id }, options)
   if (!results) throw notFound(bundle, id)
   return {
     id,

@@ -1,5 +1,4 @@
 import { serve } from '../../../daemon/admin/serve.ts'
-import { disconnectSignal } from '../../../daemon/disconnect-signal.ts'
 import type { Api } from '../../../daemon/http/server.ts'
 import {
   LIST_EXPERIMENTS,
@@ -17,7 +16,7 @@ import { notFound, reportOn } from './report.ts'
 
 export function experimentRoutes(
   admin: Api,
-  core: Pick<Core, 'database' | 'bundleInForce' | 'blocker' | 'clock'>,
+  core: Pick<Core, 'database' | 'questions' | 'bundleInForce' | 'blocker' | 'clock'>,
 ): void {
   const { database, bundleInForce, clock } = core
 
@@ -26,18 +25,13 @@ export function experimentRoutes(
     return database.transaction((tx) => overviewOf(tx, bundle, clock()))
   })
 
-  serve(admin, REPORT_EXPERIMENT, async ({ query: { channel, id, cached } }, reply) =>
-    reportOn(database, {
-      bundle: await bundleInForce(channel),
-      id,
-      now: clock(),
-      isCached: cached === 'true',
-      signal: disconnectSignal(reply),
-    }),
-  )
+  serve(admin, REPORT_EXPERIMENT, async ({ query: { channel, id, cached } }, _reply, waiter) => {
+    const bundle = await bundleInForce(channel)
+    return reportOn(core, { bundle, id, now: clock(), isCached: cached === 'true' }, waiter)
+  })
 
   for (const operation of [PAUSE_EXPERIMENT, RESUME_EXPERIMENT]) {
-    serve(admin, operation, async ({ body: { channel, id, reason }, actor }, reply) => {
+    serve(admin, operation, async ({ body: { channel, id, reason }, actor }, _reply, waiter) => {
       requireRecording(core)
       const isPaused = operation === PAUSE_EXPERIMENT
       const bundle = await bundleInForce(channel)
@@ -45,12 +39,7 @@ export function experimentRoutes(
       if (kind === 'experiment' && !bundle.experiments.has(id)) throw notFound(bundle, id)
       if (kind === 'experiment' && !isPaused) {
         // The signers set the limit, so no operator may overrule it.
-        const { guardrails } = await reportOn(database, {
-          bundle,
-          id,
-          now: clock(),
-          signal: disconnectSignal(reply),
-        })
+        const { guardrails } = await reportOn(core, { bundle, id, now: clock() }, waiter)
         const breach = guardrails.find(({ is_breached }) => is_breached)
         if (breach)
           throw new PulseError(

@@ -6,6 +6,7 @@ import type { Core } from '../../core.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { Row } from '../../storage/db/table.ts'
 import { documentOf } from './document.ts'
+import { TRAINING } from './questions.ts'
 import { candidates } from './tables.ts'
 import type { Trainer, TrainerRequest } from './trainer.ts'
 
@@ -34,7 +35,7 @@ export async function trainCandidate(
 ): Promise<CandidateModel> {
   const { key } = model
   const { seed, now } = request
-  const document = documentOf(model, await trainer.run('train', { ...request, key }), {
+  const document = documentOf(model, await trainer.run(TRAINING, { ...request, key }), {
     source: 'central',
     seed,
     now,

@@ -5,16 +5,22 @@ import type { Purpose } from '../../../contracts/privacy/purposes.ts'
 import { suggestion } from '../../../policy/catalog.ts'
 import { PulseError } from '../../../protocols/errors.ts'
 import { DAY } from '../../../protocols/time.ts'
-import { eventsIn, type PastEvent, type SubjectTimeRange } from '../../events/features/events.ts'
+import { EventReader } from '../../events/features/event-reader.ts'
+import type { PastEvent } from '../../events/features/events.ts'
+import {
+  type Person,
+  type PopulationScope,
+  peoplePages,
+  remaindersOf,
+} from '../../events/features/people-pages.ts'
 import { permissionsUnder } from '../../events/features/permissions.ts'
-import { type Remainder, remaindersFor } from '../../events/features/remainders.ts'
+import type { Remainder } from '../../events/features/remainders.ts'
 import { RunningFeatures } from '../../events/features/running.ts'
-import { countSubjects, everyPage, REAL, type Subject } from '../../people/subjects/subjects.ts'
-import type { Database, Transaction } from '../../storage/db/database.ts'
+import type { Transaction } from '../../storage/db/database.ts'
 import { loadGaps } from '../authoring/history.ts'
 import { exposures } from '../experiments/assignments/tables.ts'
 import { collectedSince, reachOf } from './history.ts'
-import { CONTROL, type Example, MAX_EXAMPLES, type OnProgress } from './learning/fit.ts'
+import { CONTROL, type Example, MAX_EXAMPLES } from './learning/fit.ts'
 import type { Random } from './learning/random.ts'
 import { eventPoint, pointAt, randomPoint, type SamplePoint, type SamplingPeriod } from './sample-points.ts'
 
@@ -22,13 +28,9 @@ import { eventPoint, pointAt, randomPoint, type SamplePoint, type SamplingPeriod
 const TRAINING_SPAN = 90 * DAY
 const RECENT_SPAN = 14 * DAY
 
-export interface SamplingContext {
-  database: Database
-  bundle: Bundle
+export interface SamplingContext extends PopulationScope {
   model: Trainable
-  now: number
   random: Random
-  onProgress: OnProgress
 }
 
 /**
@@ -67,8 +69,8 @@ async function chooser(
   tx: Transaction,
   { bundle, model: { learning }, random }: SamplingContext,
   period: SamplingPeriod,
-  page: Subject[],
-): Promise<(subject: Subject, history: PastEvent[]) => ChosenPoint | undefined> {
+  page: Person[],
+): Promise<(subject: Person, history: PastEvent[]) => ChosenPoint | undefined> {
   const { trial, targets, atEvent } = learning
   if (!trial) {
     const type = atEvent && bundle.events.get(atEvent)?.storedName
@@ -96,7 +98,7 @@ async function chooser(
  * returns a uniform sample of them.
  */
 async function examplesIn(context: SamplingContext, period: SamplingPeriod): Promise<Example[]> {
-  const { database, bundle, model, random, onProgress } = context
+  const { tx, bundle, model, random } = context
   const { inputs, targets, horizonMs, windowMs } = model.learning
   const named = (names: readonly string[]): Purpose[] =>
     [...new Set(names)].map((name) => bundle.purposes.get(name) as Purpose)
@@ -105,12 +107,12 @@ async function examplesIn(context: SamplingContext, period: SamplingPeriod): Pro
   )
   const required = [...named(model.purposes), ...collecting]
   const permit = permissionsUnder(bundle)
-  const [total, gaps] = await database.transaction(
-    async (tx) => [await countSubjects(tx), await loadGaps(tx, bundle)] as const,
-  )
+  const gaps = await loadGaps(tx, bundle)
+  // Any event shows that a person was active, so the times of all are read.
+  const events = await EventReader.openAll(tx, [...bundle.aggregates, ...targets.map(({ counts }) => counts)])
 
   const exampleOf = (
-    { consent }: Subject,
+    { consent }: Person,
     history: PastEvent[],
     remainder: Remainder | undefined,
     { time, seen, arm }: ChosenPoint,
@@ -132,18 +134,14 @@ async function examplesIn(context: SamplingContext, period: SamplingPeriod): Pro
   }
 
   const examples: Example[] = []
-  let [visited, found] = [0, 0]
-  await everyPage(database, REAL, async (tx, page) => {
-    const consenting = page
-      .filter(({ consent }) => required.every((purpose) => consent.holds(purpose)))
-      .sort((a, b) => a.key - b.key)
-    const spans = consenting.map(
-      ({ key }): SubjectTimeRange => [key, Number.MIN_SAFE_INTEGER, period.until + horizonMs],
-    )
-    const [histories, choose] = [await eventsIn(tx, spans), await chooser(tx, context, period, consenting)]
-    const remainders = await remaindersFor(tx, consenting, bundle.aggregates)
+  let found = 0
+  for await (const page of peoplePages(context, { needsConsentTimes: true })) {
+    const consenting = page.filter(({ consent }) => required.every((purpose) => consent.holds(purpose)))
+    const histories = await events.ofPage(consenting, -Infinity, period.until + horizonMs)
+    const choose = await chooser(tx, context, period, consenting)
+    const remainders = await remaindersOf(tx, consenting, bundle.aggregates)
     for (const subject of consenting) {
-      const history = histories.get(subject.key) ?? []
+      const history = histories.of(subject.key)
       const point = choose(subject, history)
       // Before a person consented nothing was collected, which must not be taken for nothing having happened.
       if (!point || !collecting.every((purpose) => subject.consent.holds(purpose, point.time))) continue
@@ -151,9 +149,7 @@ async function examplesIn(context: SamplingContext, period: SamplingPeriod): Pro
       if (slot < MAX_EXAMPLES)
         examples[slot] = exampleOf(subject, history, remainders.get(subject.key), point)
     }
-    visited += page.length
-    onProgress(Math.min(visited, total), total)
-  })
+  }
   return examples
 }
 
@@ -164,7 +160,7 @@ function trainingPeriod({ model, now }: SamplingContext, reachMs: number, since:
 
 /** Returns examples of people at times whose outcome window has closed. */
 export async function trainingExamples(context: SamplingContext): Promise<Example[]> {
-  const { database, bundle, model, now } = context
+  const { tx, bundle, model, now } = context
   const { learning } = model
   const { reachMs, event } = reachOf(bundle, learning)
   if (reachMs <= learning.horizonMs) {
@@ -177,7 +173,7 @@ export async function trainingExamples(context: SamplingContext): Promise<Exampl
   }
   const until = now - learning.horizonMs
   if (experimentOf(bundle, model)) return examplesIn(context, { from: now - reachMs, until })
-  const since = await database.transaction((tx) => collectedSince(tx, learning))
+  const since = await collectedSince(tx, learning)
   if (since > until) {
     const message = `${model.key} predicts ${learning.horizonMs / DAY} days ahead, and not all of its outcomes have been collected for that long`
     throw new PulseError('short_history', `${message}; wait, or import earlier events`)
@@ -187,14 +183,14 @@ export async function trainingExamples(context: SamplingContext): Promise<Exampl
 
 /** Returns examples of people as the model sees them now. Their labels mean nothing yet. */
 export async function recentExamples(context: SamplingContext): Promise<Example[]> {
-  const { database, bundle, model, now } = context
+  const { tx, bundle, model, now } = context
   const { learning } = model
   const { reachMs } = reachOf(bundle, learning)
   let spanMs = Math.min(RECENT_SPAN, reachMs)
   // Frequent customers make up more of those who have the event in a short period than in a long one. That
   // would look like drift, so the period is as long as that of training.
   if (learning.atEvent) {
-    const since = await database.transaction((tx) => collectedSince(tx, learning))
+    const since = await collectedSince(tx, learning)
     const { from, until } = trainingPeriod(context, reachMs, since)
     spanMs = Math.max(spanMs, until - from)
   }

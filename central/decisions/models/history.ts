@@ -1,24 +1,11 @@
 import type { Bundle } from '../../../contracts/bundle.ts'
-import { definitionOf } from '../../../contracts/models/inputs.ts'
+import { definitionsBehind } from '../../../contracts/models/inputs.ts'
 import type { TrainingSpec } from '../../../contracts/models/model.ts'
-import type { Aggregate } from '../../../contracts/semantic/definitions.ts'
-import { inputsOf } from '../../../policy/term.ts'
 import { DAY } from '../../../protocols/time.ts'
-import { events } from '../../events/features/events.ts'
+import { EventReader } from '../../events/features/event-reader.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 
 // Works out how far back the stored events are still complete.
-
-function aggregatesBehind(names: readonly string[], bundle: Bundle): Aggregate[] {
-  const reached = new Set(names)
-  // A set's iterator also visits what is added on the way.
-  for (const name of reached) {
-    const definition = definitionOf(name, bundle)
-    if (definition && 'formula' in definition && definition.formula)
-      for (const input of inputsOf(definition.formula.term)) reached.add(input.name)
-  }
-  return [...reached].flatMap((name) => definitionOf(name, bundle)?.aggregate ?? [])
-}
 
 /**
  * Returns how far back an example may lie, and the event type that sets this limit. Before that, retention
@@ -29,10 +16,12 @@ export function reachOf(
   { inputs, targets, atEvent }: TrainingSpec,
 ): { reachMs: number; event?: string } {
   const needs = [
-    ...aggregatesBehind(
+    ...definitionsBehind(
       inputs.map(({ name }) => name),
       bundle,
-    ).flatMap(({ events: types, windowMs = 0 }) => types.map((event) => ({ event, windowMs }))),
+    )
+      .flatMap(({ aggregate }) => aggregate ?? [])
+      .flatMap(({ events: types, windowMs = 0 }) => types.map((event) => ({ event, windowMs }))),
     ...[...targets.flatMap(({ counts }) => counts.events), ...(atEvent ? [atEvent] : [])].map((event) => ({
       event,
       windowMs: 0,
@@ -53,22 +42,7 @@ export function reachOf(
  * collected at all.
  */
 export async function collectedSince(tx: Transaction, { targets }: TrainingSpec): Promise<number> {
-  const firsts = await tx
-    .on(events)
-    .selectFrom('events')
-    .select(({ fn }) => ['event_type', fn.min<number>('emitted_at').as('first')])
-    .where(
-      'event_type',
-      'in',
-      targets.flatMap(({ counts }) => counts.storedEvents),
-    )
-    .groupBy('event_type')
-    .execute()
-  const firstOf = ({ storedEvents }: Aggregate): number =>
-    Math.min(
-      ...firsts.flatMap(({ event_type, first }) =>
-        storedEvents.includes(event_type as string) ? first : [],
-      ),
-    )
-  return Math.max(...targets.map(({ counts }) => firstOf(counts)))
+  const firsts: number[] = []
+  for (const { counts } of targets) firsts.push(await (await EventReader.open(tx, [counts])).earliest())
+  return Math.max(...firsts)
 }

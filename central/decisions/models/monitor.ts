@@ -9,6 +9,7 @@ import type { Core } from '../../core.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { POLL_MS } from '../engine/scheduler.ts'
 import { type Training, type TrainingCause, trainCandidate } from './candidates.ts'
+import { DRIFT } from './questions.ts'
 import { erasedSince, modelStatusOf, warningsOf } from './status.ts'
 import { checks } from './tables.ts'
 
@@ -94,7 +95,7 @@ export class ModelMonitor {
     const request = { bundle, seed: model.trained?.artifact.seed ?? 0, now, signal }
     let [drift, failure]: [MeasuredDrift | null, string | null] = [null, null]
     try {
-      const found = await trainer.run('drift', { ...request, key: model.key })
+      const found = await trainer.run(DRIFT, { ...request, key: model.key })
       const drifted = found.inputs.flatMap(({ input, psi }) => (psi > drift_threshold ? input : []))
       const measured = { measured_at: instant(now), drifted, ...found }
       drift = measured

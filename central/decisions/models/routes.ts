@@ -13,6 +13,7 @@ import {
   TRAIN_MODEL,
   type TrainingLine,
 } from '../../../protocols/admin/models.ts'
+import type { Progress } from '../../../protocols/admin/operation.ts'
 import { toUtf8 } from '../../../protocols/bytes.ts'
 import { idOfBytes } from '../../../protocols/canonical.ts'
 import { messageOf, PulseError } from '../../../protocols/errors.ts'
@@ -22,8 +23,7 @@ import { reportOfCandidate } from './report.ts'
 import { modelStatusOf } from './status.ts'
 import { candidates } from './tables.ts'
 
-type RoutesInit = Training &
-  Pick<Core, 'bundleInForce' | 'clock'> & { stopping: AbortSignal; onTrained(): void }
+type RoutesInit = Training & Pick<Core, 'bundleInForce' | 'clock'> & { onTrained(): void }
 
 function failureOf(error: unknown): TrainingLine {
   const { code, answer } =
@@ -44,7 +44,7 @@ function refuseUnsignedGrants({ key, purposes, learning }: Trainable, draft: Bun
 }
 
 export function modelRoutes(admin: Api, init: RoutesInit): void {
-  const { database, bundleInForce, clock, stopping, onTrained } = init
+  const { database, bundleInForce, clock, onTrained } = init
 
   serve(admin, LIST_MODELS, async ({ query }) => {
     const { id, models } = await bundleInForce(query.channel)
@@ -71,7 +71,7 @@ export function modelRoutes(admin: Api, init: RoutesInit): void {
     return JSON.parse(found.document)
   })
 
-  serve(admin, TRAIN_MODEL, async ({ body: { channel, model: name, seed, draft } }) => {
+  serve(admin, TRAIN_MODEL, async ({ body: { channel, model: name, seed, draft } }, _reply, { signal }) => {
     const texts = draft?.artifacts.map(toUtf8) ?? []
     const signed = await bundleInForce(channel)
     const bundle = draft
@@ -81,12 +81,11 @@ export function modelRoutes(admin: Api, init: RoutesInit): void {
     refuseUnsignedGrants(model, bundle, signed)
 
     const lines = new JsonLines<TrainingLine>()
-    const abandoned = new AbortController()
-    lines.once('close', () => abandoned.abort())
     const write = (line: TrainingLine): void => lines.send(line)
-    const signal = AbortSignal.any([stopping, abandoned.signal])
-    write({ kind: 'progress', phase: 'reading', done: 0, total: 0 })
-    void trainCandidate(init, model, 'request', { bundle, seed, now: clock(), signal, onProgress: write })
+    const onProgress = ({ done, total, phase }: Progress): void =>
+      write({ kind: 'progress', phase: phase === 'fitting' ? phase : 'reading', done, total })
+    onProgress({ done: 0, total: 0 })
+    void trainCandidate(init, model, 'request', { bundle, seed, now: clock(), signal, onProgress })
       .then((candidate): TrainingLine => ({ kind: 'candidate', ...reportOfCandidate(candidate) }), failureOf)
       .then((last) => {
         onTrained()

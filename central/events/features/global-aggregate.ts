@@ -20,40 +20,52 @@ export class GlobalAggregate {
   readonly #strata = new Map<number, Stratum>()
   /** The digests, grouped by their first two digits, because one Set holds at most 2^24 values. */
   readonly #values = new Map<string, Set<string>>()
-  readonly #countsSubjects: boolean
+  readonly countsSubjects: boolean
 
   constructor(
     readonly metric: Metric,
     readonly aggregate: Aggregate,
     readonly after: number,
   ) {
-    this.#countsSubjects = aggregate.spec.input === 'digest' && !aggregate.sources[0]?.field
+    this.countsSubjects = aggregate.spec.input === 'digest' && !aggregate.sources[0]?.field
   }
 
   /** Adds all the contributions of one subject. */
   add(contributions: readonly Contribution[]): void {
+    this.addSubject(this.addSome(contributions))
+  }
+
+  /**
+   * Adds some of a subject's contributions. If the aggregate counts subjects, it returns the highest rate at which
+   * they were sampled, and otherwise 0. Pass the highest of a subject's results to `addSubject`.
+   */
+  addSome(contributions: readonly Contribution[]): number {
     const { spec, events } = this.aggregate
     let subjectRate = 0
     for (const { value, count, sample } of contributions) {
       const rate = this.metric.isSampleOnly ? 1 : (sample?.rate ?? 1)
       if (rate < 1) {
         // The compiler refuses what cannot be scaled up, but an earlier contract may have sampled these events.
-        const isOneSample = this.#countsSubjects && events.length === 1 && sample?.strategy === 'sticky'
+        const isOneSample = this.countsSubjects && events.length === 1 && sample?.strategy === 'sticky'
         this.#isUnscalable ||= !isOneSample && !spec.sampling
         this.isEstimate = true
       }
-      if (this.#countsSubjects) subjectRate = Math.max(subjectRate, rate)
+      if (this.countsSubjects) subjectRate = Math.max(subjectRate, rate)
       else if (spec.input !== 'digest') this.#count(rate, count).total.add(value, 0)
       else this.#addDigest(value as string)
     }
-    if (subjectRate > 0) this.#count(subjectRate, 1)
+    return subjectRate
+  }
+
+  addSubject(rate: number): void {
+    if (rate > 0) this.#count(rate, 1)
   }
 
   read(): Json {
     const { input, sampling } = this.aggregate.spec
     if (this.#isUnscalable) return null
     const count = this.#scaled(({ count }) => count)
-    if (this.#countsSubjects) return encode(NUMBER, count)
+    if (this.countsSubjects) return encode(NUMBER, count)
     if (input === 'digest') return [...this.#values.values()].reduce((sum, { size }) => sum + size, 0)
     if (!sampling) return this.#strata.get(1)?.total.read() ?? null
     const total = this.#scaled(({ total }) => decode(NUMBER, total.read()) as Exact | undefined)
@@ -67,12 +79,12 @@ export class GlobalAggregate {
 
   #count(rate: number, count: number): Stratum {
     const { aggregate } = this
-    const stratum = this.#strata.get(rate) ?? {
-      count: 0,
-      total: (aggregate.spec.sampling?.total ?? aggregate.spec.accumulator)(aggregate),
+    let stratum = this.#strata.get(rate)
+    if (!stratum) {
+      stratum = { count: 0, total: (aggregate.spec.sampling?.total ?? aggregate.spec.accumulator)(aggregate) }
+      this.#strata.set(rate, stratum)
     }
     stratum.count += count
-    this.#strata.set(rate, stratum)
     return stratum
   }
 

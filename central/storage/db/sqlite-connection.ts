@@ -34,7 +34,8 @@ function configure(sqlite: Sqlite.Database): void {
   sqlite.pragma('synchronous = FULL')
   // What is deleted is overwritten, so that a revocation leaves nothing in the file's free pages.
   sqlite.pragma('secure_delete = ON')
-  sqlite.pragma('cache_size = -65536')
+  // A reader passes over most pages once, so a large cache would only cost it memory.
+  sqlite.pragma(`cache_size = ${sqlite.readonly ? -8192 : -65536}`)
   // A group of events touches about a thousand pages, which by default would force a checkpoint each time.
   sqlite.pragma('wal_autocheckpoint = 16384')
 }

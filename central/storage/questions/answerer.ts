@@ -30,7 +30,7 @@ export class Answerer {
     task.port.close()
   }
 
-  async #sendPieces({ name, input, bundles, last, source, stop, port }: Task): Promise<void> {
+  async #sendPieces({ name, input, bundles, last, isStarved, source, stop, port }: Task): Promise<void> {
     const question = this.questions.find((each) => each.name === name)
     if (!question) throw new Error(`the question "${name}" is not listed`)
     const compiled = Object.entries(bundles).map(([field, bytes]) => [field, this.#compiled(bytes)])
@@ -53,7 +53,8 @@ export class Answerer {
     try {
       post({ kind: 'begun', erasures: await erasureStamp(tx) })
       const given = { ...input, ...Object.fromEntries(compiled) } as never
-      for await (const piece of question.pieces({ tx, progress, endSnapshot: close }, given, last)) {
+      const context = { tx, throwIfStopped: check, progress, endSnapshot: close, isStarved }
+      for await (const piece of question.pieces(context, given, last)) {
         check()
         post({ kind: 'piece', piece })
         await once(port, 'message')

@@ -25,6 +25,7 @@ export interface Task {
   /** The fields of the input that are bundles. */
   bundles: Record<string, BundleBytes>
   last: unknown
+  isStarved: boolean
   source: SnapshotSource
   /** Its one element becomes 1 when the thread is to stop. A busy thread reads no messages, but does see this. */
   stop: Int32Array

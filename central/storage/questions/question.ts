@@ -21,10 +21,14 @@ export interface QuestionContext {
    * stopped between statements, so each should take well under a second.
    */
   tx: Transaction
-  /** Reports how far the work is. It throws once the question is to stop, so call it often. */
+  /** Throws once the question is to stop. Call it often in long work that runs no statements. */
+  throwIfStopped(): void
+  /** Reports how far the work is. It too throws once the question is to stop. */
   progress(done: number, total: number, phase?: Progress['phase']): void
   /** Gives the snapshot up early, before long work that reads nothing more. */
   endSnapshot(): Promise<void>
+  /** Whether the question has been restarted so often that it should hand over what it has as soon as it can. */
+  isStarved: boolean
 }
 
 export interface QuestionTraits {

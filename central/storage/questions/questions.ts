@@ -12,7 +12,7 @@ import { erasureStamp, type SnapshotSource, type Task } from './messages.ts'
 import type { Question, StreamedQuestion } from './question.ts'
 import { type QuestionThread, startThread, threadPool } from './threads.ts'
 
-/** After this many restarts, an aggregate is overdue. One erasure may cause two. */
+/** After this many restarts, a question is starved, and an aggregate overdue. One erasure may cause two. */
 const MAX_RESTARTS = 6
 const ERASURE_POLL = SECOND
 /**
@@ -34,7 +34,7 @@ export interface AskOptions {
   onProgress?: ((progress: Progress) => void) | undefined
 }
 
-type Request = Pick<Task, 'name' | 'input' | 'bundles' | 'last'>
+type Request = Pick<Task, 'name' | 'input' | 'bundles' | 'last' | 'isStarved'>
 
 const isBundle = (value: unknown): value is Bundle => Object(value).artifacts instanceof Map
 
@@ -45,6 +45,7 @@ function requestOf(name: string, given: object): Request {
     input: {} as Record<string, unknown>,
     bundles: {} as Task['bundles'],
     last: undefined,
+    isStarved: false,
   }
   for (const [field, value] of Object.entries(given)) {
     if (isBundle(value)) request.bundles[field] = { id: value.id, artifacts: value.artifacts }
@@ -134,7 +135,8 @@ export class Questions {
   ): AsyncGenerator<Piece, void> {
     let replica = question.needsPrimary ? undefined : this.init.location.replica
     for (let restarts = 0; ; restarts++) {
-      const isOverdue = question.isAggregate === true && restarts >= MAX_RESTARTS
+      request.isStarved = restarts >= MAX_RESTARTS
+      const isOverdue = request.isStarved && question.isAggregate === true
       const attempt = await this.#begin(
         question.isUrgent ? this.#urgentThreads : this.#threads,
         request,

@@ -8,6 +8,7 @@ import type { Task } from './messages.ts'
 const MAX_THREADS = 3
 /** With a limit this low, V8 also collects garbage sooner. */
 const HEAP_MB = 768
+const YOUNG_MB = 24
 
 export interface QuestionThread {
   begin(task: Task): void
@@ -21,7 +22,7 @@ export interface QuestionThread {
 export function startThread(): QuestionThread {
   const worker = new Worker(packageFile('dist/cli/question-thread.js'), {
     execArgv: [],
-    resourceLimits: { maxOldGenerationSizeMb: HEAP_MB },
+    resourceLimits: { maxOldGenerationSizeMb: HEAP_MB, maxYoungGenerationSizeMb: YOUNG_MB },
   })
   const thread = {
     begin: (task: Task) => worker.postMessage(task, [task.port]),

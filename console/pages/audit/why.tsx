@@ -1,13 +1,16 @@
 import { Button, Group, Text, TextInput } from '@mantine/core'
+import { useMutation } from '@tanstack/react-query'
 import type { ReactNode } from 'react'
 import type { ExplainedCondition } from '../../../policy/explain.ts'
+import type { RequestOf } from '../../../protocols/admin/operation.ts'
 import { EXPLAIN_RULES, type SubjectRuleExplanation } from '../../../protocols/admin/rules.ts'
-import { usePost } from '../../node/api.ts'
+import { admin } from '../../node/api.ts'
 import { useViewer } from '../../node/caller.ts'
 import { Form } from '../../parts/form.tsx'
 import { Failure } from '../../parts/loaded.tsx'
 import { Panel } from '../../parts/page.tsx'
 import { State, Time, To } from '../../parts/values.tsx'
+import { useWaiting } from '../../parts/waiting.tsx'
 import { Conditions } from './decision.tsx'
 import { SubjectLink } from './records.tsx'
 
@@ -54,7 +57,12 @@ function Answer({ why }: { why: SubjectRuleExplanation }): ReactNode {
 
 export function WhyNot(): ReactNode {
   const { channel } = useViewer()
-  const { mutate, data, error, isPending } = usePost(EXPLAIN_RULES)
+  const { bar, wait } = useWaiting()
+  const { mutate, data, error, isPending } = useMutation({
+    mutationFn: (request: RequestOf<typeof EXPLAIN_RULES>) =>
+      wait((options) => admin.call(EXPLAIN_RULES, request, options)),
+    gcTime: 0,
+  })
   return (
     <>
       <Panel title="Why did a rule fire for someone, or not?" lead="The audit log records that you asked.">
@@ -67,6 +75,7 @@ export function WhyNot(): ReactNode {
             </Button>
           </Group>
         </Form>
+        {bar}
         <Failure error={error} />
         {data && (
           <Text size="sm">

@@ -7,13 +7,13 @@ import {
   type Readout,
 } from '../../../protocols/admin/experiments.ts'
 import type { Interval } from '../../../protocols/admin/fields.ts'
-import { useRead } from '../../node/api.ts'
 import { useViewer } from '../../node/caller.ts'
 import { Chart, COLORS } from '../../parts/chart.tsx'
 import { Loaded } from '../../parts/loaded.tsx'
 import { Empty, Notice, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { count, decimal, percent, State, Time, type Tone } from '../../parts/values.tsx'
+import { useQuestion } from '../../parts/waiting.tsx'
 
 type Format = (value: number | null | undefined) => string
 
@@ -128,8 +128,9 @@ function Metric({ readout, series }: { readout: Readout; series?: ExperimentRepo
 
 export function Results({ id, isCached }: { id: string; isCached: boolean }): ReactNode {
   const { channel } = useViewer()
+  const { query, bar } = useQuestion(REPORT_EXPERIMENT, { channel, id, cached: `${isCached}` })
   return (
-    <Loaded query={useRead(REPORT_EXPERIMENT, { channel, id, cached: `${isCached}` })}>
+    <Loaded query={query} bar={bar}>
       {({ verdict, winner, as_of, is_final, exposed, metrics, series, guardrails, weights }) => (
         <>
           <Notice tone={VERDICTS[verdict][0]}>

@@ -4,11 +4,11 @@ import { type ReactNode, useState } from 'react'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import type { ATTRIBUTION, Coverage, FUNNEL, HOLDOUT, RETENTION } from '../../../protocols/admin/insights.ts'
 import type { RequestOf, ResponseOf } from '../../../protocols/admin/operation.ts'
-import { useRead } from '../../node/api.ts'
 import { useViewer } from '../../node/caller.ts'
 import { Form, type FormValues } from '../../parts/form.tsx'
 import { Loaded } from '../../parts/loaded.tsx'
 import { Empty, Notice, Panel } from '../../parts/page.tsx'
+import { useQuestion } from '../../parts/waiting.tsx'
 
 /** A first guess at a question: the event that says where people came from, and the one that most metrics count. */
 export function likelyEvents({ events, metrics, dimensions }: Bundle): { arrival: string; goal: string } {
@@ -84,13 +84,8 @@ export function Question<O extends InsightOperation>({
   const { channel } = useViewer()
   const [entries, setEntries] = useState(first)
   const { from, to, cohort } = entries
-  const query = useRead<InsightOperation>(operation, {
-    channel,
-    from,
-    to,
-    cohort,
-    ...bodyOf(entries),
-  }) as UseQueryResult<ResponseOf<O> & Coverage>
+  const asked = useQuestion<InsightOperation>(operation, { channel, from, to, cohort, ...bodyOf(entries) })
+  const query = asked.query as UseQueryResult<ResponseOf<O> & Coverage>
   return (
     <>
       <Panel title="Question">
@@ -113,7 +108,7 @@ export function Question<O extends InsightOperation>({
           </SimpleGrid>
         </Form>
       </Panel>
-      <Loaded query={query}>
+      <Loaded query={query} bar={asked.bar}>
         {(answer) => (
           <Panel title={title} lead={`${answer.from} to ${answer.to}, in UTC`}>
             {answer.caveats.map((caveat) => (

@@ -1,6 +1,6 @@
-import { Button, Progress } from '@mantine/core'
+import { Button } from '@mantine/core'
 import { useMutation } from '@tanstack/react-query'
-import { type ReactNode, useEffect, useState } from 'react'
+import type { ReactNode } from 'react'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import {
   SIMULATE_RULES,
@@ -15,6 +15,7 @@ import { Failure } from '../../parts/loaded.tsx'
 import { Figures, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { count, Pairs, ShortId, Time } from '../../parts/values.tsx'
+import { useWaiting } from '../../parts/waiting.tsx'
 
 const EXAMPLES = 10
 
@@ -70,21 +71,25 @@ function Result({
 
 export function Simulation({ draft }: { draft: Bundle | undefined }): ReactNode {
   const { channel } = useViewer()
-  const [progress, setProgress] = useState(0)
-  const [leaving] = useState(() => new AbortController())
-  useEffect(() => () => leaving.abort(), [leaving])
+  const { bar, wait } = useWaiting()
   const { mutate, data, error, isPending } = useMutation({
-    async mutationFn({ id, artifacts }: Bundle) {
-      const body = { channel, bundle: id, artifacts: [...artifacts.values()].map(fromUtf8), limit: EXAMPLES }
-      const examples: SimulationDifference[] = []
-      setProgress(0)
-      for await (const line of admin.stream(SIMULATE_RULES, body, { signal: leaving.signal })) {
-        if (line.kind === 'summary') return { summary: line, examples }
-        if (line.kind === 'difference') examples.push(line)
-        else setProgress((100 * line.done) / (line.total || 1))
-      }
-      throw new PulseError('incomplete', 'central stopped before the simulation was done', 'unknown')
-    },
+    mutationFn: ({ id, artifacts }: Bundle) =>
+      wait(async ({ signal, onProgress }) => {
+        const body = {
+          channel,
+          bundle: id,
+          artifacts: [...artifacts.values()].map(fromUtf8),
+          limit: EXAMPLES,
+        }
+        const examples: SimulationDifference[] = []
+        onProgress({ done: 0, total: 0 })
+        for await (const line of admin.stream(SIMULATE_RULES, body, { signal })) {
+          if (line.kind === 'summary') return { summary: line, examples }
+          if (line.kind === 'difference') examples.push(line)
+          else onProgress(line)
+        }
+        throw new PulseError('incomplete', 'central stopped before the simulation was done', 'unknown')
+      }),
   })
   return (
     <Panel
@@ -101,7 +106,7 @@ export function Simulation({ draft }: { draft: Bundle | undefined }): ReactNode 
         </Button>
       }
     >
-      {isPending && <Progress aria-label="Progress of the simulation" value={progress} />}
+      {bar}
       <Failure error={error} />
       {data && <Result {...data} />}
     </Panel>

@@ -3,7 +3,7 @@ import type { Interval } from '../../../../protocols/admin/fields.ts'
 import { reportOn } from '../../../decisions/experiments/report.ts'
 import { Z } from '../../../decisions/experiments/statistics/rates.ts'
 import { headcount, MIN_GROUP, roundAmount, share } from '../../insights/disclosure.ts'
-import type { InsightContext } from '../../insights/population.ts'
+import type { ToolContext } from './tool.ts'
 
 /**
  * Estimates Kish's effective number of people behind a mean, from its standard error. It is low if a few
@@ -28,10 +28,10 @@ function figuresOf({ variant, people, mean, interval }: VariantReadout, isRate: 
  * for staff.
  */
 export async function experimentFigures(
-  { database, bundle, now, signal }: InsightContext,
+  { core, bundle, now, signal }: ToolContext,
   id: string,
 ): Promise<object> {
-  const report = await reportOn(database, { bundle, id, now, signal })
+  const report = await reportOn(core, { bundle, id, now }, { signal })
   const { verdict, winner, is_final, guardrails } = report
   const metrics = report.metrics.map(({ metric, goal, is_rate, variants }) => {
     const figures = variants.map((each) => figuresOf(each, is_rate))

@@ -6,10 +6,10 @@ import {
 } from '../../../../protocols/admin/insights.ts'
 import { PulseError } from '../../../../protocols/errors.ts'
 import { READERS } from '../../../../protocols/roles.ts'
-import { attribution } from '../../insights/attribution.ts'
-import { funnel } from '../../insights/funnel.ts'
-import { metricFigure } from '../../insights/metric.ts'
-import { retention } from '../../insights/retention.ts'
+import { ATTRIBUTION_FIGURES } from '../../insights/attribution.ts'
+import { FUNNEL_FIGURES } from '../../insights/funnel.ts'
+import { METRIC_FIGURE } from '../../insights/metric.ts'
+import { RETENTION_FIGURES } from '../../insights/retention.ts'
 import { experimentFigures } from './experiment-figures.ts'
 import { Name, tool } from './tool.ts'
 
@@ -36,17 +36,17 @@ export const readMetric = tool({
   async run({ cohort, window, ...asked }, context) {
     if (Object.keys(asked).length === 1) {
       const days = window && Number.parseInt(window, 10)
-      if (asked.name) return metricFigure(context, { name: asked.name, cohort, days })
+      if (asked.name) return context.ask(METRIC_FIGURE, { name: asked.name, cohort, days })
       if (window)
         throw new PulseError('usage', 'window can be used only with name; the other figures take from and to')
       if (asked.experiment) {
         if (cohort) throw new PulseError('usage', 'an experiment takes no cohort')
         return experimentFigures(context, asked.experiment)
       }
-      if (asked.funnel) return funnel(context, { ...asked.funnel, cohort })
-      if (asked.retention) return retention(context, { ...asked.retention, cohort })
+      if (asked.funnel) return context.ask(FUNNEL_FIGURES, { ...asked.funnel, cohort })
+      if (asked.retention) return context.ask(RETENTION_FIGURES, { ...asked.retention, cohort })
       if (asked.attribution) {
-        const found = await attribution(context, { ...asked.attribution, cohort })
+        const found = await context.ask(ATTRIBUTION_FIGURES, { ...asked.attribution, cohort })
         // The values came from events, and one that many share can still name a person, such as a referrer.
         for (const row of found.rows) row.value = await context.redactor.redact(row.value.slice(0, 300))
         return found

@@ -1,14 +1,19 @@
 import * as z from 'zod'
+import type { Bundle } from '../../../../contracts/bundle.ts'
 import type { CheckedDraft } from '../../../../protocols/admin/llm.ts'
 import type { Actor, AdminRole } from '../../../../protocols/roles.ts'
 import type { Core } from '../../../core.ts'
-import type { InsightContext } from '../../insights/population.ts'
+import type { PopulationQuestion } from '../../../events/features/people-pages.ts'
 import type { Redactor } from '../redactor.ts'
 
-export interface ToolContext extends InsightContext {
+export interface ToolContext {
   core: Core
+  bundle: Bundle
+  now: number
+  signal: AbortSignal
   actor: Actor
   redactor: Redactor
+  ask<Asked, Answer>(question: PopulationQuestion<Asked, Answer>, asked: NoInfer<Asked>): Promise<Answer>
   /** Hands a draft to the caller. */
   offer(draft: CheckedDraft): void
 }

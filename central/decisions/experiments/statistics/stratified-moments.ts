@@ -63,8 +63,11 @@ export class StratifiedMoments {
   }
 
   #cell(stratum: string, variant: number): Moments {
-    const cells = this.#strata.get(stratum) ?? []
-    this.#strata.set(stratum, cells)
+    let cells = this.#strata.get(stratum)
+    if (!cells) {
+      cells = []
+      this.#strata.set(stratum, cells)
+    }
     while (cells.length <= variant) cells.push(new Moments())
     return cells[variant] as Moments
   }
