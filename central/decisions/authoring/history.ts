@@ -1,7 +1,9 @@
 import { sql } from 'kysely'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import type { Purpose } from '../../../contracts/privacy/purposes.ts'
+import { isRevoked } from '../../events/features/backlog.ts'
 import type { EventRow, PastEvent } from '../../events/features/events.ts'
+import { backlogsOf } from '../../events/features/people-pages.ts'
 import { permissionsUnder } from '../../events/features/permissions.ts'
 import { allRemainders, type Remainder } from '../../events/features/remainders.ts'
 import { RunningFeatures } from '../../events/features/running.ts'
@@ -64,6 +66,7 @@ async function* eventsOf(tx: Transaction, keys: number[]): AsyncGenerator<[numbe
   }
 }
 
+/** The subjects must be in the order of their keys. */
 export async function loadSubjectHistories(tx: Transaction, subjects: Subject[]): Promise<SubjectHistory[]> {
   if (subjects.length === 0) return []
   const remainders = await allRemainders(tx, subjects)
@@ -74,8 +77,10 @@ export async function loadSubjectHistories(tx: Transaction, subjects: Subject[])
     ]),
   )
   const keys = [...histories.keys()]
+  const backlogs = await backlogsOf(tx, subjects)
   for await (const some of eventsOf(tx, keys))
-    for (const [key, event] of some) histories.get(key)?.events.push(event)
+    for (const [key, event] of some)
+      if (!isRevoked(backlogs.get(key), event)) histories.get(key)?.events.push(event)
   for (const { events } of histories.values()) events.sort((a, b) => a.arrival - b.arrival)
   for (const change of await consentHistories(tx, keys)) histories.get(change.subject)?.changes.push(change)
   return [...histories.values()]

@@ -10,9 +10,10 @@ import type { SubjectTimeRange } from './events.ts'
 import type { Person, PopulationScope } from './people-pages.ts'
 import { permissionsUnder } from './permissions.ts'
 import { loadRemainders } from './remainders.ts'
-import type { FeatureLayer, RunningFeatures } from './running.ts'
+import type { FeatureLayer, LoadHint, RunningFeatures } from './running.ts'
 import { SamplingGaps } from './sampling-gaps.ts'
 import { readFeatures } from './store.ts'
+import { readThroughBacklogs } from './totals.ts'
 
 /** Gives what a rule would see of each of some people, in their order. */
 export type FeatureReader = (people: readonly Person[]) => Promise<Snapshot[]>
@@ -47,17 +48,20 @@ export async function featureReader(
     const of = (key: number): RunningFeatures => loaded.get(key) as RunningFeatures
     const spans: SubjectTimeRange[] = []
     const definitions: [number, string][] = []
+    const behind = new Map<number, LoadHint>()
     const permitted = people.map(({ key, consent: given }) => {
       const [running, { consent, allows }] = [of(key), permissionsOf(given)]
       const hint = { from: now, until: now, mayRevoke: false, mayGrant: false, allows }
       for (const [after, until] of running.needs(hint)) spans.push([key, after, until])
       for (const definition of running.remaindersNeeded(hint)) definitions.push([key, definition])
+      if (running.backlog) behind.set(key, hint)
       return { running, consent, allows }
     })
     const histories = await events.inSpans(spans)
     for (const key of histories.keys()) of(key).history = histories.of(key)
     for (const [key, remainder] of await loadRemainders(tx, definitions)) of(key).remainder = remainder
     await recallDistinctValues(tx, loaded, () => [])
+    if (behind.size > 0) await readThroughBacklogs(tx, loaded, behind, now)
     return permitted.map(({ running, consent, allows }) => {
       running.backfill(allows)
       running.advance(now)

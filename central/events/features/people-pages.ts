@@ -15,7 +15,10 @@ import {
   selectValue,
 } from '../../storage/db/json-rows.ts'
 import { type Question, type QuestionContext, question } from '../../storage/questions/question.ts'
+import type { Backlog } from './backlog.ts'
 import { type Remainder, remaindersFor } from './remainders.ts'
+import { NO_LAYER } from './running.ts'
+import { readFeatures } from './store.ts'
 
 // A question about everyone reads them a page at a time, so its memory depends on the largest person and not on how
 // many there are.
@@ -70,8 +73,7 @@ export interface PeopleOptions {
   needsConsentTimes?: boolean
 }
 
-/** Returns the real people who have not been erased, among the keys above `after` and up to `last`, in order. */
-export async function peopleBetween(
+async function storedPeople(
   { tx, bundle }: Pick<PopulationScope, 'tx' | 'bundle'>,
   [after, last]: [number, number],
   { needsConsentTimes }: PeopleOptions = {},
@@ -107,6 +109,38 @@ export async function peopleBetween(
       shared.set(granted, consent)
     }
     people.push({ key: list[index] as number, consent })
+  }
+  return people
+}
+
+/** Returns the backlogs of a page's people, which few have. Events that have been revoked may wait in one. */
+export async function backlogsOf(
+  tx: Transaction,
+  people: readonly { key: number }[],
+): Promise<Map<number, Backlog | undefined>> {
+  const keys = await selectList<number>(
+    tx,
+    sql`select ${joined(tx, sql`subject`)} from backlogs where ${spanning(people)}`,
+  )
+  return new Map(Array.from(await readFeatures(tx, NO_LAYER, keys), ([key, { backlog }]) => [key, backlog]))
+}
+
+/**
+ * Returns the real people who have not been erased, among the keys above `after` and up to `last`, in order. A new
+ * grant counts only once the events of the revocation before it have been deleted.
+ */
+export async function peopleBetween(
+  scope: Pick<PopulationScope, 'tx' | 'bundle'>,
+  keys: [after: number, last: number],
+  options?: PeopleOptions,
+): Promise<Person[]> {
+  const people = await storedPeople(scope, keys, options)
+  const backlogs = await backlogsOf(scope.tx, people)
+  for (const person of backlogs.size > 0 ? people : []) {
+    for (const { purpose } of backlogs.get(person.key)?.revoked ?? []) {
+      person.consent = new Consent(person.consent.serialise())
+      person.consent.revoke(purpose, TIMELESS)
+    }
   }
   return people
 }
