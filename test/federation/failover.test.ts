@@ -155,7 +155,7 @@ it('a relay that drops, alters, replays or falsely acknowledges, or serves an ol
 
   Object.assign(relay.role, { receive, call })
   honest.proxy.delay = 30
-  vi.spyOn(relay.peer.records, 'admit').mockResolvedValue([])
+  vi.spyOn(relay.peer.records, 'take').mockReturnValue({ admissions: [], saved: Promise.resolve() })
   const next = appBundle((shop) => {
     shop.events.order.fields.coupon = { type: 'string', pii: false, required: false }
   })
