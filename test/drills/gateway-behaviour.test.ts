@@ -116,6 +116,27 @@ describe.for(DATABASES)('what a sender repeats, on $name', ({ isMissing, urls })
     expect(await federation.rows('sender_statements')).toEqual([])
   })
 
+  test("brings no erased person back with one device's stale yes after another's no, or after a late no", async () => {
+    const { federation, gateway, held, erase } = await world({ urls: await urls() })
+    const [phone, laptop] = [
+      { ...YES, anonymousId: 'phone' },
+      { ...NO, anonymousId: 'laptop' },
+    ]
+    const late = identify('bob', { ...NO, timestamp: instant(federation.now) })
+    await gateway.send([track('ann', phone), track('ann', laptop), late, track('bob', YES)])
+    await erase('ann')
+    await erase('bob')
+    await gateway.send([track('ann', laptop), late])
+    await gateway.send([track('ann', phone), track('bob', YES)])
+    expect([(await held('ann')).error?.code, (await held('bob')).error?.code]).toEqual([
+      'not_found',
+      'not_found',
+    ])
+
+    await gateway.send([track('ann', { ...laptop, ...YES })])
+    expect((await held('ann')).consent.purposes.analytics).toBe(true)
+  })
+
   test('sets the address, the profile and a dimension, and keeps what was changed elsewhere', async () => {
     const { federation, central, gateway, held, eventsOf, withdraw } = await world({ urls: await urls() })
     const traits = { email: 'zq@planted.example', firstName: 'Zebulon', plan: 'free', phone: '555-0100' }

@@ -84,7 +84,12 @@ class Comparison {
     const { memory, sender, status } = this.circumstances
     const { identity, message_id, at } = this.#item
     const name = `consent.${purpose}`
-    const last = memory.last(this.#device, name)
+    // An erasure deleted what the devices had said before it. So only a device's own "no" since then shows that its
+    // "yes" is new.
+    const erasedAt = status.pseudonym ? undefined : status.tombstone?.erased_at
+    if (erasedAt !== undefined && !isGranted && this.#latest < erasedAt) return
+    const isFirst = erasedAt !== undefined && isGranted && !memory.hasSaid(this.#device, name)
+    const last = isFirst ? undefined : memory.last(this.#device, name)
     if (last?.[0] === isGranted) {
       // The time of a "yes" stays that of the change, so that a "no" which arrives late still counts.
       memory.note(this.#device, name, [isGranted, isGranted ? last[1] : Math.max(last[1], this.#until)])

@@ -79,6 +79,10 @@ export class SenderMemory {
     if (messages.push(message) > MAX_MESSAGE_IDS) messages.shift()
   }
 
+  hasSaid(device: string, name: string): boolean {
+    return this.#stored.devices.some(([each, said]) => each === device && name in said)
+  }
+
   /** Returns what the device last said. A device that has said nothing yet is compared with the sender's others. */
   last(device: string, name: string): Said | undefined {
     let latest: Said | undefined
