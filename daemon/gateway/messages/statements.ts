@@ -95,17 +95,20 @@ export function readTraits(
 
 /** Adds the statements of one request to its items. One that only repeats the person's previous one is left out. */
 export class Statements {
+  /** For each person, the last statement and the latest time that a message gave for it. */
   readonly #last = new Map<string, { item: StatementItem; text: string; statedAt: number }>()
 
   constructor(private readonly intake: Intake) {}
 
-  /** Returns the time from which the statement holds. */
+  /** Returns the time from which the statement holds. That is later than the message's only if a tie has moved it. */
   add(envelope: Envelope, content: Traits & Pick<StatementItem, 'consent' | 'tenant'>): number {
     const { name: sender, isPublic } = this.intake.sender
     const text = `${envelope.device} ${JSON.stringify(content)}`
     const last = this.#last.get(envelope.identity)
     const lastAt = last ? (last.item.until ?? last.item.at) : -Infinity
     if (last?.text === text) {
+      if (envelope.at < last.statedAt) return envelope.at
+      last.statedAt = envelope.at
       if (envelope.at > lastAt) last.item.until = envelope.at
       return last.item.at
     }
