@@ -11,6 +11,7 @@ import {
   salvageRevocation,
 } from '../../../protocols/telemetry/batch.ts'
 import { isAnonymous } from '../../../protocols/telemetry/ids.ts'
+import { jsonOf } from '../request.ts'
 import { declaredFields, type Intake } from './intake.ts'
 import { Refusal, requireSmall } from './values.ts'
 
@@ -27,11 +28,49 @@ function parseOrRefusal(text: string): unknown {
   }
 }
 
+const STARTS_A_LIST = /^(?:\[|\{\s*"(?:events|writeKey)"\s*:)/
+const STRING_OR_MARK = /"[^"\\]*(?:\\.[^"\\]*)*"|[[\]{},]/g
+
+/** Cuts a well-formed body into the elements of its list, which is the body itself or its `events`. */
+function elementsIn(text: string): string[] {
+  const elements: string[] = []
+  let [depth, start, previous] = [0, 0, '']
+  for (const { 0: mark, index } of text.matchAll(STRING_OR_MARK)) {
+    if (depth === 0) {
+      if (mark === '[' && (index === 0 || previous === '"events"')) [depth, start] = [1, index + 1]
+      previous = mark
+    } else if (depth === 1 && (mark === ',' || mark === ']')) {
+      elements.push(text.slice(start, index))
+      if (mark === ']') break
+      start = index + 1
+    } else if (mark === '[' || mark === '{') depth++
+    else if (mark === ']' || mark === '}') depth--
+  }
+  return elements
+}
+
+/** Reads a list in which some line has a NaN or a repeated key. Each is then parsed alone, and costs only itself. */
+function faultyListIn(text: string): Lines | undefined {
+  if (!STARTS_A_LIST.test(text)) return undefined
+  try {
+    const { writeKey } = jsonOf(text) as { writeKey?: unknown }
+    const lines = elementsIn(text).map((element) => new UnreadLine(element))
+    return lines.length > 0 ? { lines, writeKey } : undefined
+  } catch {
+    return undefined
+  }
+}
+
+interface Lines {
+  lines: unknown[]
+  writeKey?: unknown
+}
+
 /**
  * Reads a body that is one object, a list, an object with the list as `events`, or one object on each line. A line
  * that cannot be read comes out as its refusal.
  */
-export function linesIn(text: string): { lines: unknown[]; writeKey?: unknown } {
+export function linesIn(text: string): Lines {
   const whole = parseOrRefusal(text)
   if (Array.isArray(whole)) return { lines: whole }
   if (isMapping(whole) && !(whole instanceof Refusal)) {
@@ -39,7 +78,11 @@ export function linesIn(text: string): { lines: unknown[]; writeKey?: unknown } 
     return { lines: Array.isArray(line.events) ? line.events : [line], writeKey }
   }
   // Nothing is parsed yet, so that too many lines are refused before any work.
-  return { lines: text.split('\n').flatMap((line) => (line.trim() ? new UnreadLine(line) : [])) }
+  return (
+    faultyListIn(text) ?? {
+      lines: text.split('\n').flatMap((line) => (line.trim() ? new UnreadLine(line) : [])),
+    }
+  )
 }
 
 class UnreadLine {
