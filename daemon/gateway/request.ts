@@ -1,11 +1,27 @@
 import { gunzipSync } from 'node:zlib'
 import type { FastifyRequest } from 'fastify'
-import { KIB } from '../../protocols/bytes.ts'
+import { KIB, MIB } from '../../protocols/bytes.ts'
 import { PulseError } from '../../protocols/errors.ts'
+import { isSmall, MAX_MESSAGE_BYTES } from './messages/values.ts'
 
 /** Segment's limits on a batch. */
 export const MAX_REQUEST_BYTES = 500 * KIB
 export const MAX_REQUEST_MESSAGES = 2500
+
+/** A batch's context is read again for each message, so a small body could otherwise take seconds. */
+const MAX_REPEATED_BYTES = 4 * MIB
+
+/** Returns the bytes that a batch's context adds to its messages. Throws if that is too much. */
+export function repeatedBytes(context: unknown, messages: number): number {
+  const bytes = isSmall(context) ? JSON.stringify(context ?? null).length * messages : Infinity
+  if (bytes <= MAX_REPEATED_BYTES) return bytes
+  throw new PulseError(
+    'too_large',
+    `a batch's context has at most ${MAX_MESSAGE_BYTES / KIB} KB, and ${MAX_REPEATED_BYTES / MIB} MB when it is ` +
+      'counted for each message; send a smaller one, or fewer messages',
+    'usage',
+  )
+}
 
 export const tooLarge = (limit: number): PulseError =>
   new PulseError('too_large', `the body is over ${limit / KIB} KB; send less in each request`, 'usage')

@@ -21,6 +21,7 @@ import {
   jsonOf,
   MAX_REQUEST_BYTES,
   MAX_REQUEST_MESSAGES,
+  repeatedBytes,
   textOf,
   tooLarge,
   writeKeyIn,
@@ -62,9 +63,9 @@ function trackingRoutes(server: Api, { config, writeKeys, admission, accept }: R
   }
   const keyOf = (request: FastifyRequest, inBody: unknown): WriteKeyInfo =>
     writeKeys.require(writeKeyIn(request, 'basic') ?? inBody ?? writeKeyIn(request, 'bearer'))
-  const admit = (request: FastifyRequest, key: WriteKeyInfo, messages: unknown[], bytes: Buffer) => {
+  const admit = (request: FastifyRequest, key: WriteKeyInfo, messages: unknown[], bytes: number) => {
     admission.check(request, key.public)
-    if (key.public) admission.charge(request, Math.min(messages.length, MAX_REQUEST_MESSAGES), bytes.length)
+    if (key.public) admission.charge(request, Math.min(messages.length, MAX_REQUEST_MESSAGES), bytes)
     requireFew(messages)
     return { name: key.name, isPublic: key.public }
   }
@@ -81,7 +82,8 @@ function trackingRoutes(server: Api, { config, writeKeys, admission, accept }: R
         const key = keyOf(request, body.writeKey ?? first?.writeKey)
         if (!Array.isArray(messages))
           throw new PulseError('malformed', 'the body needs "batch", a list of messages')
-        return accept(admit(request, key, messages, bytes), (intake) =>
+        const size = bytes.length + (call ? 0 : repeatedBytes(body.context, messages.length))
+        return accept(admit(request, key, messages, size), (intake) =>
           intake.each(messages, new SegmentMessages(intake, body, call).take),
         )
       })
@@ -94,7 +96,7 @@ function trackingRoutes(server: Api, { config, writeKeys, admission, accept }: R
   server.post('/v1/events', { bodyLimit: MAX_REQUEST_BYTES, onRequest }, (request) => {
     const bytes = bytesOf(request, MAX_REQUEST_BYTES)
     const { lines, writeKey } = linesIn(textOf(bytes))
-    return accept(admit(request, keyOf(request, writeKey), lines, bytes), (intake) =>
+    return accept(admit(request, keyOf(request, writeKey), lines, bytes.length), (intake) =>
       intake.each(lines, (line) => takeLine(intake, line)),
     )
   })
@@ -147,15 +149,15 @@ export function gatewayRoutes(server: Api, init: RoutesInit): void {
     // Browsers and Android send JSON as text/plain, and curl as a form.
     routes.removeAllContentTypeParsers()
     routes.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body))
-    routes.setErrorHandler((error: FastifyError | PulseError, request, reply) => {
+    routes.setErrorHandler((thrown: FastifyError | PulseError, request, reply) => {
       // Segment answers 400 to a body that is too large, and that is the status on which its clients drop one.
-      if (error.code === 'FST_ERR_CTP_BODY_TOO_LARGE') throw tooLarge(request.routeOptions.bodyLimit)
-      if (!(error instanceof TryLater)) throw error
-      const { code, message, answer, delay } = error
-      return reply
-        .code(429)
-        .header('retry-after', Math.ceil(delay / SECOND))
-        .send({ error: { code, message, answer } })
+      const cause =
+        thrown.code === 'FST_ERR_CTP_BODY_TOO_LARGE' ? tooLarge(request.routeOptions.bodyLimit) : thrown
+      const { status, error } = server.describeFailure(cause, request)
+      if (cause instanceof TryLater) reply.code(429).header('retry-after', Math.ceil(cause.delay / SECOND))
+      else reply.code(status)
+      // Segment's Python client reads `code` and `message`. Most of its versions retry whatever lacks them.
+      return reply.send({ success: false, code: error.code, message: error.message, error })
     })
     trackingRoutes(routes, init)
     webhookRoutes(routes, init)

@@ -359,6 +359,57 @@ describe('a request', () => {
     ])
   })
 
+  it('keeps the time of each message, in whatever order they come', async () => {
+    const { federation, gateway, eventsOf, consentOf } = await world()
+    const start = federation.now
+    const ago = (hours) => instant(start - hours * HOUR)
+    const at = (hours, more) => ({ messageId: `${hours}`, timestamp: ago(hours), ...more })
+    await gateway.send([
+      ...[5, 9, 1].map((hours) => track('ann', at(hours, YES))),
+      track('ann', at(3, { ...YES, anonymousId: 'phone' })),
+      ...[identify('bob', at(9, NO)), identify('bob', at(1, NO)), identify('bob', at(5, YES))],
+    ])
+    const times = Object.fromEntries((await eventsOf('ann')).map((each) => [each.event_id, each.emitted_at]))
+    expect(times).toEqual({ 1: ago(1), 3: ago(3), 5: ago(5), 9: ago(9) })
+    expect((await consentOf('bob')).analytics).toBe(false)
+  })
+
+  it('that lists lines loses only the one with a NaN, a repeated key or too deep a value', async () => {
+    const { gateway, eventsOf } = await world()
+    const line = (id) => JSON.stringify(order('ann', id), null, 1)
+    const faulty = ['NaN', '1, "cents": 2', `${'['.repeat(20_000)}${']'.repeat(20_000)}`].map((cents) =>
+      line('faulty').replace(/"cents": \d+/, `"cents": ${cents}`),
+    )
+    const list = (id) => `[${[JSON.stringify(grant('ann')), ...faulty, line(id)]}]`
+    const answers = [
+      await gateway.post('/v1/events', list('a"],{')),
+      await gateway.post('/v1/events', `{"events": ${list('b')}, "writeKey": "${gateway.secret}"}`, {
+        as: null,
+      }),
+    ]
+    for (const { accepted, rejected } of answers)
+      expect([accepted, rejected.map(({ index }) => index)]).toEqual([2, [1, 2, 3]])
+    await gateway.drained()
+    expect((await eventsOf('ann')).map(({ event_id }) => event_id)).toEqual(['a"],{', 'b'])
+  })
+
+  it("is refused if the batch's context, counted for each message, is past a limit", async () => {
+    const { gateway } = await world({ settings: { public_per_minute: 1000 } })
+    const post = async (keys, messages, options) => {
+      const traits = Object.fromEntries(Array.from({ length: keys }, (_, index) => [`key${index}`, 0]))
+      const body = { context: { traits }, batch: Array(messages).fill({ type: 'identify', userId: 'ann' }) }
+      const { status, error } = await gateway.post('/v1/batch', body, options)
+      return error?.code ?? status
+    }
+    expect([await post(4000, 1), await post(2000, 2500), await post(100, 2500)]).toEqual([
+      'too_large',
+      'too_large',
+      200,
+    ])
+    const as = await gateway.newKey('website', true)
+    expect([await post(2000, 100, { as }), await post(1, 1, { as })]).toEqual([200, 'rate_limited'])
+  })
+
   it('is read as each of the clients writes it', async () => {
     const { federation, gateway, eventsOf } = await world()
     const { type: _, ...single } = track('ann', { ...YES, messageId: 'single' })
@@ -406,6 +457,12 @@ describe('a request', () => {
       ...Array(3).fill('400 too_large'),
       ...Array(2).fill('400 malformed'),
     ])
+    for (const refusal of refusals)
+      expect(refusal).toMatchObject({
+        success: false,
+        code: refusal.error.code,
+        message: refusal.error.message,
+      })
     expect(JSON.stringify(refusals)).not.toContain('ann@')
     expect(filesHolding(federation.dirOf('gateway'), gateway.secret)).toEqual([])
   })

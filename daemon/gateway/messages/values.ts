@@ -79,9 +79,14 @@ function sizeBound(value: unknown, depth: number): number {
   return size
 }
 
+export function isSmall(value: unknown): boolean {
+  const bound = sizeBound(value, 0)
+  if (bound <= MAX_MESSAGE_BYTES) return true
+  return bound < Infinity && Buffer.byteLength(JSON.stringify(value)) <= MAX_MESSAGE_BYTES
+}
+
 export function requireSmall(message: unknown): void {
-  const bound = sizeBound(message, 0)
-  if (bound === Infinity) throw new Refusal('too_large', `a message nests at most ${MAX_DEPTH} deep`)
-  if (bound > MAX_MESSAGE_BYTES && Buffer.byteLength(JSON.stringify(message)) > MAX_MESSAGE_BYTES)
-    throw new Refusal('too_large', `a message has at most ${MAX_MESSAGE_BYTES / KIB} KB`)
+  if (isSmall(message)) return
+  const detail = `a message has at most ${MAX_MESSAGE_BYTES / KIB} KB, and nests at most ${MAX_DEPTH} deep`
+  throw new Refusal('too_large', detail)
 }
