@@ -17,10 +17,22 @@ function nodeOf(about: AnalysisFinding['about'], id: string | undefined, { nodes
   return sums ? action.at('budget') : action.at('rate_limit').at(param ? 'per_template' : 'per_subject')
 }
 
+function gapsInTemplates({ templates }: Bundle): LocatedFinding[] {
+  return [...templates.values()].flatMap(({ id, node, unguardedProfile }) =>
+    unguardedProfile.map((name) => ({
+      ...node.at('id').position,
+      severity: 'warning' as const,
+      code: 'unguarded_value',
+      message: `${id} prints nothing for ${name} to people who have none; word it for them with {{#if ${name}}}`,
+      rules: [],
+    })),
+  )
+}
+
 /** Analyses the rules of every runtime, and gives each finding its position in the bundle's files. */
 export async function analyseBundle(bundle: Bundle, solver: Solver): Promise<LocatedFinding[]> {
   const facts = factsOf(bundle)
-  const located: LocatedFinding[] = publicReachOf(bundle)
+  const located: LocatedFinding[] = [...publicReachOf(bundle), ...gapsInTemplates(bundle)]
   for (const rules of [bundle.rules, bundle.edgeRules, bundle.clientRules]) {
     for (const { about, ...finding } of (await analyse(rules, facts, solver)).findings)
       located.push({ ...nodeOf(about, finding.rules[0], bundle).position, ...finding })

@@ -16,9 +16,14 @@ export function readContent(
   template: SourceNode,
   defaultLocale: string,
   names: TemplateNames,
-): Pick<Template, 'locales' | 'needs' | 'profileFields'> | undefined {
+): Pick<Template, 'locales' | 'needs' | 'profileFields' | 'unguardedProfile'> | undefined {
   const sources = new Map(PARTS.map((part) => [part, parseText(template.at(part))]))
-  const usage: TemplateUsage = { size: 0, needs: new Map(), profileFields: new Set() }
+  const usage: TemplateUsage = {
+    size: 0,
+    needs: new Map(),
+    profileFields: new Set(),
+    unguardedProfile: new Set(),
+  }
   const locales = new Map<string, Locale>()
   for (const [tag, strings] of readStrings(template, defaultLocale)) {
     const reportAt: Locale['reportAt'] = (part, excerpt = '') => {
@@ -39,7 +44,12 @@ export function readContent(
     const keyIdea = strings.find('key_idea', () => {})?.text
     locales.set(tag, { parts: parts as MessageParts<TemplateNode[]>, keyIdea, reportAt })
   }
-  return { locales, needs: [...usage.needs.values()], profileFields: [...usage.profileFields] }
+  return {
+    locales,
+    needs: [...usage.needs.values()],
+    profileFields: [...usage.profileFields],
+    unguardedProfile: [...usage.unguardedProfile],
+  }
 }
 
 /**

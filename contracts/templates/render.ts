@@ -44,7 +44,7 @@ export function valueAt(data: unknown, path: ValuePath): unknown {
   return path.reduce(own, data) ?? undefined
 }
 
-/** Renders a message. It throws a `PulseError` if a value is missing, instead of leaving a gap in the message. */
+/** Renders a message. A missing profile value prints as nothing, and any other missing value throws a `PulseError`. */
 export function render(template: Template, input: RenderInput): Rendered {
   const { params, subject, profile, now, unsubscribeUrl } = input
   const { id, countries, locales, defaultLocale, subjectFields } = template
@@ -133,6 +133,7 @@ class PartRenderer {
     const key =
       value.kind === 'lookup' ? [String(this.#value({ kind: 'path', path: value.key }, context))] : []
     const found = valueAt(context, [...value.path, ...key])
+    if (found === undefined && value.path[0] === 'profile') return ''
     if (found === undefined || typeof found === 'object')
       throw new PulseError(
         'missing_value',

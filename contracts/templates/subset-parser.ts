@@ -19,6 +19,8 @@ export interface TemplateUsage {
   needs: Map<string, ValuePath>
   /** The names of the profile values that are read. */
   profileFields: Set<string>
+  /** Those of them that are printed outside any block that checks that they have a value. */
+  unguardedProfile: Set<string>
 }
 
 const nameOf = ({ path }: hbs.AST.MustacheStatement | hbs.AST.BlockStatement): string =>
@@ -87,7 +89,8 @@ export class SubsetParser {
       return void report('type', 'expected a single value here; go through a list or a map with #each')
     if (scope.guarded.includes(name)) return named
     if (named.path[0] === 'params') this.usage.needs.set(name, named.path.slice(1))
-    if (named.path[0] === 'subject' || named.path[0] === 'profile')
+    if (named.path[0] === 'profile') this.usage.unguardedProfile.add(name)
+    if (named.path[0] === 'subject')
       report('unguarded_value', `${name} is unknown for some people; put it inside {{#if ${name}}}`)
     if (name === UNSUBSCRIBE_URL && !this.names.isRevocable)
       report(

@@ -26,6 +26,8 @@ export interface Template {
   subjectFields: readonly string[]
   /** The profile values that the template reads. Only these are fetched when it is sent. */
   profileFields: readonly string[]
+  /** The names, such as `profile.city`, that leave a gap in the message to someone who has no such value. */
+  unguardedProfile: readonly string[]
   /** The countries that the message may be sent to. If this is undefined, it may be sent anywhere. */
   countries: readonly string[] | undefined
   defaultLocale: string

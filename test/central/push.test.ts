@@ -9,7 +9,7 @@ import { acceptsSubscription } from '../../central/actions/dispatch/push/service
 import { DAY, MINUTE } from '../../protocols/time.ts'
 import { command } from '../support/commands.ts'
 import { Device } from '../support/devices.ts'
-import { shop } from '../support/outbound.ts'
+import { shop, starterBundle } from '../support/outbound.ts'
 
 /** A push service and the browser behind it. `answers` has the status for each path. */
 async function pushService() {
@@ -56,6 +56,14 @@ it('a push reaches the browser encrypted and signed, follows no redirect, and dr
   }
   const { federation, central, post, issue, waiting, endOf, prepared } = await shop({
     central: { targets: { push } },
+    bundle: await starterBundle(
+      [
+        'telemetry.yaml',
+        '\ncategories:',
+        '\nprofile: { first_name: { type: string, purpose: marketing.push } }\ncategories:',
+      ],
+      ['templates/whats_new_push.yaml', 'New in the shop', 'New in the shop for {{profile.first_name}}'],
+    ),
     prepare: (dir) => command(['target', 'push-key', join(dir, 'push.key')]),
   })
   const { public_key } = await (await fetch(`${central.role.publicUrl}/api/push/key`)).json()
@@ -64,7 +72,10 @@ it('a push reaches the browser encrypted and signed, follows no redirect, and dr
     const device = await Device.of(federation, central, 'ann', { name, consents: false })
     await device.ask('push_subscribe', { endpoint: `${origin}/${name}`, keys })
   }
-  await post({ identity: 'ann', consent: { 'marketing.push': true } })
+  await post(
+    { identity: 'ann', consent: { 'marketing.push': true } },
+    { identity: 'ann', profile: { first_name: 'Ann' } },
+  )
   const send = (answers) => {
     federation.now += DAY
     service.answers = answers
@@ -83,7 +94,7 @@ it('a push reaches the browser encrypted and signed, follows no redirect, and dr
     headers: { topic: decision_id, urgency: 'high', ttl: '86400' },
     payload: {
       decision_id,
-      title: 'New in the shop',
+      title: 'New in the shop for Ann',
       body: expect.stringContaining('See what'),
       deeplink: '/new',
     },

@@ -1,6 +1,7 @@
 import { expect, it } from 'vitest'
 import { diffBundles } from '../../contracts/evolution/diff.ts'
 import { retentionScheduleOf } from '../../contracts/privacy/retention-schedule.ts'
+import { analyseBundle } from '../../contracts/rules/analysis.ts'
 import { sampleMessage } from '../../contracts/templates/sample.ts'
 import { parseServiceItem } from '../../protocols/telemetry/batch.ts'
 import { asWritten } from '../../protocols/telemetry/ids.ts'
@@ -14,11 +15,26 @@ it.for([
   [declaring({ purpose: 'ofers' }), /unknown purpose "ofers"; did you mean "offers"/],
   [declaring({ type: 'list<string>' }), /a single value/],
   [declaring({ pii: false }), /always personal/],
-  [printing('Hi {{profile.first_name}}'), /put it inside \{\{#if profile.first_name\}\}/],
   [printing('{{#if profile.firstname}}x{{/if}}'), /did you mean "first_name"/],
   [(shop) => shop.rules.push(rule('R2', 'profile.first_name == "Ann"')), /profile/],
 ])('refuses mistake %# in or about a profile', ([edit, message]) => {
   expect(() => peopleBundle(edit)).toThrow(message)
+})
+
+it('prints nothing for a missing value outside a condition, and warns of that', async () => {
+  const bundle = peopleBundle((shop) => {
+    printing('Hi {{profile.first_name}}!')(shop)
+    shop.rules = []
+  })
+  const textWith = (profile) => sampleMessage(bundle, bundle.templates.get('note'), { profile, now: 0 }).text
+  expect([textWith(['first_name=Ann']), textWith([])]).toEqual(['Hi Ann!', 'Hi !'])
+  expect(await analyseBundle(bundle, undefined)).toMatchObject([
+    {
+      severity: 'warning',
+      code: 'unguarded_value',
+      message: expect.stringMatching(/^note .* profile.first_name/),
+    },
+  ])
 })
 
 it('previews a value, lists how long it is kept, and has the signers review each change', () => {
