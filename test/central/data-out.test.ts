@@ -43,9 +43,12 @@ describe.for(DATABASES)('data out of $name', ({ isMissing, urls }) => {
     const big = world.warehouses.events.rows.filter(({ fields }) => fields.cents === 500)
     const listed = (await run('cohort members big', exporter)).lines
     expect(new Set(listed)).toEqual(new Set(big.map(({ subject_id }) => ({ subject_id }))))
-    expect(new Set((await run(identities, identifier)).lines)).toEqual(
-      new Set([{ identity: 'ann' }, { identity: '=cmd()' }, guest]),
-    )
+    // In the order of the pseudonyms, the two lists could be joined line by line.
+    expect((await run(identities, identifier)).lines).toEqual([
+      guest,
+      { identity: '=cmd()' },
+      { identity: 'ann' },
+    ])
     const file = join(scratch(), 'list.csv')
     expect((await run(`${identities} --purpose offers --out ${file}`)).json).toEqual({ file, members: 2 })
     expect(readFileSync(file, 'utf8').split('\n').sort()).toEqual([

@@ -47,9 +47,12 @@ function streamOf<Line>(
   return pipeline(Readable.from(all(), { highWaterMark: 1 }), lines, () => {})
 }
 
-/** The lines have no pseudonym, or the caller could tie every exported event of these people to them. */
+/**
+ * The lines have no pseudonym, and not the order of the list of pseudonyms, or the caller could tie every exported
+ * event of these people to them.
+ */
 async function identitiesOf({ identity }: Core, members: SubjectId[]): Promise<CohortMember[]> {
-  return (await identity.dispatch.resolve(members, 'cohort_members')).flatMap((each) => {
+  return (await identity.dispatch.resolve(members, 'cohort_members')).sort().flatMap((each) => {
     const written = each === null ? [] : asWritten(each)
     return typeof written === 'string' ? { identity: written } : written
   })
