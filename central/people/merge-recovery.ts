@@ -12,7 +12,7 @@ import {
 } from './identity/journal.ts'
 import { lockParties, mergedAmong, mergePeople } from './merging/merge.ts'
 import { inheritLateRefusals } from './merging/refusals.ts'
-import { mergesFrom } from './subjects/merges.ts'
+import { merges, mergesFrom } from './subjects/merges.ts'
 import { lockSubjects } from './subjects/subjects.ts'
 
 type Stores = Pick<Core, 'database' | 'identity' | 'peer' | 'channels' | 'bundleOf' | 'bundleNamed' | 'clock'>
@@ -60,6 +60,8 @@ export async function replayMerges(
   // A merge needs the secret of the duplicate keys, and identity mapping answers only a recovery's calls.
   const ingest = { ...identity.ingest, marks: identities.marks }
   const retention = new RetentionPolicies({ ...stores, identity: { ingest } })
+  // Identity mapping may be from an older backup than central's database, and lack its part of any merge.
+  await database.transaction((tx) => tx.on(merges).updateTable('merges').set({ is_settled: 0 }).execute())
   const merged = new Set<string>()
   const { lacking, refusals } = await readJournal(journal, stores, erased, merged)
   const revoked = new Map<string, JournalEntry[]>()

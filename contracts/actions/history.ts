@@ -53,11 +53,14 @@ export class ActionHistory {
     return rateLimits.some((limit) => wouldExceed(limit, earlier, params, now))
   }
 
-  /** Takes over the history of someone who has turned out to be the same person. */
-  absorb(other: ActionHistory): void {
+  /** Takes over the history of someone who has turned out to be the same person, with their actions up to `before`. */
+  absorb(other: ActionHistory, before = Infinity): this {
     const times = [...Object.entries(this.issued), ...Object.entries(other.issued)]
     this.issued = Object.fromEntries(times.sort(([, a], [, b]) => a - b))
-    this.#recent = [...this.#recent, ...other.#recent].sort(([a], [b]) => a - b)
+    this.#recent = [...this.#recent, ...other.#recent.filter(([time]) => time < before)].sort(
+      ([a], [b]) => a - b,
+    )
+    return this
   }
 
   record(ruleId: string, { storedName: name, rateLimits }: ActionType, params: Params, now: number): void {

@@ -154,6 +154,31 @@ describe.for(DATABASES)('a person with a long history, on $name', ({ isMissing, 
     expect((await seen()).map((features) => features['orders@v1'])).toEqual([1, LONG + 1, LONG + 3])
   })
 
+  test("is merged while a revocation is unfinished, which deletes nothing of the other's", async () => {
+    const { federation, post, settle, seen } = await start()
+    await post(order(ANN, 'a', 7), grant('bob'), order('bob', 'b', 7))
+    const release = holdBacklogs()
+    await post(revoke('analytics'), { identity: 'bob', merge: { from: ANN } })
+    release()
+    await settle()
+    expect(await federation.rows('events')).toMatchObject([{ event_id: 'b' }])
+    expect(new Set(await seen())).toEqual(new Set([null, { 'orders@v1': 1, 'spend@v1': 7 }]))
+  })
+
+  test('has no waiting event decided that a merge has left without consent', async () => {
+    const { federation, post, settle, seen } = await start((shop) => {
+      shop.rules = [rule('R1', 'event.cents == 7')]
+    })
+    const release = holdBacklogs()
+    federation.now += 30 * DAY - 2.5 * MINUTE
+    await post(order(ANN, 'a', 7))
+    expect(await federation.rows('backlogs')).toHaveLength(1)
+    await post({ identity: 'bob', consent: { offers: true } }, { identity: 'bob', merge: { from: ANN } })
+    release()
+    await settle()
+    expect(await seen()).toEqual([])
+  })
+
   test('is gone when a withdrawal or an erasure returns', async () => {
     const { federation, central, post } = await start()
     await post(crash('kept'))

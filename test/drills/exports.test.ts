@@ -121,6 +121,18 @@ describe.for(DATABASES)('a warehouse that follows central on $name', ({ name, is
     expect([warehouses.events.rows, warehouses.decisions.rows]).toEqual([[], []])
   })
 
+  test('keeps both of two events that merged people sent under one id', async () => {
+    const { federation, post, agree, warehouses } = await dataOut({ urls: await urls() })
+    await post(...shopper('ann'), grant('bob'), order('bob', 'a', 300), order('bob', 'b', 5))
+    await agree()
+    await post({ identity: 'ann', merge: { from: 'bob' } })
+    await agree()
+    const { rows } = warehouses.events
+    expect(rows.map(({ fields }) => fields.cents)).toEqual([300, 400, 5])
+    const decided = (await federation.rows('decisions')).map(({ event_id }) => event_id)
+    expect(decided.sort()).toEqual(['b', rows[2].event_id])
+  })
+
   test('loses the events of a purpose whose refusal was inherited, until the person consents again', async () => {
     const { federation, post, agree, follow, exported, warehouses } = await dataOut({ urls: await urls() })
     await post(...shopper('ann'), crash('ann', 'c'), grant('bob'), revoke('bob'))

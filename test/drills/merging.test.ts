@@ -7,8 +7,10 @@ import { DAY, HOUR, instant } from '../../protocols/time.ts'
 import { PLAIN } from '../support/aggregates.ts'
 import { grant, metric, order, rule } from '../support/bundles.ts'
 import { clientsOf, ordersOf } from '../support/clients.ts'
+import { dataOut } from '../support/data-out.ts'
 import { Caller, Device } from '../support/devices.ts'
 import { experiment, seeded } from '../support/experiments.ts'
+import { TOKEN } from '../support/federation.ts'
 import { guest, joining, peopleAt, peopleBundle } from '../support/people.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { filesHolding } from '../support/processes.ts'
@@ -47,7 +49,7 @@ describe.for(DATABASES)('merging, on $name', ({ name, isMissing, urls }) => {
       contacts: { email: { address: 'ann@mail.example' } },
       merged: [{ identity: G, consent_history: [{ change: 'grant' }, { change: 'grant' }] }],
     })
-    expect(await idsOf('ann')).toEqual(['a', 'a', 'b', 'both', 'c'])
+    expect(await idsOf('ann')).toEqual(['a', expect.stringMatching(/^a~merged-\d+$/), 'b', 'both', 'c'])
     expect(ann.decisions.map(({ rule_id }) => rule_id).sort()).toEqual(['R1', 'R1', 'R4'])
     expect({ ...(await held(G)), receipts_missing: [] }).toEqual({ ...ann, receipts_missing: [] })
     expect(await idsOf('g')).toEqual(['of the account called g'])
@@ -481,6 +483,74 @@ it('merges the subjects of a dry run with the real ones, and merges nobody from 
   await post(joining(G, 'ann'))
   expect(await dry(order('ann', 'a'), order(G, 'b'))).toEqual(['duplicate', 'accepted'])
   expect(await held('ann')).toMatchObject({ events: [], dry_runs: { [channel]: { events: { length: 2 } } } })
+})
+
+it("counts a guest's delivered actions against their waiting ones, and does not pay again under another key", async () => {
+  const bundle = peopleBundle((shop) => {
+    const sent = { ...shop.actions.banner, target: 'external_provider' }
+    shop.actions.rare = { ...sent, rate_limit: { per_subject: { count: 2, window: '7d' } } }
+    shop.actions.pay = {
+      ...sent,
+      side_effect: 'billing_state_change',
+      idempotency_key: '{subject_id}:{banner_id}',
+    }
+    shop.rules = []
+  })
+  const target = { cohorts: undefined, identity: false, actions: ['rare', 'pay'] }
+  const { federation, central, crm, post } = await dataOut({ bundle, target })
+  const issue = async (action, identity, status) => {
+    const answered = Promise.withResolvers()
+    crm.answer = () => answered.resolve() ?? status
+    const body = { action, identity, params: { banner_id: `${federation.now++}` }, reason: 'test' }
+    const { decision_id, error } = await central.admin('/api/actions/issue', 'POST', body)
+    expect(error).toBeUndefined()
+    await answered.promise
+    await expect.poll(async () => (await federation.rows('outbox')).some(({ claim }) => claim)).toBe(false)
+    return decision_id
+  }
+  await post(grant(G), grant('ann'))
+  await issue('rare', 'ann', 204)
+  await issue('rare', G, 204)
+  const third = await issue('rare', G, 503)
+  const payment = await issue('pay', G, 503)
+  await post(joining(G, 'ann'))
+  const status = () => central.admin(`/api/actions/status?decision_id=${third}`)
+  await expect.poll(status).toMatchObject({ acks: [{ status: 'withdrawn', reason: 'merged' }] })
+  expect((await central.admin('/api/actions')).actions).toMatchObject([
+    { decision_id: payment, state: 'dead', last_error: 'merged_after_attempt' },
+  ])
+})
+
+it('simulates no rule on the events of an inherited refusal', async () => {
+  const bundle = peopleBundle()
+  const { central, post } = await peopleAt(sqlite, { bundle })
+  const artifacts = Array.from(bundle.artifacts.values(), (bytes) => Buffer.from(bytes).toString())
+  const simulated = async () => {
+    const response = await fetch(`${central.adminUrl}/api/rules/simulate`, {
+      method: 'POST',
+      headers: { authorization: `Bearer ${TOKEN}`, 'content-type': 'application/json' },
+      body: JSON.stringify({ bundle: bundle.id, artifacts, limit: 0 }),
+    })
+    return JSON.parse((await response.text()).trim().split('\n').at(-1)).rules.R1?.current ?? 0
+  }
+  await post(grant('ann'), order('ann', 'a'), order('ann', 'b'))
+  expect(await simulated()).toBe(1)
+  await post(refusal(G, 'analytics'), joining(G, 'ann'))
+  expect(await simulated()).toBe(0)
+})
+
+it("repeats identity mapping's part of a merge after a restore, since its backup may be the older", async () => {
+  const world = await peopleAt(sqlite)
+  const { handle } = IdentityService.prototype
+  const absorbedBy = []
+  vi.spyOn(IdentityService.prototype, 'handle').mockImplementation(function (call, ...rest) {
+    if (call.operation === 'absorb') absorbedBy.push(call.caller)
+    return handle.call(this, call, ...rest)
+  })
+  await world.post(grant('old'), grant('ann'), joining('old', 'ann'))
+  await expect.poll(() => world.federation.rows('merges')).toMatchObject([{ is_settled: 1 }])
+  await world.restore(await world.backUp())
+  expect(absorbedBy).toEqual(['ingest', 'recovery'])
 })
 
 it('lets only a backend merge accounts, and no device merge anybody', async () => {

@@ -2,6 +2,7 @@ import { sql } from 'kysely'
 import type { Bundle } from '../../../contracts/bundle.ts'
 import type { Purpose } from '../../../contracts/privacy/purposes.ts'
 import { isRevoked } from '../../events/features/backlog.ts'
+import { refuses } from '../../events/features/deletions.ts'
 import type { EventRow, PastEvent } from '../../events/features/events.ts'
 import { backlogsOf } from '../../events/features/people-pages.ts'
 import { permissionsUnder } from '../../events/features/permissions.ts'
@@ -78,9 +79,12 @@ export async function loadSubjectHistories(tx: Transaction, subjects: Subject[])
   )
   const keys = [...histories.keys()]
   const backlogs = await backlogsOf(tx, subjects)
-  for await (const some of eventsOf(tx, keys))
-    for (const [key, event] of some)
-      if (!isRevoked(backlogs.get(key), event)) histories.get(key)?.events.push(event)
+  for await (const some of eventsOf(tx, keys)) {
+    for (const [key, event] of some) {
+      const { subject, events } = histories.get(key) as SubjectHistory
+      if (!isRevoked(backlogs.get(key), event) && !refuses(subject, event.purpose)) events.push(event)
+    }
+  }
   for (const { events } of histories.values()) events.sort((a, b) => a.arrival - b.arrival)
   for (const change of await consentHistories(tx, keys)) histories.get(change.subject)?.changes.push(change)
   return [...histories.values()]

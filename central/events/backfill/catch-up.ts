@@ -120,6 +120,8 @@ export async function catchUp(
       const isLater = (purpose: string): boolean =>
         backlog.granted.some(([name, from]) => name === purpose && from > row.arrival)
       const then = permit({ holds: (purpose) => subject.consent.holds(purpose) && !isLater(purpose.name) })
+      // A merge may have left the event without consent.
+      if (then.consent[row.purpose] === false) return []
       const waited_ms = (row.waited_ms ?? 0) + Math.max(0, now - row.ingested_at) || undefined
       const fields = type.readable(type.fromStored(event.fields))
       return [

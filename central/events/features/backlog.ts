@@ -25,11 +25,10 @@ export const backfillSchema: DatabaseSchema = {
   migrations: [createTables(backlogs, backfills)],
 }
 
-/** A revocation whose events, those of a range of arrivals, are still to be deleted. */
+/** A revocation whose events, those that arrived before it, are still to be deleted. */
 export interface PendingRevocation {
   id: string
   purpose: string
-  from: number
   before: number
 }
 
@@ -90,10 +89,10 @@ export function noteGrant(backlog: Backlog, purpose: string, arrival: number): v
 
 export function noteRevocation(backlog: Backlog, purpose: string, before: number): void {
   const others = backlog.revoked.filter((each) => each.purpose !== purpose)
-  backlog.revoked = [...others, { id: randomUUID(), purpose, from: 0, before }]
+  backlog.revoked = [...others, { id: randomUUID(), purpose, before }]
 }
 
-/** Appends the backlog of a merged subject, whose arrivals now count from `offset`. */
+/** Appends the backlog of a merged subject, whose arrivals now count from `offset`. Neither may have a pending revocation. */
 export function appendBacklog(backlog: Backlog, other: Backlog, offset: number): void {
   const isWaiting = backlog.from < offset
   if (isWaiting) backlog.decided.push([offset, offset + other.from])
@@ -101,8 +100,6 @@ export function appendBacklog(backlog: Backlog, other: Backlog, offset: number):
   backlog.earliest = isWaiting ? Number.MIN_SAFE_INTEGER + 1 : other.earliest
   for (const [from, bundle] of other.bundles) backlog.bundles.push([offset + from, bundle])
   for (const [from, before] of other.decided) backlog.decided.push([offset + from, offset + before])
-  for (const { purpose, from, before } of other.revoked)
-    backlog.revoked.push({ id: randomUUID(), purpose, from: offset + from, before: offset + before })
 }
 
 export const isRevoking = (backlog: Backlog | undefined, purpose: string): boolean =>
@@ -113,7 +110,5 @@ export function isRevoked(
   backlog: Pick<Backlog, 'revoked'> | undefined,
   { purpose, arrival = 0 }: Pick<PastEvent, 'purpose' | 'arrival'>,
 ): boolean {
-  return (backlog?.revoked ?? []).some(
-    (each) => each.purpose === purpose && arrival >= each.from && arrival < each.before,
-  )
+  return (backlog?.revoked ?? []).some((each) => each.purpose === purpose && arrival < each.before)
 }

@@ -25,10 +25,11 @@ interface Keys {
 async function surplusAmong(
   waiting: OutboxRow[],
   { own, shared }: Keys,
-  history: ActionHistory,
+  historyBefore: (time: number) => ActionHistory,
   policy: RetentionPolicy | undefined,
 ): Promise<OutboxRow[]> {
   const surplus: OutboxRow[] = []
+  const histories = new Map<number, ActionHistory>()
   for (const row of waiting.sort((a, b) => a.created_at - b.created_at)) {
     const action = (await policy?.bundles.bundleNamed(row.contract_id as Id))?.actions.get(row.action_type)
     const { decision_id, created_at: now } = row
@@ -37,6 +38,8 @@ async function surplusAmong(
     // A key may depend on a time zone that is no longer known. Any shared key of the action then counts.
     const isKnown = own.some((each) => each.action_type === type && each.key === key)
     const isRepeat = shared.some((each) => each.action_type === type && (!isKnown || each.key === key))
+    const history = histories.get(now) ?? historyBefore(now)
+    histories.set(now, history)
     if (isRepeat || (action && history.isRateLimited(action, params, now))) surplus.push(row)
     else if (action) history.record(row.rule_id, action, params, now)
   }
@@ -56,14 +59,14 @@ export async function moveActions(
   const shared = await usedKeys(tx, own)
   await tx.insert(actionKeys, own, 'keep')
   await tx.remove(actionKeys, ['subject'], [[from]])
-  const history = historyOf(into)
-  history.absorb(historyOf(from))
+  const historyBefore = (time: number) => historyOf(into).absorb(historyOf(from), time)
+  const history = historyBefore(Infinity)
   const emptied = { subject: from, history: new ActionHistory(undefined).serialise() }
   await tx.insert(actionHistory, [{ subject: into, history: history.serialise() }, emptied], 'replace')
 
   const rows = (await tx.find(outbox, ['subject'], [[from]])).map((row) => ({ ...row, subject: into }))
   const open = rows.filter(({ state }) => state !== 'withdrawn')
-  const surplus = await surplusAmong(open, { own, shared }, historyOf(into), policy)
+  const surplus = await surplusAmong(open, { own, shared }, historyBefore, policy)
   for (const row of open) {
     // The key is no longer this action's alone, so cancelling the action must not free it.
     if (surplus.includes(row)) Object.assign(row, { last_error: WITHDRAWN_BY_MERGE, unspent_key: null })

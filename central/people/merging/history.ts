@@ -1,11 +1,20 @@
 import { sql } from 'kysely'
+import { eraseInputs } from '../../decisions/engine/revoked-inputs.ts'
+import { decisions } from '../../decisions/engine/tables.ts'
 import {
   type DuplicateKeys,
   eventKeys,
   moveRecentKeys,
   unhashedKeys,
 } from '../../events/features/duplicate-keys.ts'
-import { type EventRow, eventKey, events, findEvents, removeEvents } from '../../events/features/events.ts'
+import {
+  type EventRow,
+  eventKey,
+  events,
+  findEvents,
+  removeEvents,
+  replaceEvents,
+} from '../../events/features/events.ts'
 import { remainders } from '../../events/features/remainders.ts'
 import type { RunningFeatures } from '../../events/features/running.ts'
 import type { Transaction } from '../../storage/db/database.ts'
@@ -19,23 +28,47 @@ export interface Side {
 /** Central numbers its own events for each person, so two people's events with one id are different events. */
 const NUMBERED_SOURCE = 'central'
 
-/** Deletes `from`'s copy of each event that both have stored. Two different events with one id both stay. */
-async function dropCopies(
+/**
+ * Deletes `from`'s copy of each event that both have stored. An event that shares only its id with one of the
+ * person's gets a suffix, since a warehouse keeps one row for each subject, source and id.
+ */
+async function resolveSharedIds(
   tx: Transaction,
   from: number,
   shared: Pick<EventRow, 'event_id' | 'subject' | 'source' | 'emitted_at'>[],
 ): Promise<void> {
-  const candidates = shared.filter(({ source }) => source !== NUMBERED_SOURCE)
-  const theirs = await findEvents(tx, candidates)
-  const ours = await findEvents(
+  const kept = await findEvents(tx, shared)
+  const moving = await findEvents(
     tx,
-    candidates.map((each) => ({ ...each, subject: from })),
+    shared.map((each) => ({ ...each, subject: from })),
   )
-  const copies = candidates.flatMap((each) => {
-    const [kept, copy] = [theirs.get(eventKey(each)), ours.get(eventKey({ ...each, subject: from }))]
-    return copy && kept?.event_type === copy.event_type && kept.fields === copy.fields ? copy : []
-  })
+  const [copies, namesakes]: [EventRow[], EventRow[]] = [[], []]
+  for (const each of shared) {
+    const [other, row] = [kept.get(eventKey(each)), moving.get(eventKey({ ...each, subject: from }))]
+    if (!other || !row) continue
+    const isAlike = other.event_type === row.event_type && other.fields === row.fields
+    if (isAlike && row.source !== NUMBERED_SOURCE) copies.push(row)
+    else namesakes.push(row)
+  }
   await removeEvents(tx, copies)
+  if (namesakes.length === 0) return
+
+  const renamed = <Row extends { event_id: string | null }>(row: Row): Row => ({
+    ...row,
+    event_id: `${row.event_id}~merged-${from}`,
+  })
+  await replaceEvents(tx, namesakes.map(renamed))
+  const ids = new Set<string | null>(namesakes.map(({ event_id }) => event_id))
+  const made = await tx.find(decisions, ['subject'], [[from]], { columns: ['decision_id', 'event_id'] })
+  await tx.update(decisions, made.filter(({ event_id }) => ids.has(event_id)).map(renamed))
+}
+
+/** Deletes what a revocation has left for later. After the merge that would reach the other's history too. */
+async function finishRevocations(tx: Transaction, { key, running }: Side): Promise<void> {
+  for (const { purpose, before } of running.backlog?.revoked.splice(0) ?? []) {
+    await tx.remove(events, ['subject', 'purpose', ['arrival', '<']], [[key, purpose, before]])
+    await eraseInputs(tx, key, purpose)
+  }
 }
 
 /**
@@ -50,7 +83,7 @@ async function moveKeys(tx: Transaction, from: Side, into: Side, duplicates: Dup
     return { ...row, subject: into.key, digest: duplicates.digestOf(into.key, row.source, row.event_id) }
   })
   const shared = new Set(await duplicates.knownAmong(tx, rehashed, new Map([[into.key, into.running]])))
-  await dropCopies(tx, from.key, [...shared])
+  await resolveSharedIds(tx, from.key, [...shared])
 
   await moveRecentKeys(tx, new Map([[from.key, from.running]]), 1)
   const replaced = new Set(stored.map((row) => duplicates.digestOf(from.key, row.source, row.event_id)))
@@ -83,6 +116,7 @@ export async function moveHistory(
   into: Side,
   duplicates: DuplicateKeys,
 ): Promise<void> {
+  for (const side of [from, into]) await finishRevocations(tx, side)
   await moveKeys(tx, from, into, duplicates)
   const moved = { subject: into.key, arrival: sql<number>`arrival + ${into.running.arrivals}` }
   await tx.on(events).updateTable('events').set(moved).where('subject', '=', from.key).execute()
