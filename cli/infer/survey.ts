@@ -10,6 +10,8 @@ const MAX_KEYS = 256
 const MAX_SHAPES = 200_000
 const MAX_KNOWN = 500_000
 const MAX_EXAMPLES = 8
+/** More ids than this are taken for several people's. */
+const MAX_IDS = 8
 
 export type Kind = 'bool' | 'integer' | 'float' | 'timestamp' | 'string' | 'object' | 'list'
 
@@ -35,13 +37,19 @@ export class Shape {
   resembles: string | undefined
   /** A few of the texts, in the form that `Survey.known` has. They are never printed. */
   readonly examples = new Set<string>()
-  /** Whether the messages of at least two people have this place. */
-  isShared = false
-  #person: string | undefined
+  readonly #ids = new Set<string>()
 
-  meet(person: string): void {
-    this.#person ??= person
-    this.isShared ||= person !== this.#person
+  /** `accounts` has the account of each guest who signs in anywhere in the samples. */
+  constructor(private readonly accounts: ReadonlyMap<string, string>) {}
+
+  /** Whether the messages of at least two people have this place. */
+  get isShared(): boolean {
+    const people = new Set(Array.from(this.#ids, (id) => this.accounts.get(id) ?? id))
+    return people.size > 1 || this.#ids.size > MAX_IDS
+  }
+
+  meet(id: string): void {
+    if (this.#ids.size <= MAX_IDS) this.#ids.add(id)
   }
 }
 
@@ -61,8 +69,9 @@ function typeOf(message: Record<string, unknown>): unknown {
 /** Gathers the shapes of Segment's messages, by the external names that they would be mapped under. */
 export class Survey {
   readonly events = new Map<string, Shape>()
+  readonly #accounts = new Map<string, string>()
   /** The categories of consent, as the keys of this shape. */
-  readonly consent = new Shape()
+  readonly consent = new Shape(this.#accounts)
   /** The ids, names and addresses of the people in the samples. */
   readonly known = new Set<string>()
   messages = 0
@@ -88,17 +97,19 @@ export class Survey {
     }
     if (type !== 'batch') this.messages++
     const ids = [message.userId, message.anonymousId, message.previousId].flatMap((id) =>
-      typeof id === 'string' || typeof id === 'number' ? `${id}` : [],
+      (typeof id === 'string' && id !== '') || typeof id === 'number' ? `${id}` : [],
     )
     for (const id of ids) this.#know(id)
-    const person = ids[0] ?? ''
+    const [person = '', ...formerIds] = ids
+    for (const id of formerIds) this.#link(id, person)
     const context = isMapping(message.context) ? message.context : {}
     const root: Place = { keys: [], siblings: [], isTrait: false }
     if (isMapping(context.consent))
       this.#observe(this.consent, context.consent.categoryPreferences, root, person, 0)
 
     const observe = (external: string, value: unknown): void => {
-      if (!this.events.has(external) && this.events.size < MAX_NAMES) this.events.set(external, new Shape())
+      if (!this.events.has(external) && this.events.size < MAX_NAMES)
+        this.events.set(external, new Shape(this.#accounts))
       const shape = this.events.get(external)
       if (!shape) this.skipped.surplus++
       else
@@ -113,6 +124,13 @@ export class Survey {
     if (isMapping(context.traits)) observe(TRAITS, context.traits)
     if (type === 'identify' || type === 'group') observe(name, message.traits)
     else if (type !== 'alias' && type !== 'batch') observe(name, message.properties)
+  }
+
+  /** Of several accounts on one computer the first by name counts, so that the order of the samples does not. */
+  #link(guest: string, account: string): void {
+    const known = this.#accounts.get(guest)
+    if (known === undefined ? this.#accounts.size < MAX_KNOWN : account < known)
+      this.#accounts.set(guest, account)
   }
 
   #know(text: string): void {
@@ -131,13 +149,13 @@ export class Survey {
     if (kind === 'string') this.#observeText(shape, value as string, place)
     if (depth >= MAX_PATH_STEPS) return
     if (Array.isArray(value)) {
-      shape.elements ??= new Shape()
+      shape.elements ??= new Shape(this.#accounts)
       for (const each of value) this.#observe(shape.elements, each, place, person, depth + 1)
     } else if (isMapping(value)) {
       const siblings = Object.keys(value)
       for (const key of siblings) {
         if (!shape.keys.has(key) && shape.keys.size < MAX_KEYS && this.#shapes++ < MAX_SHAPES)
-          shape.keys.set(key, new Shape())
+          shape.keys.set(key, new Shape(this.#accounts))
         const inner = shape.keys.get(key)
         if (!inner) shape.isOverfull = true
         else

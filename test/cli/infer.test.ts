@@ -120,6 +120,17 @@ describe('pulse contract infer', () => {
     })
   })
 
+  it('takes a guest and the account that they sign in to for one person', async () => {
+    const invited = (ids) => ({ ...track('', 'Invited Zelda', {}), ...ids })
+    const scored = (ids) => ({ ...track('', 'Scored', { zelda: 1 }), ...ids })
+    const [guest, account] = [{ anonymousId: 'g-1' }, { userId: 'cust-1' }]
+    const signIn = { type: 'identify', ...guest, ...account, traits: { firstName: 'Zelda' } }
+    const { stdout } = await infer(
+      ndjson([invited(guest), scored(guest), invited(account), scored(account), signIn]),
+    )
+    expect([stdout.includes('scored'), /zelda/i.test(stdout)]).toEqual([true, false])
+  })
+
   it('keeps a key that many people use, although it is also the name of one', async () => {
     const samples = ['a', 'b'].map((each) => track(each, 'Bought', { price: 1, last_name: 'Price' }))
     expect(Object.keys(eventsOf(await infer(ndjson(samples))).bought.fields)).toEqual(['last_name', 'price'])
