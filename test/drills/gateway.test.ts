@@ -194,13 +194,11 @@ describe('the guide to moving from Segment, with the gateway on central', () => 
   const [backend, browser] = blocksOf(GUIDE, 'js')
   let dev
   beforeAll(async () => {
-    const header = (contract) => `contract: ${contract}\nversion: 1.0.0\n`
-    const bundle = scratch({
-      'telemetry.yaml': blocksOf(GUIDE, 'yaml')[0],
-      'purposes.yaml': `${header('purposes')}purposes: { analytics.usage: { legal_basis: consent, default_granted: false } }`,
-      'semantic.yaml': `${header('semantic')}metrics: {}`,
-      'actions.yaml': `${header('action')}actions: {}`,
-    })
+    const cwd = scratch()
+    const program = `${process.execPath} ${packageFile('dist/cli/pulse.js')}`
+    await promisify(execFile)('bash', ['-c', blocksOf(GUIDE, 'sh')[0].replace('pulse', program)], { cwd })
+    const bundle = join(cwd, 'my-bundle')
+    writeFileSync(join(bundle, 'telemetry.yaml'), blocksOf(GUIDE, 'yaml')[0])
     dev = await startDev('--bundle', bundle, '--edges', 0)
   })
 
