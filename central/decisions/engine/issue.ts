@@ -181,5 +181,3 @@ export async function issueDecisions(
   if (records.length > 0) timings.appending = performance.now() - appendingFrom
   return issued
 }
-
-export { eraseInputs } from './revoked-inputs.ts'
