@@ -1,7 +1,9 @@
 import { describe, expect, it, vi } from 'vitest'
 import { GroupProcessor } from '../../central/events/ingest/group-processor.ts'
+import { IngestWriter } from '../../central/events/ingest/writer.ts'
 import { IdentityService } from '../../central/people/identity/service.ts'
 import { grant, order } from '../support/bundles.ts'
+import { Device, tap } from '../support/devices.ts'
 import { Federation } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { key } from '../support/records.ts'
@@ -47,6 +49,26 @@ describe.for(DATABASES)('people held in memory, on $name', ({ isMissing, urls })
     )
     expect(await federation.rows('decisions')).toHaveLength(people.length)
   })
+})
+
+it("a device's event that shares a transaction with the merge of its person goes to the account", async () => {
+  const { federation, central } = await Federation.withCentral()
+  await federation.post(central, [grant('ann')])
+  const phone = await Device.of(federation, central, 'old')
+  await phone.send([tap('before')])
+
+  const [{ submit }, both] = [IngestWriter.prototype, Promise.withResolvers()]
+  const spy = vi.spyOn(IngestWriter.prototype, 'submit').mockImplementation(async function (submission) {
+    if (spy.mock.calls.length === 2) both.resolve()
+    await both.promise
+    return submit.call(this, submission)
+  })
+  const merging = federation.post(central, [{ identity: 'ann', merge: { from: 'old' } }])
+  await expect.poll(() => spy.mock.calls.length).toBe(1)
+  expect((await phone.send([tap('after')])).outcomes).toEqual(['accepted'])
+  expect((await merging).outcomes).toEqual(['applied'])
+  const { events } = await central.admin('/api/subjects/export', 'POST', { identity: 'ann' })
+  expect(events.map(({ event_id }) => event_id).sort()).toEqual(['after', 'before'])
 })
 
 it.skipIf(postgres.isMissing)(

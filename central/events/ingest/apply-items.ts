@@ -29,7 +29,7 @@ import type { ValidatedContact } from './validate.ts'
 /** Runs `lock` once every earlier group has been written. */
 export type AfterEarlierGroups = <T>(lock: () => Promise<T>) => Promise<T>
 
-/** Makes a group start over, because someone whom the cache knew has been erased or merged since. */
+/** Makes a group start over, because someone whom the cache knew has been erased or merged, or is about to be merged. */
 export class SubjectGone extends Error {}
 
 export interface GroupContext {
@@ -127,6 +127,23 @@ function subjectsNeeded(
     if (id) needed.set(id, [sandbox, REAL])
   }
   return needed
+}
+
+/**
+ * Returns the subjects that the group's merges may join to others. The cache may know one under another name, as it
+ * does a device's person, and only identity mapping's answer leads from there to the account.
+ */
+function subjectsMergedAway(
+  items: (ValidItem | undefined)[],
+  enrolments: Enrolments,
+  people: ReadonlyMap<SubjectId, Subject[]>,
+): Set<Subject> {
+  const leaving = new Set<Subject>()
+  for (const item of items) {
+    const id = item?.kind === 'merge' && enrolments.get(item.from)?.pseudonym?.subject_id
+    if (id) for (const subject of people.get(id) ?? []) leaving.add(subject)
+  }
+  return leaving
 }
 
 /** A group's items, sorted by what must be done with them. */
@@ -284,8 +301,10 @@ export async function applyItems(
     lockSubjects(tx, subjectsNeeded(live, enrolments, sandbox), byKey),
   )
   const knownAs = (person: Person): Subject | undefined => byKey.get(known.get(person) as number)
-  if ([...byKey.values()].includes(undefined)) {
-    for (const person of known.keys()) if (!knownAs(person)) cache.keys.delete(person)
+  const leaving = subjectsMergedAway(live, enrolments, people)
+  const isGone = (subject: Subject | undefined): boolean => !subject || leaving.has(subject)
+  if ([...byKey.values()].some(isGone)) {
+    for (const person of known.keys()) if (isGone(knownAs(person))) cache.keys.delete(person)
     throw new SubjectGone()
   }
   const locked = { enrolments, people, knownAs }
