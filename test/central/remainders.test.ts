@@ -1,6 +1,8 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { describe, expect, it } from 'vitest'
+import { describe, expect, it, onTestFinished, vi } from 'vitest'
+import { EXPERIMENT_ANALYSIS } from '../../central/decisions/experiments/questions.ts'
+import { Questions } from '../../central/storage/questions/questions.ts'
 import { DAY, HOUR, instant, MINUTE } from '../../protocols/time.ts'
 import { PLAIN } from '../support/aggregates.ts'
 import { edits, grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
@@ -282,7 +284,20 @@ it("keeps an experiment's outcomes after their events have expired", async () =>
   const before = await report()
   expect(before[0].variants.map(({ mean }) => mean > 100 && mean < 250)).toEqual([true, true])
 
+  // The clock moves on during an analysis, which has postponed the exposures' deletion by only 90 days.
+  const [{ ask }, passed] = [Questions.prototype, Promise.withResolvers()]
+  let analyses = 0
+  const spy = vi.spyOn(Questions.prototype, 'ask').mockImplementation(async function (question, ...rest) {
+    if (question === EXPERIMENT_ANALYSIS && ++analyses === 1) await passed.promise
+    return ask.call(this, question, ...rest)
+  })
+  onTestFinished(() => spy.mockRestore())
+  onTestFinished(passed.resolve)
+  federation.now += HOUR
+  await expect.poll(() => analyses).toBe(1)
   await pass(95)
+  passed.resolve()
+  await expect.poll(() => analyses).toBe(2)
   expect(await federation.rows('events')).toEqual([])
   expect(await report()).toEqual(before)
 })

@@ -42,8 +42,10 @@ export class ExperimentMonitor {
   }
 
   async #pass(signal: AbortSignal): Promise<number> {
-    const { database, channels, bundleOf, mayAct, clock } = this.init
+    const { database, peer, channels, bundleOf, mayAct, clock } = this.init
     if (!mayAct()) return POLL_MS
+    // The analyses postpone the deletion of running experiments' exposures, but only as of their own times.
+    const began = clock()
     // One experiment that cannot be analysed must not leave the others' guardrails unchecked.
     const errors: unknown[] = []
     for (const channel of channels) {
@@ -52,9 +54,9 @@ export class ExperimentMonitor {
         await this.#analyse(bundle as Bundle, experiment, signal).catch((error) => errors.push(error))
     }
     if (errors.length > 0) throw errors[0]
-    if (clock() >= this.#forgetsAt) {
-      await database.transaction((tx) => forgetOldRuns(tx, clock()))
-      this.#forgetsAt = clock() + DAY
+    if (began >= this.#forgetsAt && peer.mayDelete()) {
+      await database.transaction((tx) => forgetOldRuns(tx, began))
+      this.#forgetsAt = began + DAY
     }
     this.failure = undefined
     return POLL_MS
