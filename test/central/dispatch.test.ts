@@ -3,6 +3,7 @@ import { readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
+import { setTimeout } from 'node:timers/promises'
 import { Webhook } from 'standardwebhooks'
 import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { Targets } from '../../central/actions/dispatch/config.ts'
@@ -533,4 +534,23 @@ it('uses up no attempt while identity mapping fails', async () => {
   await expect.poll(waiting).toMatchObject([{ last_error: 'http_503' }])
   expect(failures).toBeLessThan(0)
   expect(await waiting()).toMatchObject([{ attempts: 1 }])
+})
+
+it('obeys a revocation that comes while identity mapping is slow to name the person', async () => {
+  const { federation, central, receiver, acks } = await setUp({ settings: { identity: true } })
+  const { handle } = IdentityService.prototype
+  const spy = vi.spyOn(IdentityService.prototype, 'handle').mockImplementation(async function (
+    call,
+    ...rest
+  ) {
+    if (call.operation === 'resolve') {
+      await federation.post(central, [{ identity: 'ann', consent: { offers: false } }])
+      await setTimeout(60)
+    }
+    return handle.call(this, call, ...rest)
+  })
+  onTestFinished(() => spy.mockRestore())
+  await federation.post(central, [grant('ann'), order('ann', 'a'), order('ann', 'b')])
+  await expect.poll(acks).toEqual(['withdrawn consent_revoked_meanwhile'])
+  expect(receiver.got).toEqual([])
 })

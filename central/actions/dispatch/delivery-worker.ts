@@ -73,8 +73,8 @@ export class DeliveryWorker {
     this.#hasStrayClaims = true
     const first = await claimAfter()
     try {
-      for (let round = first; round.claimed.length > 0; ) {
-        const attempts = await this.#begin(round, load)
+      for (let [round, hasWaited] = [first, false]; round.claimed.length > 0; ) {
+        const attempts = await this.#begin(round, load, hasWaited)
         if (!attempts) break
         const ahead: Promise<Round> | false = this.#claimsAhead && round.isFull && claimAfter(round)
         await Promise.allSettled([attempts.took, ahead])
@@ -83,7 +83,8 @@ export class DeliveryWorker {
         const isWhole = round.results.size === round.claimed.length
         this.#pace(round, took)
         round = await (ahead || claimAfter(round))
-        if (!isWhole || (ahead && (took > LONGEST_WAIT || !(await this.#claims.passesAgain(round))))) break
+        hasWaited = ahead !== false
+        if (!isWhole || (hasWaited && took > LONGEST_WAIT)) break
       }
     } finally {
       if (sent.size > 0) await this.#claims.recordAndClaim(sent)
@@ -102,14 +103,21 @@ export class DeliveryWorker {
     this.#roundSize = this.#claimsAhead ? Math.max(concurrency, fitting) : concurrency
   }
 
-  /** Begins the attempts of a round, `concurrency` at a time, unless central may no longer send. */
+  /**
+   * Begins the attempts of a round, `concurrency` at a time, unless its checks no longer pass. They are repeated if
+   * it has waited for another round, or for its addresses and templates.
+   */
   async #begin(
-    { claimed, results }: Round,
+    round: Round,
     load: PrepareRound,
+    hasWaited: boolean,
   ): Promise<{ took: Promise<number> } | undefined> {
-    const { concurrency, timeout_seconds } = this.config
+    const [{ claimed, results }, { concurrency, timeout_seconds }] = [round, this.config]
+    const loadingFrom = performance.now()
     const send = await load(claimed)
     const keys = await this.#keysOf(claimed)
+    const isStale = hasWaited || performance.now() - loadingFrom > LATEST_START
+    if (isStale && !(await this.#claims.passesAgain(round))) return undefined
     // Check again, because the locks may have taken a long time.
     if (!maySend(this.init)) return undefined
 
