@@ -1,5 +1,6 @@
 import { join } from 'node:path'
 import { describe, expect, it, vi } from 'vitest'
+import { DuplicateKeys, unhashedKeys } from '../../central/events/features/duplicate-keys.ts'
 import { IdentityService } from '../../central/people/identity/service.ts'
 import { MOVED_AS_THEY_ARE } from '../../central/people/merging/merge.ts'
 import { personalTables } from '../../central/people/subjects/subjects.ts'
@@ -601,4 +602,25 @@ it('merges from the SDK and by command, and a device of the merged account carri
   expect([await ordersOf(phone), phone.drops]).toEqual([[1, 4, 2, 8], []])
   const records = (await federation.rows('audit_records')).map(({ body }) => JSON.parse(body))
   expect(records.filter(({ kind }) => kind === 'data.merged')).toHaveLength(2)
+})
+
+it("goes on taking an account's events after a merge brings it a key that an upgrade has yet to hash", async () => {
+  const world = await peopleAt(sqlite)
+  const { federation, post } = world
+  await post(grant(G), order(G, 'kept'))
+  const [{ key: subject }] = await federation.rows('subjects')
+  await post(grant('ann'), order('ann', 'same'))
+  const restart = async (meanwhile) => {
+    await world.central.stop()
+    await meanwhile?.()
+    world.central = await federation.central(world.settings)
+  }
+  const hashing = vi.spyOn(DuplicateKeys.prototype, 'hashPage').mockResolvedValue(false)
+  const row = { subject, source: 'billing', event_id: 'same' }
+  await restart(() => federation.inDatabase((tx) => tx.insert(unhashedKeys, [row])))
+  await expect.poll(() => post(joining(G, 'ann'))).toEqual(['applied'])
+  await restart(() => hashing.mockRestore())
+  await expect.poll(() => federation.rows('unhashed_keys')).toEqual([])
+  const more = Array.from({ length: 16 }, (_, index) => order('ann', `${index}`))
+  expect(await post(...more)).toEqual(more.map(() => 'accepted'))
 })

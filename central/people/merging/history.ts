@@ -98,6 +98,8 @@ async function moveKeys(tx: Transaction, from: Side, into: Side, duplicates: Dup
     'keep',
   )
   const unhashed = await tx.find(unhashedKeys, ['subject'], [[from.key]])
+  // Once hashed, one of these may equal a recent key, which could then never be moved.
+  if (unhashed.length > 0) await moveRecentKeys(tx, new Map([[into.key, into.running]]), 1)
   await tx.insert(
     unhashedKeys,
     unhashed.map((row) => ({ ...row, subject: into.key })),
