@@ -99,10 +99,22 @@ export class BacklogWorker {
     return true
   }
 
+  /**
+   * Returns the bundle for events that came under `id`. That is the one in force if theirs has been rolled back, and
+   * none during a halt.
+   */
+  async #bundleFor(channel: string, id: Id | undefined): Promise<Bundle | undefined> {
+    const { peer, bundleOf, bundleNamed, clock } = this.init
+    const { status, retired } = peer.ledger.channel(channel, clock())
+    if (id && status === 'halted') return undefined
+    const own = id && !retired.includes(id) ? await bundleNamed(id) : undefined
+    return own ?? bundleOf(channel, clock())
+  }
+
   async #advance({ sandbox, bundleId, keys, unbuilt }: Alike, signal: AbortSignal): Promise<boolean> {
-    const { database, questions, channels, bundleOf, bundleNamed, feed, metrics, clock } = this.init
+    const { database, questions, channels, mayAct, feed, metrics, clock } = this.init
     const channel = sandbox === REAL ? (channels[0] as string) : sandbox
-    const bundle = (bundleId && (await bundleNamed(bundleId))) ?? (await bundleOf(channel, clock()))
+    const bundle = await this.#bundleFor(channel, bundleId)
     if (!bundle) return false
     if (unbuilt.length > 0)
       await storeTotals(
@@ -112,6 +124,8 @@ export class BacklogWorker {
         signal,
       )
 
+    // Check again, because building may have taken a long time.
+    if (!mayAct() || (await this.#bundleFor(channel, bundleId))?.id !== bundle.id) return true
     await this.init.recordAuthority()
     const timings = new DecisionTimings()
     const decisions = await database.transaction(async (tx) => {

@@ -31,10 +31,13 @@ export interface BuiltTotals {
   values: Map<string, DistinctCounter['seen']>
 }
 
-/** Changes with whatever would make totals that were built before wrong. An event that waits does not. */
+/**
+ * Changes with whatever would make totals that were built before wrong. An event that waits does not, and neither does
+ * a grant that comes with it, or a sender who repeats one could keep the totals from ever being stored.
+ */
 function basisOf({ consent }: Subject, running: RunningFeatures): string {
   const { backlog } = running
-  return `${consent.serialise()} ${backlog ? `${backlog.id} ${backlog.from}` : running.serialise()}`
+  return backlog ? `${backlog.id} ${backlog.from}` : `${consent.serialise()} ${running.serialise()}`
 }
 
 async function build(

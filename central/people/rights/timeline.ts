@@ -4,7 +4,9 @@ import { type Actor, classesReadBy } from '../../../protocols/roles.ts'
 import { instant } from '../../../protocols/time.ts'
 import { appendRecords } from '../../audit/log.ts'
 import { decisions } from '../../decisions/engine/tables.ts'
+import { isRevoked } from '../../events/features/backlog.ts'
 import { events } from '../../events/features/events.ts'
+import { backlogsOf } from '../../events/features/people-pages.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import { question } from '../../storage/questions/question.ts'
 import type { SubjectId } from '../identity/identifiers.ts'
@@ -39,13 +41,15 @@ async function eventSteps(tx: Transaction, subject: number): Promise<TimelineSte
   const rows = await tx
     .on(events)
     .selectFrom('events')
-    .select(['emitted_at', 'event_type', 'fields'])
+    .select(['emitted_at', 'event_type', 'fields', 'purpose', 'arrival'])
     .where('subject', '=', subject)
     .orderBy('emitted_at', 'desc')
     .orderBy('arrival', 'desc')
     .limit(SHOWN + 1)
     .execute()
-  return rows.map(({ emitted_at, event_type, fields }) => ({
+  const backlog = (await backlogsOf(tx, [{ key: subject }])).get(subject)
+  const held = rows.filter((row) => !isRevoked(backlog, row))
+  return held.map(({ emitted_at, event_type, fields }) => ({
     kind: 'event',
     at: instant(emitted_at),
     name: event_type,
