@@ -18,6 +18,7 @@ import { DRIFT, TRAINING } from './decisions/models/questions.ts'
 import { BUILD_BACKLOGS, BUILD_PAGE } from './events/backfill/build.ts'
 import { REVOKED_DECISIONS } from './events/backfill/revocations.ts'
 import { COHORT_SIZES, GLOBAL_VALUES } from './events/features/population-values.ts'
+import { FEATURES_NOW } from './events/features/read-ahead.ts'
 import { OWN_PURPOSES } from './people/rights/consent.ts'
 import { HELD_DATA } from './people/rights/held-data.ts'
 import { TIMELINE } from './people/rights/timeline.ts'
@@ -31,6 +32,7 @@ export const QUESTIONS: StreamedQuestion<never, unknown>[] = [
   EXPORT_DECISIONS,
   BUILD_BACKLOGS,
   BUILD_PAGE,
+  FEATURES_NOW,
   REVOKED_DECISIONS,
   HELD_DATA,
   OWN_PURPOSES,

@@ -1,10 +1,14 @@
 import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { BacklogWorker } from '../../central/events/backfill/backlog-worker.ts'
+import { BUILD_BACKLOGS } from '../../central/events/backfill/build.ts'
 import { LONG_HISTORY } from '../../central/events/features/backlog.ts'
+import { FEATURES_NOW } from '../../central/events/features/read-ahead.ts'
+import { Questions } from '../../central/storage/questions/questions.ts'
 import { SubjectExport } from '../../protocols/admin/rights.ts'
 import { DAY, instant, MINUTE } from '../../protocols/time.ts'
 import { edits, grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
 import { command } from '../support/commands.ts'
+import { Device } from '../support/devices.ts'
 import { Federation, TOKEN } from '../support/federation.ts'
 import { DATABASES } from '../support/postgres.ts'
 
@@ -35,6 +39,18 @@ function holdBacklogs() {
   const spy = vi.spyOn(BacklogWorker.prototype, 'runRound').mockResolvedValue(false)
   onTestFinished(() => spy.mockRestore())
   return () => spy.mockRestore()
+}
+
+/** Runs `meanwhile` between each answer to a question and its use, and returns the answers so far. */
+function afterAnswers(question, meanwhile) {
+  const [{ ask }, answers] = [Questions.prototype, []]
+  const spy = vi.spyOn(Questions.prototype, 'ask').mockImplementation(async function (asked, ...rest) {
+    const answer = await ask.call(this, asked, ...rest)
+    if (asked === question) await meanwhile(answers.push(answer))
+    return answer
+  })
+  onTestFinished(() => spy.mockRestore())
+  return answers
 }
 
 describe.for(DATABASES)('a person with a long history, on $name', ({ isMissing, urls }) => {
@@ -131,6 +147,8 @@ describe.for(DATABASES)('a person with a long history, on $name', ({ isMissing, 
     expect(SubjectExport.parse(held)).toEqual(held)
     expect(held.features).toEqual({ 'orders@v1': 1, 'spend@v1': 7 })
     expect(held.events.map(({ event_id }) => event_id)).toEqual(['kept', 'd'])
+    const { steps } = await central.admin('/api/subjects/timeline', 'POST', { subject: held.subject_id })
+    expect(steps.filter(({ kind }) => kind === 'event')).toHaveLength(2)
 
     await central.stop()
     release()
@@ -177,6 +195,77 @@ describe.for(DATABASES)('a person with a long history, on $name', ({ isMissing, 
     release()
     await settle()
     expect(await seen()).toEqual([])
+  })
+
+  test('adds no revoked event to a figure about everyone after a new grant', async () => {
+    const counting = (shop) => Object.assign(shop.metrics, { all: metric({ type: 'count_global' }) })
+    const { federation, central, post, settle } = await start(counting)
+    const all = async () => (await central.admin('/api/semantic/metrics')).metrics[0].value
+    const release = holdBacklogs()
+    await post(revoke('analytics'))
+    await post(grant(ANN, { changed_at: instant(++federation.now) }), order(ANN, 'a'))
+    expect(await all()).toBe(0)
+    release()
+    await settle()
+    expect(await all()).toBe(1)
+  })
+
+  test('gets no decision during a halt, and none from a bundle that was rolled back', async () => {
+    const { federation, central, post, settle } = await start()
+    const named = (id) => (shop) => Object.assign(shop, { rules: [rule(id, 'event.cents == 7')] })
+    const good = shopBundle(named('GOOD'))
+    const release = holdBacklogs()
+    await federation.publish(central, good)
+    await federation.publish(central, shopBundle(edits(moreMetrics, named('BAD'))))
+    afterAnswers(BUILD_BACKLOGS, (count) => count === 1 && federation.publish(central, undefined))
+    await expect.poll(() => post(order(ANN, 'a', 7))).toEqual(['accepted'])
+    release()
+    await expect.poll(() => central.ledger.channel('pulse/main', federation.now).status).toBe('halted')
+    const rounds = vi.spyOn(BacklogWorker.prototype, 'runRound')
+    onTestFinished(() => rounds.mockRestore())
+    await expect.poll(() => rounds.mock.calls.length).toBeGreaterThan(1)
+    expect(await federation.rows('decisions')).toEqual([])
+
+    await federation.publish(central, good, { rollback: true })
+    await settle()
+    expect(await federation.rows('decisions')).toMatchObject([{ rule_id: 'GOOD' }])
+  })
+
+  test('catches up although a sender keeps repeating their grant', async () => {
+    const { federation, post, settle, seen } = await start()
+    const answers = afterAnswers(
+      BUILD_BACKLOGS,
+      (count) => count < 3 && post(grant(ANN, { changed_at: instant(++federation.now) })),
+    )
+    await post(revoke('ops'), order(ANN, 'a', 7))
+    await settle()
+    expect(answers).toHaveLength(1)
+    expect(await seen()).toMatchObject([{ 'orders@v1': LONG + 1 }])
+  })
+
+  test('is read for a schedule or a device with no lock, and a revocation meanwhile still holds', async () => {
+    const daily = (shop) => {
+      const condition = 'subject.features.orders@v1 > 0'
+      shop.cohorts = { buyers: { definition: condition } }
+      shop.rules = [
+        rule('S1', condition, { on_event: undefined, on_schedule: { cron: '0 9 * * *', cohort: 'buyers' } }),
+        rule('C1', condition, { runtime: 'client', on_event: { type: 'shop.tap' } }),
+      ]
+    }
+    const { federation, central, post, seen } = await start(daily)
+    holdBacklogs()
+    await post(revoke('ops'), order(ANN, 'a'))
+    const answers = afterAnswers(FEATURES_NOW, (count) =>
+      post(count < 3 ? order(ANN, `during ${count}`) : revoke('analytics')),
+    )
+    const nine = Math.floor(federation.now / DAY) * DAY + 9 * 60 * MINUTE
+    federation.now = nine > federation.now ? nine : nine + DAY
+    await expect.poll(seen).toMatchObject([{ 'orders@v1': LONG + 1 }])
+
+    const phone = await Device.of(federation, central, ANN, { consents: false })
+    expect(phone.state.snapshot.features).toEqual({ 'orders@v1': LONG + 2 })
+    expect((await phone.ask('state')).snapshot.features).toEqual({ 'orders@v1': null })
+    expect(answers).toHaveLength(3)
   })
 
   test('is gone when a withdrawal or an erasure returns', async () => {

@@ -5,6 +5,7 @@ import { Job } from '../../../protocols/runtime/job.ts'
 import { DAY, HOUR, instant } from '../../../protocols/time.ts'
 import type { Core } from '../../core.ts'
 import { type BackgroundContext, POLL_MS } from '../../decisions/engine/scheduler.ts'
+import { transactionWithFeatures } from '../../events/features/read-ahead.ts'
 import type { Transaction } from '../../storage/db/database.ts'
 import type { Row } from '../../storage/db/table.ts'
 import { cohortMembers, cohortRuns, messageRow } from '../cohort-members.ts'
@@ -128,8 +129,8 @@ export class CohortSyncer {
 
   /** Looks at the members who cannot wait for the next run, such as those who have revoked a purpose. */
   #recheck(sync: Sync, { resync_at: resyncAt }: Run): Promise<void> {
-    const { database, clock } = this.core
-    return database.transaction(async (tx) => {
+    const { clock } = this.core
+    return transactionWithFeatures(this.core, async (tx) => {
       const due = await membersOf(tx, sync).where('is_due', '=', 1).limit(DUE_AT_ONCE).execute()
       const keys = due.map(({ subject }) => subject)
       if (keys.length > 0) await reconcile(tx, keys, { ...sync, resyncAt, now: clock() })
@@ -151,14 +152,14 @@ export class CohortSyncer {
 
   /** Takes a run's next step, and says whether there are more. Of replicas that take the same step, one counts. */
   async #step(sync: Sync, last: Run | undefined, signal: AbortSignal): Promise<boolean> {
-    const { database, questions, recordAuthority, clock } = this.core
+    const { questions, recordAuthority, clock } = this.core
     const run = this.#dueRun(sync, last, clock())
     if (!run) return false
     const state = { ...sync, resyncAt: run.resync_at }
     const search = { ...state, now: clock(), after: run.after_subject ?? 0 }
     const { keys, next } = await questions.ask(FIND_DIFFERENCES, search, { signal })
     await recordAuthority()
-    await database.transaction(async (tx) => {
+    await transactionWithFeatures(this.core, async (tx) => {
       if (!isDeepStrictEqual(await lockRun(tx, sync), last)) return
       await tx.insert(cohortRuns, [{ ...run, after_subject: next ?? null }], 'replace')
       await reconcile(tx, keys, { ...state, now: clock() })

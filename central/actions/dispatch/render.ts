@@ -5,6 +5,7 @@ import type { Template } from '../../../contracts/templates/template.ts'
 import type { Id } from '../../../protocols/canonical.ts'
 import { PulseError } from '../../../protocols/errors.ts'
 import type { Core } from '../../core.ts'
+import { transactionWithFeatures } from '../../events/features/read-ahead.ts'
 import { featuresAt } from '../../events/features/store.ts'
 import { lockByKeys } from '../../people/subjects/subjects.ts'
 import type { DeliveryResult } from './adapter.ts'
@@ -21,7 +22,7 @@ export interface PreparedTemplate {
 
 export type RenderSources = Pick<
   Core,
-  'database' | 'channels' | 'bundleOf' | 'bundleNamed' | 'identity' | 'clock'
+  'database' | 'questions' | 'channels' | 'bundleOf' | 'bundleNamed' | 'identity' | 'clock'
 >
 
 /**
@@ -56,7 +57,7 @@ export function prepareTemplate(
 
 /** Prepares the templates for a round. It reads people's current dimensions and profiles, in its own transactions. */
 export async function prepareTemplates(
-  { database, channels, bundleOf, bundleNamed, identity, clock }: RenderSources,
+  { database, questions, channels, bundleOf, bundleNamed, identity, clock }: RenderSources,
   round: LockedAction[],
   medium: Template['medium'],
 ): Promise<(locked: LockedAction) => PreparedTemplate | RenderFailure> {
@@ -69,7 +70,7 @@ export async function prepareTemplates(
     const bundle = await bundleNamed(id)
     // Features are stored under a bundle in force, and reading them under an older one would rebuild them.
     const layer = inForce.find((each) => each.id === id) ?? inForce[0]
-    const snapshots = await database.transaction(async (tx) => {
+    const snapshots = await transactionWithFeatures({ database, questions }, async (tx) => {
       const subjects = await lockByKeys(
         tx,
         group.map(({ row }) => row.subject),

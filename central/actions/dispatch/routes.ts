@@ -20,7 +20,9 @@ import { instant } from '../../../protocols/time.ts'
 import { requireRecording } from '../../audit/recording.ts'
 import { issueManually } from '../../decisions/engine/manual.ts'
 import { decisions } from '../../decisions/engine/tables.ts'
+import { transactionWithFeatures } from '../../events/features/read-ahead.ts'
 import { lockSubjects, REAL } from '../../people/subjects/subjects.ts'
+import type { Questions } from '../../storage/questions/questions.ts'
 import { actionAcks, type OutboxRow, outbox } from '../outbox.ts'
 import type { DeliveryWorkerInit } from './delivery-worker.ts'
 import { listActions } from './listing.ts'
@@ -30,6 +32,7 @@ import { haltedChannel } from './preflight.ts'
 import { isPulled, targetNameOf } from './queues.ts'
 
 interface RoutesInit extends DeliveryWorkerInit {
+  questions: Questions
   bundleInForce(channel: string | undefined): Promise<Bundle>
   recordAuthority(): Promise<void>
   blocker(): Problem | undefined
@@ -127,7 +130,7 @@ export function dispatchRoutes(admin: Api, init: RoutesInit): void {
       return database.transaction((tx) => addMarker(tx, action as ActionType, marking, clock()))
     }
     const id = (await init.identity.dispatch.find([identity], 'by_hand'))[0]?.subject_id
-    return database.transaction(async (tx) => {
+    return transactionWithFeatures(init, async (tx) => {
       const locked = id && (await lockSubjects(tx, new Map([[id, []]]))).get(id)
       const subject = locked?.find(({ sandbox }) => sandbox === REAL)
       if (!subject) throw new PulseError('not_found', 'central knows no such person')

@@ -11,9 +11,11 @@ import { Job } from '../../../protocols/runtime/job.ts'
 import type { Log } from '../../../protocols/runtime/log.ts'
 import { type Clock, instant } from '../../../protocols/time.ts'
 import { tookEffect } from '../../../protocols/trust/channel.ts'
+import { transactionWithFeatures } from '../../events/features/read-ahead.ts'
 import { featuresAt } from '../../events/features/store.ts'
 import { lockPage, type Subject, sandboxOf } from '../../people/subjects/subjects.ts'
 import type { Database, Transaction } from '../../storage/db/database.ts'
+import type { Questions } from '../../storage/questions/questions.ts'
 import { DecisionTimings, issueDecisions } from './issue.ts'
 import type { Decision, DecisionTrigger } from './plan.ts'
 import { scheduleRuns } from './tables.ts'
@@ -39,6 +41,7 @@ export interface BackgroundContext {
 }
 
 interface SchedulerInit extends BackgroundContext {
+  questions: Questions
   bundleNamed(id: Id): Promise<Bundle | undefined>
   recordAuthority(): Promise<void>
   feed: TailFeed
@@ -152,7 +155,7 @@ export class Scheduler {
 
   /** Runs one page of each schedule that is due. */
   async #pass(): Promise<number> {
-    const { database, peer, bundleOf, recordAuthority, feed, metrics, clock } = this.init
+    const { peer, bundleOf, recordAuthority, feed, metrics, clock } = this.init
     let hasMore = false
     for (const channel of peer.channels) {
       for (const key of (await bundleOf(channel, clock()))?.schedules.keys() ?? []) {
@@ -160,7 +163,7 @@ export class Scheduler {
         if (!run || this.#settled.get(`${channel} ${key}`) === run.dueAt) continue
         await recordAuthority()
         const timings = new DecisionTimings()
-        const page = await database.transaction((tx) => runPage(tx, run, timings))
+        const page = await transactionWithFeatures(this.init, (tx) => runPage(tx, run, timings))
         metrics.lateTriggers.note(timings.late)
         feed.publish(() => page.decisions.map((decision) => decisionTailEvent(channel, decision)))
         if (page.hasMore) hasMore = true

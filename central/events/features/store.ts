@@ -166,6 +166,12 @@ export async function amendFeatures<T>(
 
 export type FeatureSnapshot = Features & Permissions & { of: Subject; reports: NoisyFeature[] }
 
+/** Gives the features, by their keys, of those subjects with a long backlog that have been read elsewhere. */
+export type ReadAhead = (bundle: Bundle, subjects: Subject[], now: number) => ReadonlyMap<number, Features>
+
+/** The transactions of `transactionWithFeatures`. */
+export const readAheadOf = new WeakMap<Transaction, ReadAhead>()
+
 /**
  * Returns the features of subjects with every window ending at `now`. Outside a snapshot the subjects must be
  * locked, and the states that had to be built are stored.
@@ -185,6 +191,11 @@ export async function featuresAt(
     ]),
   )
   const loaded = await loadFeatures(tx, bundle, hints)
+  const long = subjects.filter(({ key }) => {
+    const { backlog, arrivals } = loaded.get(key) as RunningFeatures
+    return backlog && arrivals > LONG_HISTORY
+  })
+  const known = long.length > 0 ? readAheadOf.get(tx)?.(bundle, long, now) : undefined
   const gaps = new SamplingGaps()
   await gaps.load(tx, bundle.aggregates)
 
@@ -195,11 +206,11 @@ export async function featuresAt(
   }
   // This is saved before the windows move, so that reading never changes what a late event will see.
   if (!isSnapshot(tx)) await saveFeatures(tx, built)
-  await readThroughBacklogs(tx, loaded, hints, now)
+  await readThroughBacklogs(tx, new Map([...loaded].filter(([key]) => !known?.has(key))), hints, now)
   return people.map((person) => {
     const running = loaded.get(person.of.key) as RunningFeatures
     running.advance(now)
     const reports = running.reports?.describe(bundle.metrics) ?? []
-    return { ...person, ...running.read(person.allows, gaps), reports }
+    return { ...person, ...(known?.get(person.of.key) ?? running.read(person.allows, gaps)), reports }
   })
 }

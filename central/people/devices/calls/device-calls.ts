@@ -1,6 +1,7 @@
 import { provesRekey } from '../../../../protocols/devices/rekey.ts'
 import { PulseError } from '../../../../protocols/errors.ts'
 import type { Core } from '../../../core.ts'
+import { transactionWithFeatures } from '../../../events/features/read-ahead.ts'
 import type { Transaction } from '../../../storage/db/database.ts'
 import { absent, type DeviceDirectory } from '../directory.ts'
 import { endKeys, type KeyEndingContext } from '../endings.ts'
@@ -69,15 +70,16 @@ export function deviceCalls(
       const pseudonym = await identities.enrol({ identity, ...times })
       if (!pseudonym) throw erasedPersonError(times)
       const bundle = await core.realBundle()
-      return database.transaction(async (tx) => {
+      return transactionWithFeatures(core, async (tx) => {
         const subject = await lockPerson(tx, pseudonym)
+        const state = await personStateOf(tx, subject, { pseudonym, bundle }, core)
         const { device_id } = await enrolDevice(tx, subject, pseudonym, key, {
           ...endingContext(),
           cap: config.devices.max_per_person,
           service,
         })
         if (tenant) await saveTenants(tx, new Map([[subject.key, tenant]]))
-        return { device_id, state: await personStateOf(tx, subject, { pseudonym, bundle }, core) }
+        return { device_id, state }
       })
     },
     async rekey({ new_key, proof }, caller) {

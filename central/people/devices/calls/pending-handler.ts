@@ -4,6 +4,7 @@ import { SECOND } from '../../../../protocols/time.ts'
 import { bundlesInForceOf, maySend } from '../../../actions/dispatch/preflight.ts'
 import type { Core } from '../../../core.ts'
 import { controlsChangeToken } from '../../../decisions/experiments/assignments/device-assignments.ts'
+import { transactionWithFeatures } from '../../../events/features/read-ahead.ts'
 import { actionKeyOf } from '../../../events/ingest/batch-receiver.ts'
 import type { Transaction } from '../../../storage/db/database.ts'
 import type { Pseudonym } from '../../identity/identifiers.ts'
@@ -52,7 +53,7 @@ export class PendingHandler {
     const { core, outbox } = this
     const key = actionKeyOf(core.keys)
     const [bundle, inForce] = [await core.realBundle(), await bundlesInForceOf(core)]
-    const { actions, withdrawn, state } = await core.database.transaction(async (tx) => {
+    const { actions, withdrawn, state } = await transactionWithFeatures(core, async (tx) => {
       const subject = await lockCaller(tx, caller, pseudonym)
       // The change token is read first, so that any change during this read wakes the poll again.
       poll?.note(

@@ -5,6 +5,7 @@ import { acceptsSubscription } from '../../../actions/dispatch/push/services.ts'
 import { vapidPublicKey } from '../../../actions/dispatch/push/vapid.ts'
 import type { Core } from '../../../core.ts'
 import { recordReportedExposures } from '../../../decisions/experiments/assignments/device-assignments.ts'
+import { transactionWithFeatures } from '../../../events/features/read-ahead.ts'
 import type { Transaction } from '../../../storage/db/database.ts'
 import type { PushSubscription } from '../../identity/contacts.ts'
 import type { Pseudonym } from '../../identity/identifiers.ts'
@@ -31,14 +32,16 @@ export function personCalls(
   outbox: DeviceOutbox,
   pendingHandler: PendingHandler,
 ): CallHandlers<Names> {
-  const { database, config, clock } = core
+  const { config, clock } = core
 
   async function withSubject<T>(
     caller: CallContext,
     work: (tx: Transaction, subject: Subject, pseudonym: Pseudonym) => Promise<T>,
   ): Promise<T> {
     const pseudonym = await caller.pseudonym()
-    return database.transaction(async (tx) => work(tx, await lockCaller(tx, caller, pseudonym), pseudonym))
+    return transactionWithFeatures(core, async (tx) =>
+      work(tx, await lockCaller(tx, caller, pseudonym), pseudonym),
+    )
   }
 
   /**
