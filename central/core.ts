@@ -75,9 +75,7 @@ export async function openCore(
     log,
     startThread: startQuestionThread,
   })
-  // Any open snapshot keeps SQLite from emptying its log.
-  const purge = (): Promise<void> => questions.interrupt(() => storage.database.purge())
-  const database = config.database ? storage.database : { ...storage.database, purge }
+  const database = { ...storage.database, purge: () => questions.purge() }
 
   const state = new AuditState(database, peer.ledger)
   const isRestored = (): boolean => state.flags.restored !== undefined

@@ -1,9 +1,10 @@
 import { join } from 'node:path'
 import { setImmediate } from 'node:timers/promises'
-import { describe, expect, it, onTestFinished } from 'vitest'
+import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { erasures } from '../../central/events/retention/erasures.ts'
 import { openDatabase } from '../../central/storage/db/open.ts'
 import { createTables, migrate } from '../../central/storage/db/schema.ts'
+import { SqliteConnection } from '../../central/storage/db/sqlite-connection.ts'
 import { table } from '../../central/storage/db/table.ts'
 import { question, streamedQuestion } from '../../central/storage/questions/question.ts'
 import { Questions } from '../../central/storage/questions/questions.ts'
@@ -134,17 +135,35 @@ describe.for(DATABASES)('a question on $name', ({ isMissing, urls }) => {
   )
 })
 
-it('an aggregate is left to finish once erasures have restarted it six times', async () => {
-  const { questions, asked, state, untilRun } = await started(DATABASES[0].urls)
-  state.isHeld = true
-  const counting = questions.ask(asked.count, {})
-  for (let run = 1; run <= 6; run++) {
-    await untilRun(run)
-    await questions.interrupt(async () => {})
-  }
-  await untilRun(7)
-  const purged = questions.interrupt(async () => state.isHeld)
-  await setImmediate()
-  state.isHeld = false
-  expect([await counting, await purged, state.runs]).toEqual([5, false, 7])
+it.for(DATABASES)(
+  'on $name, a purge waits for an aggregate that has been restarted six times, and other questions do not',
+  async ({ isMissing, urls }, { skip }) => {
+    skip(isMissing)
+    const { questions, asked, state, erase, untilRun } = await started(urls)
+    state.isHeld = true
+    const counting = questions.ask(asked.count, {})
+    for (let run = 1; run <= 6; run++) {
+      await untilRun(run)
+      await questions.interrupt(async () => {})
+    }
+    await untilRun(7)
+    await erase('a')
+    const purged = questions.purge().then(() => state.isHeld)
+    expect(await questions.ask(asked.each, {})).toBe('b')
+    state.isHeld = false
+    expect([await counting, await purged, state.runs]).toEqual([5, false, 7])
+  },
+)
+
+it('questions are answered while a purge waits for the check of a large file', async () => {
+  const check = { isRunning: true }
+  const isChecking = vi.spyOn(SqliteConnection.prototype, 'isCheckingFiles')
+  isChecking.mockImplementation(() => check.isRunning)
+  onTestFinished(() => isChecking.mockRestore())
+  const { questions, asked } = await started(DATABASES[0].urls)
+  const purged = questions.purge()
+  await expect.poll(() => isChecking.mock.calls.length, { interval: 2 }).toBeGreaterThan(0)
+  expect(await questions.ask(asked.list, {})).toEqual(NAMES)
+  check.isRunning = false
+  await purged
 })

@@ -78,9 +78,9 @@ export interface Database {
   snapshot(): AsyncIterable<TablePage>
   /**
    * Clears deleted data out of the database's files, as far as a client can. Throws if another reader is in
-   * the way.
+   * the way. Only the step that it passes to `withoutReaders` needs them gone, and that one is short.
    */
-  purge(): Promise<void>
+  purge(withoutReaders?: (step: () => Promise<void>) => Promise<void>): Promise<void>
   /**
    * Throws if the database's files are missing or damaged. A database server checks its own files, and has no
    * such method.

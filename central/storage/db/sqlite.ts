@@ -140,6 +140,11 @@ export function sqliteOver(file: string, link: SqliteLink, reader?: Database): D
     last = result.catch(() => {})
     return result
   }
+  /** After a start this may take minutes, since the scrubber and the check each go through the whole file. */
+  const untilPurgeIsQuick = async (): Promise<void> => {
+    while (await inTurn(() => link.call('scrub'))) await setImmediate()
+    while (await inTurn(() => link.call('isCheckingFiles'))) await setTimeout(100)
+  }
 
   const database: Database = {
     types: { serial: 'integer', integer: 'integer', text: 'text', indexedText: 'text', bytes: 'blob' },
@@ -175,13 +180,15 @@ export function sqliteOver(file: string, link: SqliteLink, reader?: Database): D
         reader.close()
       }
     },
-    async purge() {
-      while (await inTurn(() => link.call('scrub'))) await setImmediate()
-      while (await inTurn(() => link.call('isCheckingFiles'))) await setTimeout(100)
-      await inTurn(() => {
-        const purge = link.call('purge')
-        purging = purge.catch(() => {})
-        return purge
+    async purge(withoutReaders = (step) => step()) {
+      await untilPurgeIsQuick()
+      await withoutReaders(async () => {
+        await untilPurgeIsQuick()
+        await inTurn(() => {
+          const purge = link.call('purge')
+          purging = purge.catch(() => {})
+          return purge
+        })
       })
     },
     checkFiles: () => inTurn(() => link.call('checkFiles')),

@@ -12,7 +12,6 @@ export class Attempt {
   readonly ended: Promise<unknown>
   /** The `erasureStamp` of the snapshot. */
   erasures: string | undefined
-  readonly startedAt = performance.now()
   readonly #channel = new MessageChannel()
   readonly #stop = new Int32Array(new SharedArrayBuffer(4))
   readonly #replies = on(this.#channel.port1, 'message', { close: ['close'] }) as AsyncIterable<[Reply]>

@@ -101,19 +101,26 @@ export class Questions {
     }
   }
 
+  /** Purges the database, once no answer is still to come from a snapshot that is older than an erasure. */
+  async purge(): Promise<void> {
+    await this.#overdueEnded()
+    await this.init.database.purge((step) => this.interrupt(step))
+  }
+
   /**
    * Runs `work` while no snapshot is open, as a purge of SQLite's files needs. The questions that were running start
-   * again afterwards. `lostMs` is how long the oldest of them had run.
+   * again afterwards.
    */
-  async interrupt<T>(work: (lostMs: number) => Promise<T>): Promise<T> {
+  async interrupt<T>(work: () => Promise<T>): Promise<T> {
+    // This may take minutes, so the other questions are not held back yet.
+    await this.#overdueEnded()
     const { promise, resolve } = Promise.withResolvers<void>()
     this.#interruptions.add(promise)
     try {
-      const [running, now] = [[...this.#running], performance.now()]
-      const stopped = running.filter(({ isOverdue }) => !isOverdue)
-      for (const attempt of stopped) attempt.stop()
+      const running = [...this.#running]
+      for (const attempt of running) if (!attempt.isOverdue) attempt.stop()
       await Promise.all(running.map(({ ended }) => ended))
-      return await work(Math.max(0, ...stopped.map(({ startedAt }) => now - startedAt)))
+      return await work()
     } finally {
       this.#interruptions.delete(promise)
       resolve()
@@ -125,6 +132,10 @@ export class Questions {
     this.#stopped = new PulseError('stopping', 'central is stopping; ask again later', 'unknown')
     for (const controller of this.#open) controller.abort(this.#stopped)
     await Promise.all([this.#threads.destroy(), this.#urgentThreads.destroy()])
+  }
+
+  #overdueEnded(): Promise<unknown> {
+    return Promise.all([...this.#running].filter(({ isOverdue }) => isOverdue).map(({ ended }) => ended))
   }
 
   async *#attempts<Piece>(
