@@ -1,12 +1,12 @@
-import { closeSync, openSync, statSync, writeSync } from 'node:fs'
+import { closeSync, openSync, statSync, truncateSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, it, onTestFinished } from 'vitest'
+import { expect, it, onTestFinished, vi } from 'vitest'
 import { appendRecords, metaEntry } from '../../central/audit/log.ts'
 import { accesses } from '../../central/people/identity/tables.ts'
 import { createTables } from '../../central/storage/db/schema.ts'
 import { SPAN_ROWS } from '../../central/storage/db/spans.ts'
 import { openSqlite } from '../../central/storage/db/sqlite.ts'
-import { MAX_BYTES_CHECKED_AT_ONCE } from '../../central/storage/db/sqlite-file-monitor.ts'
+import { MAX_BYTES_CHECKED_AT_ONCE, SqliteFileMonitor } from '../../central/storage/db/sqlite-file-monitor.ts'
 import { table } from '../../central/storage/db/table.ts'
 import { adminClient } from '../../cli/network/admin-client.ts'
 import { RECHECK_LOG } from '../../protocols/admin/audit.ts'
@@ -91,4 +91,17 @@ it('central serves while a large database is checked, finds old records, and rep
       code: 'database_damaged',
       message: expect.stringMatching(/central\.sqlite is damaged/),
     })
+})
+
+it('a check that reaches no verdict is reported, and not taken for a pass', async () => {
+  const file = join(scratch({ 'large.sqlite': '' }), 'large.sqlite')
+  truncateSync(file, MAX_BYTES_CHECKED_AT_ONCE + 1)
+  const monitor = new SqliteFileMonitor(file, true)
+  onTestFinished(() => monitor.close())
+  vi.stubEnv('NODE_OPTIONS', '--no-such-option')
+  onTestFinished(() => void vi.unstubAllEnvs())
+  await vi.waitFor(() => expect(() => monitor.check()).toThrow(/large\.sqlite failed: .*no-such-option/), {
+    interval: 5,
+    timeout: 30_000,
+  })
 })

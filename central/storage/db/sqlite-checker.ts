@@ -8,6 +8,9 @@ import { checkEveryPage } from './sqlite-check.ts'
 try {
   checkEveryPage(process.argv[2] as string)
 } catch (error) {
-  if (!isDamage(error)) throw error
-  process.stdout.write(messageOf(error))
+  if (isDamage(error)) process.stdout.write(messageOf(error))
+  else {
+    process.stderr.write(messageOf(error))
+    process.exitCode = 1
+  }
 }

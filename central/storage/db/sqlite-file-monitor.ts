@@ -22,6 +22,8 @@ export class SqliteFileMonitor {
   #restUntil = 0
   #checker: ChildProcess | undefined
   #damage: PulseError | undefined
+  /** Why the last deferred check reached no verdict. */
+  #failure: Error | undefined
 
   /** With `mayDefer`, a large file is checked by another process while it is in use. */
   constructor(
@@ -54,21 +56,27 @@ export class SqliteFileMonitor {
 
   /**
    * Reads every page from the disk, the first time and after each change from outside. What a deferred check
-   * finds is thrown by a later call.
+   * finds is thrown by a later call, and so is its failure until it is tried again.
    */
   check(): void {
     if (this.#damage) throw this.#damage
     const startedAt = performance.now()
+    if (this.#failure && startedAt < this.#restUntil) throw this.#failure
     if (!this.#isSuspect || this.#checker || startedAt < this.#restUntil) return
+    this.#failure = undefined
     const rest = (): void => {
       this.#restUntil = performance.now() + (performance.now() - startedAt) * REST_FACTOR
     }
     if (this.mayDefer && statSync(this.file).size > MAX_BYTES_CHECKED_AT_ONCE) {
       const words = [packageFile('dist/cli/sqlite-checker.js'), this.file]
-      this.#checker = execFile(process.execPath, words, (error, damage) => {
+      this.#checker = execFile(process.execPath, words, (error, damage, cause) => {
         this.#checker = undefined
-        if (error) this.#isSuspect = true
-        else if (damage) this.#damage = new PulseError(DAMAGED, damage, 'unknown')
+        if (error) {
+          this.#isSuspect = true
+          this.#failure = new Error(
+            `the check of ${this.file} failed: ${cause.trim() || (error.signal ?? error.code)}`,
+          )
+        } else if (damage) this.#damage = new PulseError(DAMAGED, damage, 'unknown')
         rest()
       })
     } else {
