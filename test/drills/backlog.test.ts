@@ -140,7 +140,9 @@ describe.for(DATABASES)('a person with a long history, on $name', ({ isMissing, 
       'applied',
       'consent_missing',
     ])
-    expect(await federation.rows('outbox')).toMatchObject([{ state: 'withdrawn', params: '{}' }])
+    await expect
+      .poll(() => federation.rows('action_acks'))
+      .toMatchObject([{ status: 'withdrawn', reason: 'inputs_erased' }])
     federation.now += MINUTE
     await post(grant(ANN, { changed_at: instant(federation.now) }), order(ANN, 'd', 7))
     const held = await exported()
