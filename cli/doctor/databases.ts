@@ -1,12 +1,13 @@
 import { existsSync } from 'node:fs'
 import { readFile } from 'node:fs/promises'
 import { join, resolve } from 'node:path'
+import { auditFlags } from '../../central/audit/tables.ts'
 import type { CentralConfig } from '../../central/config.ts'
 import { marksIn } from '../../central/people/identity/journal.ts'
 import { identitySchema } from '../../central/people/identity/tables.ts'
 import { SCHEMAS } from '../../central/schemas.ts'
 import { explainDamage, isDamage } from '../../central/storage/db/damage.ts'
-import type { Database } from '../../central/storage/db/database.ts'
+import type { Database, Transaction } from '../../central/storage/db/database.ts'
 import { behindProblem, compareMarks } from '../../central/storage/db/guard.ts'
 import { readMarkFile } from '../../central/storage/db/mark-file.ts'
 import { openDatabase } from '../../central/storage/db/open.ts'
@@ -27,11 +28,13 @@ interface DatabaseToCheck {
   id?: string
   /** The commits that the database must contain. */
   marks: CommitMark[]
+  /** Whether central is waiting for a recovery, and so is known to lack commits. */
+  isRestored(tx: Transaction): Promise<boolean>
 }
 
 async function inspect(
   database: Database | undefined,
-  { what, schemas, isUsed, id, marks }: DatabaseToCheck,
+  { what, schemas, isUsed, id, marks, isRestored }: DatabaseToCheck,
 ): Promise<string> {
   await database?.checkFiles?.()
   const tables = (await database?.transaction((tx) => tx.tables())) ?? []
@@ -40,6 +43,8 @@ async function inspect(
   if (isEmpty || (id && (await boundTo(database, 'id')) !== id))
     throw new PulseError('wrong_database', `${what} is not the one that central has been using`)
   refuseNewer(await database.transaction(storedVersions), schemas, what)
+  if (await database.transaction(isRestored))
+    throw new PulseError('restored', `${what} was restored; with central running, run \`pulse-node recover\``)
   const isCounted = tables.some(({ name }) => name === 'commits')
   const older = behindProblem(
     what,
@@ -57,7 +62,7 @@ async function checkOne(target: DatabaseToCheck): Promise<DoctorFinding> {
     return { check, status: 'ok', message: await inspect(database, target) }
   } catch (cause) {
     const error = explainDamage(what, cause)
-    if (isDamage(error) || Object(error).code === 'database_behind')
+    if (isDamage(error) || ['database_behind', 'restored'].includes(Object(error).code))
       return { check, status: 'failed', message: messageOf(error) }
     const message =
       error instanceof PulseError ? error.message : `${what}: ${messageOf(error) || String(error)}`
@@ -81,6 +86,7 @@ export async function* checkDatabases(dir: string, config: CentralConfig): Async
     ...(journal && existsSync(journal) ? (await marksIn(journal)).values() : []),
   ]
   const marks = kept.flatMap(({ central }) => central ?? [])
+  let isRestored = false
   yield checkOne({
     what: "central's database",
     url: config.database,
@@ -89,8 +95,13 @@ export async function* checkDatabases(dir: string, config: CentralConfig): Async
     isUsed,
     id,
     marks,
+    async isRestored(tx) {
+      isRestored = (await tx.find(auditFlags, ['name'], [['restored']])).length > 0
+      return isRestored
+    },
   })
-  if (!config.identity.url) yield checkIdentityDatabase(dir, config.identity_database, kept, isUsed)
+  if (!config.identity.url)
+    yield checkIdentityDatabase(dir, config.identity_database, kept, isUsed, isRestored)
 }
 
 export function checkIdentityDatabase(
@@ -98,6 +109,7 @@ export function checkIdentityDatabase(
   url: string | undefined,
   kept: CommitMarks[] = [readMarkFile(dir)],
   isUsed = kept.some(({ identity }) => identity),
+  isRestored = false,
 ): Promise<DoctorFinding> {
   const marks = kept.flatMap(({ identity }) => identity ?? [])
   const file = join(dir, 'identity.sqlite')
@@ -108,5 +120,6 @@ export function checkIdentityDatabase(
     schemas: [identitySchema],
     isUsed,
     marks,
+    isRestored: async () => isRestored,
   })
 }

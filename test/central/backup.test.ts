@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import { describe, expect, it } from 'vitest'
 import { CentralConfig } from '../../central/config.ts'
 import { restoreCentral } from '../../central/storage/backup.ts'
+import { checkDatabases } from '../../cli/doctor/databases.ts'
 import { openBackup } from '../../daemon/backup/backup.ts'
 import { DAY, HOUR } from '../../protocols/time.ts'
 import { backedUp, olga, omar, otto } from '../support/backups.ts'
@@ -11,6 +12,18 @@ import { desk } from '../support/commands.ts'
 import { DATABASES } from '../support/postgres.ts'
 import { filesHolding } from '../support/processes.ts'
 import { scratch } from '../support/scratch.ts'
+
+it('doctor advises a plain recovery after a restore, although the journal knows of later commits', async () => {
+  const { federation, central, settings, take, restore } = await backedUp()
+  const backup = await take()
+  await federation.decide(central, 1)
+  await restore(backup)
+  const advised = []
+  const config = CentralConfig.parse(settings.central)
+  for await (const { status, message } of checkDatabases(federation.dirOf('central'), config))
+    advised.push([status, message.match(/`(.*)`/)?.[1]])
+  expect(advised).toEqual(Array(2).fill(['failed', 'pulse-node recover']))
+})
 
 describe.for(DATABASES)('central, restored on $name', ({ isMissing, urls }) => {
   const test = it.skipIf(isMissing)
