@@ -1,6 +1,5 @@
 import type { PeerId } from '@libp2p/interface'
 import type { Peer } from '../../dht/peer.ts'
-import { SHORTEST_OUTAGE } from '../../protocols/downtime.ts'
 import { messageOf, PulseError } from '../../protocols/errors.ts'
 import {
   type BatchResponse,
@@ -134,9 +133,7 @@ export class Forwarder {
     const cut_off = this.outages
       .recent(now)
       .map(([since, until]): [number, number] => [Math.round(now - since), Math.round(now - until)])
-    return queued < SHORTEST_OUTAGE && cut_off.length === 0
-      ? batch
-      : { ...batch, delay: { queued, running, cut_off } }
+    return queued < SECOND && cut_off.length === 0 ? batch : { ...batch, delay: { queued, running, cut_off } }
   }
 
   #next(): [string, QueueEntry] | undefined {

@@ -1,5 +1,5 @@
 import { describe, expect, it, onTestFinished, vi } from 'vitest'
-import { DAY } from '../../protocols/time.ts'
+import { DAY, HOUR, instant, MINUTE, SECOND } from '../../protocols/time.ts'
 import { batchStreamTo } from '../support/batch-streams.ts'
 import { grant, order, shopBundle } from '../support/bundles.ts'
 import { Federation, outcomeOf } from '../support/federation.ts'
@@ -163,6 +163,52 @@ describe('a relay', () => {
     federation.now += 8 * DAY
     pass(6.5 * DAY)
     await expect.poll(depth).toBe(1)
+  })
+})
+
+describe('grants that wait at an edge which is stopped, and which nobody vouches for', () => {
+  const answer = (identity, analytics, time) => ({
+    identity,
+    consent: { analytics },
+    changed_at: instant(time),
+  })
+
+  it.for([
+    ['less fast than the wait is long', 5 * MINUTE, 10 * MINUTE],
+    ['an hour fast, after a short wait', HOUR, 10 * SECOND],
+  ])('undo only what came before them, from a clock that is %s', async ([, lead, wait]) => {
+    const { federation, central: first, edge, depth } = await relaying()
+    const post = async (central, items) => (await federation.post(central, items)).outcomes
+    const people = ['revokes', 'erased', 'returns', 'wavers']
+    await post(first, [...people.map((each) => grant(each)), answer('returns', false, federation.now)])
+    await first.stop()
+
+    federation.now += MINUTE
+    const there = federation.now + lead
+    const { link, pack } = await batchStreamTo(federation, edge)
+    const items = [answer('wavers', false, there - 1), ...people.map((each) => answer(each, true, there))]
+    federation.now += lead
+    const { sealedBatch } = await pack({ id: LANE, lowest: 1, sequence: 1 }, items, 'billing')
+    federation.now -= lead
+    link.deliver(sealedBatch, () => {}).catch(() => {})
+    await expect.poll(depth).toBe(1)
+    await edge.stop()
+
+    federation.now += SECOND
+    const central = await federation.central()
+    await expect.poll(() => post(central, [answer('revokes', false, federation.now)])).toEqual(['applied'])
+    await central.admin('/api/subjects/erase', 'POST', { identity: 'erased' })
+    federation.now += wait
+    const restarted = await federation.edge('edge', { peers: [central] })
+    await expect.poll(() => depth(restarted)).toBe(0)
+    const exported = await central.admin('/api/subjects/export', 'POST', { identity: 'erased' })
+    expect(exported.error?.code).toBe('not_found')
+
+    federation.now += HOUR
+    const orders = people.map((each) => order(each, 'a'))
+    expect(await post(central, orders)).toEqual(['consent_missing', 'erased', 'accepted', 'accepted'])
+    const again = people.map((each) => answer(each, true, federation.now))
+    expect(await post(central, again)).toEqual(Array(4).fill('applied'))
   })
 })
 

@@ -23,7 +23,7 @@ import { resolveMerges } from './merge-items.ts'
 import { applyInRounds, type LockedPeople, type PlainItem } from './merged-people.ts'
 import { processInSlices } from './slices.ts'
 import type { SubjectCache } from './subject-cache.ts'
-import { applyTombstones, ERASED } from './tombstones.ts'
+import { applyTombstones, askedAt, ERASED } from './tombstones.ts'
 import type { ValidatedContact } from './validate.ts'
 
 /** Runs `lock` once every earlier group has been written. */
@@ -103,7 +103,7 @@ async function admit(items: ValidItem[], identities: IdentityClient<'ingest'>): 
     if (item.kind === 'merge' && !item.outcome)
       people.set(item.from, { ...people.get(item.from), person: item.from, enrols: true })
     if (item.kind === 'consent' && item.grants.length > 0)
-      applicant.asked_at = Math.max(applicant.asked_at ?? -Infinity, item.grantedAt)
+      applicant.asked_at = Math.max(applicant.asked_at ?? -Infinity, askedAt(item))
   }
   const statuses = await identities.admit([...people.values()])
   return new Map(Array.from(people.keys(), (person, index) => [person, statuses[index] as EnrolmentStatus]))

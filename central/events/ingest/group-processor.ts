@@ -333,7 +333,7 @@ export class GroupProcessor {
       const isRepeat = revocationIds(item).some((id) => this.#revoked.has(keyOf(id)))
       if (isRepeat || this.#exceedsPurposeLimit(subject, purpose, item)) continue
       this.#revoked.add(keyOf(item.revocationId))
-      subject.consent.revoke(purpose, item.revokedAt, item.statedRevocation)
+      subject.consent.revoke(purpose, item.revokedAt, item.statedRevocation, item.revocationMadeAt)
       note(purpose, 'revoke', item.revocationId, item.revokedAt)
       const revoked_at = subject.consent.revokedAt(purpose) as number
       this.revocations.push({

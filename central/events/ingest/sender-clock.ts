@@ -14,7 +14,7 @@ export class SenderClock {
   constructor(
     readonly signedAt: number,
     private readonly now: number,
-    arrivedAt: number,
+    private readonly arrivedAt: number,
     private readonly arrivedBy: number,
   ) {
     this.#lead = signedAt - arrivedBy > SLACK ? signedAt - arrivedBy : 0
@@ -24,6 +24,19 @@ export class SenderClock {
   /** The latest time that the sender may state. Anything later is in the future by both clocks. */
   get limit(): number {
     return Math.max(this.signedAt, this.now) + CLOCK_TOLERANCE
+  }
+
+  /**
+   * When a relay says that it took the batch, if it kept the batch waiting. Any relay is believed, so this may
+   * serve only where an earlier time is the safe side.
+   */
+  get queuedAt(): number | undefined {
+    return this.arrivedAt < this.now ? this.arrivedAt : undefined
+  }
+
+  /** Like `correct`, but never later than the batch's probable arrival, which is only known roughly. */
+  beforeArrival(time: number): number {
+    return Math.min(this.correct(time), time > this.arrivedAt ? this.arrivedAt - SLACK : time)
   }
 
   /**

@@ -5,11 +5,16 @@ import type { Journal } from '../../people/identity/journal.ts'
 import type { Tombstone } from '../../people/identity/tombstones.ts'
 import type { Enrolments, ValidItem } from './group.ts'
 import { revocationIds } from './group-processor.ts'
+import type { ValidatedConsent } from './validate.ts'
 
 export const ERASED = rejected(
   'erased',
   'the person was erased; only a grant with a later changed_at enrols them again',
 )
+
+/** The time that must be after an erasure for a grant to undo it. No grant was made after a relay took it. */
+export const askedAt = ({ grantedAt, statedGrant }: ValidatedConsent): number =>
+  Math.min(grantedAt, statedGrant?.queuedAt ?? Infinity)
 
 interface Context {
   identities: IdentityClient<'ingest'>
@@ -55,7 +60,7 @@ export async function applyTombstones(
     // grant that is still on its way is void.
     if (revocations.length > 0 && !pseudonym)
       moved.push({ lookup, erased_at: item.revokedAt, revocations: own.filter((_, at) => isNew[at]).flat() })
-    const grantsNothing = item.grants.length > 0 && isVoid(item.grantedAt)
+    const grantsNothing = item.grants.length > 0 && isVoid(askedAt(item))
     return { ...item, revocations, ...(grantsNothing && { grants: [], result: ERASED }) }
   })
   await journal?.appendErasures(

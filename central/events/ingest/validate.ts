@@ -61,6 +61,8 @@ export interface ValidatedConsent {
   revocations: string[]
   revokedAt: number
   statedRevocation?: number
+  /** When the revocation was probably made. It is before `revokedAt` if a wait hid how fast the sender's clock is. */
+  revocationMadeAt?: number
   revocationId: string
   /** An earlier id of the same revocation. If that one has been applied, this one is a repeat. */
   formerRevocationId?: string | undefined
@@ -186,10 +188,15 @@ function validateConsent(
     source,
     grants: flaw ? [] : grants,
     grantedAt: sender.correct(changedAt ?? TIMELESS),
-    statedGrant: { time: changedAt ?? TIMELESS, verifiedAt: sender.isRight ? now : undefined },
+    statedGrant: {
+      time: changedAt ?? TIMELESS,
+      verifiedAt: sender.isRight ? now : undefined,
+      queuedAt: sender.queuedAt,
+    },
     revocations: purposes.filter((purpose) => !item.consent[purpose]),
     revokedAt: sender.correct(statedRevocation),
     statedRevocation,
+    revocationMadeAt: sender.beforeArrival(statedRevocation),
     revocationId: item.change_id ?? String(changedAt ?? sender.signedAt),
     formerRevocationId: item.former_change_id,
     isGuestOnly: item.guest_only,

@@ -3,7 +3,7 @@ import type { Problem } from '../../../daemon/role.ts'
 import { toUtf8 } from '../../../protocols/bytes.ts'
 import { idOfBytes } from '../../../protocols/canonical.ts'
 import type { PublicKey } from '../../../protocols/crypto/keys.ts'
-import type { Span } from '../../../protocols/downtime.ts'
+import { SHORTEST_OUTAGE, type Span } from '../../../protocols/downtime.ts'
 import { messageOf, PulseError } from '../../../protocols/errors.ts'
 import type { SealedBatch } from '../../../protocols/exchanges/delivery.ts'
 import type { Batch } from '../../../protocols/telemetry/batch.ts'
@@ -130,7 +130,7 @@ function positionOf(
   }
 }
 
-/** An unknown relay must not be able to backdate a batch, so only a vouched one's arrival time is believed. */
+/** An unknown relay must not be able to backdate a batch, so only a vouched one's report corrects its times. */
 function senderClockOf({ batch, relayed }: Submission, now: number): SenderClock {
   const { queued = 0, running = 0 } = relayed?.delay ?? {}
   const arrivedBy = relayed?.isVouchedFor ? now - running : now
@@ -144,6 +144,7 @@ function senderClockOf({ batch, relayed }: Submission, now: number): SenderClock
 function waitsAtRelay({ relayed }: Submission, sender: SenderClock, now: number): Span[] {
   if (!relayed?.delay) return []
   const { queued, cut_off } = relayed.delay
+  if (queued < SHORTEST_OUTAGE && cut_off.length === 0) return []
   return [
     [Math.max(now - queued, sender.correct(sender.signedAt)), now],
     ...cut_off.map(([since, until]): Span => [now - since, now - until]),

@@ -2,9 +2,10 @@ import type { Purpose } from '../../../contracts/privacy/purposes.ts'
 
 /**
  * The stored consent to one purpose, which the generated SQL views read too. `grantedAt` is the time since
- * which consent has held without a break, and null while it does not hold. The last two values exist only
+ * which consent has held without a break, and null while it does not hold. The stated times exist only
  * after a change that a fast clock dated, and are what that clock said. They keep that clock's changes in
- * order, whichever of them central has corrected and whenever they arrive.
+ * order, whichever of them central has corrected and whenever they arrive. `revocationMadeAt` exists only if the
+ * latest revocation was made before `revokedAt`.
  */
 type PurposeConsent = [
   purpose: string,
@@ -13,6 +14,7 @@ type PurposeConsent = [
   revokedAt: number | null,
   statedGrant?: number | null,
   statedRevocation?: number | null,
+  revocationMadeAt?: number | null,
 ]
 
 /** A grant's time as its sender gave it. */
@@ -20,6 +22,8 @@ export interface StatedTime {
   time: number
   /** Central's time, if the sender's clock has been found to agree with it. */
   verifiedAt?: number | undefined
+  /** When a relay took the grant, if it waited there. */
+  queuedAt?: number | undefined
 }
 
 /**
@@ -74,8 +78,10 @@ export class Consent {
    * it.
    */
   isOutdated(purpose: string, time: number, stated: StatedTime = { time }): boolean {
-    const [, , , revokedAt, , statedRevocation] = this.#of(purpose)
+    const [, , , revokedAt, , statedRevocation, madeAt] = this.#of(purpose)
     if (revokedAt === null) return false
+    // A grant that a relay already held when the revocation was made is the older one, whatever its clock said.
+    if ((stated.queuedAt ?? Infinity) < (madeAt ?? revokedAt)) return true
     if (!statedRevocation) return time <= revokedAt
     // A wrong clock must not keep the person from consenting again, and a correct clock has not yet reached
     // the time that it stated.
@@ -85,13 +91,13 @@ export class Consent {
 
   /** Applies a grant, and returns whether anything changed. */
   grant(purpose: string, given: number, stated: StatedTime = { time: given }): boolean {
-    const [, since, latest, revokedAt, statedGrant, statedRevocation] = this.#of(purpose)
+    const [, since, latest, revokedAt, statedGrant, statedRevocation, madeAt] = this.#of(purpose)
     if (this.isOutdated(purpose, given, stated) || stated.time === statedGrant) return false
     const time = revokedAt === null ? given : Math.max(given, revokedAt + 1)
     const [grantedAt, latestGrant] = [Math.min(since ?? time, time), Math.max(latest ?? time, time)]
     if (grantedAt === since && latestGrant === latest) return false
     const latestStated = ahead(latestGrant, statedGrant, stated.time)
-    this.#set([purpose, grantedAt, latestGrant, revokedAt, latestStated, statedRevocation])
+    this.#set([purpose, grantedAt, latestGrant, revokedAt, latestStated, statedRevocation, madeAt])
     return true
   }
 
@@ -99,10 +105,20 @@ export class Consent {
    * Applies a revocation whatever its time is. It overrides every grant so far, including one from a fast
    * clock.
    */
-  revoke(purpose: string, time: number, stated: number = time): void {
-    const [, , latestGrant, before, statedGrant, statedRevocation] = this.#of(purpose)
+  revoke(purpose: string, time: number, stated: number = time, madeAt: number = time): void {
+    const [, , latestGrant, before, statedGrant, statedRevocation, madeBefore] = this.#of(purpose)
     const revokedAt = Math.max(time, latestGrant ?? time, before ?? time)
-    this.#set([purpose, null, null, revokedAt, null, ahead(revokedAt, stated, statedGrant, statedRevocation)])
+    const latestStated = ahead(revokedAt, stated, statedGrant, statedRevocation)
+    const latestMade = Math.max(madeAt, madeBefore ?? before ?? madeAt)
+    this.#set([
+      purpose,
+      null,
+      null,
+      revokedAt,
+      null,
+      latestStated,
+      latestMade < revokedAt ? latestMade : null,
+    ])
   }
 
   /** The purposes that the person has revoked and not granted since, each with the time of the revocation. */
@@ -126,7 +142,7 @@ export class Consent {
   }
 
   #set(entry: PurposeConsent): void {
-    if (!entry[4] && !entry[5]) entry.length = 4
+    if (!entry[6]) entry.length = entry[4] || entry[5] ? 6 : 4
     const index = this.#entries.findIndex(([purpose]) => purpose === entry[0])
     this.#entries[index < 0 ? this.#entries.length : index] = entry
   }
