@@ -141,6 +141,10 @@ async function approvesAndErases({ browser, federation, central, pulse }, spentL
   await ann.audit()
   await page.getByLabel('Admin token').fill(token)
   await page.keyboard.press('Enter')
+  // This is how a large outbox answers when its oldest actions are all in other states.
+  await page.route(/\/api\/actions\?.*after=$/, (route) =>
+    route.fulfill({ json: { actions: [], next: '0' } }),
+  )
   await ann.open('Approvals')
   expect(await ann.menu()).toEqual(['Federation', 'Contracts', 'Approvals', 'Rights requests'])
   await ann.audit()

@@ -34,6 +34,14 @@ interface Props {
   empty: ReactNode
 }
 
+/** In a large outbox, empty pages may come before the first action in a state. */
+async function pageAfter(state: Props['state'], after: string, signal: AbortSignal) {
+  let page = await admin.call(LIST_ACTIONS, { state, after }, { signal })
+  while (page.actions.length === 0 && page.next !== null)
+    page = await admin.call(LIST_ACTIONS, { state, after: page.next }, { signal })
+  return page
+}
+
 /** The actions in one state, oldest first, with what a person may do to each. */
 export function Queue({ state, takes: role, verbs, columns, empty }: Props): ReactNode {
   const { may } = useViewer()
@@ -41,7 +49,7 @@ export function Queue({ state, takes: role, verbs, columns, empty }: Props): Rea
   const [outcome, setOutcome] = useState<string>()
   const query = useInfiniteQuery({
     queryKey: [LIST_ACTIONS.path, state],
-    queryFn: ({ pageParam: after }) => admin.call(LIST_ACTIONS, { state, after }),
+    queryFn: ({ pageParam: after, signal }) => pageAfter(state, after, signal),
     initialPageParam: '',
     getNextPageParam: ({ next }) => next,
     ...LIVE,
