@@ -8,7 +8,7 @@ import {
 } from '../../protocols/admin/rights.ts'
 import { exportTable } from '../files/export-table.ts'
 import { createFile, PRIVATE, prettyJson } from '../files/read-write.ts'
-import { adminClient } from '../network/admin-client.ts'
+import { adminClient, callWithProgress } from '../network/admin-client.ts'
 import { wrongUsage } from '../program/arguments.ts'
 import type { AdminOptions } from '../program/options.ts'
 import type { CommandHandler } from '../program/program.ts'
@@ -26,7 +26,7 @@ export const exportSubject: CommandHandler<Naming & { out?: string; csv?: boolea
 ) => {
   const { out, csv } = options
   if (csv && output.json && !out) throw wrongUsage('--csv and --json cannot both be printed; add --out')
-  const held = await adminClient(options).call(EXPORT_SUBJECT, { identity: named(identity, options) })
+  const held = await callWithProgress(output, options, EXPORT_SUBJECT, { identity: named(identity, options) })
   const { subject_id, receipts, receipts_missing } = held
   const text = csv ? exportTable(held) : prettyJson(held)
   if (out) {

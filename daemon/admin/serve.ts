@@ -87,7 +87,7 @@ export function serve<O extends AdminOperation>(
       const run = (onProgress?: Waiter['onProgress']) =>
         handler(request as ParsedRequest<O>, reply, { signal, onProgress })
       if ('reportsProgress' in operation && request.headers.accept?.includes(JSON_LINES_TYPE))
-        return replyWithProgress(reply, run)
+        return replyWithProgress(reply, signal, run)
       const result = await run()
       if (!('lines' in operation)) return reply.send(result)
       const lines =

@@ -76,9 +76,11 @@ export class AdminClient {
       const accept = onProgress && `application/json, ${JSON_LINES_TYPE}`
       const response = await this.#send(operation, request, signal ?? deadline, accept)
       if (!response.headers.get('content-type')?.startsWith(JSON_LINES_TYPE)) return await response.json()
+      let parts = ''
       for await (const line of this.#lines(operation, response) as AsyncGenerator<ProgressLine>) {
-        if (line.kind === 'result') return line.result
+        if (line.kind === 'result') return parts ? JSON.parse(parts) : line.result
         if (line.kind === 'progress') onProgress?.(line)
+        else if (line.kind === 'part') parts += line.text
         else {
           const failure = new PulseError(remoteCode(line.code), line.message, line.answer)
           throw this.init.onFailure?.(failure, response.status) ?? failure

@@ -85,10 +85,14 @@ export const JSON_LINES_TYPE = 'application/x-ndjson'
 export const Progress = z.object({ done: z.number(), total: z.number(), phase: z.string().optional() })
 export type Progress = z.infer<typeof Progress>
 
-/** The last line has the operation's response, or what would have been its error. */
+/**
+ * The last line has the operation's response, or what would have been its error. A response that may be too large
+ * to hold comes before it instead, in parts of its JSON, and the last line then has no `result`.
+ */
 export const ProgressLine = z.union([
   Progress.extend({ kind: z.literal('progress') }),
-  z.object({ kind: z.literal('result'), result: z.unknown() }),
+  z.object({ kind: z.literal('part'), text: z.string() }),
+  z.object({ kind: z.literal('result'), result: z.unknown().optional() }),
   ErrorResponse.shape.error.extend({ kind: z.literal('failure') }),
 ])
 export type ProgressLine = z.infer<typeof ProgressLine>

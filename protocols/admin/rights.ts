@@ -230,4 +230,5 @@ export const EXPORT_SUBJECT = operation({
   recorded: 'by_route',
   body: OfPerson,
   response: SubjectExport,
+  reportsProgress: true,
 })

@@ -6,6 +6,7 @@ import { openDatabase } from '../../central/storage/db/open.ts'
 import { Questions } from '../../central/storage/questions/questions.ts'
 import { AdminClient } from '../../protocols/admin/client.ts'
 import { FUNNEL, RETENTION } from '../../protocols/admin/insights.ts'
+import { EXPORT_SUBJECT } from '../../protocols/admin/rights.ts'
 import { EXPLAIN_RULES } from '../../protocols/admin/rules.ts'
 import { DAY, instant } from '../../protocols/time.ts'
 import { grant, metric, order, rule, shopBundle } from '../support/bundles.ts'
@@ -73,6 +74,16 @@ describe.for(DATABASES)('on $name', ({ isMissing, urls }) => {
       ])
       const why = await admin.call(EXPLAIN_RULES, { identity: 'p100', event_id: 'c0' })
       expect(why.rules).toMatchObject([{ rule_id: 'R1', outcome: 'late', trigger: 'c0' }])
+
+      const reports = []
+      const exporting = { onProgress: (each) => reports.push(each) }
+      const held = await admin.call(EXPORT_SUBJECT, { identity: 'p100' }, exporting)
+      expect(held.events).toHaveLength(LARGE + 1)
+      expect(held).toEqual(await admin.call(EXPORT_SUBJECT, { identity: 'p100' }))
+      expect(reports[0]).toMatchObject({ phase: 'reading events', total: LARGE + 1 })
+      const quitting = new AbortController()
+      const quitter = { signal: quitting.signal, onProgress: () => quitting.abort() }
+      await expect(admin.call(EXPORT_SUBJECT, { identity: 'p100' }, quitter)).rejects.toThrow()
 
       // Each person has one difference, so the answer comes in pieces. The last person is erased after the first piece.
       const draft = shopBundle((shop) => {

@@ -33,12 +33,13 @@ function checkLines(route, schema, stream) {
 }
 
 subscribe('fastify.initialization', ({ fastify }) => {
-  fastify.addHook('onSend', ({ method, routeOptions }, { statusCode }, payload, done) => {
+  fastify.addHook('onSend', ({ method, routeOptions }, reply, payload, done) => {
     const route = `${method} ${routeOptions.url}`
-    const content = routeOptions.schema?.responses?.[statusCode]?.content ?? {}
+    const content = routeOptions.schema?.responses?.[reply.statusCode]?.content ?? {}
     const [json, lines] = [content['application/json'], content['application/x-ndjson']]
     if (json && !(payload instanceof Readable)) check(route, json.schema, Buffer.from(payload).toString())
-    if (lines && payload instanceof Readable) checkLines(route, lines.schema, payload)
+    const isJson = `${reply.getHeader('content-type')}`.startsWith('application/json')
+    if (lines && !isJson && payload instanceof Readable) checkLines(route, lines.schema, payload)
     done()
   })
 })

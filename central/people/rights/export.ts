@@ -7,6 +7,7 @@ import { asWritten } from '../../../protocols/telemetry/ids.ts'
 import { instant } from '../../../protocols/time.ts'
 import { appendRecords } from '../../audit/log.ts'
 import { auditSource } from '../../audit/proofs.ts'
+import type { AskOptions } from '../../storage/questions/questions.ts'
 import type { Person } from '../identity/identifiers.ts'
 import { findPerson, type RightsContext, rightsEntry } from './context.ts'
 import { HELD_DATA } from './held-data.ts'
@@ -15,14 +16,20 @@ import { mergedIdsOf } from './merge.ts'
 
 /** An app's export is one reply, which central must hold whole. */
 export const MAX_APP_EXPORT = 16 * MIB
+const RECEIPTS_PER_REPORT = 100
 
 /** A decision has no receipt until its epoch is sealed and cosigned. The export then lists it as missing. */
-async function* receiptsFor({ database, peer }: RightsContext, ids: string[]): AsyncGenerator<Fragment> {
+async function* receiptsFor(
+  { database, peer }: RightsContext,
+  ids: string[],
+  onProgress: AskOptions['onProgress'],
+): AsyncGenerator<Fragment> {
   const source = auditSource(database)
   const missing: SubjectExport['receipts_missing'] = []
   yield itemsOf(['receipts'], [])
-  for (const decision_id of ids) {
+  for (const [done, decision_id] of ids.entries()) {
     await setImmediate()
+    if (done % RECEIPTS_PER_REPORT === 0) onProgress?.({ done, total: ids.length, phase: 'making receipts' })
     try {
       yield itemsOf(['receipts'], [buildReceipt(peer.ledger, decision_id, await source.proof(decision_id))])
     } catch (error) {
@@ -41,7 +48,7 @@ export async function* exportText(
   rights: RightsContext,
   person: Person,
   actor: string,
-  signal?: AbortSignal,
+  { signal, onProgress }: AskOptions = {},
 ): AsyncGenerator<string, void> {
   const { database, identity, questions, peer } = rights
   const [bundle, now] = [await rights.realBundle(), rights.clock()]
@@ -49,7 +56,9 @@ export async function* exportText(
   const writer = new JsonWriter()
   const decisionIds: string[] = []
   let isBegun = false
-  for await (const { subject_id, pages } of questions.stream(HELD_DATA, { id, bundle, now }, { signal })) {
+  // Progress would begin the response, after which a refusal could no longer have its status.
+  const options: AskOptions = { signal, onProgress: (progress) => isBegun && onProgress?.(progress) }
+  for await (const { subject_id, pages } of questions.stream(HELD_DATA, { id, bundle, now }, options)) {
     if (!isBegun) {
       await database.transaction((tx) =>
         appendRecords(tx, [rightsEntry('data.exported', now, { subject_id, actor })]),
@@ -70,7 +79,7 @@ export async function* exportText(
     yield pages.map((page) => writer.write(page)).join('')
   }
   yield writer.write(membersOf(['dry_runs'], {}))
-  for await (const fragment of receiptsFor(rights, decisionIds)) yield writer.write(fragment)
+  for await (const fragment of receiptsFor(rights, decisionIds, onProgress)) yield writer.write(fragment)
   yield writer.end()
 }
 

@@ -10,9 +10,9 @@ import { countsFrom } from '../../events/features/coverage.ts'
 import { type EventRow, events } from '../../events/features/events.ts'
 import { NO_LAYER, type RunningFeatures } from '../../events/features/running.ts'
 import { featuresAt, readFeatures } from '../../events/features/store.ts'
-import { PAGE_ROWS, type Transaction } from '../../storage/db/database.ts'
+import { PAGE_ROWS } from '../../storage/db/database.ts'
 import type { Table } from '../../storage/db/table.ts'
-import { streamedQuestion } from '../../storage/questions/question.ts'
+import { type QuestionContext, streamedQuestion } from '../../storage/questions/question.ts'
 import type { SubjectId } from '../identity/identifiers.ts'
 import { consentHistories, personalTables, REAL, type Subject } from '../subjects/subjects.ts'
 import { consentOf } from './consent.ts'
@@ -38,8 +38,7 @@ export interface HeldPiece {
   pages: Page[]
 }
 
-interface Source {
-  tx: Transaction
+interface Source extends Pick<QuestionContext, 'tx' | 'progress'> {
   subject: Subject
   bundle: Bundle | undefined
   now: number
@@ -93,9 +92,13 @@ async function summaryOf(
   }
 }
 
-const eventsOf = ({ tx, subject, bundle }: Source, { arrivals, backlog }: RunningFeatures): Section =>
+const eventsOf = (
+  { tx, progress, subject, bundle }: Source,
+  { arrivals, backlog }: RunningFeatures,
+): Section =>
   async function* (after) {
     for (let from = Number(after); from === 0 || from < arrivals; from += ARRIVALS_AT_ONCE) {
+      progress(from, arrivals, 'reading events')
       const until = Math.min(from + ARRIVALS_AT_ONCE, arrivals)
       const rows = await tx.find(
         events,
@@ -112,16 +115,17 @@ function* pagesAfter(marks: string[], after: string): Generator<string[]> {
   for (let at = 0; at < left.length; at += PAGE_ROWS) yield left.slice(at, at + PAGE_ROWS)
 }
 
-const decisionsOf = ({ tx, subject }: Source): Section =>
+const decisionsOf = ({ tx, progress, subject }: Source): Section =>
   async function* (after) {
     const all = await tx.find(decisions, ['subject'], [[subject.key]], {
       columns: ['decided_at', 'decision_id'],
     })
     if (after === '') yield { mark: ' ', values: [] }
-    for (const marks of pagesAfter(
-      all.map((row) => `${sortable(row.decided_at)} ${row.decision_id}`),
-      after,
-    )) {
+    const every = all.map((row) => `${sortable(row.decided_at)} ${row.decision_id}`)
+    let done = every.filter((mark) => mark <= after).length
+    for (const marks of pagesAfter(every, after)) {
+      progress(done, every.length, 'reading decisions')
+      done += marks.length
       const ids = marks.map((mark) => mark.slice(mark.indexOf(' ') + 1))
       const stored = await withRecords(
         tx,
@@ -183,13 +187,13 @@ export const HELD_DATA = streamedQuestion<
   HeldPiece
 >(
   'held data',
-  async function* ({ tx }, { id, bundle, now }, last) {
+  async function* ({ tx, progress }, { id, bundle, now }, last) {
     const subjects = await subjectsOf(tx, id)
     const subject_id = subjects[0].id
     const after = last?.pages.at(-1)?.place ?? ''
     let [pages, length]: [Page[], number] = [[], 0]
     for (const subject of subjects) {
-      const source = { tx, subject, bundle: subject.sandbox === REAL ? bundle : undefined, now }
+      const source = { tx, progress, subject, bundle: subject.sandbox === REAL ? bundle : undefined, now }
       for await (const page of pagesOf(source, after)) {
         pages.push(page)
         length += page.text.length

@@ -33,9 +33,9 @@ export function rightsRoutes(admin: Api, rights: MergingContext, eraser: Eraser)
     requireRecording(rights)
     return timelineOf(rights, body.subject as SubjectId, actor, signal)
   })
-  serve(admin, EXPORT_SUBJECT, async ({ body, actor }, reply, { signal }) => {
+  serve(admin, EXPORT_SUBJECT, async ({ body, actor }, reply, waiter) => {
     requireRecording(rights)
-    const parts = exportText(rights, body.identity, actor.name, signal)
+    const parts = exportText(rights, body.identity, actor.name, waiter)
     // A refusal must come before the response has begun.
     const { value: first } = await parts.next()
     const text = Readable.from(parts, { objectMode: false })

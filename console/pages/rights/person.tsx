@@ -20,6 +20,7 @@ import { Failure } from '../../parts/loaded.tsx'
 import { Notice, Pair, Panel } from '../../parts/page.tsx'
 import { Rows } from '../../parts/rows.tsx'
 import { State, Time } from '../../parts/values.tsx'
+import { useWaiting } from '../../parts/waiting.tsx'
 
 const outdates = [SEARCH_AUDIT, LIST_ERASURES]
 
@@ -82,10 +83,12 @@ export function Person(): ReactNode {
   const [shown, setShown] = useState<Shown>()
   const identity = isGuest ? { anonymous_id: typed } : typed
   const [dialog, ask] = useConfirm()
+  const { bar, wait } = useWaiting()
 
   const { mutate, reset, error, isPending } = useMutation({
     async mutationFn(route: 'consent' | 'export') {
-      if (route === 'export') download('export.json', await admin.call(EXPORT_SUBJECT, { identity }))
+      if (route === 'export')
+        download('export.json', await wait((options) => admin.call(EXPORT_SUBJECT, { identity }, options)))
       else setShown({ of: typed, consent: await admin.call(GET_CONSENT, { identity }) })
     },
     onSettled: () => void refresh(...outdates),
@@ -181,6 +184,7 @@ export function Person(): ReactNode {
           {merged ? 'The two ids now name one person.' : 'They were one person already.'}
         </Notice>
       )}
+      {bar}
       <Failure error={error} />
       {consent && <Consent report={consent} onWithdraw={may('support') ? withdraw : undefined} />}
       {erased?.found && (
