@@ -58,7 +58,8 @@ async function checkOne(target: DatabaseToCheck): Promise<DoctorFinding> {
   const { what, url, file } = target
   let database: Database | undefined
   try {
-    if (url || existsSync(file)) database = await openDatabase(url, file, { isReader: true })
+    // A reader would accept a PostgreSQL server that the node cannot write to.
+    if (url || existsSync(file)) database = await openDatabase(url, file, { isReader: !url })
     return { check, status: 'ok', message: await inspect(database, target) }
   } catch (cause) {
     const error = explainDamage(what, cause)

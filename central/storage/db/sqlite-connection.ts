@@ -72,6 +72,7 @@ export class SqliteConnection {
   }
 
   commit(): void {
+    this.#files.compareFileOnly()
     this.#statements.memo('commit').run()
     this.#files.remember()
     this.#hasUnreadCommit = true
@@ -84,6 +85,7 @@ export class SqliteConnection {
   }
 
   rollback(): void {
+    this.#files.compareFileOnly()
     if (this.#sqlite.inTransaction) this.#statements.memo('rollback').run()
     this.#files.remember()
   }

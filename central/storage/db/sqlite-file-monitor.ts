@@ -49,6 +49,11 @@ export class SqliteFileMonitor {
     }
   }
 
+  /** Call this before a transaction ends. Until then it may have written to the log, but not to the file itself. */
+  compareFileOnly(): void {
+    this.#isSuspect ||= statSync(this.file, { throwIfNoEntry: false })?.mtimeMs !== this.#seen[0]?.changedAt
+  }
+
   /** Records the state of the files. Call it after this connection has written. */
   remember(): void {
     this.#seen = this.#stat().map((now, index) => ({ ...now, inode: this.#seen[index]?.inode ?? now.inode }))

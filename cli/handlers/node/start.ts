@@ -1,4 +1,5 @@
 import { existsSync } from 'node:fs'
+import { setFlagsFromString } from 'node:v8'
 import { isWebSocket } from '../../../dht/transports/websockets.ts'
 import { type Id, idOf } from '../../../protocols/canonical.ts'
 import { PulseError } from '../../../protocols/errors.ts'
@@ -48,6 +49,8 @@ export const start: CommandHandler<NodeFlags & { genesis?: string }> = async (ou
   const { network } = config
   if (!network) throw wrongUsage(NO_NETWORK)
 
+  // Under load V8 lets a heap grow to four times what is alive before it collects, which doubles central's memory.
+  if (profile === 'central') setFlagsFromString('--heap-growing-percent=40')
   const log = createLog(config.log_level)
   const node = await startProfile(folder, config, {
     network,
