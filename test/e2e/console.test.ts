@@ -85,6 +85,8 @@ async function writesARuleAndSeesItFire({ owner, federation, central }) {
   expect(await run('publish @proposal.json')).toMatchObject({ code: 0 })
 
   await federation.post(central, [order(PEOPLE[1], 'third', 100, { fields: { cents: 100, coupon: MARKUP } })])
+  // The studio opens anew once it notices the new bundle, and would forget a file that was picked before.
+  await button('Discard draft').waitFor({ state: 'detached' })
   await button('hello').click()
   await owner.panel('Preview').getByText('Hello again').waitFor()
   await page.getByRole('tab', { name: 'Rules in force' }).click()
