@@ -22,7 +22,12 @@ const errorOf = ({ message, code, answer }: Failure): Error =>
  * commit holds up the event loop.
  */
 export async function openSqliteOnThread(file: string): Promise<Database> {
-  const worker = new Worker(packageFile('dist/cli/sqlite-thread.js'), { workerData: file, execArgv: [] })
+  const worker = new Worker(packageFile('dist/cli/sqlite-thread.js'), {
+    workerData: file,
+    execArgv: [],
+    // Nothing lives long on that thread, so a larger young generation would only take memory.
+    resourceLimits: { maxYoungGenerationSizeMb: 6 },
+  })
   const waiting: PromiseWithResolvers<never>[] = []
   let ended: Error | undefined
   const nextReply = (): Promise<never> => {
