@@ -5,7 +5,7 @@ import type { Bundle } from '../contracts/bundle.ts'
 import { compileBundle } from '../contracts/compile.ts'
 import { shuffled } from '../dht/peers/discovery.ts'
 import { type Id, idOf } from '../protocols/canonical.ts'
-import { Pointer } from '../protocols/records/pointer.ts'
+import { lastContract, Pointer } from '../protocols/records/pointer.ts'
 import { MAIN_CHANNEL } from '../protocols/records/registry.ts'
 import { DAY, instant } from '../protocols/time.ts'
 import { firstRegistry, signed } from './authority.ts'
@@ -29,7 +29,7 @@ function pointerAfter(network: Id, previous: Pointer | undefined, contract: Id |
     monotonic_seq: (previous?.monotonic_seq ?? 0) + 1,
     previous_hash: previous ? idOf(previous) : null,
     current_contract: contract,
-    previous_contract: previous?.current_contract ?? null,
+    previous_contract: lastContract(previous),
     effective_from: instant(Date.now()),
     expires: contract && instant(Date.now() + DAY),
     halt: !contract,
