@@ -233,6 +233,25 @@ onPostgres('an empty partition stays while an older snapshot or a query could ne
   await expect.poll(() => drop().then(partitions)).toEqual([])
 })
 
+onPostgres('a snapshot lists the tables although a partition has been dropped since', async () => {
+  const { url, database, run } = await opened(POSTGRES)
+  await database.transaction(async (tx) => {
+    for (const statement of [
+      'create table notes (day bigint) partition by range (day)',
+      'create table notes_0 partition of notes default',
+    ])
+      await tx.execute(statement)
+  })
+  const reader = await openDatabase(url, '', { isReader: true })
+  onTestFinished(() => reader.close())
+  const names = await reader.transaction(async (tx) => {
+    await sql`select from subjects`.execute(tx.on())
+    await run('drop table notes_0')
+    return (await tx.tables()).map(({ name }) => name)
+  })
+  expect(names.filter((name) => name.startsWith('notes'))).toEqual(['notes'])
+})
+
 onPostgres(
   'partitioning keeps grants and view options, and waits until a materialized view is gone',
   async () => {

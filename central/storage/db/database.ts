@@ -1,4 +1,4 @@
-import type { ColumnDataType, Expression, Kysely, TableMetadata } from 'kysely'
+import type { ColumnDataType, Expression, Kysely } from 'kysely'
 import { type BaseType, type NewRow, type Row, type Table, writtenColumns } from './table.ts'
 
 /** What to do with a row whose key exists: keep the old row, replace it, or add the new numbers to it. */
@@ -133,11 +133,17 @@ export function conflictClause(table: Table, onConflict: OnConflict | undefined)
   return `on conflict (${quoted(table.key)}) do update set ${changes.join(', ')}`
 }
 
+export interface FoundTable {
+  name: string
+  isView: boolean
+  columns: { name: string; dataType: string }[]
+}
+
 /**
  * Describes the tables that exist. A table with a column type that Pulse never uses belongs to another
  * program, and is left out.
  */
-export function describeTables(found: TableMetadata[], types: Record<string, BaseType>): Table[] {
+export function describeTables(found: FoundTable[], types: Record<string, BaseType>): Table[] {
   return found.flatMap(({ name, isView, columns: all }) => {
     const columns = Object.fromEntries(
       all.map((column) => [column.name, types[column.dataType.toLowerCase()]]),

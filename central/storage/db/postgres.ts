@@ -1,10 +1,11 @@
-import { Kysely, PostgresDialect, type PostgresPoolClient, sql, type TableMetadata } from 'kysely'
+import { Kysely, PostgresDialect, type PostgresPoolClient, sql } from 'kysely'
 import {
   type ColumnCondition,
   columnOf,
   conflictClause,
   type Database,
   describeTables,
+  type FoundTable,
   PAGE_ROWS,
   quoted,
   sharedColumns,
@@ -20,6 +21,18 @@ import { baseType, type ColumnType, type Table, writtenColumns } from './table.t
 
 const ELEMENTS = { serial: 'bigint', integer: 'bigint', text: 'text', bytes: 'bytea' } as const
 const TYPES = { int8: 'integer', text: 'text', bytea: 'bytes' } as const
+
+/**
+ * The tables of the current schema, without their partitions. Kysely's own query looks each table up by name, and so
+ * fails if retention drops a partition meanwhile.
+ */
+const OWN_TABLES = `
+  select relname::text as name, false as "isView",
+    json_agg(json_build_object('name', attname, 'dataType', typname) order by attnum) as columns
+  from pg_class join pg_namespace on pg_namespace.oid = relnamespace
+    join pg_attribute on attrelid = pg_class.oid join pg_type on pg_type.oid = atttypid
+  where nspname = current_schema() and relkind in ('r', 'p') and not relispartition and attnum > 0 and not attisdropped
+  group by relname order by relname`
 
 const typeOf = (table: Table, column: string): ElementType =>
   ELEMENTS[baseType(table.columns[column] as ColumnType)]
@@ -84,15 +97,6 @@ function transactionOn(query: Query, isPipelined: boolean): Transaction {
     const writing = query(text, values)
     if (!isPipelined) await writing
   }
-  const ownTables = async (): Promise<TableMetadata[]> => {
-    const [{ current_schema }] = (await run('select current_schema()', [])) as [{ current_schema: string }]
-    const partitions = (await run('select relname from pg_class where relispartition', [])) as {
-      relname: string
-    }[]
-    const isPartition = new Set(partitions.map(({ relname }) => relname))
-    const all = await connection.introspection.getTables()
-    return all.filter(({ schema, name }) => schema === current_schema && !isPartition.has(name))
-  }
   return {
     dialect: 'postgres',
     on: () => connection as never,
@@ -147,12 +151,16 @@ function transactionOn(query: Query, isPipelined: boolean): Transaction {
           .rowCount ?? 0
       )
     },
-    tables: async () => describeTables(await ownTables(), TYPES),
+    tables: async () => describeTables((await run(OWN_TABLES, [])) as FoundTable[], TYPES),
     async resumeSerials() {
-      for (const { name, columns } of await ownTables()) {
-        for (const column of columns.filter(({ isAutoIncrementing }) => isAutoIncrementing)) {
+      for (const { name, columns } of (await run(OWN_TABLES, [])) as FoundTable[]) {
+        for (const column of columns.filter(({ dataType }) => dataType === 'int8')) {
+          // Without a sequence there is nothing to set, and the highest value is not looked for.
           const highest = `(select max("${column.name}") from "${name}")`
-          await run(`select setval(pg_get_serial_sequence($1, $2), ${highest})`, [name, column.name])
+          await run(
+            `select setval(own, ${highest}) from pg_get_serial_sequence($1, $2) as own where own is not null`,
+            [name, column.name],
+          )
         }
       }
     },
