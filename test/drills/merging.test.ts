@@ -24,7 +24,7 @@ const refusal = (identity, purpose, extra) => ({ identity, consent: { [purpose]:
 const address = (identity, email, extra) => ({ identity, contact: { email }, ...extra })
 const totals = (orders, spend) => ({ 'orders@v1': orders, 'spend@v1': spend })
 
-describe.for(DATABASES)('merging, on $name', ({ name, isMissing, urls }) => {
+describe.for(DATABASES)('merging, on $name', ({ isMissing, urls }) => {
   const test = it.skipIf(isMissing)
 
   test('joins a guest to an account in the order of the items, and a second sending changes nothing', async () => {
@@ -433,43 +433,40 @@ describe.for(DATABASES)('merging, on $name', ({ name, isMissing, urls }) => {
     await world.restore(backup)
     expect([(await held('old')).identity, (await held('bob')).merged]).toEqual(['ann', []])
   })
-
-  it.skipIf(isMissing || name === 'SQLite')(
-    'loses and doubles nothing while another replica ingests',
-    async () => {
-      const { federation, central, settings, post, held } = await peopleAt(urls)
-      const peer_keys = ['central', 'second'].map((each) => key(each).publicKey)
-      await federation.amend(central, { central: { ...federation.first.central, peer_keys } })
-      const second = await federation.central({ name: 'second', peers: [central], central: settings.central })
-      await expect.poll(() => [second.sequence(), second.problems()]).toEqual([1, []])
-      const until = async (node, items) => {
-        for (let attempt = 0; attempt < 50; attempt++) {
-          const { outcomes } = await federation.post(node, items)
-          if (outcomes) return outcomes
-        }
-      }
-      const people = Array.from({ length: 12 }, (_, at) => `person-${at}`)
-      const ids = people.flatMap((each) => [each, guest(each)])
-      await post(...ids.map((id) => grant(id)))
-      const round = (node, n) =>
-        until(
-          node,
-          ids.map((id, at) => order(id, `${n}-${at}`, 1)),
-        )
-      await Promise.all([round(central, 'warm'), round(second, 'warm')])
-      const sending = async (node) => {
-        for (let n = 0; n < 8; n++) await round(node, n)
-      }
-      const merging = async () => {
-        for (const each of people) await until(central, [joining(guest(each), each)])
-      }
-      await Promise.all([sending(second), sending(central), merging()])
-      for (const each of people) expect((await held(guest(each))).features).toEqual(totals(18, 18))
-    },
-  )
 })
 
-const [{ urls: sqlite }] = DATABASES
+const [{ urls: sqlite }, postgres] = DATABASES
+
+it.skipIf(postgres.isMissing)('a merge loses and doubles nothing while another replica ingests', async () => {
+  const { federation, central, settings, post, held } = await peopleAt(postgres.urls)
+  const peer_keys = ['central', 'second'].map((each) => key(each).publicKey)
+  await federation.amend(central, { central: { ...federation.first.central, peer_keys } })
+  const second = await federation.central({ name: 'second', peers: [central], central: settings.central })
+  await expect.poll(() => [second.sequence(), second.problems()]).toEqual([1, []])
+  const until = async (node, items) => {
+    for (let attempt = 0; attempt < 50; attempt++) {
+      const { outcomes } = await federation.post(node, items)
+      if (outcomes) return outcomes
+    }
+  }
+  const people = Array.from({ length: 12 }, (_, at) => `person-${at}`)
+  const ids = people.flatMap((each) => [each, guest(each)])
+  await post(...ids.map((id) => grant(id)))
+  const round = (node, n) =>
+    until(
+      node,
+      ids.map((id, at) => order(id, `${n}-${at}`, 1)),
+    )
+  await Promise.all([round(central, 'warm'), round(second, 'warm')])
+  const sending = async (node) => {
+    for (let n = 0; n < 8; n++) await round(node, n)
+  }
+  const merging = async () => {
+    for (const each of people) await until(central, [joining(guest(each), each)])
+  }
+  await Promise.all([sending(second), sending(central), merging()])
+  for (const each of people) expect((await held(guest(each))).features).toEqual(totals(18, 18))
+})
 
 it('merges the subjects of a dry run with the real ones, and merges nobody from there', async () => {
   const channel = 'pulse/staging'
