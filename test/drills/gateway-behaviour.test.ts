@@ -65,6 +65,19 @@ describe.for(DATABASES)('what a sender repeats, on $name', ({ isMissing, urls })
     expect(await consentOf('ann')).toMatchObject({ offers: true })
   })
 
+  test("undoes no unsubscribe with a new device's first yes after another device's no", async () => {
+    const { federation, gateway, consentOf, withdraw } = await world({ urls: await urls() })
+    const from = async (anonymousId, offers) => {
+      federation.now += SECOND
+      await gateway.send([track('ann', { ...saying({ analytics: true, offers }), anonymousId })])
+      return (await consentOf('ann')).offers
+    }
+    await from('laptop', true)
+    await withdraw('ann', 'offers')
+    expect([await from('laptop', false), await from('old-phone', true)]).toEqual([false, false])
+    expect([await from('old-phone', false), await from('old-phone', true)]).toEqual([false, true])
+  })
+
   test('deletes nothing again with a stale no, and two devices do not overrule each other in turn', async () => {
     const { federation, central, gateway, eventsOf, consentOf } = await world({ urls: await urls() })
     const [phone, laptop] = [{ anonymousId: 'phone' }, { anonymousId: 'laptop' }]

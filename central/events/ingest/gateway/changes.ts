@@ -84,12 +84,13 @@ class Comparison {
     const { memory, sender, status } = this.circumstances
     const { identity, message_id, at } = this.#item
     const name = `consent.${purpose}`
-    // An erasure deleted what the devices had said before it. So only a device's own "no" since then shows that its
-    // "yes" is new.
     const erasedAt = status.pseudonym ? undefined : status.tombstone?.erased_at
     if (erasedAt !== undefined && !isGranted && this.#latest < erasedAt) return
-    const isFirst = erasedAt !== undefined && isGranted && !memory.hasSaid(this.#device, name)
-    const last = isFirst ? undefined : memory.last(this.#device, name)
+    // Only a device's own "no" shows that its "yes" is new. After another device's, or after an erasure has deleted
+    // what was said, the "yes" may be of any age.
+    const known = memory.last(this.#device, name)
+    const mayBeStale = erasedAt !== undefined || known?.[0] === false
+    const last = isGranted && mayBeStale && !memory.hasSaid(this.#device, name) ? undefined : known
     if (last?.[0] === isGranted) {
       // The time of a "yes" stays that of the change, so that a "no" which arrives late still counts.
       memory.note(this.#device, name, [isGranted, isGranted ? last[1] : Math.max(last[1], this.#until)])
