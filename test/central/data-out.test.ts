@@ -106,3 +106,12 @@ describe("a cohort's sync", () => {
     expect(() => Targets.parse({ crm, ads: crm })).toThrow('the cohort big already goes to crm')
   })
 })
+
+it("a sparse cohort's identities do not follow the pages of its pseudonyms", async () => {
+  const { post, run } = await dataOut({ bundle: outBundle(synced) })
+  await post(grant('zoe'), order('zoe', 'a', 500))
+  await post(...Array.from({ length: 500 }, (_, index) => grant(`other-${index}`)))
+  await post(grant('ann'), order('ann', 'a', 500))
+  const { lines } = await run('cohort members big --identities --reason letter')
+  expect(lines).toEqual([{ identity: 'ann' }, { identity: 'zoe' }])
+})

@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto'
 import { pipeline, Readable } from 'node:stream'
 import type { FastifyReply } from 'fastify'
 import { type ParsedRequest, serve } from '../../../daemon/admin/serve.ts'
@@ -47,10 +48,28 @@ function streamOf<Line>(
   return pipeline(Readable.from(all(), { highWaterMark: 1 }), lines, () => {})
 }
 
+const [POOL, DRAWN] = [10_000, 500]
+
 /**
- * The lines have no pseudonym, and not the order of the list of pseudonyms, or the caller could tie every exported
- * event of these people to them.
+ * Yields the members in random pages, drawn from a pool of the latest. If identities came in the order of the list of
+ * pseudonyms, the caller could join the two, and tie every exported event of these people to them.
  */
+async function* shuffled(
+  pages: AsyncIterable<{ members: SubjectId[] }>,
+): AsyncGenerator<{ members: SubjectId[] }> {
+  const pool: SubjectId[] = []
+  const draw = () => ({
+    members: Array.from({ length: Math.min(DRAWN, pool.length) }, () =>
+      pool.splice(randomInt(pool.length), 1),
+    ).flat(),
+  })
+  for await (const { members } of pages) {
+    pool.push(...members)
+    while (pool.length > POOL) yield draw()
+  }
+  while (pool.length > 0) yield draw()
+}
+
 async function identitiesOf({ identity }: Core, members: SubjectId[]): Promise<CohortMember[]> {
   return (await identity.dispatch.resolve(members, 'cohort_members')).sort().flatMap((each) => {
     const written = each === null ? [] : asWritten(each)
@@ -81,7 +100,8 @@ async function listMembers(
   return streamOf<never>(reply, async function* (onProgress) {
     const input = { bundle, cohort, purpose, now: clock() }
     let count = 0
-    for await (const { members } of questions.stream(FIND_MEMBERS, input, { signal, onProgress })) {
+    const pages = questions.stream(FIND_MEMBERS, input, { signal, onProgress })
+    for await (const { members } of reason ? shuffled(pages) : pages) {
       const found = reason ? await identitiesOf(core, members) : members.map((subject_id) => ({ subject_id }))
       count += found.length
       yield found.map((member) => toJsonLine({ op: 'member', ...member })).join('')
